@@ -1,0 +1,3 @@
+_target_: nlpexp.models.adapters.Bottleneck
+size: 16
+targets: [ffn_out]

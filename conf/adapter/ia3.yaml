@@ -1,0 +1,2 @@
+_target_: nlpexp.models.adapters.IA3
+targets: [key, value, ffn_out]

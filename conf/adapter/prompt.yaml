@@ -1,0 +1,2 @@
+_target_: nlpexp.models.adapters.Prompt
+length: 16

@@ -1,0 +1,11 @@
+# @package dataset
+# Your own files. Each split is a path, a glob or a list of them; only train is required.
+_target_: nlpexp.data.sources.Files
+train: null
+dev: null
+test: null
+format: auto
+encoding: null  # by default UTF-8, or what a byte-order mark says
+limit: null  # train on a sample of this size, drawn by the seed
+dev_share: 0.1  # of train, where there is no dev split
+dev_seed: 0

@@ -1,0 +1,11 @@
+# Anything that datasets.load_dataset opens: dataset.name=<hub id or folder>
+_target_: nlpexp.data.sources.Hub
+name: null
+subset: null
+revision: null
+train: train
+dev: auto  # a split's name, auto for the usual one, or null
+test: auto
+limit: null  # train on a sample of this size, drawn by the seed
+dev_share: 0.1  # of train, where there is no dev split
+dev_seed: 0

@@ -1,0 +1,3 @@
+_target_: nlpexp.launch.local.Local
+device: auto  # cpu or cuda
+nproc: 1

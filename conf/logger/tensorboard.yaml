@@ -1,0 +1,2 @@
+_target_: nlpexp.training.loggers.TensorBoard
+dir: null  # by default <run_dir>/tensorboard

@@ -1,0 +1,8 @@
+# Any Hugging Face model: model.name=<hub id or folder>
+_target_: nlpexp.models.pretrained.Pretrained
+name: ???
+revision: null
+tokenizer_name: null  # by default the model's own
+dropout: null  # by default the checkpoint's; 0 turns off all dropout, layer drop and time masking
+padding_free: true  # where the architecture allows it
+config_overrides: {}  # +model.config_overrides.<key>=<value>

@@ -1,0 +1,4 @@
+_target_: nlpexp.training.optimizers.Schedule
+shape: constant
+warmup_ratio: 0.0
+warmup_steps: null  # wins over the ratio

@@ -1,0 +1,48 @@
+# Later entries win: these defaults, then the task, its data set, an experiment, and last the command line.
+# The task brings in the model, adapter and dataset groups.
+defaults:
+  - _self_
+  - optimizer: adamw
+  - scheduler: linear
+  - launcher: local
+  - logger: none
+  - task: tagging
+  - experiment: null
+  - debug: null
+
+seed: 42
+run_dir: null  # by default runs/<a name derived from this config>
+cache_dir: null  # by default $NLPEXP_CACHE, or ~/.cache/nlpexp
+
+trainer:
+  _target_: nlpexp.training.settings.TrainerSettings
+  batch_size: 16  # examples in one update, over all processes
+  epochs: 3
+  max_steps: null  # wins over epochs; 0 saves and scores the untuned model
+  max_tokens: 4096  # in one micro-batch; changes memory and speed, not the result
+  precision: auto  # fp32, bf16 or fp16; auto is fp32 on a CPU
+  gradient_checkpointing: false
+  clip: 1.0  # the largest gradient norm; 0 for no clipping
+  eval_every: null  # updates; by default each epoch
+  metric: null  # what selects on dev; by default the task's main score
+  select: best  # or last
+  patience: null  # stop after this many evaluations without a new best
+  checkpoint_every: null  # updates
+  checkpoint_minutes: 2
+
+# The default of optimizer.lr, by adapter. A task or a data set may change an entry.
+rates:
+  lora: 1.0e-3
+  dora: 1.0e-3
+  adalora: 2.0e-3
+  ia3: 1.0e-2
+  bottleneck: 1.0e-3
+  prefix: 1.0e-2
+  prompt: 1.0e-2
+  full: 3.0e-5
+
+hydra:
+  run:
+    dir: ""
+  sweep:
+    dir: ""

@@ -1,0 +1,3 @@
+from nlpexp.cli.main import main
+
+main()

@@ -1,0 +1,57 @@
+"""The two kinds of command line: Hydra overrides, and the plain `key=value` of commands on a saved run."""
+
+import argparse
+import dataclasses
+import inspect
+import typing
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from nlpexp.errors import ConfigError, suggest
+
+T = TypeVar("T")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See {self.prog} --help.")
+
+
+def override_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    from nlpexp.runs.config import groups
+
+    listed = "\n".join(f"  {group}={'|'.join(options)}" for group, options in groups().items())
+    parser = _Parser(
+        prog=f"nlpexp {command}",
+        description=description,
+        epilog=f"config groups:\n{listed}\n\n`nlpexp train --cfg job` with your overrides prints every key.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("--config-dir", "-cd", action="append", default=[], help="a folder of your own config groups")
+    return parser
+
+
+def parse_keys(kind: type[T], command: str, arguments: Sequence[str]) -> T:
+    """Fill a dataclass whose docstring is the command's help. Values are taken as typed; `[a,b]` is a list."""
+    if {"-h", "--help"} & set(arguments):
+        print(f"usage: nlpexp {command} key=value ...\n\n{inspect.getdoc(kind)}")
+        raise SystemExit(0)
+    hints, values = typing.get_type_hints(kind, include_extras=True), {}
+    for argument in arguments:
+        key, equals, text = argument.lstrip("+").partition("=")
+        if not equals or key not in hints:
+            raise ConfigError(f"nlpexp {command} does not take '{argument}'. {suggest(f'{key}=', [f'{k}=' for k in hints])}")
+        value: Any = text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+        if typing.get_origin(hints[key]) is list:
+            value = [item.strip() for item in value.removeprefix("[").removesuffix("]").split(",") if item.strip()]
+        try:
+            values[key] = TypeAdapter(hints[key]).validate_python(None if text == "null" else value)
+        except ValidationError as error:
+            raise ConfigError(f"{argument}: {error.errors()[0]['msg']}.") from error
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        if field.name not in values and field.default is field.default_factory:
+            raise ConfigError(f"nlpexp {command} needs {field.name}=. See nlpexp {command} --help.")
+    return kind(**values)

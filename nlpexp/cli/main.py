@@ -1,0 +1,65 @@
+"""`nlpexp COMMAND key=value ...`: finds the command, and turns failures into messages and exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+import nlpexp
+from nlpexp.cli.console import show_log
+from nlpexp.errors import ConfigError, Stopped, UserError, WorkerFailed, suggest
+
+COMMANDS = {
+    "train": "train, select on dev, save and score; -m sweeps",
+    "check": "check config and data without loading weights",
+    "prepare": "build the cache and show the first encoded examples",
+    "evaluate": "score a saved run on a labelled file",
+    "predict": "write a saved run's predictions for a file",
+}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def train() -> NoReturn:
+    sys.exit(run(["train", *sys.argv[1:]]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    # torchrun and deepspeed may add this; the same number is in the environment.
+    arguments = [item for item in arguments if not item.startswith(("--local_rank=", "--local-rank="))]
+    try:
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print("usage: nlpexp COMMAND [key=value ...]\n")
+            print("\n".join(f"  {name:9} {summary}" for name, summary in COMMANDS.items()))
+            print("\n`nlpexp COMMAND --help` lists a command's keys.")
+        elif arguments[0] == "--version":
+            print(nlpexp.__version__)
+        elif arguments[0] not in COMMANDS:
+            raise ConfigError(f"There is no command '{arguments[0]}'. {suggest(arguments[0], COMMANDS)}")
+        else:
+            with show_log():
+                importlib.import_module(f"nlpexp.cli.{arguments[0]}").main(arguments[1:])
+    except (UserError, WorkerFailed, Stopped, KeyboardInterrupt) as error:
+        if int(os.environ.get("LOCAL_RANK", 0)):
+            time.sleep(3)  # under torchrun the first worker usually has the same to say, and its exit ends this one
+        print(message(error), file=sys.stderr, flush=True)
+        return status(error)
+    return 0
+
+
+def message(error: BaseException) -> str:
+    if isinstance(error, Stopped) and error.step is not None:
+        return f"Stopped after update {error.step}, with a checkpoint. Run the same command to go on."
+    return "Stopped." if isinstance(error, Stopped | KeyboardInterrupt) else f"error: {error}"
+
+
+def status(error: BaseException) -> int:
+    if isinstance(error, Stopped | KeyboardInterrupt):
+        return 128 + getattr(error, "signum", signal.SIGINT)
+    return 2 if isinstance(error, UserError) else 1

@@ -1,0 +1,39 @@
+"""The program that launchers start. It takes a job file, and leaves an account of any failure beside it."""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+from nlpexp.cli.console import show_log
+from nlpexp.cli.jobs import launch
+from nlpexp.cli.main import status
+from nlpexp.errors import Stopped
+from nlpexp.launch.base import leave_failure
+
+
+def _end_with(parent: int) -> None:
+    """A launcher that is killed outright cannot stop its workers, so they watch it."""
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def main(file: Path) -> None:
+    job = json.loads(file.read_text())
+    threading.Thread(target=_end_with, args=(job["parent"],), daemon=True).start()
+    sys.path[:] = job["path"]  # a user's own task must be found here as it was there
+    try:
+        with show_log():
+            launch(job["command"], job["arguments"], job["launcher"])
+    except BaseException as error:
+        leave_failure(file.parent, Stopped(2) if isinstance(error, KeyboardInterrupt) else error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status(error))  # an orderly exit would wait for peers that are waiting for this process
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

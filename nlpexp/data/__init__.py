@@ -1,0 +1,1 @@
+"""From files to typed records, and the cache of encoded examples."""

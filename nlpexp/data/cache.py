@@ -1,0 +1,92 @@
+"""Encoded examples, in memory or as a memory-mapped Arrow file."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from nlpexp.data.findings import Findings
+from nlpexp.errors import RunError
+
+Example = dict[str, Any]
+"""NumPy arrays and numbers. `length` is its cost in tokens and `record` the index of the record it came from."""
+
+WRITE_BATCH = 256
+
+
+class Examples:
+    """Random access to examples, with the two columns that planning needs held as arrays."""
+
+    def __init__(self, rows: Any, lengths: Sequence[int], records: Sequence[int]) -> None:
+        self._rows = rows
+        self.lengths = np.asarray(lengths, dtype=np.int64)
+        self.records = np.asarray(records, dtype=np.int64)
+
+    @classmethod
+    def in_memory(cls, examples: Iterable[Example]) -> "Examples":
+        rows = list(examples)
+        return cls(rows, [row["length"] for row in rows], [row["record"] for row in rows])
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, indices: Iterable[int]) -> list[Example]:
+        return [self._rows[int(index)] for index in indices]
+
+
+def default_cache_dir() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("NLPEXP_CACHE") or Path(home) / "nlpexp")
+
+
+def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example]], findings: Findings) -> Examples:
+    """The examples stored under `key`, encoded first if need be. What encoding found is stored with them."""
+    arrow, notes = folder / f"{key}.arrow", folder / f"{key}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f"{key}.lock"):  # one process encodes while the others wait
+            try:
+                return _open(arrow, notes, findings)
+            except (OSError, ValueError, KeyError):  # absent or damaged
+                notes.unlink(missing_ok=True)
+                found = Findings()
+                count = _write(arrow, encode(found))
+                notes.write_text(json.dumps({"examples": count, "findings": found.to_json()}))
+                return _open(arrow, notes, findings)
+    except OSError as error:
+        raise RunError(f"The cache in {folder} cannot be written: {error}. Free space or set cache_dir.") from error
+
+
+def _write(path: Path, examples: Iterable[Example]) -> int:
+    import pyarrow
+    from datasets.arrow_writer import ArrowWriter
+
+    # A new file rather than a rewrite, since another run may have the old one mapped.
+    partial, stream, count = path.with_suffix(".partial"), iter(examples), 0
+    with ArrowWriter(path=str(partial)) as writer:
+        while batch := list(islice(stream, WRITE_BATCH)):
+            writer.write_table(pyarrow.Table.from_pylist(batch))
+            count += len(batch)
+        if count:
+            writer.finalize()
+    partial.replace(path)
+    return count
+
+
+def _open(arrow: Path, notes: Path, findings: Findings) -> Examples:
+    from datasets import Dataset
+
+    stored = json.loads(notes.read_text())
+    examples = Examples.in_memory([])
+    if stored["examples"]:
+        data = Dataset.from_file(str(arrow))
+        if len(data) != stored["examples"]:
+            raise ValueError("truncated")
+        examples = Examples(data.with_format("numpy"), data.data["length"].to_numpy(), data.data["record"].to_numpy())
+    findings.extend(stored["findings"])
+    return examples

@@ -1,0 +1,164 @@
+"""Where the splits come from: files or a hub data set. These classes are the `dataset` config node."""
+
+import glob
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Interval
+from pydantic import NonNegativeInt, PositiveInt
+
+from nlpexp.data.formats import READERS, Format, detect
+from nlpexp.data.rows import Column, Field, Row, Table
+from nlpexp.errors import ConfigError, DataError, suggest
+
+SPLITS = ("train", "dev", "test")
+SAMPLE_PREFIX = "sample://"
+DATA_VARIABLE = "$NLPEXP_DATA"
+
+Paths = str | list[str] | None
+
+
+@dataclass(kw_only=True)
+class Source(ABC):
+    columns: dict[str, Column | None] = field(default_factory=dict)
+    limit: PositiveInt | None = None
+    """Train on a sample of this size, drawn by the run's seed."""
+    dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
+    dev_seed: NonNegativeInt = 0
+    """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
+    task: str | None = None
+    """The task that a preset is made for."""
+
+    @abstractmethod
+    def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        """The tables of one split; none if the source lacks it."""
+
+
+@dataclass(kw_only=True)
+class Files(Source):
+    """Each split is a path, a glob, or a list of them."""
+
+    train: Paths = None
+    dev: Paths = None
+    test: Paths = None
+    encoding: str | None = None
+    format: Format = "auto"
+
+    def __post_init__(self) -> None:
+        if not self.train:
+            raise ConfigError("dataset.train is not set. Name your training file: dataset.train=<path or glob>.")
+        bundled = [split for split in SPLITS if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
+        if bundled and "train" not in bundled:
+            raise ConfigError(
+                f"dataset.train is your file, but dataset.{bundled[0]} is still the bundled sample. Add dataset=files."
+            )
+
+    def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        return open_files(
+            getattr(self, split),
+            fields,
+            key=f"dataset.{split}",
+            format=self.format,
+            encoding=self.encoding,
+            names=[name for name in self.columns.values() if isinstance(name, str)],
+        )
+
+
+def open_files(
+    patterns: Paths,
+    fields: Sequence[Field],
+    *,
+    key: str,
+    format: Format,
+    encoding: str | None,
+    names: Sequence[str],
+    may_be_raw: bool = False,
+) -> list[Table]:
+    tables = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
+        for path in find_files(pattern, key):
+            kind = detect(path, encoding, fields, names=names, may_be_raw=may_be_raw) if format == "auto" else format
+            tables.append(READERS[kind](path, encoding))
+    return tables
+
+
+def find_files(pattern: str, key: str) -> list[Path]:
+    if pattern.startswith(SAMPLE_PREFIX):
+        pattern = str(Path(__file__).parents[1] / "samples" / pattern.removeprefix(SAMPLE_PREFIX))
+    elif pattern.startswith(DATA_VARIABLE):
+        if not os.environ.get("NLPEXP_DATA"):
+            raise DataError(f"{key} is {pattern}, but NLPEXP_DATA is not set. Point it at your folder of data sets.")
+        pattern = os.environ["NLPEXP_DATA"] + pattern.removeprefix(DATA_VARIABLE)
+    path = Path(pattern).expanduser()
+    if path.exists():  # before globbing, since a real name may hold brackets
+        return [path]
+    if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob refuses absolute patterns)
+        return [Path(match) for match in matches]
+    siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
+    hint = suggest(path.name, siblings) if 0 < len(siblings) <= 20 else "Check the path."
+    raise DataError(f"{key}: no file matches {path}. {hint}")
+
+
+@dataclass(kw_only=True)
+class Hub(Source):
+    """A data set that `datasets.load_dataset` can open. ClassLabel numbers are turned back into their names."""
+
+    name: str | None = None
+    subset: str | None = None
+    revision: str | None = None
+    train: str = "train"
+    dev: str | None = "auto"
+    """A split's name. `auto` takes the usual one if the data set has it."""
+    test: str | None = "auto"
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise ConfigError("dataset=hub needs dataset.name=<hub id or folder>.")
+        self._loaded: Any = None
+
+    def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        available, wanted = self._load(), getattr(self, split)
+        if wanted == "auto":
+            usual = ("validation", "dev", "valid") if split == "dev" else ("test",)
+            wanted = next((name for name in usual if name in available), None)
+        if wanted is None:
+            return []
+        if wanted not in available:
+            raise DataError(f"dataset.{split}: {self.name} has no split '{wanted}'. {suggest(wanted, available)}")
+        data, source = available[wanted], f"{self.name}[{wanted}]"
+        return [Table(source, list(data.column_names), _hub_rows(data, source))]
+
+    def _load(self) -> Any:
+        import datasets
+
+        if self._loaded is None:
+            datasets.disable_progress_bars()
+            try:
+                self._loaded = datasets.load_dataset(self.name, self.subset, revision=self.revision)
+            except Exception as error:  # the hub client, Arrow and the builders each raise their own
+                raise DataError(
+                    f"dataset.name={self.name} cannot be loaded: {str(error).splitlines()[0]} "
+                    "Check the name, dataset.subset and the network."
+                ) from error
+        return self._loaded
+
+
+def _hub_rows(data: Any, source: str) -> Iterator[Row]:
+    names = {
+        column: labels
+        for column, feature in data.features.items()
+        if (labels := getattr(getattr(feature, "feature", feature), "names", None))
+    }
+
+    def spell(value: Any, labels: list[str]) -> Any:
+        if isinstance(value, list):
+            spelt = [spell(item, labels) for item in value]
+            return None if spelt and not any(spelt) else spelt
+        return labels[value] if value is not None and value >= 0 else None  # -1 marks a withheld label
+
+    for number, values in enumerate(data, 1):
+        yield Row(values | {column: spell(values[column], labels) for column, labels in names.items()}, source, number)

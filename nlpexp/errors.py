@@ -1,0 +1,60 @@
+"""The ways a command can end other than well."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(Exception):
+    """Says what was found, where, and what to change. Shown without a traceback, with exit status 2."""
+
+
+class ConfigError(UserError):
+    """A key, a value or a combination of them cannot work."""
+
+
+class DataError(UserError):
+    """An input file or row cannot be used."""
+
+
+class RunError(UserError):
+    """A run folder is missing, damaged, busy or belongs to other settings."""
+
+
+class TrainingError(UserError):
+    """Training cannot go on with these settings."""
+
+
+class Diverged(TrainingError):
+    """The loss or its gradient is no longer a number."""
+
+
+class WorkerFailed(Exception):
+    """Another process of the job has failed. The message is its account."""
+
+
+class Stopped(Exception):
+    """The run stopped on a signal and can be resumed."""
+
+    def __init__(self, signum: int, step: int | None = None) -> None:
+        super().__init__(int(signum), step)
+        self.signum, self.step = int(signum), step
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A closing sentence for a message: the nearest choice, or else all of them."""
+    names = sorted(choices)
+    near = difflib.get_close_matches(word, names, n=1)
+    return f"Did you mean '{near[0]}'?" if near else f"Choose from: {', '.join(names)}."
+
+
+def import_extra(module: str, *, extra: str, needed_by: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # a broken native install raises all sorts, not only ImportError
+        raise ConfigError(
+            f"{needed_by} needs {module}, which cannot be imported ({error}). "
+            f'Install it from the nlpexp checkout with: pip install ".[{extra}]"'
+        ) from error

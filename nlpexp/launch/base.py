@@ -1,0 +1,70 @@
+"""The Launcher protocol, and how a job and its failure travel between processes."""
+
+import json
+import os
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from nlpexp import errors
+from nlpexp.errors import Stopped, UserError, WorkerFailed
+
+if TYPE_CHECKING:
+    from nlpexp.training.engines.base import EngineFactory
+    from nlpexp.training.world import World
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass
+class Job:
+    run: Callable[["World", "EngineFactory"], None]
+    """The work of one process."""
+    payload: dict[str, Any]
+    """The job as JSON, with the launcher's node under `launcher`. Workers get it as a file, never as arguments."""
+    worker: Sequence[str]
+    """A command that takes that file and launches the job in its own process."""
+
+    def command(self, folder: Path, launcher: dict[str, Any] | None = None) -> list[str]:
+        file = folder / "job.json"
+        payload = self.payload | {"launcher": launcher or self.payload["launcher"], "parent": os.getpid()}
+        file.write_text(json.dumps(payload))
+        return [*self.worker, str(file)]
+
+
+@dataclass(kw_only=True)
+class Launcher(ABC):
+    """These classes are the `launcher` config node."""
+
+    @abstractmethod
+    def launch(self, job: Job) -> None:
+        """Run the job to its end, or raise its failure."""
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, Stopped | UserError | WorkerFailed):
+        return {"kind": type(error).__name__, "arguments": list(error.args), "time": time.time()}
+    text = f"Worker {os.environ.get('RANK', 0)} failed:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    return {"kind": WorkerFailed.__name__, "arguments": [text], "time": time.time()}
+
+
+def leave_failure(folder: Path, error: BaseException) -> None:
+    partial = folder / f"{os.getpid()}.partial"
+    partial.write_text(json.dumps(describe_failure(error)))
+    partial.replace(folder / f"failure-{os.getpid()}.json")
+
+
+def left_failures(folder: Path) -> list[dict[str, Any]]:
+    return [json.loads(file.read_text()) for file in folder.glob("failure-*.json")]
+
+
+def first_failure(failures: Sequence[dict[str, Any]]) -> Exception | None:
+    """The cause among several: later ones are the other workers losing their peer, or being told to stop."""
+    if not failures:
+        return None
+    first = min(failures, key=lambda failure: (failure["kind"] == Stopped.__name__, failure["time"]))
+    return getattr(errors, first["kind"], UserError)(*first["arguments"])

@@ -1,0 +1,159 @@
+"""Several processes, started here through torch's elastic launcher or from outside by torchrun or deepspeed.
+
+The engines are imported late: the process that only starts the workers should not wait for transformers.
+"""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import torch
+import torch.distributed as dist
+from annotated_types import Interval
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from nlpexp.errors import ConfigError, Stopped, WorkerFailed
+from nlpexp.launch.base import Device, Job, Launcher, first_failure, left_failures
+from nlpexp.training.world import World, pick_device
+
+if TYPE_CHECKING:
+    from nlpexp.training.engines.base import EngineFactory
+
+STOP_SECONDS = 120  # for the workers to write a checkpoint
+Port = Annotated[int, Interval(ge=1, le=65535)]
+
+
+@dataclass(kw_only=True)
+class DDP(Launcher):
+    device: Device = "auto"
+    nproc: PositiveInt | None = None
+    """Processes on each node. By default one for each visible GPU."""
+    nnodes: PositiveInt = 1
+    node_rank: NonNegativeInt = 0
+    master_addr: str | None = None
+    master_port: Port = 29500
+    """Used with several nodes only. A single node takes a free port."""
+    timeout_minutes: PositiveFloat = 60
+    """How long a process waits for the others, such as while one encodes the data."""
+
+    def __post_init__(self) -> None:
+        if self.node_rank >= self.nnodes:
+            raise ConfigError(f"launcher.node_rank={self.node_rank} must be below launcher.nnodes={self.nnodes}.")
+        if self.nnodes > 1 and not self.master_addr:
+            raise ConfigError(f"launcher.nnodes={self.nnodes} needs launcher.master_addr=<the host of node 0>.")
+
+    def engine(self) -> "EngineFactory":
+        from nlpexp.training.engines.replicated import Replicated
+
+        return Replicated
+
+    def launch(self, job: Job) -> None:
+        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+            self._start_workers(job)
+            return
+        engine = self.engine()
+        job.run(self._join(), engine)
+        dist.barrier()
+        dist.destroy_process_group()
+
+    def _join(self) -> World:
+        device = pick_device(self.device, int(os.environ.get("LOCAL_RANK", 0)))
+        timeout, on_gpu = timedelta(minutes=self.timeout_minutes), device.type == "cuda"
+        if on_gpu:
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout, device_id=device if on_gpu else None)
+        return World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=timeout))
+
+    def _start_workers(self, job: Job) -> None:
+        from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+        from torch.distributed.elastic.multiprocessing.api import SignalException
+        from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+        from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+        nproc = self.nproc or (torch.cuda.device_count() if pick_device(self.device).type == "cuda" else 1)
+        pick_device(self.device, nproc - 1)
+        alone = self.nnodes == 1
+        environment, handlers = dict(os.environ), {number: signal.getsignal(number) for number in _AGENT_SIGNALS}
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // nproc)))
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+        if alone and sys.platform == "linux":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        for name in list(logging.root.manager.loggerDict):  # its account of a failure is about elastic, not the cause
+            if name.startswith(("torch.distributed.elastic", "torch.distributed.launcher")):
+                logging.getLogger(name).setLevel(logging.CRITICAL)
+        with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
+            config = LaunchConfig(
+                min_nodes=self.nnodes,
+                max_nodes=self.nnodes,
+                nproc_per_node=nproc,
+                run_id=uuid.uuid4().hex if alone else "nlpexp",
+                rdzv_backend="c10d" if alone else "static",
+                rdzv_endpoint="127.0.0.1:0" if alone else f"{self.master_addr}:{self.master_port}",
+                rdzv_configs={} if alone else {"rank": self.node_rank},
+                local_addr="127.0.0.1" if alone else None,
+                max_restarts=0,
+                logs_specs=DefaultLogsSpecs(log_dir=folder),
+                shutdown_timeout=STOP_SECONDS,
+            )
+            program, *arguments = job.command(Path(folder))
+            try:
+                elastic_launch(config, program)(*arguments)
+            except SignalException as error:
+                raise first_failure(left_failures(Path(folder))) or Stopped(int(error.sigval)) from None
+            except ChildFailedError as error:
+                raise _cause({rank: failure.exitcode for rank, failure in error.failures.items()}, Path(folder)) from None
+            finally:
+                for name in os.environ.keys() - environment.keys():
+                    del os.environ[name]
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+
+
+_AGENT_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+def _cause(exit_codes: dict[int, int], folder: Path) -> Exception:
+    """A worker that was killed leaves no account, and the accounts of the others only say that it has gone."""
+    for rank, code in exit_codes.items():
+        if code < 0 and code != -signal.SIGTERM:
+            hint = " The system does that when memory runs out." if code == -signal.SIGKILL else ""
+            return WorkerFailed(f"Worker {rank} was killed by {signal.Signals(-code).name}.{hint} The same command resumes.")
+    return first_failure(left_failures(folder)) or WorkerFailed(f"Workers ended with the statuses {exit_codes}.")
+
+
+@dataclass(kw_only=True)
+class FSDP(DDP):
+    def engine(self) -> "EngineFactory":
+        from nlpexp.training.engines.fsdp import FullySharded
+
+        return FullySharded
+
+
+@dataclass(kw_only=True)
+class DeepSpeed(DDP):
+    stage: Literal[1, 2, 3] = 2
+    offload: bool = False
+    """Keep the optimizer, and at stage 3 the weights too, in the host's memory."""
+    config: str | None = None
+    """A DeepSpeed JSON file. Its ZeRO settings win over `stage` and `offload`."""
+
+    def __post_init__(self) -> None:
+        from nlpexp.training.engines.zero_config import zero_config
+
+        super().__post_init__()
+        self._settings = zero_config(self.stage, self.offload, self.config)
+
+    def engine(self) -> "EngineFactory":
+        if pick_device(self.device).type == "cpu":
+            os.environ.setdefault("DS_ACCELERATOR", "cpu")
+        from nlpexp.training.engines.zero import Zero
+
+        return partial(Zero, settings=self._settings)

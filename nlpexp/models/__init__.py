@@ -1,0 +1,1 @@
+"""Backbones, adapters and the kernels that make them fast."""

@@ -1,0 +1,87 @@
+"""The Adapter protocol, and full tuning as its simplest case."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from nlpexp.errors import ConfigError
+from nlpexp.models.architectures import ROLES, find_linears
+from nlpexp.models.backbone import Backbone
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(kw_only=True)
+class Adapter(ABC):
+    name: ClassVar[str]
+    needs_base: ClassVar[bool] = True
+    """Whether a saved model still needs the pretrained checkpoint."""
+    shardable: ClassVar[bool] = True
+    """False if it must see whole weights and gradients between updates."""
+
+    @property
+    def extra_tokens(self) -> int:
+        """Positions that it takes from each sequence."""
+        return 0
+
+    def check(self, backbone: Backbone) -> None:  # noqa: B027 (most adapters fit any model)
+        """Raise ConfigError if it cannot work on this model, whose weights are not loaded yet."""
+
+    @abstractmethod
+    def attach(self, backbone: Backbone) -> None:
+        """Add the trainable weights to a frozen backbone."""
+
+    def penalty(self, backbone: Backbone) -> Tensor | None:
+        """A loss on the weights alone, added once to each update."""
+        return None
+
+    def after_update(self, backbone: Backbone, step: int, total: int) -> None:  # noqa: B027
+        """Called after the optimizer's step, while the gradients still stand. Steps count from 1."""
+
+    def state(self) -> Weights:
+        """What resuming needs beside the weights."""
+        return {}
+
+    def load_state(self, state: Weights) -> None:  # noqa: B027
+        """Take back what `state` returned."""
+
+    def for_saving(self, weights: Weights) -> tuple["Adapter", Weights]:
+        """Fold away weights that only training needs."""
+        return self, weights
+
+    def merge(self, backbone: Backbone) -> None:
+        """Fold the adapter into the model's own weights, leaving a plain Hugging Face model."""
+        raise ConfigError(
+            f"adapter={self.name} adds parts that plain transformers does not have, so it cannot be merged. "
+            "Export with format=onnx, or train with lora, dora, adalora, ia3 or full."
+        )
+
+    def find_targets(self, backbone: Backbone, roles: Sequence[str]) -> list[str]:
+        names: set[str] = set()
+        for role in ROLES if "all" in roles else roles:
+            found = find_linears(backbone.model, role)
+            if not found:
+                raise ConfigError(
+                    f"adapter={self.name} finds no '{role}' layer in {backbone.name} "
+                    f"({backbone.model.config.model_type}). Set adapter.targets to a list of roles "
+                    f"({', '.join(ROLES)}) or of the endings of its linear layers' names."
+                )
+            names.update(found)
+        return sorted(names)
+
+
+@dataclass(kw_only=True)
+class Full(Adapter):
+    """Trains every weight."""
+
+    name: ClassVar[str] = "full"
+    needs_base: ClassVar[bool] = False
+
+    def attach(self, backbone: Backbone) -> None:
+        backbone.requires_grad_(True)
+
+    def merge(self, backbone: Backbone) -> None:
+        pass

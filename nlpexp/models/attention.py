@@ -1,0 +1,113 @@
+"""Attention for sequences packed into one row, and for learned prefixes.
+
+An unmodified Hugging Face encoder runs a whole micro-batch as one row, with position ids that restart at each
+sequence. Only attention mixes tokens, so only here are they regrouped, into a few blocks of similar length.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+PACKED = "nlpexp_packed"
+PADDED = "nlpexp_padded"
+
+# Below this length a block costs less than the calls that another block would take.
+SHORT = 16
+
+
+@dataclass
+class Layout:
+    """How to regroup a packed row into blocks of [sequences, longest], and back."""
+
+    gather: Tensor  # [cells]: the token in each cell of all blocks; spare cells repeat a token
+    masks: list[Tensor]  # per block [sequences, 1, 1, longest]: true for real cells
+    scatter: Tensor  # [tokens]: the cell of each token
+
+    @classmethod
+    def plan(cls, lengths: np.ndarray, device: torch.device) -> "Layout":
+        blocks: list[list[int]] = []
+        for index in np.argsort(-lengths, kind="stable"):
+            longest = lengths[blocks[-1][0]] if blocks else 0
+            if blocks and (longest <= SHORT or 3 * lengths[index] >= 2 * longest):
+                blocks[-1].append(index)
+            else:
+                blocks.append([index])
+        starts = np.cumsum(lengths) - lengths
+        cells, masks = [], []
+        for block in blocks:
+            steps = np.arange(lengths[block[0]])
+            masks.append(steps < lengths[block, None])
+            cells.append((starts[block, None] + steps * masks[-1]).ravel())
+        gather, real = np.concatenate(cells), np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
+        scatter = np.empty_like(real)
+        scatter[gather[real]] = real
+        return cls(
+            torch.from_numpy(gather).to(device),
+            [torch.from_numpy(mask).to(device)[:, None, None] for mask in masks],
+            torch.from_numpy(scatter).to(device),
+        )
+
+
+def packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    layout: Layout,
+    sliding_window: int | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """[1, heads, tokens, width] three times, to [1, tokens, heads, width]."""
+    sizes = [mask.shape[0] * mask.shape[-1] for mask in layout.masks]
+    parts = [x.squeeze(0).transpose(0, 1).index_select(0, layout.gather).split(sizes) for x in (query, key, value)]
+    results = []
+    for mask, *block in zip(layout.masks, *parts, strict=True):
+        count, longest = mask.shape[0], mask.shape[-1]
+        if sliding_window is not None and longest > sliding_window:
+            steps = torch.arange(longest, device=mask.device)
+            # Spare cells may see everything: a row with nothing to attend to would be NaN.
+            mask = (mask & ((steps[:, None] - steps).abs() < sliding_window)) | ~mask.transpose(2, 3)
+        q, k, v = (x.unflatten(0, (count, longest)).transpose(1, 2) for x in block)
+        results.append(padded_attention(module, q, k, v, mask, **options)[0].flatten(0, 1))
+    return torch.cat(results).index_select(0, layout.scatter)[None], None
+
+
+def padded_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    prefixes: Tensor | None = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """[sequences, heads, length, width] three times, to [sequences, length, heads, width].
+
+    `prefixes` is [layers, 2, rows, heads * width]: keys and values that every token may attend to.
+    """
+    if prefixes is not None:
+        rows = prefixes[module.prefix_slot].unflatten(-1, (key.shape[1], -1)).transpose(1, 2).to(key.dtype)
+        key = torch.cat([rows[0].expand(key.shape[0], -1, -1, -1), key], dim=2)
+        value = torch.cat([rows[1].expand(value.shape[0], -1, -1, -1), value], dim=2)
+        if attention_mask is not None:
+            visible = attention_mask.new_ones(*attention_mask.shape[:-1], prefixes.shape[2])
+            attention_mask = torch.cat([visible, attention_mask], dim=-1)
+    output = F.scaled_dot_product_attention(query, key, value, attention_mask, dropout_p=dropout, scale=scaling)
+    return output.transpose(1, 2), None
+
+
+# With no mask function under its name, transformers builds no [tokens, tokens] mask for the packed row.
+AttentionInterface.register(PACKED, packed_attention)
+AttentionInterface.register(PADDED, padded_attention)
+AttentionMaskInterface.register(PADDED, sdpa_mask)

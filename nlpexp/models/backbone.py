@@ -1,0 +1,157 @@
+"""A Hugging Face model behind one call, whether it runs packed or padded."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import MODEL_FOR_MASKED_LM_MAPPING
+
+from nlpexp.errors import ConfigError
+from nlpexp.models import attention
+from nlpexp.models.architectures import architecture, first_position
+from nlpexp.models.linear import speed_up_linears
+from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.models.tokens import Tokens
+
+Reshape = Callable[[Tensor], Tensor]
+
+
+class Backbone(nn.Module):
+    """Runs the model's own head on chosen positions only, so that no logit is computed in vain."""
+
+    def __init__(self, model: Any, pretrained: Pretrained, head: Head, missing: set[str]) -> None:
+        """`missing` names the weights that the checkpoint lacks. They and a classifier head always train."""
+        super().__init__()
+        self.model = model
+        self.name = pretrained.name
+        self.head = head
+        self.prefix: nn.Module | None = None
+        self.prompt: Any = None
+        self.pad_id: int = pretrained.tokenizer.pad_token_id or 0
+        self.uses_types = getattr(model.config, "type_vocab_size", 0) > 0
+        self.architecture = architecture(model.config)
+        self.packed = False
+        self.set_packed(pretrained.padding_free and self.architecture.packed and not model.config.to_dict().get("is_decoder"))
+        self._freeze(missing)
+        speed_up_linears(model)
+
+    def set_packed(self, packed: bool) -> None:
+        if packed:
+            self.model.config._attn_implementation = attention.PACKED
+        elif self.prefix is not None:
+            self.model.config._attn_implementation = attention.PADDED
+        elif self.packed:
+            self.model.config._attn_implementation = "sdpa"
+        self.packed = packed
+
+    def _freeze(self, missing: set[str]) -> None:
+        inside = set(self.model.base_model.parameters())
+        for name, parameter in self.model.named_parameters():
+            if name in missing and parameter in inside and "pooler" not in name:
+                raise ConfigError(f"model.name={self.name}: the checkpoint has no {name} of the right shape.")
+            if name in missing and self.head == "masked_lm":
+                raise ConfigError(
+                    f"{self.name} has no trained masked-LM head ({name} is missing), so it cannot predict words. "
+                    "Use task.head=linear, or a checkpoint that has one."
+                )
+            parameter.requires_grad_(name in missing or (parameter not in inside and self.head != "masked_lm"))
+
+    def checkpoint_layers(self) -> None:
+        if not self.model.supports_gradient_checkpointing:
+            raise ConfigError(f"trainer.gradient_checkpointing: {self.model.config.model_type} does not support it.")
+        # The reentrant kind would drop the gradients of prefixes, which reach a layer as keyword arguments.
+        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.model.disable_input_require_grads()
+
+    def forward(self, tokens: Tokens, positions: Tensor | None = None) -> Tensor:
+        """[positions, outputs] for positions among all tokens; without them [sequences, outputs] from a pooling head."""
+        if self.packed:
+            return self._run_packed(tokens, positions)
+        if positions is not None:
+            cells = tokens.sequences() * tokens.lengths.max() + tokens.offsets()
+            positions = torch.from_numpy(cells).to(positions.device)[positions]
+        return self.run_padded(*tokens.padded(self.pad_id), positions)
+
+    def run_padded(self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None) -> Tensor:
+        """The same for [sequences, length] inputs, where `cells` count along the flattened rows."""
+        extra = 0 if self.prompt is None else self.prompt.length
+        if extra:
+            filler = 1 if self.pad_id == 0 else 0  # RoBERTa gives a padding id no position
+            ids, mask, types = (F.pad(x, (extra, 0), value=v) for x, v in ((ids, filler), (mask, 1), (types, 0)))
+
+        def write_prompt(embedded: Tensor) -> Tensor:
+            return torch.cat([self.prompt().to(embedded.dtype).expand(embedded.shape[0], -1, -1), embedded[:, extra:]], 1)
+
+        def choose(hidden: Tensor) -> Tensor:
+            if cells is not None:
+                return hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None]
+            # An encoder pools its first position, which must be the text's and not the prompt's.
+            return hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
+
+        return self._run(ids, types, write_prompt, choose, pooled=cells is None, attention_mask=mask)
+
+    def _run_packed(self, tokens: Tokens, positions: Tensor | None) -> Tensor:
+        device, slots = tokens.ids.device, None
+        pooled = positions is None
+        chosen = torch.from_numpy(tokens.starts).to(device) if positions is None else positions
+        if self.prompt is not None:
+            extra = self.prompt.length
+            moved = torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra).to(device)
+            blank = tokens.ids.new_zeros(len(tokens.ids) + extra * len(tokens.lengths))
+            spread = (blank.index_copy(0, moved, x) for x in (tokens.ids, tokens.types))
+            tokens, chosen = Tokens(next(spread), next(spread), tokens.lengths + extra), moved[chosen]
+            slots = torch.from_numpy(np.flatnonzero(tokens.offsets() < extra)).to(device)
+
+        def write_prompt(embedded: Tensor) -> Tensor:
+            assert slots is not None
+            return embedded.index_copy(1, slots, self.prompt().to(embedded.dtype).repeat(len(tokens.lengths), 1)[None])
+
+        return self._run(
+            tokens.ids[None],
+            tokens.types[None],
+            write_prompt,
+            lambda hidden: hidden.index_select(1, chosen).transpose(0, int(pooled)),  # pooled: a row per sequence
+            pooled=pooled,
+            position_ids=torch.from_numpy(tokens.offsets() + first_position(self.model.config)).to(device)[None],
+            layout=attention.Layout.plan(tokens.lengths, device),
+        )
+
+    def _run(
+        self, ids: Tensor, types: Tensor, write_prompt: Reshape, choose: Reshape, *, pooled: bool, **inputs: Any
+    ) -> Tensor:
+        base = self.model.base_model
+        if self.uses_types:
+            inputs["token_type_ids"] = types
+        if self.prefix is not None:
+            inputs["prefixes"] = self.prefix()
+        with ExitStack() as stack:
+            if self.prompt is not None:
+                stack.enter_context(_rewriting(self.model.get_input_embeddings(), write_prompt))
+            # BERT pools inside its base model, so there the choice comes one level deeper.
+            last = base.encoder if pooled and getattr(base, "pooler", None) is not None else base
+            stack.enter_context(_rewriting(last, choose))
+            logits = self.model(input_ids=ids, **inputs).logits
+        return logits if pooled else logits.squeeze(0)
+
+
+@contextmanager
+def _rewriting(module: nn.Module, change: Reshape) -> Iterator[None]:
+    """Pass the hidden states that a module returns through `change`."""
+
+    def hook(_module: nn.Module, _inputs: Any, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return change(output)
+        if isinstance(output, tuple):
+            return (change(output[0]), *output[1:])
+        output.last_hidden_state = change(output.last_hidden_state)
+        return output
+
+    handle = module.register_forward_hook(hook)
+    try:
+        yield
+    finally:
+        handle.remove()

@@ -1,0 +1,147 @@
+"""A Hugging Face checkpoint, by hub id or folder. This class is the `model` config node."""
+
+import copy
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+import transformers
+from annotated_types import Interval
+
+from nlpexp.errors import ConfigError, suggest
+from nlpexp.models.architectures import first_position
+
+Head = Literal["masked_lm", "token_classifier", "sequence_classifier"]
+
+AUTO_CLASSES = {
+    "masked_lm": "AutoModelForMaskedLM",
+    "token_classifier": "AutoModelForTokenClassification",
+    "sequence_classifier": "AutoModelForSequenceClassification",
+}
+
+_DROPOUT = re.compile(r"dropout|pdrop")
+_OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
+
+
+@dataclass(kw_only=True)
+class Pretrained:
+    name: str
+    revision: str | None = None
+    tokenizer_name: str | None = None
+    dropout: Annotated[float, Interval(ge=0, lt=1)] | None = None
+    """Sets every dropout rate. 0 also turns off layer drop, time masking and the adapter's dropout."""
+    padding_free: bool = True
+    config_overrides: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.config_from: str | None = None
+        """Set for a saved model, which carries its own config and tokenizer."""
+
+    @cached_property
+    def config(self) -> Any:
+        config = self._fetch(transformers.AutoConfig.from_pretrained, self.config_from or self.name, "model.name")
+        known = config.to_dict()
+        for key, value in self.config_overrides.items():
+            if key not in known:
+                raise ConfigError(f"model.config_overrides.{key}: {self.name} has no such key. {suggest(key, known)}")
+            setattr(config, key, value)
+        for key, value in known.items() if self.dropout is not None else ():
+            noisy = _DROPOUT.search(key) or (self.dropout == 0 and _OTHER_NOISE.search(key))
+            if noisy and type(value) in (int, float):
+                setattr(config, key, float(self.dropout or 0))
+        return config
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self.load_tokenizer()
+
+    def load_tokenizer(self) -> Any:
+        """A new copy. Calls leave their truncation settings in a tokenizer, so only a new one saves the same bytes."""
+        source = self.config_from or self.tokenizer_name or self.name
+        key = "model.tokenizer_name" if self.tokenizer_name else "model.name"
+        tokenizer = self._fetch(transformers.AutoTokenizer.from_pretrained, source, key)
+        if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ConfigError(f"{source} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>.")
+        return tokenizer
+
+    def save_processor(self, folder: Path) -> None:
+        self.load_tokenizer().save_pretrained(folder)
+
+    def tokenizer_digest(self) -> str:
+        tokenizer = self.load_tokenizer()
+        described = tokenizer.backend_tokenizer.to_str() + repr(sorted(tokenizer.special_tokens_map.items()))
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    @property
+    def max_length(self) -> int | None:
+        """The longest input that the model has positions for."""
+        positions = getattr(self.config, "max_position_embeddings", None)
+        return positions - first_position(self.config) if positions and positions > 0 else None
+
+    def commit(self) -> str | None:
+        """The hub commit in use; None for a folder."""
+        if Path(self.name).is_dir():
+            return None
+        file = transformers.utils.cached_file(self.name, "config.json", revision=self.revision, local_files_only=True)
+        return Path(file).parent.name
+
+    def skeleton(self, head: Head, **settings: Any) -> Any:
+        """The modules without their weights, for checking a config cheaply."""
+        with torch.device("meta"):
+            return self.blank(head, **settings)
+
+    def blank(self, head: Head, **settings: Any) -> Any:
+        """The model with random weights."""
+        auto, config = self._recipe(head, settings)
+        return auto.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+    def load(self, head: Head, **settings: Any) -> tuple[Any, set[str]]:
+        """The model in fp32, and the names of the weights that the checkpoint lacks."""
+        auto, config = self._recipe(head, settings)
+        options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+        model, info = self._fetch(auto.from_pretrained, self.name, "model.name", config=config, **options)
+        return model, set(info["missing_keys"]) | {name for name, *_ in info["mismatched_keys"]}
+
+    def _recipe(self, head: Head, settings: dict[str, Any]) -> tuple[Any, Any]:
+        auto, config = getattr(transformers, AUTO_CLASSES[head]), copy.deepcopy(self.config)
+        if type(config) not in auto._model_mapping:
+            raise ConfigError(
+                f"{self.name} is a {config.model_type} model, which cannot be a {head.replace('_', ' ')}. "
+                "Choose another model" + (", or task.head=linear." if head == "masked_lm" else ".")
+            )
+        for key, value in settings.items():
+            setattr(config, key, value)
+        config._attn_implementation = None  # a config file may name a kernel to download and run
+        return auto, config
+
+    def _fetch(self, load: Callable[..., Any], source: str, key: str, **options: Any) -> Any:
+        if re.match(r"[./~]", source) and not Path(source).is_dir():
+            raise ConfigError(f"{key}={source}: there is no such folder.")
+        options |= {"revision": self.revision if source == self.name else None, "trust_remote_code": False}
+        try:
+            try:  # the local copy first: no waiting for a network that may be absent, and no silent upgrade
+                return load(source, local_files_only=True, **options) if self._is_local(source) else load(source, **options)
+            except OSError:
+                return load(source, **options)
+        except Exception as error:  # the hub client, safetensors and tokenizers each raise their own
+            raise ConfigError(
+                f"{key}={source} cannot be loaded: {(str(error).strip() or repr(error)).splitlines()[0]} "
+                "Check the name and the network, or give a local folder."
+            ) from error
+
+    def _is_local(self, source: str) -> bool:
+        from huggingface_hub import try_to_load_from_cache
+
+        # A tokenizer whose files are absent loads as an empty one instead of failing, so ask for them by name.
+        revision = self.revision if source == self.name else None
+        return Path(source).is_dir() or any(
+            isinstance(try_to_load_from_cache(source, file, revision=revision), str)
+            for file in ("tokenizer.json", "vocab.txt", "vocab.json")
+        )

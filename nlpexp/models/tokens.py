@@ -1,0 +1,50 @@
+"""A micro-batch of token sequences, stored end to end without padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Tokens:
+    ids: Tensor  # [tokens]
+    types: Tensor  # [tokens], the segment of each
+    lengths: np.ndarray  # [sequences]; stays on the host, so that laying out a batch never waits for the device
+
+    @classmethod
+    def join(cls, ids: Sequence[Any], types: Sequence[Any] | None = None) -> "Tokens":
+        flat = concatenate(ids)
+        return cls(flat, concatenate(types) if types else torch.zeros_like(flat), np.array([len(row) for row in ids]))
+
+    def to(self, device: torch.device) -> "Tokens":
+        return Tokens(self.ids.to(device), self.types.to(device), self.lengths)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def offsets(self) -> np.ndarray:
+        """[tokens]: each token's position within its sequence."""
+        return np.arange(self.lengths.sum()) - np.repeat(self.starts, self.lengths)
+
+    def sequences(self) -> np.ndarray:
+        """[tokens]: the sequence that each token belongs to."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def flat_positions(self, positions: Sequence[Any]) -> Tensor:
+        """Turn positions within each sequence into positions among all tokens."""
+        return concatenate([start + np.asarray(row) for start, row in zip(self.starts, positions, strict=True)])
+
+    def padded(self, pad_id: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Ids, attention mask and segment ids, each [sequences, longest]."""
+        mask = torch.from_numpy(np.arange(self.lengths.max()) < self.lengths[:, None]).to(self.ids.device)
+        ids = self.ids.new_full(mask.shape, pad_id).masked_scatter(mask, self.ids)
+        return ids, mask.long(), self.ids.new_zeros(mask.shape).masked_scatter(mask, self.types)
+
+
+def concatenate(rows: Sequence[Any]) -> Tensor:
+    return torch.from_numpy(np.concatenate(rows).astype(np.int64))

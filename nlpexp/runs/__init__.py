@@ -1,0 +1,1 @@
+"""One run, from its config to its folder, and the saved model."""

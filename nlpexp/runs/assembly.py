@@ -1,0 +1,52 @@
+"""Puts backbone, adapter and head together, the same way for training and for loading."""
+
+import hashlib
+
+import torch
+from torch import nn
+
+from nlpexp.errors import RunError
+from nlpexp.models.adapters import Adapter
+from nlpexp.models.adapters.base import Weights
+from nlpexp.models.backbone import Backbone
+from nlpexp.tasks.base import Task, TaskModel
+from nlpexp.training.engines.base import trainable
+
+SAMPLED_NUMBERS = 1024
+
+
+def load_backbone(task: Task, *, pretrained_weights: bool = True) -> Backbone:
+    head, settings = task.backbone_kind()
+    if not pretrained_weights:
+        return task.make_backbone(task.pretrained.blank(head, **settings), set())
+    return task.make_backbone(*task.pretrained.load(head, **settings))
+
+
+def assemble(task: Task, adapter: Adapter, backbone: Backbone) -> TaskModel:
+    adapter.attach(backbone)
+    model = task.build(backbone)
+    for module in model.modules():
+        if isinstance(module, nn.Dropout) and task.pretrained.dropout == 0:
+            module.p = 0.0
+    return model.eval()
+
+
+def frozen_digest(model: nn.Module) -> str:
+    """A fingerprint of the weights that did not train, from a sample of each, to notice a changed base model."""
+    parts = []
+    for weight in model.parameters():
+        if not weight.requires_grad:
+            sample = weight.detach().flatten()[:: max(1, weight.numel() // SAMPLED_NUMBERS) | 1]
+            parts.append(hashlib.sha256(sample.cpu().numpy().tobytes()).digest())
+    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+
+
+@torch.no_grad()
+def load_weights(model: nn.Module, weights: Weights, source: str) -> None:
+    """Every trained weight must be there, and nothing else."""
+    wanted = trainable(model)
+    for name in sorted(wanted.keys() | weights.keys()):
+        found, needed = (tuple(side[name].shape) if name in side else "absent" for side in (weights, wanted))
+        if found != needed:
+            raise RunError(f"{source} does not fit its model: {name} is {found} in the file and {needed} in the model.")
+        wanted[name].copy_(weights[name])

@@ -1,0 +1,129 @@
+"""Overrides to a resolved config, by Hydra. Nothing here imports torch, so a mistyped key is answered at once."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra import compose as hydra_compose
+from hydra import initialize_config_dir
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from nlpexp.data.trees import flatten
+from nlpexp.errors import ConfigError, suggest
+from nlpexp.runs.overrides import key_of, quote
+
+Config = dict[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+# In a wheel the folder lies inside the package, and in a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+# These only divide the work or say where it goes. They may change while a run is resumed.
+INCIDENTAL = (
+    "run_dir",
+    "cache_dir",
+    "launcher",
+    "logger",
+    "export",
+    "model.padding_free",
+    "trainer.max_tokens",
+    "trainer.gradient_checkpointing",
+    "trainer.checkpoint_every",
+    "trainer.checkpoint_minutes",
+)
+
+
+@dataclass
+class Composed:
+    config: Config
+    sweep_dir: str | None
+
+
+def groups() -> dict[str, list[str]]:
+    return {f.name: sorted(file.stem for file in f.glob("*.yaml")) for f in sorted(CONF.iterdir()) if f.is_dir()}
+
+
+def compose(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Config:
+    """The config of one run, as plain data."""
+    return compose_quoted([quote(override, sweep=False) for override in overrides], config_dirs).config
+
+
+def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Composed:
+    for folder in config_dirs:
+        if not Path(folder).is_dir():
+            raise ConfigError(f"--config-dir {folder}: there is no such folder.")
+    search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in config_dirs)
+    overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
+    try:
+        composed = _compose(overrides)
+        hydra = composed.hydra
+        config: Config = {str(key): _resolved(composed[key]) for key in composed if key != "hydra"}
+        choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error, overrides) from error
+    config.pop("rates", None)  # read by optimizer.lr, and of no further use
+    wanted = config["dataset"].get("task")
+    if wanted and wanted != choices["task"] and choices["task"] in groups()["task"]:
+        raise ConfigError(f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}.")
+    config["run_dir"] = config.get("run_dir") or run_dir or f"runs/{run_name(config, choices)}"
+    return Composed(config, sweep_dir)
+
+
+def _resolved(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True) if OmegaConf.is_config(node) else node
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return hydra_compose("train", list(overrides), return_hydra_config=True)
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> ConfigError:
+    text = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        other = " For any other model, use model.name=<hub id or folder>." if group == "model" else ""
+        return ConfigError(f"There is no {group}={name}. {suggest(name, error.options)}{other}")
+    if match := re.search(r"Could not override '([^']+)'", text):
+        known = _compose([item for item in overrides if key_of(item) in (*groups(), "hydra.searchpath")])
+        tree: Any = OmegaConf.to_container(known)
+        del tree["hydra"]
+        keys = {key for key, _ in flatten(tree)} | set(groups())
+        if match[1] not in keys:
+            section = match[1].partition(".")[0]
+            near = suggest(match[1], {key for key in keys if key.startswith(f"{section}.")} or keys)
+            return ConfigError(f"There is no key {match[1]} in this config. {near}")
+    cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ and str(error.__cause__) else ""
+    return ConfigError(f"The config cannot be composed: {text.splitlines()[0]}{cause}")
+
+
+def essentials(config: Config) -> dict[str, Any]:
+    """The settings that decide the result, by dotted key. Unset ones are left out, so a new optional key is no change."""
+    return {
+        key: float(value) if type(value) is int and abs(value) < 2**53 else value
+        for key, value in flatten(config)
+        if value is not None and not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+    }
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:40]
+
+
+def run_name(config: Config, choices: dict[str, str]) -> str:
+    data = choices.get("dataset", "")
+    if data in ("files", "hub"):
+        data = Path(str(config["dataset"].get("name") or config["dataset"].get("train") or "")).stem
+    parts = [choices["task"], data.removeprefix(f"{choices['task']}_"), Path(str(config["model"].get("name"))).name]
+    parts += [choices.get("adapter", ""), f"s{config['seed']}", digest(essentials(config))[:8]]
+    return "-".join(part for part in map(slug, parts) if part)

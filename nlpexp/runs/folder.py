@@ -1,0 +1,137 @@
+"""The run folder: who may write in it, and whether a command may continue what it holds."""
+
+import importlib.metadata
+import logging
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from filelock import FileLock, Timeout
+
+from nlpexp.data.files import read_json, write_json, write_text, writing
+from nlpexp.errors import RunError
+from nlpexp.runs.config import Config, essentials
+from nlpexp.runs.preparation import Prepared
+from nlpexp.training.world import World
+
+FORMAT_VERSION = 1
+# The workers of a killed command take a moment to notice and let go.
+LOCK_WAIT_SECONDS = 3
+PACKAGES = ("nlpexp", "torch", "transformers", "tokenizers", "peft", "datasets", "hydra-core", "numpy")
+# Data is compared by content, so its files may move.
+LOCATIONS = ("dataset.train", "dataset.dev", "dataset.test")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.environment = path / "environment.json"
+        self.history = path / "history.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.metrics = path / "metrics.json"  # written last: a run that has it is finished
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder's lock, which the system frees if this process dies, and copy the log into it."""
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
+            except Timeout:
+                raise RunError(f"Another command is training in {self.path}. Wait for it, or set another run_dir.") from None
+            handler = logging.FileHandler(self.path / "run.log", encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger = logging.getLogger("nlpexp")
+        level = logger.level
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        logger.addHandler(handler)
+        try:
+            with lock:
+                yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            handler.close()
+
+    def begin(self, config: Config, prepared: Prepared, world: World) -> dict[str, Any] | None:
+        """Start a run here or check that this is the same one. Returns its metrics if it is finished."""
+        environment = describe_environment(prepared, world)
+        has_work = any(path.exists() for path in (self.model, self.metrics)) or any(self.checkpoints.glob("step-*"))
+        if not self.environment.exists() and (has_work or self.config.exists()):
+            raise RunError(f"{self.path} holds files that are not from a run of nlpexp. Set another run_dir.")
+        if has_work:
+            self._require_same(config, environment)
+            if self.metrics.exists():
+                return read_json(self.metrics)
+        write_json(self.environment, environment)
+        write_json(self.path / "data_report.json", prepared.report())
+        write_text(self.config, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+        return None
+
+    def _require_same(self, config: Config, environment: dict[str, Any]) -> None:
+        before = read_json(self.environment)
+        if before.get("format_version", 0) > FORMAT_VERSION:
+            raise RunError(f"{self.path} was written by a newer nlpexp. Upgrade nlpexp, or set another run_dir.")
+        try:
+            old, new = essentials(yaml.safe_load(self.config.read_text(encoding="utf-8"))), essentials(config)
+        except (OSError, yaml.YAMLError, AttributeError) as error:
+            raise RunError(f"{self.config} is missing or damaged. Restore it, or set another run_dir.") from error
+        changes = [
+            f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
+            for key in sorted(old.keys() | new.keys())
+            if old.get(key) != new.get(key) and key not in LOCATIONS
+        ]
+        old_data, new_data = before.get("data", {}), environment["data"]
+        changes += [f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)]
+        changes += ["the tokenizer has changed"] * (before.get("tokenizer") != environment["tokenizer"])
+        if changes:
+            raise RunError(
+                f"{self.path} holds another run: {'; '.join(changes)}. Undo that to resume it, or set another run_dir."
+            )
+
+
+def _shown(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
+    on_gpu = world.device.type == "cuda"
+    return {
+        "format_version": FORMAT_VERSION,
+        "versions": {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES},
+        "commit": _commit(),
+        "hardware": {
+            "system": platform.platform(),
+            "device": torch.cuda.get_device_name(world.device) if on_gpu else torch.cpu.get_capabilities().get("cpu_name"),
+            "cores": os.cpu_count(),
+            "threads": torch.get_num_threads(),
+            "processes": world.size,
+        },
+        "model": {"name": prepared.pretrained.name, "revision": prepared.pretrained.commit()},
+        "tokenizer": prepared.pretrained.tokenizer_digest(),
+        "data": {name: split.digest for name, split in prepared.splits.items()},
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _commit() -> str | None:
+    """The commit of the working directory's repository, marked if it has changes."""
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip() or None
+    except (OSError, subprocess.TimeoutExpired):
+        return None

@@ -1,0 +1,79 @@
+"""Checks config nodes against their constructors' signatures, then builds them."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+
+from nlpexp.errors import ConfigError, UserError, suggest
+from nlpexp.runs.config import Config
+
+NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger")
+SCALARS: dict[str, Any] = {"seed": NonNegativeInt, "run_dir": str, "cache_dir": str | None}
+
+
+def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
+    """Raise one ConfigError that lists every unknown key and every value of the wrong kind."""
+    known = [*NODES, *SCALARS]
+    problems = [f"There is no key {key}. {suggest(key, known)}" for key in config if key not in known]
+    problems += [problem for key, kind in SCALARS.items() if (problem := value_problem(key, config.get(key), kind))]
+    for name in nodes:
+        node = config.get(name)
+        if not isinstance(node, dict) or "_target_" not in node:
+            problems.append(f"{name} needs a _target_, the class to build.")
+            continue
+        try:
+            target = get_object(node["_target_"])
+        except (ImportError, ValueError) as error:
+            problems.append(f"{name}._target_: {str(error).splitlines()[0]} Is its module on PYTHONPATH?")
+            continue
+        problems += argument_problems(target, {k: v for k, v in node.items() if k != "_target_"}, f"{name}.")
+    if problems:
+        raise ConfigError("\n".join(problems))
+
+
+def argument_problems(target: Callable[..., Any], arguments: dict[str, Any], prefix: str) -> list[str]:
+    parameters = inspect.signature(target).parameters
+    is_dataclass = hasattr(target, "__dataclass_fields__")
+    hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) and not is_dataclass else target, include_extras=True)
+    problems = []
+    for key, value in arguments.items():
+        if key not in parameters:
+            problems.append(f"There is no key {prefix}{key}. {suggest(prefix + key, [prefix + p for p in parameters])}")
+        elif problem := value_problem(prefix + key, value, hints.get(key, Any)):
+            problems.append(problem)
+    required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
+    return problems + [f"{prefix}{name} is not set." for name in required if name not in arguments]
+
+
+def value_problem(key: str, value: Any, kind: Any) -> str | None:
+    if isinstance(value, dict) and "_target_" in value:
+        return None
+    try:
+        TypeAdapter(kind).validate_python(value, strict=True)
+    except ValidationError as error:
+        wishes = dict.fromkeys(entry["msg"].removeprefix("Input ").removeprefix("should be ") for entry in error.errors())
+        return f"{key}={value!r} should be {' or '.join(wishes)}."
+    return None
+
+
+def build(config: Config, name: str) -> Any:
+    try:
+        return instantiate(_escaped(config[name]), _convert_="all")
+    except InstantiationException as error:
+        if isinstance(error.__cause__, UserError):
+            raise error.__cause__ from None
+        raise
+
+
+def _escaped(value: Any) -> Any:
+    """The config is already resolved, so a `${` that is left in it is text."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value.replace("${", r"\${") if isinstance(value, str) else value

@@ -1,0 +1,33 @@
+"""Prediction files: JSON Lines, or CSV by extension."""
+
+import csv
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.files import staged
+from nlpexp.tasks.base import Prediction
+
+
+def write_predictions(path: Path, rows: Iterable[Prediction]) -> int:
+    count = 0
+    with staged(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        table = csv.writer(stream) if path.suffix.lower() == ".csv" else None
+        for count, row in enumerate(rows, 1):
+            if table is None:
+                stream.write(json.dumps(row, ensure_ascii=False) + "\n")
+                continue
+            if count == 1:
+                table.writerow(row)
+            table.writerow(map(_cell, row.values()))
+    return count
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    # A spreadsheet would run such text as a formula. A signed number, such as the label -1, is safe.
+    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not value[1:].replace(".", "", 1).isdecimal():
+        return f"'{value}"
+    return value

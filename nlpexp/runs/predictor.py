@@ -1,0 +1,76 @@
+"""A saved model at work: what `nlpexp.load` returns, and what `predict` and `evaluate` run."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.cache import Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.formats import Format
+from nlpexp.data.rows import Record, Row, Table
+from nlpexp.data.sources import open_files
+from nlpexp.errors import DataError
+from nlpexp.runs.preparation import read_records
+from nlpexp.runs.saved import SavedModel
+from nlpexp.tasks.base import Prediction, Scores
+from nlpexp.training.inference import Inference, score_labelled
+from nlpexp.training.world import World, pick_device
+
+log = logging.getLogger(__name__)
+
+MAX_TOKENS = 2048
+CHUNK = 10_000  # records in memory at once
+
+
+class Predictor:
+    """Predicts in fp32, whatever the precision of training."""
+
+    def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None) -> None:
+        self.saved, self.task = saved, saved.task
+        self.model = saved.load().to(world.device)
+        self.inference = Inference(
+            self.task, lambda batch: self.model("outputs", batch.on(world.device)), world, max_tokens or MAX_TOKENS, self.model.backbone.packed
+        )
+
+    @classmethod
+    def load(cls, run: str | PathLike[str], *, device: str | None = None, base: str | None = None) -> "Predictor":
+        return cls(SavedModel.open(Path(run), base), World(pick_device(device)))
+
+    def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
+        """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
+        return [row for _, row in self.stream(self._tables(inputs))]
+
+    def evaluate(self, inputs: Iterable[dict[str, Any]]) -> Scores:
+        """Scores on dicts that hold the answers too."""
+        return self.score(self._tables(inputs), "the inputs")
+
+    def open(self, pattern: str, *, format: Format = "auto", encoding: str | None = None) -> list[Table]:
+        names = [name for name in self.saved.manifest["columns"].values() if isinstance(name, str)]
+        return open_files(pattern, self.task.fields, key="input", format=format, encoding=encoding, names=names, may_be_raw=True)
+
+    def stream(self, tables: Iterable[Table]) -> Iterator[tuple[Record, Prediction]]:
+        findings = Findings()
+        records = read_records(self.task, tables, self.saved.manifest["columns"], findings, strict=False)
+        while chunk := list(islice(records, CHUNK)):
+            self.task.inspect(chunk, findings)
+            examples = Examples.in_memory(self.task.encode(chunk, findings))
+            yield from zip(chunk, self.inference.predict(chunk, examples), strict=True)
+        for finding in findings.entries():
+            log.warning("%s", finding)
+
+    def score(self, tables: Iterable[Table], source: str) -> Scores:
+        pairs = list(self.stream(tables))
+        scores = score_labelled(self.task, [record for record, _ in pairs], [row for _, row in pairs])
+        if not scores:
+            answer = next(wanted.name for wanted in self.task.fields if wanted.target)
+            raise DataError(f"There is nothing to score in {source}: no row has the field '{answer}'. Use predict instead.")
+        return scores
+
+    def _tables(self, inputs: Iterable[Any]) -> Sequence[Table]:
+        if isinstance(inputs, str | dict):
+            raise DataError("Pass a list of inputs, even for one: predict([text]).")
+        rows = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]
+        return [Table("input", list(values), [Row(values, "input", number)]) for number, values in enumerate(rows)]

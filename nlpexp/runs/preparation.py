@@ -1,0 +1,157 @@
+"""From a config to checked parts and encoded data. No weights are loaded here."""
+
+import hashlib
+import inspect
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nlpexp
+from nlpexp.data import splits
+from nlpexp.data.cache import Examples, cached, default_cache_dir
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import ID, Column, Record, Table, choose_columns, select
+from nlpexp.data.sources import SPLITS, Source
+from nlpexp.errors import ConfigError, DataError, suggest
+from nlpexp.models.adapters import Adapter
+from nlpexp.models.pretrained import Pretrained
+from nlpexp.runs import nodes
+from nlpexp.runs.config import Config, digest
+from nlpexp.tasks.base import Task
+from nlpexp.training.settings import TrainerSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Split:
+    records: Sequence[Record]
+    findings: Findings
+    examples: Examples = field(init=False)
+    digest: str = field(init=False)
+
+
+@dataclass
+class Prepared:
+    task: Task
+    pretrained: Pretrained
+    adapter: Adapter
+    source: Source
+    settings: TrainerSettings
+    splits: dict[str, Split]
+    metric: str
+
+    def report(self) -> dict[str, Any]:
+        return self.task.describe() | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
+
+    def log_findings(self) -> None:
+        log.info("Data: %s", ", ".join(f"{len(split.records):,} {name}" for name, split in self.splits.items()))
+        for name, split in self.splits.items():
+            for finding in split.findings.entries():
+                log.warning("%s: %s", name, finding)
+
+
+def prepare(config: Config) -> Prepared:
+    nodes.validate(config)
+    names = ("task", "model", "adapter", "dataset", "trainer")
+    task, pretrained, adapter, source, settings = (nodes.build(config, name) for name in names)
+    known = [wanted.name for wanted in (*task.fields, ID)]
+    for name in source.columns.keys() - set(known):
+        raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
+
+    data = _read_splits(task, source, config["seed"])
+    task.bind(pretrained, adapter.extra_tokens)
+    task.fit(data["train"].records, data["train"].findings)
+    metric = settings.metric or next(iter(task.metrics()))
+    if metric not in task.metrics():
+        raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
+
+    head, head_settings = task.backbone_kind()
+    skeleton = task.make_backbone(pretrained.skeleton(head, **head_settings), set())
+    adapter.check(skeleton)
+    if settings.gradient_checkpointing:
+        skeleton.checkpoint_layers()
+
+    folder = Path(config["cache_dir"] or default_cache_dir())
+    recipe = [asdict(task), task.state(), task.limit, pretrained.tokenizer_digest(), _code_digest(task)]
+    for split in data.values():
+        task.inspect(split.records, split.findings)
+        split.digest = _stream_digest(map(repr, split.records))
+        key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
+        split.examples = cached(folder, key[:32], lambda found, s=split: task.encode(s.records, found), split.findings)  # type: ignore[misc]
+    return Prepared(task, pretrained, adapter, source, settings, data, metric)
+
+
+def read_records(
+    task: Task, tables: Iterable[Table], columns: Mapping[str, Column | None], findings: Findings, *, strict: bool
+) -> Iterator[Record]:
+    """A record without an id of its own gets its position, from 0."""
+    position = 0
+    for table in tables:
+        found = choose_columns(table, (*task.fields, ID), columns, strict=strict)
+        for row in table.rows:
+            row = select(row, found)
+            id = row.values.get("id")
+            record = task.read(row, id if isinstance(id, str | int) and id != "" else position, findings)
+            position += 1
+            if record is not None:
+                yield record
+
+
+def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
+    data = {}
+    for name in SPLITS:
+        if not (tables := source.tables(name, task.fields)):
+            continue
+        findings = Findings()
+        records = list(read_records(task, tables, source.columns, findings, strict=name != "test"))
+        for record in records:
+            if not record.labelled:
+                fate = "get a prediction and no score" if name == "test" else "are skipped"
+                findings.add("unlabelled", record.place, f"Rows without a label {fate}")
+        records = [record for record in records if record.labelled or name == "test"]
+        if not records:
+            raise DataError(f"dataset.{name}: {tables[0].source} has no {'' if name == 'test' else 'labelled '}rows.")
+        data[name] = Split(records, findings)
+
+    train = data["train"]
+    if "dev" not in data:
+        train.records, dev = splits.hold_out(train.records, share=source.dev_share, seed=source.dev_seed, stratum=task.stratum)
+        data["dev"] = Split(dev, Findings())
+        data["dev"].findings.add("held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev))
+    if source.limit is not None and (left_out := len(train.records) - source.limit) > 0:
+        kept = splits.sample(train.records, size=source.limit, seed=seed)
+        chosen = set(map(id, kept))
+        first = next(record for record in train.records if id(record) not in chosen)
+        train.findings.add("limited", first.place, f"dataset.limit={source.limit} leaves rows out", left_out)
+        train.records = kept
+    return {name: data[name] for name in SPLITS if name in data}
+
+
+def _describe(split: Split) -> dict[str, Any]:
+    lengths = split.examples.lengths
+    return {
+        "examples": len(split.records),
+        "encoded_examples": len(lengths),
+        "tokens": int(lengths.sum()),
+        "lengths": {name: int(np.percentile(lengths, q)) for name, q in (("min", 0), ("median", 50), ("p95", 95), ("max", 100))},
+        "findings": split.findings.to_json(),
+    }
+
+
+def _stream_digest(texts: Iterable[str]) -> str:
+    total = hashlib.sha256()
+    for text in texts:
+        total.update(text.encode(errors="backslashreplace") + b"\n")
+    return total.hexdigest()
+
+
+def _code_digest(task: Task) -> str:
+    """Editing a task's code must not leave its old examples in use."""
+    file = Path(inspect.getfile(type(task)))
+    files = sorted(file.parent.glob("*.py")) if type(task).__module__.startswith("nlpexp.") else [file]
+    return _stream_digest([nlpexp.__version__, *(path.read_text(encoding="utf-8") for path in files)])

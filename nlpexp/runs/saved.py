@@ -1,0 +1,139 @@
+"""The `model/` folder.
+
+    nlpexp.json            format version; task, adapter and base model with their settings; the data set's columns
+    weights.safetensors    the trained weights only
+    base/                  the base model's config and tokenizer
+
+Loading runs no code from the folder: it holds JSON and safetensors, and may only name classes that are installed.
+"""
+
+import importlib
+import importlib.util
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+import nlpexp
+from nlpexp.data.files import read_json, staged, write_json
+from nlpexp.errors import RunError
+from nlpexp.models.adapters import Adapter
+from nlpexp.models.adapters.base import Weights
+from nlpexp.models.pretrained import Pretrained
+from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.runs.nodes import argument_problems
+from nlpexp.runs.preparation import Prepared
+from nlpexp.tasks.base import Task, TaskModel
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+MANIFEST = "nlpexp.json"
+WEIGHTS = "weights.safetensors"
+
+
+def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: str) -> None:
+    pretrained = prepared.pretrained
+    adapter, weights = prepared.adapter.for_saving(weights)
+    local = Path(pretrained.name)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "nlpexp_version": nlpexp.__version__,
+        "task": _described(prepared.task) | {"state": prepared.task.state()},
+        "adapter": _described(adapter),
+        "base": {
+            "name": str(local.resolve()) if local.is_dir() else pretrained.name,
+            "revision": pretrained.commit(),
+            "digest": base_digest,
+        },
+        "columns": prepared.source.columns,
+    }
+    with staged(folder) as partial:
+        write_json(partial / MANIFEST, manifest)
+        save_file(weights, partial / WEIGHTS)
+        pretrained.config.save_pretrained(partial / "base")
+        pretrained.save_processor(partial / "base")
+
+
+def _described(node: Any) -> dict[str, Any]:
+    return {"class": f"{type(node).__module__}.{type(node).__qualname__}", "settings": asdict(node)}
+
+
+@dataclass
+class SavedModel:
+    folder: Path
+    manifest: dict[str, Any]
+    task: Task
+    adapter: Adapter
+
+    @classmethod
+    def open(cls, run: Path, base: str | None = None) -> "SavedModel":
+        """Everything but the weights. `run` is a run folder, its `model/`, or an export."""
+        folder = next((place for place in (run / "model", run) if (place / MANIFEST).is_file()), None)
+        if folder is None:
+            unfinished = (run / "config.yaml").exists()
+            advice = "Its training has not finished; run that command again." if unfinished else "Name a run folder."
+            raise RunError(f"{run} holds no saved model. {advice}")
+        manifest = read_json(folder / MANIFEST)
+        try:
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise RunError(
+                    f"{folder} has format version {manifest['format_version']}, and this nlpexp reads up to "
+                    f"{FORMAT_VERSION}. Upgrade nlpexp."
+                )
+            task, adapter = _rebuild(manifest["task"], Task, run), _rebuild(manifest["adapter"], Adapter, run)  # type: ignore[type-abstract]
+            pretrained = Pretrained(name=base or manifest["base"]["name"], revision=None if base else manifest["base"]["revision"])
+            if not (folder / "base" / "config.json").is_file():
+                raise RunError(f"{folder / 'base'} is missing or incomplete. Copy the whole folder again.")
+            pretrained.config_from = str(folder / "base")
+            task.bind(pretrained, adapter.extra_tokens)
+            task.load_state(manifest["task"]["state"])
+        except (KeyError, TypeError) as error:
+            raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
+        return cls(folder, manifest, task, adapter)
+
+    def load(self) -> TaskModel:
+        name = self.task.pretrained.name
+        try:
+            weights = load_file(self.folder / WEIGHTS)
+        except (OSError, SafetensorError) as error:
+            raise RunError(f"{self.folder / WEIGHTS} is missing or damaged: {error}") from error
+        if self.adapter.needs_base and Path(name).is_absolute() and not Path(name).is_dir():
+            raise RunError(f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=.")
+        model = assemble(self.task, self.adapter, load_backbone(self.task, pretrained_weights=self.adapter.needs_base))
+        load_weights(model, weights, str(self.folder / WEIGHTS))
+        if self.adapter.needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:
+            raise RunError(f"{name} is not the model that {self.folder} was trained on. Give the right one as base=.")
+        return model
+
+
+def _rebuild(entry: dict[str, Any], kind: type[T], run: Path) -> T:
+    module_name, _, class_name = entry["class"].rpartition(".")
+    if module_name not in sys.modules and not _may_import(module_name, run):
+        raise RunError(f"{run} needs the class {entry['class']}. Install its module, or put it on PYTHONPATH.")
+    try:
+        found = getattr(importlib.import_module(module_name), class_name, None)
+    except ImportError as error:
+        raise RunError(f"{run} needs the class {entry['class']}, which cannot be imported: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, kind)):
+        raise RunError(f"{run} names {entry['class']}, which is not a {kind.__name__}.")
+    if problems := argument_problems(found, entry["settings"], f"{kind.__name__.lower()}."):
+        raise RunError(f"{run} has settings that this nlpexp does not know: {' '.join(problems)}")
+    return found(**entry["settings"])
+
+
+def _may_import(module: str, run: Path) -> bool:
+    """Importing runs code, so admit neither a module that came with the folder nor one that is a program."""
+    top, *rest = module.split(".")
+    if not top.isidentifier() or top in sys.stdlib_module_names or "__main__" in rest:
+        return False
+    if top == "nlpexp":
+        return True
+    spec = importlib.util.find_spec(top)
+    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    root = run.resolve().parent if run.resolve().name == "model" else run.resolve()
+    paths = [Path(place).resolve() for place in places if place]
+    return bool(paths) and not any(path.is_relative_to(root) or root.is_relative_to(path) for path in paths)

@@ -1,0 +1,155 @@
+"""One run, from its config to its folder."""
+
+import gc
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nlpexp.data.files import read_json, write_json
+from nlpexp.errors import RunError
+from nlpexp.runs import nodes
+from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.runs.config import Config
+from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.predictions import write_predictions
+from nlpexp.runs.predictor import Predictor
+from nlpexp.runs.preparation import Prepared, prepare
+from nlpexp.runs.saved import SavedModel, save_model
+from nlpexp.tasks.base import Scores, TaskModel
+from nlpexp.training.checkpoints import Checkpoints, Progress
+from nlpexp.training.engines.base import EngineFactory, trainable
+from nlpexp.training.engines.replicated import Replicated
+from nlpexp.training.inference import Inference, score_labelled
+from nlpexp.training.loop import Loop
+from nlpexp.training.observers import History, Observer
+from nlpexp.training.update import Accumulator
+from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    metrics: dict[str, Scores]
+    was_finished: bool = False
+
+
+def train(
+    config: Config, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
+) -> Outcome:
+    """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
+    prepared, folder = prepare(config), RunFolder(Path(config["run_dir"]))
+    observers = [*observers, nodes.build(config, "logger")] if world.is_main else []
+    with ExitStack() as stack:
+        world.on_main(lambda: stack.enter_context(folder.claimed()))
+        if (metrics := world.on_main(lambda: folder.begin(config, prepared, world))) is not None:
+            return Outcome(folder.path, metrics, was_finished=True)
+        prepared.log_findings()
+        for observer in observers:
+            stack.callback(observer.close)
+        _fit(config, prepared, folder, world, make_engine, observers)
+        gc.collect()  # the engine's memory, before the saved model takes its own
+        metrics = _score_saved_model(prepared, folder, world)
+        for observer in observers:
+            observer.conclude(metrics)
+        world.on_main(lambda: write_json(folder.metrics, metrics))
+    return Outcome(folder.path, metrics)
+
+
+def _fit(
+    config: Config,
+    prepared: Prepared,
+    folder: RunFolder,
+    world: World,
+    make_engine: EngineFactory,
+    observers: Sequence[Observer],
+) -> None:
+    task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.settings, prepared.splits["dev"]
+    checkpoints = Checkpoints(folder.checkpoints)
+    progress = world.on_main(checkpoints.newest) or Progress()
+    model, base_digest = _build_model(prepared, folder, world, config["seed"], resuming=progress.step > 0)
+    trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
+    way = "padding-free" if model.backbone.packed else "padded"
+    log.info("Training %s of %s weights in %s batches, on %d x %s", f"{trained:,}", f"{total:,}", way, world.size, world.device.type)
+    if progress.step:
+        load_weights(model, checkpoints.load(progress.step, "weights"), str(folder.checkpoints))
+
+    optimizer = nodes.build(config, "optimizer")
+    engine = make_engine(model, optimizer, world=world, dtype=settings.dtype(world.device), clip=settings.clip)
+    if progress.step:
+        engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
+        adapter.load_state({k: x.to(world.device) for k, x in checkpoints.load(progress.step, "adapter").items()})
+    inference = Inference(task, engine.outputs, world, settings.max_tokens, model.backbone.packed, engine.sharded)
+
+    def evaluate(between: Callable[[], None]) -> Scores:
+        return task.score(dev.records, inference.predict(dev.records, dev.examples, between))
+
+    loop = Loop(
+        accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, settings.max_tokens, config["seed"]),
+        settings=settings,
+        schedule=nodes.build(config, "scheduler"),
+        lr=optimizer.lr,
+        metric=prepared.metric,
+        higher_is_better=task.metrics()[prepared.metric],
+        evaluate=evaluate,
+        checkpoints=checkpoints,
+        history=History(folder.history),
+        observers=observers,
+        progress=progress,
+    )
+    if loop.total == 0:
+        log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
+    for observer in observers:
+        observer.open(folder.path, config, progress.step, loop.total)
+    weights = loop.run()
+    summary = {
+        "updates": progress.step,
+        "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
+        "metric": prepared.metric,
+        "trainable_parameters": trained,
+        "update_seconds": round(progress.seconds, 2),
+    }
+    world.on_main(lambda: write_json(folder.path / "summary.json", summary))
+    world.on_main(lambda: save_model(folder.model, prepared, weights, base_digest))
+
+
+def _build_model(prepared: Prepared, folder: RunFolder, world: World, seed: int, *, resuming: bool) -> tuple[TaskModel, str]:
+    """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
+    task, start = prepared.task, folder.checkpoints / "start.json"
+    torch.manual_seed(seed)
+    backbone = load_backbone(task).eval()
+
+    def calibrate() -> dict[str, Any]:
+        task.calibrate(backbone, prepared.splits["train"].examples)
+        return {"task": task.state()}
+
+    before = world.on_main(lambda: read_json(start) if resuming else calibrate())
+    task.load_state(before["task"])
+    torch.manual_seed(seed)
+    model = assemble(task, prepared.adapter, backbone)
+    if prepared.settings.gradient_checkpointing:
+        backbone.checkpoint_layers()
+    base_digest = frozen_digest(model)
+    if before.get("base", base_digest) != base_digest:
+        raise RunError(f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir.")
+    world.on_main(lambda: write_json(start, before | {"base": base_digest}))
+    return model, base_digest
+
+
+def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
+    predictor = Predictor(SavedModel.open(folder.model), world)
+    metrics = {}
+    for name, split in prepared.splits.items():
+        if name != "train":
+            rows = predictor.inference.predict(split.records, split.examples)
+            world.on_main(lambda n=name, r=rows: write_predictions(folder.path / "predictions" / f"{n}.jsonl", r))  # type: ignore[misc]
+            if scores := score_labelled(predictor.task, split.records, rows):
+                metrics[name] = scores
+                log.info("%s %s: %.4f", name, prepared.metric, scores[prepared.metric])
+    return metrics

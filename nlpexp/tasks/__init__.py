@@ -1,0 +1,1 @@
+"""The Task protocol and a package per task."""

@@ -1,0 +1,174 @@
+"""The Task protocol. A task knows its data, its model and its scores, and nothing of devices, ranks or checkpoints.
+
+    row --read--> record --encode--> examples --collate--> batch --TaskModel.losses--> sums
+                                                                 --TaskModel.outputs--> split --decode--> prediction
+
+The dataclass fields of a task are its config keys. What it learns from the training data goes into `state`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Field, Record, Row
+from nlpexp.errors import ConfigError
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.pretrained import Head, Pretrained
+
+R = TypeVar("R", bound=Record)
+Prediction = dict[str, Any]
+Scores = dict[str, float]
+
+DEFAULT_MAX_LENGTH = 256
+MIN_LENGTH = 4
+
+
+@dataclass
+class Batch:
+    inputs: dict[str, Any]
+    """Keyword arguments of the model's methods. Whatever has a `to` method is moved to the device."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """For each loss term, how many items its sum runs over."""
+
+    def on(self, device: torch.device) -> dict[str, Any]:
+        return {name: value.to(device) if hasattr(value, "to") else value for name, value in self.inputs.items()}
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Randomness that does not depend on how an update is divided."""
+
+    seed: int
+    epoch: int
+    step: int
+    indices: Sequence[int]
+
+    def per_example(self) -> list[np.random.Generator]:
+        return [np.random.default_rng([self.seed, 1, self.epoch, index]) for index in self.indices]
+
+    def per_update(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 2, self.step])
+
+
+class TaskModel(nn.Module, ABC):
+    """All use of weights happens inside `forward`, where the sharding engines have gathered them."""
+
+    backbone: Backbone
+
+    def forward(self, method: Literal["losses", "outputs"], inputs: dict[str, Any]) -> Any:
+        return getattr(self, method)(**inputs)
+
+    losses: Any
+    """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update."""
+    outputs: Any
+    """(**inputs) -> a tensor for `Task.split`."""
+
+
+@dataclass(kw_only=True)
+class Task(ABC, Generic[R]):
+    name: ClassVar[str]
+    fields: ClassVar[tuple[Field, ...]]
+
+    max_length: PositiveInt | None = None
+    """Tokens in one example. By default 256, or what the model has room for."""
+
+    # Setting up
+
+    def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
+        """Meet the model, whose weights are not loaded. The adapter takes `extra_tokens` positions."""
+        self.pretrained = pretrained
+        room = None if pretrained.max_length is None else pretrained.max_length - extra_tokens
+        self.limit = self.max_length or min(DEFAULT_MAX_LENGTH, DEFAULT_MAX_LENGTH if room is None else room)
+        if room is not None and not MIN_LENGTH <= self.limit <= room:
+            raise ConfigError(
+                f"task.max_length must be between {MIN_LENGTH} and {room}, not {self.limit}: {pretrained.name} has "
+                f"{pretrained.max_length} positions" + (f" and adapter.length takes {extra_tokens}." if extra_tokens else ".")
+            )
+
+    @abstractmethod
+    def fit(self, train: Sequence[R], findings: Findings) -> None:
+        """Learn labels and the like from the training records."""
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:  # noqa: B027
+        """Learn what needs the untuned model. Runs once, on one process; the result travels in `state`."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """What `fit` and `calibrate` learned, as JSON."""
+
+    @abstractmethod
+    def load_state(self, state: dict[str, Any]) -> None: ...
+
+    # Data
+
+    @abstractmethod
+    def read(self, row: Row, id: str | int, findings: Findings) -> R | None:
+        """Make a record of a row, or raise DataError."""
+
+    def shorthand(self, value: Any) -> dict[str, Any]:
+        """The row meant by a Python input that is not a dict."""
+        return {"text": value}
+
+    def stratum(self, record: R) -> Hashable:
+        """What to keep in proportion when dev is drawn from train."""
+        return None
+
+    def inspect(self, records: Sequence[R], findings: Findings) -> None:  # noqa: B027
+        """Note what the user should know about a split, after `fit`."""
+
+    def describe(self) -> dict[str, Any]:
+        """Top-level entries of the data report."""
+        return {}
+
+    @abstractmethod
+    def encode(self, records: Sequence[R], findings: Findings) -> Iterator[Example]:
+        """One or more examples for each record, in order, each with `record` (its index) and `length`."""
+
+    def show(self, example: Example) -> str:
+        return str(example)
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
+        """`draws` is given in training, and None in prediction."""
+
+    # Model
+
+    @abstractmethod
+    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
+        """The Hugging Face head to load, and settings for its config."""
+
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        return Backbone(model, self.pretrained, self.backbone_kind()[0], missing)
+
+    @abstractmethod
+    def build(self, backbone: Backbone) -> TaskModel: ...
+
+    def term_weights(self) -> dict[str, float]:
+        """The weight of each loss term, where it is not 1. A term of weight 0 is only logged."""
+        return {}
+
+    # Prediction
+
+    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Any]:
+        """A batch's outputs as one small item for each example."""
+        return list(outputs.float().cpu().numpy())
+
+    @abstractmethod
+    def decode(self, record: R, outputs: Sequence[Any]) -> Prediction:
+        """The prediction for a record, from the items of its examples. `id` is added by the caller."""
+
+    @abstractmethod
+    def score(self, records: Sequence[R], predictions: Sequence[Prediction]) -> Scores:
+        """Flat scores as fractions. A name with `/`, such as `f1/PER`, is a detail."""
+
+    @abstractmethod
+    def metrics(self) -> dict[str, bool]:
+        """The scores that may select a checkpoint, the default first, each with whether higher is better."""

@@ -1,0 +1,82 @@
+"""The two tagging heads. `positions` are among all tokens of the batch; `labels` holds one label for each."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.label_words import LabelWordHead
+from nlpexp.models.tokens import Tokens
+from nlpexp.tasks.base import TaskModel
+
+
+class LinearTagger(TaskModel):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        return {"tags": F.cross_entropy(self.backbone(tokens, positions).float(), labels, reduction="sum")}
+
+    def outputs(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        return self.backbone(tokens, positions)
+
+
+class LabelWordTagger(TaskModel):
+    """A word with a label should turn into that label's word, and an `O` word should stay itself.
+
+    The choices at a position are the label words and then `O`. Under the restricted objective `O` is the position's own
+    token. Under the vocabulary objective it is every other token, and the loss still asks for the own one.
+    """
+
+    columns: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        words: Sequence[Sequence[int] | None],
+        *,
+        whole_vocabulary: bool,
+        train_rows: bool,
+        stand_in: int,
+    ) -> None:
+        """`words` has the token ids of each label, and None for `O`. `stand_in` is a token that is no label word."""
+        super().__init__()
+        distinct = list(dict.fromkeys(tuple(ids) for ids in words if ids))  # B-X and I-X may share a word
+        columns = [distinct.index(tuple(ids)) if ids else len(distinct) for ids in words]
+        self.backbone = backbone
+        self.head = LabelWordHead(backbone, distinct, train_rows=train_rows)
+        self.register_buffer("columns", torch.tensor(columns), persistent=False)
+        self.outside = len(distinct)
+        self.has_outside = None in words
+        self.whole_vocabulary = whole_vocabulary
+        self.stand_in = stand_in
+
+    def losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        features, own = self.backbone(tokens, positions), tokens.ids[positions]
+        logits, columns = self.head.class_logits(features), self.columns[labels]
+        options = torch.cat([logits, self._own_logit(features, own)], 1) if self.has_outside else logits
+        wanted = options.gather(1, columns[:, None])
+        if self.whole_vocabulary:
+            options = torch.cat([logits, self.head.other_logit(features)[:, None]], 1)
+            # No one reads a later piece, so there an O word may stay itself even if that is a label word.
+            matches = self.head.is_word_of(own) & ((columns == self.outside) & ~first)[:, None]
+            wanted = torch.where(matches.any(1, keepdim=True), (logits * matches).sum(1, keepdim=True), wanted)
+        return {"tags": (options.logsumexp(1, keepdim=True) - wanted).sum()}
+
+    def outputs(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        return self.label_logits(self.backbone(tokens, positions), tokens.ids[positions])
+
+    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+        logits = self.head.class_logits(features)
+        if self.has_outside:
+            outside = self.head.other_logit(features)[:, None] if self.whole_vocabulary else self._own_logit(features, own)
+            logits = torch.cat([logits, outside], 1)
+        return logits.index_select(1, self.columns)
+
+    def _own_logit(self, features: Tensor, own: Tensor) -> Tensor:
+        # A word that is itself a label word could not say O by staying itself, so it says the stand-in.
+        own = own.masked_fill(self.head.is_word_of(own).any(1), self.stand_in)
+        return self.head.vocabulary.logit_of(features.float(), own)[:, None]

@@ -1,0 +1,91 @@
+"""Rows to sentences, and raw text to words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import regex
+
+from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.sentences import split_words
+from nlpexp.errors import DataError
+
+FIELDS = (
+    Field("tokens", aliases=("words", "token", "word")),
+    Field("tags", aliases=("ner_tags", "labels", "tag", "upos"), suffixes=("_tags",), target=True),
+    Field("text", aliases=("sentence",)),
+)
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
+_LETTER = rf"(?:(?!{_UNSPACED})\w)"
+_WORD = regex.compile(
+    rf"""https?://[!-~]*[\w/]
+    | (?:[A-Za-z]\.){{2,}}                          # U.S.
+    | \d+(?:[.,:]\d+)+
+    | {_LETTER}+?(?=n['’]t\b) | n['’]t\b            # clitics are words, as in the Penn Treebank
+    | ['’](?:s|re|ve|ll|d|m)\b
+    | [@\#]?{_LETTER}+(?:(?:[-&]|['’](?!(?:s|re|ve|ll|d|m)\b)){_LETTER}+)*
+    | (?!\s)\X""",
+    regex.VERBOSE,
+)
+_CHARACTER = regex.compile(r"(?!\s)\X")
+
+
+@dataclass(slots=True, kw_only=True)
+class Sentence(Record):
+    tokens: list[str]
+    tags: list[str]
+    text: str | None = None
+    """The raw text, if the words were cut from one."""
+    lines: Sequence[int] = field(default=(), repr=False)
+
+    def place_of(self, word: int) -> str:
+        return f"{self.place.rpartition(':')[0]}:{self.lines[word]}" if self.lines else self.place
+
+    def spelled_out(self, by_character: bool) -> tuple[str, list[int]]:
+        """The text, and where in it each word starts."""
+        text = self.text if self.text is not None else ("" if by_character else " ").join(self.tokens)
+        starts, position = [], 0
+        for token in self.tokens:
+            starts.append(text.index(token, position))
+            position = starts[-1] + len(token)
+        return text, starts
+
+
+def segment(text: str, by_character: bool) -> list[str]:
+    return (_CHARACTER if by_character else _WORD).findall(text)
+
+
+def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Sequence[str] | None) -> Sentence:
+    words, tags = row.values.get("tokens"), _items(row.values.get("tags"), "tags", row)
+    text = row.values.get("text") if words is None else None
+    if words is None and text is None:
+        raise DataError(f"{row.place()}: found no words. Name their column with dataset.columns.tokens=<name or index>.")
+    if isinstance(text, str) and not tags:
+        tokens = segment(text, by_character)
+    else:
+        tokens = _items(words if text is None else text, "tokens", row)
+        if len(tokens) != len(tags) and isinstance(text, str) and len(text) == len(tags):
+            tokens = list(text)
+        text = None
+    if tags and len(tags) != len(tokens):
+        raise DataError(f"{row.place()}: {len(tokens)} words but {len(tags)} tags. Give each word exactly one tag.")
+    tags = [tag.strip() for tag in tags]
+    if set(tags) in ({"_"}, {"-1"}):  # how CoNLL-U and hub test sets withhold their answers
+        tags = []
+    for index, tag in enumerate(tags):
+        if not tag:
+            raise DataError(f"{row.place(index)}: the word {tokens[index]!r} has an empty tag. Give it one, such as O.")
+        if tag_names and tag.isdecimal():
+            if int(tag) >= len(tag_names):
+                raise DataError(f"{row.place(index)}: tag {tag}, but task.tag_names has only {len(tag_names)} names.")
+            tags[index] = tag_names[int(tag)]
+    return Sentence(id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines)
+
+
+def _items(value: Any, what: str, row: Row) -> list[str]:
+    if value is None or isinstance(value, str):
+        return split_words(value or "")
+    if isinstance(value, list | tuple) and all(isinstance(item, str | int | float) for item in value):
+        return [str(item) for item in value]
+    raise DataError(f"{row.place()}: the {what} must be a list of strings or one spaced string, not {value!r:.60}.")

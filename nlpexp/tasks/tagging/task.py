@@ -1,0 +1,258 @@
+"""The tagging task."""
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from annotated_types import Interval
+from pydantic import PositiveInt
+from torch import Tensor
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Row
+from nlpexp.errors import ConfigError, DataError
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.models.tokens import Tokens, concatenate
+from nlpexp.tasks.base import Batch, Draws, Prediction, Scores, Task, TaskModel
+from nlpexp.tasks.label_words import SEARCH, WordMap, read_word_map, require_distinct, token_ids
+from nlpexp.tasks.tagging import schemes
+from nlpexp.tasks.tagging.decoding import Viterbi
+from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
+from nlpexp.tasks.tagging.presets import PRESETS
+from nlpexp.tasks.tagging.records import FIELDS, Sentence, read_sentence
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName
+from nlpexp.tasks.tagging.scoring import score_tags
+from nlpexp.tasks.tagging.search import Evidence, search
+from nlpexp.tasks.tagging.windows import WindowEncoder
+
+log = logging.getLogger(__name__)
+
+ENCODE_BATCH = 1000
+
+
+@dataclass(kw_only=True)
+class Tagging(Task[Sentence]):
+    name: ClassVar[str] = "tagging"
+    fields = FIELDS
+
+    head: Literal["label_words", "linear"] = "label_words"
+    label_words: str | WordMap = SEARCH
+    objective: Literal["restricted", "vocabulary"] = "restricted"
+    words_per_label: PositiveInt = 1
+    search_by: Evidence = "both"
+    train_label_words: bool = False
+    scheme: SchemeName = "auto"
+    tag_names: list[str] | None = None
+    merge_types: str | None = None
+    decoding: Literal["viterbi", "argmax"] = "viterbi"
+    overlap: Annotated[float, Interval(ge=0, le=0.75)] = 0.25
+
+    def __post_init__(self) -> None:
+        asked = self.label_words != SEARCH or self.train_label_words or self.objective != "restricted"
+        if self.head == "linear" and asked:
+            raise ConfigError(
+                "task.label_words, task.objective and task.train_label_words have no meaning with task.head=linear. "
+                "Drop them, or set task.head=label_words."
+            )
+        self.by_character = False
+        self.words: dict[str, list[int]] | None = None
+
+    def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
+        super().bind(pretrained, extra_tokens)
+        self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap)
+
+    # Data
+
+    def read(self, row: Row, id: str | int, findings: Findings) -> Sentence:
+        return read_sentence(row, id, by_character=self.by_character, tag_names=self.tag_names)
+
+    def shorthand(self, value: Any) -> dict[str, Any]:
+        return {"text" if isinstance(value, str) else "tokens": value}
+
+    def stratum(self, record: Sentence) -> Hashable:
+        return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
+
+    def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
+        self.spelling = schemes.detect(train, self.scheme)
+        self.tags = sorted({tag for sentence in train for tag in sentence.tags})
+        labels = {label for sentence in train for label in self._model_labels(sentence)}
+        self.labels = [OUTSIDE, *sorted(labels - {OUTSIDE})] if self.spelling.has_spans else sorted(labels)
+        if len(self.labels) < 2:
+            raise DataError(f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit.")
+        lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
+        self.by_character = lengths[True] > 0.99 * lengths.total()
+        if all(tag.isdecimal() for tag in self.tags):
+            message = "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
+            findings.add("numeric_tags", train[0].place, message)
+        if self.head == "label_words" and self.label_words != SEARCH:
+            self.words = self._given_words()
+
+    def _model_labels(self, sentence: Sentence) -> list[str]:
+        if not self.spelling.has_spans:
+            return sentence.tags
+        spans = self.spelling.spans(self._gold(sentence))
+        return BIO.tags(spans, len(sentence.tags))
+
+    def _gold(self, sentence: Sentence) -> list[str]:
+        self.spelling.require_readable(sentence)
+        if self.merge_types is None or not self.spelling.has_spans:
+            return sentence.tags
+        spans = [span._replace(type=self.merge_types) for span in self.spelling.spans(sentence.tags)]
+        return self.spelling.tags(spans, len(sentence.tags))
+
+    def _given_words(self) -> dict[str, list[int]]:
+        table, tokenizer = read_word_map(self.label_words, PRESETS), self.pretrained.tokenizer
+        by_label = dict(table)
+        for key, words in table.items() if self.spelling.has_spans else ():
+            mark, kind = self.spelling.parse(key) or ("", key)  # a bare type gives B and I one word
+            for own in {"B": "B", "S": "B", "U": "B", "M": "I", "E": "I", "L": "I"}.get(mark, "IB"):
+                by_label.setdefault(f"{own}-{kind}".rstrip("-"), words)
+        wanted = self.labels[self.spelling.has_spans :]
+        if missing := [label for label in wanted if label not in by_label]:
+            raise ConfigError(f"task.label_words has no word for {', '.join(missing)}. Add them, or use {SEARCH}.")
+        ids = {label: token_ids(label, by_label[label], tokenizer) for label in wanted}
+        pairs = {frozenset(("B" + label[1:], "I" + label[1:])) for label in wanted if self.spelling.has_spans}
+        require_distinct(ids, tokenizer, may_share=pairs)
+        return ids
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        if self.head == "label_words" and self.words is None:
+            outside = 0 if self.spelling.has_spans else None
+            options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
+            self.words = search(backbone, self.pretrained.tokenizer, train, self.labels, **options)
+        if self.words:
+            log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
+
+    def state(self) -> dict[str, Any]:
+        spell = self.pretrained.tokenizer.convert_ids_to_tokens
+        return {
+            "scheme": asdict(self.spelling),
+            "tags": self.tags,
+            "labels": self.labels,
+            "by_character": self.by_character,
+            "label_words": self.words and {label: spell(self.words[label]) for label in sorted(self.words)},
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.spelling = Scheme(**state["scheme"])
+        self.tags, self.labels, self.by_character = state["tags"], state["labels"], state["by_character"]
+        words, tokenizer = state["label_words"], self.pretrained.tokenizer
+        self.words = words and {label: tokenizer.convert_tokens_to_ids(tokens) for label, tokens in words.items()}
+
+    def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
+        known = set(self.labels)
+        for sentence in records:
+            for index, label in enumerate(self._model_labels(sentence)):
+                if label not in known:
+                    message = f"The tag {sentence.tags[index]} is not in train, so it can only be scored as a miss"
+                    findings.add("unseen_labels", sentence.place_of(index), message)
+            if self.spelling.has_spans:
+                valid = self.spelling.tags(self.spelling.spans(sentence.tags), len(sentence.tags))
+                if wrong := [index for index, tag in enumerate(sentence.tags) if tag != valid[index]]:
+                    message = f"Tags that break the {self.spelling.name} scheme are read as CoNLL's scorer reads them"
+                    findings.add("repaired_tags", sentence.place_of(wrong[0]), message, len(wrong))
+
+    def describe(self) -> dict[str, Any]:
+        return {"labels": self.tags, "scheme": self.spelling.name}
+
+    def encode(self, records: Sequence[Sentence], findings: Findings) -> Iterator[Example]:
+        index_of = {label: index for index, label in enumerate(self.labels)}
+        label_words = [ids[0] for ids in (self.words or {}).values() if len(ids) == 1 and self.spelling.has_spans]
+        for number, sentence in enumerate(records):
+            if number % ENCODE_BATCH == 0:
+                self.encoder.learn(records[number : number + ENCODE_BATCH])
+            labels = [index_of.get(label, -1) for label in self._model_labels(sentence)] or [-1] * len(sentence.tokens)
+            for example in self.encoder.encode(sentence, labels, findings):
+                plain = example["ids"][example["starts"][example["labels"] == 0]]
+                if label_words and (clashes := int(np.isin(plain, label_words).sum())):
+                    message = "Some O words are label words; they are trained to give the mask token instead of themselves"
+                    findings.add("label_word_clashes", sentence.place, message, clashes)
+                yield example | {"record": number}
+
+    def show(self, example: Example) -> str:
+        pieces = self.pretrained.tokenizer.convert_ids_to_tokens(example["ids"].tolist())
+        for start, label in zip(example["starts"], example["labels"], strict=True):
+            pieces[start] += f"/{self.labels[label]}" if label >= 0 else ""
+        return " ".join(pieces)
+
+    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
+        tokens = Tokens.join([example["ids"] for example in examples])
+        positions = tokens.flat_positions([example["starts"] for example in examples])
+        if draws is None:
+            return Batch({"tokens": tokens, "positions": positions})
+        labels = concatenate([example["labels"] for example in examples])
+        first = torch.ones_like(labels, dtype=torch.bool)
+        if self.objective == "vocabulary":  # as published, every piece of a word has a target
+            sizes = concatenate([example["sizes"] for example in examples])
+            within = torch.arange(int(sizes.sum())) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+            positions, labels, first = positions.repeat_interleave(sizes) + within, labels.repeat_interleave(sizes), within == 0
+        return Batch({"tokens": tokens, "positions": positions, "labels": labels, "first": first}, {"tags": len(labels)})
+
+    # Model
+
+    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
+        if self.head == "label_words":
+            return "masked_lm", {}
+        names = dict(enumerate(self.labels))
+        return "token_classifier", {"id2label": names, "label2id": {label: index for index, label in names.items()}}
+
+    def build(self, backbone: Backbone) -> TaskModel:
+        if self.words is None:
+            return LinearTagger(backbone)
+        return LabelWordTagger(
+            backbone,
+            [self.words.get(label) for label in self.labels],
+            whole_vocabulary=self.objective == "vocabulary",
+            train_rows=self.train_label_words,
+            stand_in=self.pretrained.tokenizer.mask_token_id or self.encoder.unknown,
+        )
+
+    # Prediction
+
+    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Any]:
+        return [part.numpy() for part in outputs.float().cpu().split([len(example["starts"]) for example in examples])]
+
+    @cached_property
+    def _shared_types(self) -> set[str]:
+        """The types whose B and I have one label word."""
+        words = self.words or {}
+        return {label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])}
+
+    @cached_property
+    def _viterbi(self) -> Viterbi:
+        types = {label[2:] for label in self.labels}
+        return Viterbi(self.labels, merging=types if self.spelling.name == "IO" else self._shared_types)
+
+    def decode(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Prediction:
+        logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
+        doubles = [i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types]
+        scores = logits - np.logaddexp.reduce(np.delete(logits, doubles, 1), 1, keepdims=True)  # a shared word counts once
+        if spans and self.decoding == "viterbi":
+            path = self._viterbi(scores)
+        else:
+            logits[:, doubles] = -np.inf
+            path = logits.argmax(1).tolist()
+        labels, confidence = [self.labels[index] for index in path], np.exp(scores[np.arange(len(path)), path])
+        if not spans:
+            return {"tokens": record.tokens, "tags": labels, "confidence": confidence.round(4).tolist()}
+        tags = self.spelling.tags(BIO.spans(labels), len(labels))
+        text, starts = record.spelled_out(self.by_character)
+        entities = []
+        for kind, first, stop in self.spelling.spans(tags):
+            start, end = starts[first], starts[stop - 1] + len(record.tokens[stop - 1])
+            entity = {"type": kind, "text": text[start:end], "start": start, "end": end, "words": [first, stop]}
+            entities.append(entity | {"confidence": round(float(confidence[first:stop].mean()), 4)})
+        return {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
+
+    def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
+        return score_tags(self.spelling, [self._gold(record) for record in records], [row["tags"] for row in predictions])
+
+    def metrics(self) -> dict[str, bool]:
+        return dict.fromkeys(["f1", "precision", "recall", "accuracy"] if self.spelling.has_spans else ["accuracy"], True)

@@ -1,0 +1,92 @@
+"""Words to pieces, and long sentences to overlapping windows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nlpexp.data.findings import Findings
+from nlpexp.errors import ConfigError
+from nlpexp.tasks.tagging.records import Sentence
+
+WORDS_REMEMBERED = 500_000
+
+
+class Window(NamedTuple):
+    """Ranges of words. A window reads `seen`, and answers for `owned`; each word is owned exactly once."""
+
+    seen: range
+    owned: range
+
+
+def plan_windows(sizes: Sequence[int], room: int, overlap: float) -> Iterator[Window]:
+    """Cut words of `sizes` pieces into windows of `room` pieces, of which about the share `overlap` is context."""
+    ends = [0, *accumulate(sizes)]
+    margin, start = int(room * overlap / 2), 0
+    while True:
+        left = start
+        while left > 0 and ends[start] - ends[left - 1] <= margin and ends[start + 1] - ends[left - 1] <= room:
+            left -= 1
+        right = start
+        while right < len(sizes) and ends[right + 1] - ends[left] <= room:
+            right += 1
+        if right == len(sizes):
+            while left > 0 and ends[right] - ends[left - 1] <= room:
+                left -= 1
+            yield Window(range(left, right), range(start, right))
+            return
+        stop = right
+        while stop > start + 1 and ends[right] - ends[stop - 1] <= margin:
+            stop -= 1
+        yield Window(range(left, right), range(start, stop))
+        start = stop
+
+
+class WindowEncoder:
+    def __init__(self, tokenizer: Any, limit: int, overlap: float) -> None:
+        self.tokenizer, self.overlap = tokenizer, overlap
+        frame = tokenizer(" a", return_special_tokens_mask=True)
+        ids, special = frame["input_ids"], frame["special_tokens_mask"]
+        self.opening = ids[: special.index(0)]
+        self.closing = ids[len(ids) - special[::-1].index(0) :]
+        self.room = limit - len(self.opening) - len(self.closing)
+        if self.room < 1:
+            raise ConfigError(f"task.max_length={limit} leaves no room beside the special tokens. Raise it.")
+        self.unknown = tokenizer.unk_token_id if tokenizer.unk_token_id is not None else tokenizer.eos_token_id
+        self._pieces: dict[str, list[int]] = {}
+
+    def learn(self, sentences: Sequence[Sentence]) -> None:
+        """Tokenise the new words in one call. Each follows a space, as it would inside a sentence."""
+        if len(self._pieces) > WORDS_REMEMBERED:
+            self._pieces.clear()
+        new = list({word for sentence in sentences for word in sentence.tokens if word not in self._pieces})
+        if new:
+            encoded = self.tokenizer([f" {word}" for word in new], add_special_tokens=False, split_special_tokens=True)
+            self._pieces.update(zip(new, encoded["input_ids"], strict=True))
+
+    def encode(self, sentence: Sentence, labels: Sequence[int], findings: Findings) -> Iterator[dict[str, Any]]:
+        """For each window: its ids, and for each word that it owns the first position, piece count and label."""
+        words = [self._pieces[word] for word in sentence.tokens]
+        for index, pieces in enumerate(words):
+            if not pieces:
+                words[index] = [self.unknown]
+                findings.add("empty_words", sentence.place_of(index), "Words with no pieces are read as unknown tokens")
+            elif len(pieces) > self.room:
+                words[index] = pieces[: self.room]
+                message = "Words longer than a window keep their tag and lose their last pieces; raise task.max_length"
+                findings.add("cut_words", sentence.place_of(index), message)
+        sizes = [len(pieces) for pieces in words]
+        windows = list(plan_windows(sizes, self.room, self.overlap))
+        if len(windows) > 1:
+            findings.add("windowed", sentence.place, "Sentences above task.max_length are read in overlapping windows")
+        for seen, owned in windows:
+            ids = [*self.opening, *chain.from_iterable(words[seen.start : seen.stop]), *self.closing]
+            starts = list(accumulate(sizes[seen.start : seen.stop], initial=len(self.opening)))
+            yield {
+                "length": len(ids),
+                "ids": np.array(ids, np.int32),
+                "starts": np.array(starts[owned.start - seen.start : owned.stop - seen.start], np.int32),
+                "sizes": np.array(sizes[owned.start : owned.stop], np.int32),
+                "labels": np.array(labels[owned.start : owned.stop], np.int32),
+            }

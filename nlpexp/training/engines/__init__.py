@@ -1,0 +1,1 @@
+"""Engines hold the weights, gradients and optimizer, on one process or spread over many."""

@@ -1,0 +1,64 @@
+"""Predictions for records, shared out over the processes and returned in input order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlpexp.data.cache import Examples
+from nlpexp.data.rows import Record
+from nlpexp.tasks.base import Batch, Prediction, Scores, Task
+from nlpexp.training.memory import is_out_of_memory, smaller_budget
+from nlpexp.training.planning import micro_batches
+from nlpexp.training.world import World
+
+
+@dataclass
+class Inference:
+    task: Task
+    run: Callable[[Batch], torch.Tensor]
+    world: World
+    max_tokens: int
+    packed: bool
+    lockstep: bool = False
+    """All processes must run the model equally often."""
+
+    @torch.no_grad()
+    def predict(
+        self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
+    ) -> list[Prediction]:
+        """`between` is called after each micro-batch, equally often on all processes."""
+        # The batches do not depend on the number of processes, so neither does their rounding.
+        batches = micro_batches(range(len(examples)), examples.lengths, self.max_tokens, packed=self.packed)
+        mine: dict[int, Any] = {}
+        for start in range(0, len(batches), self.world.size):
+            if start + self.world.rank < len(batches):
+                mine |= self._outputs(examples, batches[start + self.world.rank])
+            elif self.lockstep:
+                self._outputs(examples, batches[-1][-1:])
+            between()
+        outputs = {index: item for part in self.world.gather(mine) for index, item in part.items()}
+        bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
+        return [
+            {"id": record.id} | self.task.decode(record, [outputs[index] for index in range(start, stop)])
+            for record, start, stop in zip(records, bounds, bounds[1:], strict=False)
+        ]
+
+    def _outputs(self, examples: Examples, indices: list[int]) -> dict[int, Any]:
+        chosen = examples.take(indices)
+        try:
+            return dict(zip(indices, self.task.split(chosen, self.run(self.task.collate(chosen, None))), strict=True))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        budget = smaller_budget(int(examples.lengths[indices].sum()), len(indices), can_split=not self.lockstep)
+        parts = micro_batches(indices, examples.lengths, budget, packed=self.packed)
+        return {index: item for part in parts for index, item in self._outputs(examples, part).items()}
+
+
+def score_labelled(task: Task, records: Sequence[Record], predictions: Sequence[Prediction]) -> Scores:
+    """Scores over the records that have a reference; empty if none has."""
+    pairs = [(record, row) for record, row in zip(records, predictions, strict=True) if record.labelled]
+    return task.score([record for record, _ in pairs], [row for _, row in pairs]) if pairs else {}

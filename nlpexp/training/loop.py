@@ -1,0 +1,124 @@
+"""The one training loop: updates, evaluation on dev, selection and checkpoints."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nlpexp.errors import Stopped
+from nlpexp.models.adapters.base import Weights
+from nlpexp.tasks.base import Scores
+from nlpexp.training.checkpoints import Checkpoints, Progress
+from nlpexp.training.observers import History, HistoryRow, Observer
+from nlpexp.training.optimizers import Schedule
+from nlpexp.training.planning import UpdatePlan
+from nlpexp.training.settings import TrainerSettings
+from nlpexp.training.stopping import StopRequests
+from nlpexp.training.update import Accumulator, require_finite
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Loop:
+    accumulator: Accumulator
+    settings: TrainerSettings
+    schedule: Schedule
+    lr: float
+    metric: str
+    higher_is_better: bool
+    evaluate: Callable[[Callable[[], None]], Scores]
+    """Scores on dev. It calls its argument now and then, which raises if the run must stop."""
+    checkpoints: Checkpoints
+    history: History
+    observers: Sequence[Observer]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
+        self.world = self.engine.world
+        self.plan = UpdatePlan(len(self.accumulator.examples), self.settings.batch_size, self.accumulator.seed)
+        steps = self.settings.max_steps
+        self.total = math.ceil(self.settings.epochs * self.plan.per_epoch) if steps is None else steps
+
+    def run(self) -> Weights:
+        """Train to the end. Returns the selected weights on the main process."""
+        progress = self.progress
+        self.world.on_main(lambda: self.history.cut(progress.history_bytes))
+        self._saved_at = time.monotonic()
+        with StopRequests(self.world) as stop:
+            try:
+                self._evaluate_if_due(stop)  # a run may have been stopped in the middle of one
+                while not self._finished():
+                    self._update()
+                    stop.check()
+                    self._evaluate_if_due(stop)
+                    if self._finished() or self._checkpoint_is_due():
+                        self._checkpoint()
+            except Stopped as stopped:
+                self._checkpoint()
+                raise Stopped(stopped.signum, progress.step) from None
+        if progress.step < self.total:
+            log.info("Stopped early: dev %s has not improved in %d evaluations", self.metric, self.settings.patience)
+        if progress.best_step is None or self.settings.select == "last":
+            return self.engine.weights()
+        log.info("Keeping update %d, with dev %s %.4f", progress.best_step, self.metric, progress.best_score)
+        return self.checkpoints.load_best(progress.best_step) if self.world.is_main else {}
+
+    def _finished(self) -> bool:
+        return self.progress.step >= self.total or self.progress.evaluations_since_best >= (self.settings.patience or math.inf)
+
+    def _update(self) -> None:
+        started, step = time.perf_counter(), self.progress.step + 1
+        epoch, indices = self.plan.update(step)
+        loss, terms = self.accumulator.accumulate(step, epoch, indices)
+        lr = self.lr * self.schedule.factor(step, self.total)
+        norm = self.engine.step(lr)
+        if norm is not None:
+            require_finite(norm, "gradient of the loss", step)
+            self.adapter.after_update(self.engine.model.backbone, step, self.total)
+        self.engine.clear_gradients()
+        seconds = time.perf_counter() - started
+        self.progress.step, self.progress.seconds = step, self.progress.seconds + seconds
+        row: HistoryRow = {"step": step, "epoch": round(step / self.plan.per_epoch, 4), "loss": loss, "lr": lr}
+        row |= {"terms": terms} if len(terms) > 1 else {}
+        tokens = int(self.accumulator.examples.lengths[indices].sum())
+        self._record(row | {"grad_norm": norm, "examples": len(indices), "tokens": tokens, "seconds": round(seconds, 4)})
+
+    def _evaluate_if_due(self, stop: StopRequests) -> None:
+        progress, step = self.progress, self.progress.step
+        due = step == self.total or step % (self.settings.eval_every or self.plan.per_epoch) == 0
+        if not due or progress.evaluated_step == step:
+            return
+        scores = self.evaluate(stop.check)
+        score, best = scores[self.metric], progress.best_score
+        progress.evaluated_step = step
+        progress.evaluations_since_best += 1
+        if best is None or (score > best if self.higher_is_better else score < best):
+            weights = self.engine.weights()
+            self.world.on_main(lambda: self.checkpoints.save_best(step, weights))
+            progress.best_step, progress.best_score, progress.evaluations_since_best = step, score, 0
+        self._record({"step": step, "dev": {name: value for name, value in scores.items() if "/" not in name}})
+
+    def _record(self, row: HistoryRow) -> None:
+        if self.world.is_main:
+            self.history.append(row)
+            for observer in self.observers:
+                observer.record(row)
+
+    def _checkpoint_is_due(self) -> bool:
+        every, minutes = self.settings.checkpoint_every, self.settings.checkpoint_minutes
+        late = minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
+        return bool(self.world.sum([late])[0] or (every and self.progress.step % every == 0))
+
+    def _checkpoint(self) -> None:
+        self.progress.engine = self.engine.state()
+        tensors = {"weights": self.engine.weights(), "optimizer": self.engine.moments(), "adapter": self.adapter.state()}
+
+        def write() -> None:
+            self.progress.history_bytes = self.history.secure()
+            self.checkpoints.save(self.progress, tensors)
+
+        self.world.on_main(write)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,82 @@
+"""Optimizers and learning-rate schedules. These classes are the `optimizer` and `scheduler` config nodes."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from annotated_types import Interval, Len
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import nn
+
+Share = Annotated[float, Interval(ge=0, le=1)]
+Decay = Annotated[float, Interval(ge=0, lt=1)]
+
+
+@dataclass(kw_only=True)
+class Optimizer(ABC):
+    moments: ClassVar[tuple[str, ...]]
+    """The state that it keeps in the shape of each weight."""
+
+    lr: NonNegativeFloat
+    weight_decay: NonNegativeFloat = 0.0
+
+    def build(self, weights: dict[str, nn.Parameter]) -> torch.optim.Optimizer:
+        """Biases, norms and other per-feature scales do not decay."""
+        decays = {name: weight.dim() > 1 and "ia3_l" not in name for name, weight in weights.items()}
+        groups = [
+            {"params": [w for name, w in weights.items() if decays[name] == flag], "weight_decay": self.weight_decay * flag}
+            for flag in (True, False)
+        ]
+        return self.create([group for group in groups if group["params"]])
+
+    @abstractmethod
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer: ...
+
+
+@dataclass(kw_only=True)
+class AdamW(Optimizer):
+    moments: ClassVar[tuple[str, ...]] = ("exp_avg", "exp_avg_sq")
+
+    betas: Annotated[list[Decay], Len(2, 2)] = field(default_factory=lambda: [0.9, 0.999])
+    eps: PositiveFloat = 1e-8
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, lr=self.lr, betas=(self.betas[0], self.betas[1]), eps=self.eps, fused=True)
+
+
+@dataclass(kw_only=True)
+class SGD(Optimizer):
+    moments: ClassVar[tuple[str, ...]] = ("momentum_buffer",)
+
+    momentum: Annotated[float, Interval(gt=0, lt=1)] = 0.9
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(groups, lr=self.lr, momentum=self.momentum)
+
+
+@dataclass(kw_only=True)
+class Schedule:
+    """A function of the step alone, so that there is no state to save."""
+
+    shape: Literal["linear", "cosine", "polynomial", "constant"] = "linear"
+    warmup_ratio: Share = 0.1
+    warmup_steps: NonNegativeInt | None = None
+    """Wins over the ratio."""
+    cycles: PositiveInt = 1
+    power: PositiveFloat = 2.0
+
+    def factor(self, step: int, total: int) -> float:
+        """The share of the peak rate for update `step` of 1 to `total`. No update is wasted on a rate of zero."""
+        warmup = round(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
+        if step <= warmup:
+            return step / warmup
+        done = (step - warmup - 1) * self.cycles % (total - warmup) / (total - warmup)
+        shapes = {
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "polynomial": (1 - done) ** self.power,
+            "constant": 1.0,
+        }
+        return shapes[self.shape]

@@ -1,0 +1,38 @@
+"""How long to train and how to divide the work. This class is the `trainer` config node."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from nlpexp.errors import ConfigError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(kw_only=True)
+class TrainerSettings:
+    batch_size: PositiveInt = 16
+    epochs: PositiveFloat = 3
+    max_steps: NonNegativeInt | None = None
+    max_tokens: PositiveInt = 4096
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    gradient_checkpointing: bool = False
+    clip: NonNegativeFloat = 1.0
+    eval_every: PositiveInt | None = None
+    metric: str | None = None
+    select: Literal["best", "last"] = "best"
+    patience: PositiveInt | None = None
+    checkpoint_every: PositiveInt | None = None
+    checkpoint_minutes: PositiveFloat | None = 2
+
+    def dtype(self, device: torch.device) -> torch.dtype:
+        """The type of the matrix products. Weights and optimizer state are always fp32."""
+        has_bf16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+        if self.precision == "bf16" and not has_bf16:
+            raise ConfigError("trainer.precision=bf16, but this GPU has no bf16. Use fp16 or fp32.")
+        if self.precision != "auto":
+            return DTYPES[self.precision]
+        # On a CPU without bf16 instructions half precision is several times slower than fp32.
+        return torch.float32 if device.type != "cuda" else torch.bfloat16 if has_bf16 else torch.float16

@@ -1,0 +1,93 @@
+"""One update: its gradient is the same however it is divided among processes and micro-batches."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from nlpexp.data.cache import Examples
+from nlpexp.errors import Diverged
+from nlpexp.models.adapters import Adapter
+from nlpexp.tasks.base import Batch, Draws, Task
+from nlpexp.training.engines.base import Engine
+from nlpexp.training.memory import is_out_of_memory, smaller_budget
+from nlpexp.training.planning import micro_batches, share_out
+
+
+def require_finite(value: float, what: str, step: int) -> None:
+    if not math.isfinite(value):
+        raise Diverged(
+            f"The {what} is not finite ({value}) at update {step}, so training has stopped. "
+            "Lower optimizer.lr, lengthen the warm-up, or use trainer.precision=fp32."
+        )
+
+
+@dataclass
+class Accumulator:
+    task: Task
+    adapter: Adapter
+    engine: Engine
+    examples: Examples
+    max_tokens: int
+    seed: int
+
+    def accumulate(self, step: int, epoch: int, indices: list[int]) -> tuple[float, dict[str, float]]:
+        """Leave the update's gradient in the engine. Returns its loss, and the mean of each term."""
+        world, weights = self.engine.world, self.task.term_weights()
+        shares = share_out(indices, self.examples.lengths, world.size)
+        batches = self._collate(step, epoch, shares)
+        counts = sum(world.gather(sum((Counter(b.counts) for _, b, real in batches if real), Counter())), Counter())
+        scales = {name: weights.get(name, 1.0) / count for name, count in counts.items()}
+
+        while isinstance(sums := self._backward(step, batches, scales), list):
+            # A backward pass that broke off has left part of its gradient behind, so the share starts over.
+            tokens = int(self.examples.lengths[sums].sum())
+            self.max_tokens = smaller_budget(tokens, len(sums), can_split=not self.engine.sharded)
+            self.engine.clear_gradients()
+            batches = self._collate(step, epoch, shares)
+
+        names = sorted(counts)
+        totals = world.sum([float(sums.get(name, 0)) for name in names])
+        means = {name: total / counts[name] for name, total in zip(names, totals, strict=True)}
+        if (penalty := self.adapter.penalty(self.engine.model.backbone)) is not None:
+            self.engine.backward(penalty / world.size, last=True)
+            means["penalty"] = penalty.item()
+        loss = sum(weights.get(name, 1.0) * mean for name, mean in means.items())
+        require_finite(loss, "loss", step)
+        return float(loss), means
+
+    def _collate(self, step: int, epoch: int, shares: list[list[int]]) -> list[tuple[list[int], Batch, bool]]:
+        """This process's micro-batches, each with its examples and whether it counts."""
+        packed, lengths = self.engine.model.backbone.packed, self.examples.lengths
+        plans = [micro_batches(share, lengths, self.max_tokens, packed=packed) for share in shares]
+        mine = [(part, True) for part in plans[self.engine.world.rank]]
+        if self.engine.sharded:  # all processes must call the model equally often: even them out at weight zero
+            mine += [(shares[0][-1:], False)] * (max(map(len, plans)) - len(mine))
+        return [
+            (part, self.task.collate(self.examples.take(part), Draws(self.seed, epoch, step, part)), real)
+            for part, real in mine
+        ]
+
+    def _backward(
+        self, step: int, batches: list[tuple[list[int], Batch, bool]], scales: dict[str, float]
+    ) -> dict[str, torch.Tensor] | list[int]:
+        """The sum of each term, or else the examples of the micro-batch that did not fit in memory."""
+        sums: dict[str, torch.Tensor] = {}
+        for number, (part, batch, real) in enumerate(batches, 1):
+            # Dropout follows from the update and the examples, so a checkpoint needs no random state.
+            seed = int(np.random.SeedSequence([self.seed, 3, step, part[0]]).generate_state(1)[0])
+            torch.manual_seed(seed)
+            np.random.seed(seed)
+            try:
+                terms = self.engine.losses(batch)
+                loss = torch.stack([value * (scales.get(name, 0.0) * real) for name, value in terms.items()]).sum()
+                self.engine.backward(loss, last=number == len(batches))
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    return part
+                raise
+            for name, value in terms.items() if real else ():
+                sums[name] = sums.get(name, 0) + value.detach().double()
+        return sums

@@ -1,0 +1,6 @@
+"""Train from a checkout: `python train.py task=tagging adapter=prefix`. The same as `nlpexp train`."""
+
+from nlpexp.cli.main import train
+
+if __name__ == "__main__":
+    train()
