@@ -9,3 +9,6 @@ dataset:
   train: $NLPEXP_DATA/conll2003/train.txt
   dev: $NLPEXP_DATA/conll2003/dev.txt
   test: $NLPEXP_DATA/conll2003/test.txt
+
+trainer:
+  epochs: 2

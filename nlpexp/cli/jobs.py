@@ -1,6 +1,8 @@
 """Hands a command's work to a launcher."""
 
+import ctypes
 import importlib
+import platform
 import sys
 from typing import Any
 
@@ -10,6 +12,7 @@ from nlpexp.runs import nodes
 
 def launch(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) -> None:
     """Call the command's `work(arguments, world, engine)` on each process."""
+    _keep_freed_memory()
     work = importlib.import_module(f"nlpexp.cli.{command}").work
     job = Job(
         run=lambda world, engine: work(arguments, world, engine),
@@ -17,3 +20,11 @@ def launch(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) ->
         worker=[sys.executable, "-P", "-m", "nlpexp.cli.worker"],
     )
     nodes.build({"launcher": launcher}, "launcher").launch(job)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands freed activations back to the system after each pass, and the next pass faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
+from nlpexp.models.dropout import dropout as drop
+
 PACKED = "nlpexp_packed"
 PADDED = "nlpexp_padded"
 
@@ -103,6 +105,11 @@ def padded_attention(
         if attention_mask is not None:
             visible = attention_mask.new_ones(*attention_mask.shape[:-1], prefixes.shape[2])
             attention_mask = torch.cat([visible, attention_mask], dim=-1)
+    if dropout and query.is_cpu:  # torch has no fused kernel for this case, and its own dropout is slow
+        scores = (query * (scaling or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
+        if attention_mask is not None:
+            scores = scores.masked_fill(~attention_mask, torch.finfo(scores.dtype).min)
+        return (drop(scores.softmax(-1), dropout) @ value).transpose(1, 2), None
     output = F.scaled_dot_product_attention(query, key, value, attention_mask, dropout_p=dropout, scale=scaling)
     return output.transpose(1, 2), None
 

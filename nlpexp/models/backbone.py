@@ -13,6 +13,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from nlpexp.errors import ConfigError
 from nlpexp.models import attention
 from nlpexp.models.architectures import architecture, first_position
+from nlpexp.models.dropout import speed_up_dropout
 from nlpexp.models.linear import speed_up_linears
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens
@@ -38,6 +39,7 @@ class Backbone(nn.Module):
         self.set_packed(pretrained.padding_free and self.architecture.packed and not model.config.to_dict().get("is_decoder"))
         self._freeze(missing)
         speed_up_linears(model)
+        speed_up_dropout(model)
 
     def set_packed(self, packed: bool) -> None:
         if packed:

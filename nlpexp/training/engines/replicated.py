@@ -33,6 +33,10 @@ class Replicated(Engine):
         self.steps_at_scale = 0
 
     def _place(self) -> None:
+        # Autocast would convert the frozen matrices again in every pass.
+        for module in self.model.modules():
+            if isinstance(module, nn.Linear) and not module.weight.requires_grad:
+                module.weight = nn.Parameter(module.weight.to(self.dtype), requires_grad=False)
         self.model.to(self.world.device)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
