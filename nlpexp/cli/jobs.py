@@ -4,22 +4,25 @@ import ctypes
 import importlib
 import platform
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from nlpexp.launch.base import Job
 from nlpexp.runs import nodes
 
 
-def launch(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) -> None:
-    """Call the command's `work(arguments, world, engine)` on each process."""
+def submit(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) -> Callable[[], None]:
+    """Calling the result has the command's `work(arguments, world, engine)` done on each process."""
     _keep_freed_memory()
     work = importlib.import_module(f"nlpexp.cli.{command}").work
     job = Job(
         run=lambda world, engine: work(arguments, world, engine),
         payload={"command": command, "arguments": arguments, "launcher": launcher, "path": sys.path},
         worker=[sys.executable, "-P", "-m", "nlpexp.cli.worker"],
+        folder=Path(arguments.get("run_dir", ".")),
     )
-    nodes.build({"launcher": launcher}, "launcher").launch(job)
+    return nodes.build({"launcher": launcher}, "launcher").submit(job)
 
 
 def _keep_freed_memory() -> None:

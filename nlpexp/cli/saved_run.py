@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
-from nlpexp.cli.jobs import launch
+from nlpexp.cli.jobs import submit
 from nlpexp.data.formats import Format
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Device
@@ -42,7 +42,7 @@ class RunKeys:
         if self.output and (Path(self.output).is_dir() or Path(self.output).resolve() == Path(self.input).resolve()):
             raise ConfigError(f"output={self.output} is a folder or the input itself. Name a new file.")
         target = "nlpexp.launch.local.Local" if self.nproc == 1 else "nlpexp.launch.distributed.DDP"
-        launch(command, asdict(self), {"_target_": target, "device": self.device, "nproc": self.nproc})
+        submit(command, asdict(self), {"_target_": target, "device": self.device, "nproc": self.nproc})()
 
 
 def open_run(keys: dict[str, Any], world: "World") -> tuple["Predictor", list["Table"]]:

@@ -1,14 +1,15 @@
 """Train, select on dev, save, and score the saved model. The same command again resumes."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import yaml
 
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import err, out, show_scores
-from nlpexp.cli.jobs import launch
+from nlpexp.cli.jobs import submit
+from nlpexp.data.files import read_json
 from nlpexp.errors import Stopped, UserError, WorkerFailed
 from nlpexp.runs import nodes
 from nlpexp.runs.config import Config, compose
@@ -17,8 +18,6 @@ from nlpexp.studies.sweep import SweepJob, expand
 if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
-
-log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -35,7 +34,31 @@ def main(arguments: Sequence[str]) -> None:
         _sweep(jobs)
     else:
         nodes.validate(configs[0], ["launcher"])  # the workers check the rest, and this process need not import it
-        launch("train", configs[0], configs[0]["launcher"])
+        if _is_queued(configs[0]):
+            _check(configs[0])
+        _start(configs[0])()
+
+
+def _is_queued(config: Config) -> bool:
+    return nodes.build(config, "launcher").queues
+
+
+def _check(config: Config) -> None:
+    from nlpexp.runs.preparation import prepare
+
+    prepare(config)
+    nodes.build(config, "launcher")
+
+
+def _start(config: Config) -> Callable[[], None]:
+    finish = submit("train", config, config["launcher"])
+
+    def finish_and_show() -> None:
+        finish()
+        show_scores(read_json(Path(config["run_dir"]) / "metrics.json"))
+        out.print(f"Run folder: {config['run_dir']}")
+
+    return finish_and_show if _is_queued(config) else finish
 
 
 def work(config: Config, world: "World", engine: "EngineFactory") -> None:
@@ -51,19 +74,17 @@ def work(config: Config, world: "World", engine: "EngineFactory") -> None:
 
 
 def _sweep(jobs: list[SweepJob]) -> None:
-    from nlpexp.runs.preparation import prepare
-
     for job in jobs:
         try:
-            prepare(job.config)
-            nodes.build(job.config, "launcher")
+            _check(job.config)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
     failed = []
-    for number, job in enumerate(jobs, 1):
+    started = [_start(job.config) for job in jobs]  # a queue gets them all at once
+    for number, (job, finish) in enumerate(zip(jobs, started, strict=True), 1):
         err.print(f"Job {number} of {len(jobs)}: {job.name}", style="bold")
         try:
-            launch("train", job.config, job.config["launcher"])
+            finish()
         except Stopped:
             raise
         except Exception as error:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from nlpexp.cli.console import show_log
-from nlpexp.cli.jobs import launch
+from nlpexp.cli.jobs import submit
 from nlpexp.cli.main import status
 from nlpexp.errors import Stopped
 from nlpexp.launch.base import leave_failure
@@ -27,7 +27,7 @@ def main(file: Path) -> None:
     sys.path[:] = job["path"]  # a user's own task must be found here as it was there
     try:
         with show_log():
-            launch(job["command"], job["arguments"], job["launcher"])
+            submit(job["command"], job["arguments"], job["launcher"])()
     except BaseException as error:
         leave_failure(file.parent, Stopped(2) if isinstance(error, KeyboardInterrupt) else error)
         sys.stdout.flush()

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from nlpexp import errors
 from nlpexp.errors import Stopped, UserError, WorkerFailed
@@ -28,21 +28,29 @@ class Job:
     """The job as JSON, with the launcher's node under `launcher`. Workers get it as a file, never as arguments."""
     worker: Sequence[str]
     """A command that takes that file and launches the job in its own process."""
+    folder: Path = Path()
+    """Where a launcher may keep its logs."""
 
-    def command(self, folder: Path, launcher: dict[str, Any] | None = None) -> list[str]:
-        file = folder / "job.json"
-        payload = self.payload | {"launcher": launcher or self.payload["launcher"], "parent": os.getpid()}
-        file.write_text(json.dumps(payload))
-        return [*self.worker, str(file)]
+
+def job_command(worker: Sequence[str], payload: dict[str, Any], scratch: Path) -> list[str]:
+    (scratch / "job.json").write_text(json.dumps(payload | {"parent": os.getpid()}))
+    return [*worker, str(scratch / "job.json")]
 
 
 @dataclass(kw_only=True)
 class Launcher(ABC):
     """These classes are the `launcher` config node."""
 
+    queues: ClassVar[bool] = False
+    """The job runs elsewhere and later, so it is checked first and its output is not seen here."""
+
     @abstractmethod
     def launch(self, job: Job) -> None:
         """Run the job to its end, or raise its failure."""
+
+    def submit(self, job: Job) -> Callable[[], None]:
+        """Queue the job, if this launcher has a queue. Calling the result sees the job to its end."""
+        return lambda: self.launch(job)
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:

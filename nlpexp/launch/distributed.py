@@ -21,7 +21,7 @@ from annotated_types import Interval
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
-from nlpexp.launch.base import Device, Job, Launcher, first_failure, left_failures
+from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures
 from nlpexp.training.world import World, pick_device
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class DDP(Launcher):
                 logs_specs=DefaultLogsSpecs(log_dir=folder),
                 shutdown_timeout=STOP_SECONDS,
             )
-            program, *arguments = job.command(Path(folder))
+            program, *arguments = job_command(job.worker, job.payload, Path(folder))
             try:
                 elastic_launch(config, program)(*arguments)
             except SignalException as error:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from nlpexp.data.files import read_json, write_json
-from nlpexp.errors import RunError
+from nlpexp.errors import ConfigError, RunError
 from nlpexp.runs import nodes
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.config import Config
@@ -45,6 +45,10 @@ def train(
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
     prepared, folder = prepare(config), RunFolder(Path(config["run_dir"]))
+    if getattr(make_engine, "func", make_engine).sharded and not prepared.adapter.shardable:  # type: ignore[union-attr]
+        raise ConfigError(
+            f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. Use launcher=ddp."
+        )
     observers = [*observers, nodes.build(config, "logger")] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))

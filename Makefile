@@ -1,0 +1,67 @@
+# Pass overrides as ARGS: make train ARGS="task=tagging adapter=prefix"
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+PYTEST := $(BIN)/python -m pytest
+
+.DEFAULT_GOAL := help
+.PHONY: help install train sweep check prepare evaluate predict export demo lint format test test-all constraints
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(INSTALLED) ## put pip, nlpexp and every extra into .venv
+
+# torch goes first, so that nothing else chooses its build.
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --upgrade pip
+	$(BIN)/python -m pip install -q -c constraints.txt torch
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[all]"
+	@touch $@
+
+train: install ## train, select on dev, save and score
+	$(BIN)/python train.py $(ARGS)
+
+sweep: install ## train every combination: ARGS="adapter=lora,prefix seed=1,2"
+	$(BIN)/python train.py -m $(ARGS)
+
+check: install ## check config and data without loading weights
+	$(BIN)/nlpexp check $(ARGS)
+
+prepare: install ## build the cache and show the first encoded examples
+	$(BIN)/nlpexp prepare $(ARGS)
+
+evaluate: install ## ARGS="run=DIR input=FILE"
+	$(BIN)/nlpexp evaluate $(ARGS)
+
+predict: install ## ARGS="run=DIR input=FILE output=FILE"
+	$(BIN)/nlpexp predict $(ARGS)
+
+export: install ## ARGS="run=DIR format=onnx output=DIR"
+	$(BIN)/nlpexp export $(ARGS)
+
+demo: install ## train a tagger on the bundled sample and tag a few sentences
+	$(BIN)/python train.py task=tagging adapter=lora task.head=label_words run_dir=runs/demo
+	$(BIN)/python examples/tag_text.py runs/demo
+
+lint: install ## ruff, mypy and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: install ## let ruff format the code
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+
+test: lint ## lint, then the tests
+	$(PYTEST) -n 2 --dist worksteal $(ARGS)
+
+test-all: lint ## also the exhaustive checks: every task, engine and adapter, and many more kills
+	$(PYTEST) -n 2 --dist worksteal -m "" $(ARGS)
+
+constraints: install ## write the installed versions to constraints.txt
+	{ echo "# The versions that the tests last passed with, on Python 3.11. Written by make constraints."; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt

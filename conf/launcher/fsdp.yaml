@@ -1,0 +1,3 @@
+defaults: [ddp, _self_]
+
+_target_: nlpexp.launch.distributed.FSDP

@@ -1,0 +1,144 @@
+"""Submits a job to Slurm through submitit, waits for it, and has it requeued after pre-emption or a time-out.
+
+Slurm starts one task on each node. The task starts that node's workers as `launcher=ddp` and its kin do.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import tempfile
+import time
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from nlpexp.errors import ConfigError, Stopped, WorkerFailed, import_extra
+from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures
+from nlpexp.launch.distributed import DDP, FSDP, STOP_SECONDS, DeepSpeed
+
+log = logging.getLogger(__name__)
+
+ENGINES = {"ddp": DDP, "fsdp": FSDP, "deepspeed": DeepSpeed}
+PORTS = range(20000, 30000)
+
+
+@dataclass(kw_only=True)
+class Slurm(Launcher):
+    queues: ClassVar[bool] = True
+
+    engine: Literal["ddp", "fsdp", "deepspeed"] = "ddp"
+    device: Device = "auto"
+    nproc: PositiveInt = 1
+    """Processes, and GPUs, on each node."""
+    nnodes: PositiveInt = 1
+    stage: Literal[1, 2, 3] = 2
+    offload: bool = False
+    config: str | None = None
+    partition: str | None = None
+    account: str | None = None
+    time_minutes: PositiveInt = 240
+    cpus_per_process: PositiveInt = 4
+    memory_gb: PositiveInt | None = None
+    max_timeouts: NonNegativeInt = 20
+    """How often a job that runs out of time is requeued. Pre-emptions are not counted."""
+    sbatch: dict[str, str | int | bool] = field(default_factory=dict)
+    cluster: Literal["slurm", "local"] = "slurm"
+    """`local` goes through the same steps on this machine, with a task for each node."""
+
+    def __post_init__(self) -> None:
+        self._submitit: Any = import_extra("submitit", extra="slurm", needed_by="launcher=slurm")
+        self._inner: dict[str, Any] = {"device": self.device, "nproc": self.nproc}
+        if self.engine == "deepspeed":
+            self._inner |= {"stage": self.stage, "offload": self.offload, "config": self.config}
+        ENGINES[self.engine](**self._inner)  # a mistake should not wait in the queue to be found
+
+    def launch(self, job: Job) -> None:
+        self.submit(job)()
+
+    def submit(self, job: Job) -> "Submitted":
+        kind = ENGINES[self.engine]
+        inner = {"_target_": f"{kind.__module__}.{kind.__name__}"} | self._inner
+        try:
+            executor = self._submitit.AutoExecutor(job.folder / "slurm", self.cluster, slurm_max_num_timeout=self.max_timeouts)
+            executor.update_parameters(name=job.folder.name, timeout_min=self.time_minutes, **self._resources())
+            submitted = executor.submit(NodeTask(job.payload, list(job.worker), inner))
+        except (RuntimeError, ValueError, OSError) as error:
+            raise ConfigError(f"Slurm did not take the job: {error} Check the keys under launcher.") from error
+        log.info("Submitted job %s; its output goes to %s", submitted.job_id, job.folder / "slurm")
+        return Submitted(submitted)
+
+    def _resources(self) -> dict[str, Any]:
+        if self.cluster == "local":
+            return {"tasks_per_node": self.nnodes}
+        resources = {
+            "nodes": self.nnodes,
+            "tasks_per_node": 1,
+            "gpus_per_node": None if self.device == "cpu" else self.nproc,
+            "cpus_per_task": self.cpus_per_process * self.nproc,
+            "mem_gb": self.memory_gb,
+            "slurm_partition": self.partition,
+            "slurm_account": self.account,
+            "slurm_signal_delay_s": STOP_SECONDS,
+            "slurm_additional_parameters": self.sbatch,
+        }
+        return {key: value for key, value in resources.items() if value}
+
+
+@dataclass
+class Submitted:
+    job: Any
+
+    def __call__(self) -> None:
+        """Wait for the job. Ctrl-C ends the waiting and not the job."""
+        try:
+            results = self.job.results()
+        except KeyboardInterrupt:
+            log.warning("Job %s goes on; `scancel %s` ends it", self.job.job_id, self.job.job_id)
+            raise
+        except RuntimeError as error:
+            raise WorkerFailed(f"Slurm job {self.job.job_id} failed: {error}") from error
+        if failure := first_failure([failure for failures in results for failure in failures]):
+            raise failure
+
+
+@dataclass
+class NodeTask:
+    """What runs on each node. It returns the failures that its workers left."""
+
+    payload: dict[str, Any]
+    worker: list[str]
+    launcher: dict[str, Any]
+
+    def __call__(self) -> list[dict[str, Any]]:
+        import submitit
+
+        place = submitit.JobEnvironment()
+        launcher = self.launcher | {
+            "nnodes": place.num_tasks,
+            "node_rank": place.global_rank,
+            "master_addr": place.hostnames[0] if place.cluster == "slurm" else "127.0.0.1",
+            "master_port": PORTS[zlib.crc32(place.job_id.encode()) % len(PORTS)],
+        }
+        with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
+            self._child = subprocess.Popen(job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder)))
+            while self._child.poll() is None:  # not wait(): its lock would block the signal handler's own wait
+                time.sleep(0.1)
+            failures = left_failures(Path(folder))
+        if isinstance(first_failure(failures), Stopped) and place.global_rank:
+            os._exit(0)  # the first node is requeueing the job, so this task must leave no result
+        if self._child.returncode and not failures:
+            raise RuntimeError(f"The launcher on node {place.global_rank} ended with status {self._child.returncode}.")
+        return failures
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on the first node when Slurm warns it. The workers save, then the same job is requeued."""
+        import submitit
+
+        if child := getattr(self, "_child", None):
+            child.send_signal(signal.SIGTERM)
+            child.wait()
+        return submitit.helpers.DelayedSubmission(NodeTask(self.payload, self.worker, self.launcher))

@@ -1,0 +1,118 @@
+"""DeepSpeed's ZeRO, stages 1 to 3. Importing this module imports DeepSpeed."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from nlpexp.errors import ConfigError, import_extra
+from nlpexp.models.adapters.base import Weights
+from nlpexp.models.architectures import transformer_layers
+from nlpexp.tasks.base import TaskModel
+from nlpexp.training.engines.base import Engine, trainable
+from nlpexp.training.optimizers import Optimizer
+
+# DeepSpeed builds an operator with ninja on first use, and the environment that holds ninja may not be activated.
+os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+deepspeed: Any = import_extra("deepspeed", extra="deepspeed", needed_by="launcher=deepspeed")
+deepspeed.utils.logger.setLevel(logging.ERROR)
+
+log = logging.getLogger(__name__)
+
+
+class Zero(Engine):
+    sharded: ClassVar[bool] = True
+
+    def __init__(
+        self, model: TaskModel, optimizer: Optimizer, *, settings: tuple[dict[str, Any], list[str]], **options: Any
+    ) -> None:
+        super().__init__(model, optimizer, **options)
+        given, warnings = settings
+        for warning in warnings:
+            log.warning("%s", warning)
+        self.parameters = trainable(model)
+        self.optimizer = optimizer.build(self.parameters)
+        # Buckets default to 500 million numbers, which is gigabytes for an adapter that has a thousandth of that.
+        bucket = min(5 * 10**8, 2 * sum(weight.numel() for weight in self.parameters.values()) + 1024)
+        config = given | {
+            "zero_optimization": {"reduce_bucket_size": bucket} | given["zero_optimization"],
+            "train_micro_batch_size_per_gpu": 1,  # unused: each update says where it ends
+            "gradient_accumulation_steps": 2,  # any number above 1 makes every stage keep its gradients between passes
+            "gradient_clipping": self.clip,
+            "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,
+            "torch_autocast": {
+                "enabled": self.dtype != torch.float32,
+                "dtype": "float16" if self.dtype == torch.float16 else "bfloat16",
+                "lower_precision_safe_modules": [],
+            },
+        }
+        # Gather a whole layer at once: adapters read their base layer's weight without calling it.
+        if layers := transformer_layers(model):
+            deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
+        try:
+            self.engine, self.zero, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)
+        except (ValueError, AssertionError) as error:
+            raise ConfigError(f"DeepSpeed refuses the settings under launcher: {error}") from error
+
+    def _call(self, method: str, inputs: dict[str, Any]) -> Any:
+        return self.engine(method, inputs)
+
+    def backward(self, loss: Tensor, *, last: bool) -> None:
+        self.engine.set_gradient_accumulation_boundary(last)
+        self.engine.backward(loss * self.world.size, scale_wrt_gas=False)  # DeepSpeed averages over the processes
+        if not last:
+            self.engine.step()  # only counts the micro-batch
+
+    def step(self, lr: float) -> float | None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.engine.step()
+        if not self.engine.was_step_applied():
+            return None if self.dtype == torch.float16 else float("nan")
+        self.steps_taken += 1
+        return float(self.engine.get_global_grad_norm())
+
+    def clear_gradients(self) -> None:
+        """DeepSpeed's step has done it."""
+
+    def _whole(self, weight: nn.Parameter, moment: str | None) -> Tensor:
+        if moment is None:
+            return deepspeed.utils.safe_get_full_fp32_param(weight)
+        return deepspeed.utils.safe_get_full_optimizer_state(weight, moment)
+
+    def state(self) -> dict[str, Any]:
+        scaler = self.zero.loss_scaler
+        since = scaler.cur_iter - scaler.last_overflow_iter - 1 if scaler.dynamic else 0
+        return {"steps_taken": self.steps_taken, "scale": float(scaler.cur_scale), "steps_at_scale": since}
+
+    def restore(self, moments: Weights, state: dict[str, Any]) -> None:
+        self.steps_taken = state["steps_taken"]
+        if self.zero.loss_scaler.dynamic:
+            scaler = self.zero.loss_scaler
+            scaler.cur_scale, scaler.cur_iter, scaler.last_overflow_iter = state["scale"], state["steps_at_scale"], -1
+        if not self.steps_taken:
+            return
+        # The optimizer works on DeepSpeed's flat partitions, and would create their state only at its first step.
+        stage_3 = hasattr(self.zero, "fp32_partitioned_groups_flat")
+        for flat in self.zero.fp32_partitioned_groups_flat if stage_3 else self.zero.single_partition_of_fp32_groups:
+            self.optimizer.state[flat] = {key: torch.zeros_like(flat) for key in self.moment_names}
+            self.optimizer.state[flat]["step"] = torch.tensor(float(self.steps_taken), device=flat.device)
+        if not stage_3:
+            self.zero._lazy_init_hp_params_optimizer_state()
+        for name, weight in self.parameters.items():
+            for key in self.moment_names:
+                self._set_moment(weight, key, moments[f"{key}/{name}"], stage_3)
+
+    def _set_moment(self, weight: Any, key: str, whole: Tensor, stage_3: bool) -> None:
+        if not stage_3:
+            deepspeed.utils.safe_set_full_optimizer_state(weight, whole, key)
+            return
+        # The setter for whole tensors fails where the process count does not divide the size.
+        size = weight.partition_numel()
+        padded = nn.functional.pad(whole.flatten(), (0, size * self.world.size - whole.numel()))
+        deepspeed.utils.safe_set_local_optimizer_state(weight, padded.view(-1, size)[self.world.rank], key)
