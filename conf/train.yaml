@@ -6,6 +6,7 @@ defaults:
   - scheduler: linear
   - launcher: local
   - logger: none
+  - export: none
   - task: tagging
   - experiment: null
   - debug: null
@@ -13,6 +14,7 @@ defaults:
 seed: 42
 run_dir: null  # by default runs/<a name derived from this config>
 cache_dir: null  # by default $NLPEXP_CACHE, or ~/.cache/nlpexp
+metrics: []  # more scores, through the evaluate library: hub names or local modules
 
 trainer:
   _target_: nlpexp.training.settings.TrainerSettings
@@ -40,6 +42,9 @@ rates:
   prefix: 1.0e-2
   prompt: 1.0e-2
   full: 3.0e-5
+
+# The default of adapter.targets for lora, dora and adalora. A task may change it.
+lora_targets: [query, value]
 
 hydra:
   run:

@@ -11,4 +11,4 @@ dataset:
   test: $NLPEXP_DATA/conll2003/test.txt
 
 trainer:
-  epochs: 2
+  epochs: 1

@@ -4,6 +4,7 @@ _target_: nlpexp.data.sources.Files
 train: null
 dev: null
 test: null
+optional_test: false  # presets only: go on without a test file that is absent
 format: auto
 encoding: null  # by default UTF-8, or what a byte-order mark says
 limit: null  # train on a sample of this size, drawn by the seed

@@ -27,6 +27,8 @@ dataset:
     tags: null
     text: null
 
+lora_targets: [all]  # learns much sooner than query and value alone; docs/results.md has the comparison
+
 rates:
   lora: 2.0e-3
   dora: 2.0e-3

@@ -43,7 +43,9 @@ def parse_keys(kind: type[T], command: str, arguments: Sequence[str]) -> T:
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")
         if not equals or key not in hints:
-            raise ConfigError(f"nlpexp {command} does not take '{argument}'. {suggest(f'{key}=', [f'{k}=' for k in hints])}")
+            raise ConfigError(
+                f"nlpexp {command} does not take '{argument}'. {suggest(f'{key}=', [f'{k}=' for k in hints])}"
+            )
         value: Any = text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
         if typing.get_origin(hints[key]) is list:
             value = [item.strip() for item in value.removeprefix("[").removesuffix("]").split(",") if item.strip()]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,10 @@ class Keys(RunKeys):
 
     run=DIR         a run folder
     input=FILE      a path or glob
-    output=FILE     also write the scores there{SHARED_HELP}"""
+    output=FILE     also write the scores there
+    metrics=[A,B]   more scores, through the evaluate library{SHARED_HELP}"""
+
+    metrics: list[str] = field(default_factory=list)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -28,8 +31,11 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def work(keys: dict[str, Any], world: "World", _engine: object) -> None:
+    from nlpexp.runs.extra_metrics import ExtraMetrics
+
+    extra = ExtraMetrics(keys["metrics"])
     predictor, tables = open_run(keys, world)
-    scores = predictor.score(tables, keys["input"])
+    scores = predictor.score(tables, keys["input"], extra)
     if world.is_main:
         print(json.dumps(scores, ensure_ascii=False, indent=2))
         if keys["output"]:

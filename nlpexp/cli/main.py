@@ -18,6 +18,7 @@ COMMANDS = {
     "prepare": "build the cache and show the first encoded examples",
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
+    "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
 }
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.console import out
 from nlpexp.cli.saved_run import SHARED_HELP, RunKeys, open_run
-from nlpexp.errors import ConfigError
+from nlpexp.data.files import write_text
+from nlpexp.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from nlpexp.training.world import World
@@ -21,7 +22,10 @@ class Keys(RunKeys):
 
     run=DIR         a run folder
     input=FILE      a path or glob, in a training format or as raw text with an input a line
-    output=FILE     JSON Lines, or CSV if the name ends in .csv{SHARED_HELP}"""
+    output=FILE     JSON Lines, or CSV if the name ends in .csv
+    layout=NAME     another layout that the task offers, such as clue or lists{SHARED_HELP}"""
+
+    layout: str = "rows"
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -35,8 +39,18 @@ def work(keys: dict[str, Any], world: "World", _engine: object) -> None:
     from nlpexp.runs.predictions import write_predictions
 
     predictor, tables = open_run(keys, world)
+    layouts, output = predictor.task.layouts(), Path(keys["output"])
+    if keys["layout"] not in ("rows", *layouts):
+        raise ConfigError(
+            f"layout={keys['layout']} is not one of this task's. {suggest(keys['layout'], ['rows', *layouts])}"
+        )
     rows = (row for _, row in predictor.stream(tables))
-    if world.is_main:
-        out.print(f"Wrote {write_predictions(Path(keys['output']), rows):,} predictions to {keys['output']}")
-    else:
+    if not world.is_main:
         deque(rows, maxlen=0)  # this process's share of the work
+        return
+    if keys["layout"] == "rows":
+        count = write_predictions(output, rows)
+    else:
+        count = len(held := list(rows))
+        write_text(output, layouts[keys["layout"]](held))
+    out.print(f"Wrote {count:,} predictions to {output}")

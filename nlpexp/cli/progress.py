@@ -33,11 +33,15 @@ class ProgressBar(Observer):
             log.info("update %d, dev: %s", row["step"], "  ".join(f"{k} {v:.4f}" for k, v in row["dev"].items()))
             return
         self._recent.append(row)
-        loss, tokens, seconds = (sum(r[key] for r in self._recent) / len(self._recent) for key in ("loss", "tokens", "seconds"))
+        loss, tokens, seconds = (
+            sum(r[key] for r in self._recent) / len(self._recent) for key in ("loss", "tokens", "seconds")
+        )
         left = timedelta(seconds=round(seconds * (self._total - row["step"])))
         text = f"{row['step']}/{self._total}  loss {loss:.4f}  {tokens / max(seconds, 1e-4):,.0f} tokens/s  {left} left"
         self._bar.update(self._task, completed=row["step"], description=text)
-        if not err.is_terminal and (time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES or row["step"] == self._total):
+        if not err.is_terminal and (
+            time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES or row["step"] == self._total
+        ):
             self._last_line = time.monotonic()
             err.print(text)
 

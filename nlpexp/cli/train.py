@@ -8,6 +8,7 @@ import yaml
 
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import err, out, show_scores
+from nlpexp.cli.export import show_comparison
 from nlpexp.cli.jobs import submit
 from nlpexp.data.files import read_json
 from nlpexp.errors import Stopped, UserError, WorkerFailed
@@ -70,6 +71,8 @@ def work(config: Config, world: "World", engine: "EngineFactory") -> None:
         if outcome.was_finished:
             out.print("This run is already finished, so there is nothing to do.")
         show_scores(outcome.metrics)
+        if outcome.export:
+            show_comparison(outcome.export)
         out.print(f"Run folder: {outcome.folder}")
 
 

@@ -40,6 +40,8 @@ class Field:
     aliases: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
     required: bool = False
+    position: int | None = None
+    """Its usual column in a table without a header."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
 
@@ -53,6 +55,7 @@ class Table:
     rows: Iterable[Row]
     defaults: dict[str, str] = field(default_factory=dict)
     """Columns that the format itself assigns to fields."""
+    headerless: bool = False
 
 
 ID = Field("id", aliases=("idx", "sent_id"))
@@ -70,14 +73,19 @@ def choose_columns(
     for wanted in fields:
         choice = chosen.get(wanted.name)
         column = None if choice is None else _find(table, choice)
-        if not strict and wanted.name in table.columns and isinstance(choice, int):
-            column = wanted.name
+        if not strict and isinstance(choice, int) and not table.headerless:
+            # The index was for another file. This one names its columns, and may lack the answers.
+            column = wanted.name if wanted.name in table.columns else column
+            column = None if column in found.values() else column
         if choice is not None and column is None and strict:
             raise DataError(
                 f"{table.source} has no column {choice!r} (dataset.columns.{wanted.name}; indices start at 0). "
                 + suggest(str(choice), table.columns)
             )
         column = column or table.defaults.get(wanted.name) or _usual(table, wanted)
+        if column is None and table.headerless and wanted.position is not None:
+            column = _find(table, wanted.position)
+            column = None if column in found.values() else column
         if column is not None:
             found[wanted.name] = column
     for wanted in fields:

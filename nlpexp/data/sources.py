@@ -47,6 +47,8 @@ class Files(Source):
     test: Paths = None
     encoding: str | None = None
     format: Format = "auto"
+    optional_test: bool = False
+    """For presets: benchmarks come with or without their test file."""
 
     def __post_init__(self) -> None:
         if not self.train:
@@ -58,6 +60,11 @@ class Files(Source):
             )
 
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        if split == "test" and self.optional_test and str(self.test).startswith(DATA_VARIABLE):
+            try:
+                find_files(str(self.test), "dataset.test")
+            except DataError:
+                return []
         return open_files(
             getattr(self, split),
             fields,
@@ -92,7 +99,10 @@ def find_files(pattern: str, key: str) -> list[Path]:
     elif pattern.startswith(DATA_VARIABLE):
         if not os.environ.get("NLPEXP_DATA"):
             raise DataError(f"{key} is {pattern}, but NLPEXP_DATA is not set. Point it at your folder of data sets.")
-        pattern = os.environ["NLPEXP_DATA"] + pattern.removeprefix(DATA_VARIABLE)
+        # A preset may give a file's other names, as `folder/train.50k.json|train.json`.
+        first, *others = pattern.removeprefix(DATA_VARIABLE).split("|")
+        wanted = Path(os.environ["NLPEXP_DATA"] + first)
+        pattern = str(next((path for path in (wanted, *map(wanted.with_name, others)) if path.exists()), wanted))
     path = Path(pattern).expanduser()
     if path.exists():  # before globbing, since a real name may hold brackets
         return [path]

@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -64,27 +65,38 @@ def _parse(load: Callable[[], Any], path: Path, first_line: int) -> Any:
 
 
 def read_delimited(path: Path, encoding: str | None) -> Table:
-    """CSV or TSV with a header. Every cell stays text, so `NA` and `007` survive."""
+    """CSV or TSV. Every cell stays text, so `NA` and `007` survive."""
     csv.field_size_limit(MAX_CELL)
     first = next((line for _, line in read_lines(path, encoding) if line.strip()), "")
     separator = "\t" if "\t" in first else max(SEPARATORS, key=first.count)
     if separator not in first:
         separator = "," if ".csv" in path.suffixes else "\t"
-    quoting = csv.QUOTE_NONE if separator == "\t" and not _is_quoted(path, encoding) else csv.QUOTE_MINIMAL
+    quoting = csv.QUOTE_NONE if separator in "\t|" and not _is_quoted(path, encoding, separator) else csv.QUOTE_MINIMAL
     cells = _cells(path, encoding, separator, quoting)
-    header = [name.strip() for name in next(cells, (0, list[str]()))[1]]
-    header = [name if name and header.count(name) == 1 else str(index) for index, name in enumerate(header)]
+    sample = list(islice(cells, SAMPLE_ROWS))
+    header = [name.strip() for name in sample[0][1]] if sample else []
+    headerless = _is_data(header, [values for _, values in sample[1:]])
+    header = [name if name and header.count(name) == 1 and not headerless else str(i) for i, name in enumerate(header)]
 
     def rows() -> Iterator[Row]:
-        for number, values in cells:
+        for number, values in chain(sample[not headerless :], cells):
             if len(values) < len(header) or any(values[len(header) :]):
                 raise DataError(
-                    f"{path}:{number}: {len(values)} cells under a header of {len(header)}. "
+                    f"{path}:{number}: {len(values)} cells where the first row has {len(header)}. "
                     f"Put quotes around a cell that holds {separator!r}, and give every row all its cells."
                 )
             yield Row(dict(zip(header, values, strict=False)), str(path), number)
 
-    return Table(str(path), header, rows())
+    return Table(str(path), header, rows(), headerless=headerless)
+
+
+def _is_data(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether the first row is a record: a header's cells are short names, and do not recur below it."""
+    for index, cell in enumerate(first):
+        below = [values[index].strip() for values in rest if index < len(values)]
+        if cell and (cell in below or re.fullmatch(r"-?\d+(\.\d+)?|.*\w[.!?。！？]|.*\.(wav|flac|mp3|ogg)", cell)):
+            return not any(name.lower() in ("text", "label", "sentence", "id", "path") for name in first)
+    return any(len(cell.split()) > 8 for cell in first)
 
 
 def _cells(path: Path, encoding: str | None, separator: str, quoting: Any) -> Iterator[tuple[int, list[str]]]:
@@ -99,12 +111,12 @@ def _cells(path: Path, encoding: str | None, separator: str, quoting: Any) -> It
         raise DataError(f'{path}:{start}: broken quoting ({error}). Write a quote inside a cell as "".') from error
 
 
-def _is_quoted(path: Path, encoding: str | None) -> bool:
+def _is_quoted(path: Path, encoding: str | None, separator: str) -> bool:
     """Whether a TSV file's quotes are CSV quoting (RTE) or part of its text (MRPC, STS-B)."""
-    plain = {len(values) for _, values in _cells(path, encoding, "\t", csv.QUOTE_NONE)}
+    plain = {len(values) for _, values in _cells(path, encoding, separator, csv.QUOTE_NONE)}
     try:
         widths, joined = set(), False
-        for _, values in _cells(path, encoding, "\t", csv.QUOTE_MINIMAL):
+        for _, values in _cells(path, encoding, separator, csv.QUOTE_MINIMAL):
             widths.add(len(values))
             joined = joined or any("\n" in value for value in values)
     except DataError:

@@ -109,7 +109,9 @@ class DDP(Launcher):
             except SignalException as error:
                 raise first_failure(left_failures(Path(folder))) or Stopped(int(error.sigval)) from None
             except ChildFailedError as error:
-                raise _cause({rank: failure.exitcode for rank, failure in error.failures.items()}, Path(folder)) from None
+                raise _cause(
+                    {rank: failure.exitcode for rank, failure in error.failures.items()}, Path(folder)
+                ) from None
             finally:
                 for name in os.environ.keys() - environment.keys():
                     del os.environ[name]
@@ -125,7 +127,9 @@ def _cause(exit_codes: dict[int, int], folder: Path) -> Exception:
     for rank, code in exit_codes.items():
         if code < 0 and code != -signal.SIGTERM:
             hint = " The system does that when memory runs out." if code == -signal.SIGKILL else ""
-            return WorkerFailed(f"Worker {rank} was killed by {signal.Signals(-code).name}.{hint} The same command resumes.")
+            return WorkerFailed(
+                f"Worker {rank} was killed by {signal.Signals(-code).name}.{hint} The same command resumes."
+            )
     return first_failure(left_failures(folder)) or WorkerFailed(f"Workers ended with the statuses {exit_codes}.")
 
 

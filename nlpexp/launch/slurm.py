@@ -63,7 +63,9 @@ class Slurm(Launcher):
         kind = ENGINES[self.engine]
         inner = {"_target_": f"{kind.__module__}.{kind.__name__}"} | self._inner
         try:
-            executor = self._submitit.AutoExecutor(job.folder / "slurm", self.cluster, slurm_max_num_timeout=self.max_timeouts)
+            executor = self._submitit.AutoExecutor(
+                job.folder / "slurm", self.cluster, slurm_max_num_timeout=self.max_timeouts
+            )
             executor.update_parameters(name=job.folder.name, timeout_min=self.time_minutes, **self._resources())
             submitted = executor.submit(NodeTask(job.payload, list(job.worker), inner))
         except (RuntimeError, ValueError, OSError) as error:
@@ -124,7 +126,9 @@ class NodeTask:
             "master_port": PORTS[zlib.crc32(place.job_id.encode()) % len(PORTS)],
         }
         with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
-            self._child = subprocess.Popen(job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder)))
+            self._child = subprocess.Popen(
+                job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder))
+            )
             while self._child.poll() is None:  # not wait(): its lock would block the signal handler's own wait
                 time.sleep(0.1)
             failures = left_failures(Path(folder))
@@ -135,7 +139,7 @@ class NodeTask:
         return failures
 
     def checkpoint(self) -> Any:
-        """submitit calls this on the first node when Slurm warns it. The workers save, then the same job is requeued."""
+        """submitit calls this on the first node when Slurm warns it. The workers save, then the job is requeued."""
         import submitit
 
         if child := getattr(self, "_child", None):

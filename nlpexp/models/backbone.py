@@ -32,11 +32,13 @@ class Backbone(nn.Module):
         self.head = head
         self.prefix: nn.Module | None = None
         self.prompt: Any = None
-        self.pad_id: int = pretrained.tokenizer.pad_token_id or 0
+        self.pad_id: int = pretrained.pad_id
         self.uses_types = getattr(model.config, "type_vocab_size", 0) > 0
         self.architecture = architecture(model.config)
         self.packed = False
-        self.set_packed(pretrained.padding_free and self.architecture.packed and not model.config.to_dict().get("is_decoder"))
+        self.set_packed(
+            pretrained.padding_free and self.architecture.packed and not model.config.to_dict().get("is_decoder")
+        )
         self._freeze(missing)
         speed_up_linears(model)
         speed_up_dropout(model)
@@ -62,6 +64,11 @@ class Backbone(nn.Module):
                 )
             parameter.requires_grad_(name in missing or (parameter not in inside and self.head != "masked_lm"))
 
+    def plain(self) -> Any:
+        """The Hugging Face model, whole and with its own attention."""
+        self.set_packed(False)
+        return self.model
+
     def checkpoint_layers(self) -> None:
         if not self.model.supports_gradient_checkpointing:
             raise ConfigError(f"trainer.gradient_checkpointing: {self.model.config.model_type} does not support it.")
@@ -70,7 +77,7 @@ class Backbone(nn.Module):
         self.model.disable_input_require_grads()
 
     def forward(self, tokens: Tokens, positions: Tensor | None = None) -> Tensor:
-        """[positions, outputs] for positions among all tokens; without them [sequences, outputs] from a pooling head."""
+        """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs]."""
         if self.packed:
             return self._run_packed(tokens, positions)
         if positions is not None:
@@ -86,13 +93,17 @@ class Backbone(nn.Module):
             ids, mask, types = (F.pad(x, (extra, 0), value=v) for x, v in ((ids, filler), (mask, 1), (types, 0)))
 
         def write_prompt(embedded: Tensor) -> Tensor:
-            return torch.cat([self.prompt().to(embedded.dtype).expand(embedded.shape[0], -1, -1), embedded[:, extra:]], 1)
+            return torch.cat(
+                [self.prompt().to(embedded.dtype).expand(embedded.shape[0], -1, -1), embedded[:, extra:]], 1
+            )
 
         def choose(hidden: Tensor) -> Tensor:
             if cells is not None:
                 return hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None]
             # An encoder pools its first position, which must be the text's and not the prompt's.
-            return hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
+            return (
+                hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
+            )
 
         return self._run(ids, types, write_prompt, choose, pooled=cells is None, attention_mask=mask)
 

@@ -30,7 +30,7 @@ class VocabularyHead(nn.Module):
         if backbone.architecture.plain_decoder:
             decoder = backbone.model.get_output_embeddings()
             self.weight, self.bias = decoder.weight, decoder.bias
-            self._place = [name for name, module in backbone.model.named_modules() if module is decoder][0]
+            self._place = next(name for name, module in backbone.model.named_modules() if module is decoder)
             backbone.model.set_submodule(self._place, nn.Identity())
 
     def give_back(self, backbone: Backbone) -> None:

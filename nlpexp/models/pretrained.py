@@ -71,13 +71,17 @@ class Pretrained:
             raise ConfigError(f"{source} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>.")
         return tokenizer
 
-    def save_processor(self, folder: Path) -> None:
-        self.load_tokenizer().save_pretrained(folder)
-
     def tokenizer_digest(self) -> str:
         tokenizer = self.load_tokenizer()
         described = tokenizer.backend_tokenizer.to_str() + repr(sorted(tokenizer.special_tokens_map.items()))
         return hashlib.sha256(described.encode()).hexdigest()
+
+    @property
+    def pad_id(self) -> int:
+        """A causal LM may have no padding token. Padding is masked, so any token will do."""
+        if (own := getattr(self.config, "pad_token_id", None)) is not None:
+            return own
+        return next((id for id in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id) if id is not None), 0)
 
     @property
     def max_length(self) -> int | None:
@@ -127,7 +131,11 @@ class Pretrained:
         options |= {"revision": self.revision if source == self.name else None, "trust_remote_code": False}
         try:
             try:  # the local copy first: no waiting for a network that may be absent, and no silent upgrade
-                return load(source, local_files_only=True, **options) if self._is_local(source) else load(source, **options)
+                return (
+                    load(source, local_files_only=True, **options)
+                    if self._is_local(source)
+                    else load(source, **options)
+                )
             except OSError:
                 return load(source, **options)
         except Exception as error:  # the hub client, safetensors and tokenizers each raise their own

@@ -31,6 +31,7 @@ INCIDENTAL = (
     "launcher",
     "logger",
     "export",
+    "metrics",
     "model.padding_free",
     "trainer.max_tokens",
     "trainer.gradient_checkpointing",
@@ -67,10 +68,13 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = ()) ->
         choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
     except (HydraException, OmegaConfBaseException) as error:
         raise _explain(error, overrides) from error
-    config.pop("rates", None)  # read by optimizer.lr, and of no further use
+    for table in ("rates", "lora_targets"):  # defaults that other keys have read by now
+        config.pop(table, None)
     wanted = config["dataset"].get("task")
     if wanted and wanted != choices["task"] and choices["task"] in groups()["task"]:
-        raise ConfigError(f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}.")
+        raise ConfigError(
+            f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}."
+        )
     config["run_dir"] = config.get("run_dir") or run_dir or f"runs/{run_name(config, choices)}"
     return Composed(config, sweep_dir)
 
@@ -104,7 +108,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> ConfigError:
 
 
 def essentials(config: Config) -> dict[str, Any]:
-    """The settings that decide the result, by dotted key. Unset ones are left out, so a new optional key is no change."""
+    """The settings that decide the result, by dotted key. Unset ones are left out: a new optional key is no change."""
     return {
         key: float(value) if type(value) is int and abs(value) < 2**53 else value
         for key, value in flatten(config)

@@ -46,7 +46,9 @@ class RunFolder:
             try:
                 lock = FileLock(self.path / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
             except Timeout:
-                raise RunError(f"Another command is training in {self.path}. Wait for it, or set another run_dir.") from None
+                raise RunError(
+                    f"Another command is training in {self.path}. Wait for it, or set another run_dir."
+                ) from None
             handler = logging.FileHandler(self.path / "run.log", encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         logger = logging.getLogger("nlpexp")
@@ -90,7 +92,9 @@ class RunFolder:
             if old.get(key) != new.get(key) and key not in LOCATIONS
         ]
         old_data, new_data = before.get("data", {}), environment["data"]
-        changes += [f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)]
+        changes += [
+            f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)
+        ]
         changes += ["the tokenizer has changed"] * (before.get("tokenizer") != environment["tokenizer"])
         if changes:
             raise RunError(
@@ -110,13 +114,15 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
         "commit": _commit(),
         "hardware": {
             "system": platform.platform(),
-            "device": torch.cuda.get_device_name(world.device) if on_gpu else torch.cpu.get_capabilities().get("cpu_name"),
+            "device": torch.cuda.get_device_name(world.device)
+            if on_gpu
+            else torch.cpu.get_capabilities().get("cpu_name"),
             "cores": os.cpu_count(),
             "threads": torch.get_num_threads(),
             "processes": world.size,
         },
         "model": {"name": prepared.pretrained.name, "revision": prepared.pretrained.commit()},
-        "tokenizer": prepared.pretrained.tokenizer_digest(),
+        "tokenizer": prepared.task.processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()},
     }
 

@@ -12,8 +12,13 @@ from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from nlpexp.errors import ConfigError, UserError, suggest
 from nlpexp.runs.config import Config
 
-NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger")
-SCALARS: dict[str, Any] = {"seed": NonNegativeInt, "run_dir": str, "cache_dir": str | None}
+NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger", "export")
+SCALARS: dict[str, Any] = {
+    "seed": NonNegativeInt,
+    "run_dir": str,
+    "cache_dir": str | None,
+    "metrics": list[str | dict[str, Any]],
+}
 
 
 def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
@@ -39,7 +44,9 @@ def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
 def argument_problems(target: Callable[..., Any], arguments: dict[str, Any], prefix: str) -> list[str]:
     parameters = inspect.signature(target).parameters
     is_dataclass = hasattr(target, "__dataclass_fields__")
-    hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) and not is_dataclass else target, include_extras=True)
+    hints = typing.get_type_hints(
+        target.__init__ if inspect.isclass(target) and not is_dataclass else target, include_extras=True
+    )
     problems = []
     for key, value in arguments.items():
         if key not in parameters:
@@ -56,7 +63,9 @@ def value_problem(key: str, value: Any, kind: Any) -> str | None:
     try:
         TypeAdapter(kind).validate_python(value, strict=True)
     except ValidationError as error:
-        wishes = dict.fromkeys(entry["msg"].removeprefix("Input ").removeprefix("should be ") for entry in error.errors())
+        wishes = dict.fromkeys(
+            entry["msg"].removeprefix("Input ").removeprefix("should be ") for entry in error.errors()
+        )
         return f"{key}={value!r} should be {' or '.join(wishes)}."
     return None
 

@@ -37,7 +37,9 @@ def _quote_value(value: str, *, text: bool, sweep: bool = False) -> str:
         mapping = "{" + ",".join(f"{k.strip()}:{_quote_value(v.strip(), text=text)}" for k, _, v in pairs) + "}"
         if _parses(f"k={mapping}"):
             return mapping
-    is_plain = not text or value == "null" or value[:1] in "'\"" or "${" in value or (sweep and value.startswith("choice("))
+    is_plain = (
+        not text or value == "null" or value[:1] in "'\"" or "${" in value or (sweep and value.startswith("choice("))
+    )
     if is_plain and _parses(f"k={value}", sweep=sweep):
         return value
     return QuotedString(value, Quote.single).with_quotes()

@@ -4,9 +4,8 @@ import csv
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from nlpexp.data.files import staged
+from nlpexp.data.files import csv_cell, staged
 from nlpexp.tasks.base import Prediction
 
 
@@ -20,14 +19,5 @@ def write_predictions(path: Path, rows: Iterable[Prediction]) -> int:
                 continue
             if count == 1:
                 table.writerow(row)
-            table.writerow(map(_cell, row.values()))
+            table.writerow(map(csv_cell, row.values()))
     return count
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula. A signed number, such as the label -1, is safe.
-    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not value[1:].replace(".", "", 1).isdecimal():
-        return f"'{value}"
-    return value

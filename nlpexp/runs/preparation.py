@@ -21,6 +21,8 @@ from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs import nodes
 from nlpexp.runs.config import Config, digest
+from nlpexp.runs.export.request import Export
+from nlpexp.runs.extra_metrics import ExtraMetrics
 from nlpexp.tasks.base import Task
 from nlpexp.training.settings import TrainerSettings
 
@@ -44,6 +46,8 @@ class Prepared:
     settings: TrainerSettings
     splits: dict[str, Split]
     metric: str
+    extra_metrics: ExtraMetrics
+    export: Export
 
     def report(self) -> dict[str, Any]:
         return self.task.describe() | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
@@ -66,6 +70,19 @@ def prepare(config: Config) -> Prepared:
     data = _read_splits(task, source, config["seed"])
     task.bind(pretrained, adapter.extra_tokens)
     task.fit(data["train"].records, data["train"].findings)
+    train = data["train"]
+    train.records = [record for record in train.records if task.can_train_on(record, train.findings)]
+    if not train.records:
+        raise DataError(f"No training row can be used. {train.findings.entries()[-1]}")
+    for split in data.values():
+        task.inspect(split.records, split.findings)
+    if not any(record.labelled for record in data["dev"].records):
+        raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
+    extra_metrics = ExtraMetrics(config["metrics"])
+    if extra_metrics.modules:
+        task.metric_inputs([], [])  # a task that takes none says so now, not after training
+    export = nodes.build(config, "export")
+    export.check(task, adapter)
     metric = settings.metric or next(iter(task.metrics()))
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
@@ -77,13 +94,12 @@ def prepare(config: Config) -> Prepared:
         skeleton.checkpoint_layers()
 
     folder = Path(config["cache_dir"] or default_cache_dir())
-    recipe = [asdict(task), task.state(), task.limit, pretrained.tokenizer_digest(), _code_digest(task)]
+    recipe = [asdict(task), task.state(), task.limit, task.processor_digest(), _code_digest(task)]
     for split in data.values():
-        task.inspect(split.records, split.findings)
         split.digest = _stream_digest(map(repr, split.records))
         key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
         split.examples = cached(folder, key[:32], lambda found, s=split: task.encode(s.records, found), split.findings)  # type: ignore[misc]
-    return Prepared(task, pretrained, adapter, source, settings, data, metric)
+    return Prepared(task, pretrained, adapter, source, settings, data, metric, extra_metrics, export)
 
 
 def read_records(
@@ -120,9 +136,13 @@ def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
 
     train = data["train"]
     if "dev" not in data:
-        train.records, dev = splits.hold_out(train.records, share=source.dev_share, seed=source.dev_seed, stratum=task.stratum)
+        train.records, dev = splits.hold_out(
+            train.records, share=source.dev_share, seed=source.dev_seed, stratum=task.stratum
+        )
         data["dev"] = Split(dev, Findings())
-        data["dev"].findings.add("held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev))
+        data["dev"].findings.add(
+            "held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev)
+        )
     if source.limit is not None and (left_out := len(train.records) - source.limit) > 0:
         kept = splits.sample(train.records, size=source.limit, seed=seed)
         chosen = set(map(id, kept))
@@ -138,7 +158,9 @@ def _describe(split: Split) -> dict[str, Any]:
         "examples": len(split.records),
         "encoded_examples": len(lengths),
         "tokens": int(lengths.sum()),
-        "lengths": {name: int(np.percentile(lengths, q)) for name, q in (("min", 0), ("median", 50), ("p95", 95), ("max", 100))},
+        "lengths": {
+            name: int(np.percentile(lengths, q)) for name, q in (("min", 0), ("median", 50), ("p95", 95), ("max", 100))
+        },
         "findings": split.findings.to_json(),
     }
 

@@ -55,7 +55,7 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
         write_json(partial / MANIFEST, manifest)
         save_file(weights, partial / WEIGHTS)
         pretrained.config.save_pretrained(partial / "base")
-        pretrained.save_processor(partial / "base")
+        prepared.task.save_processor(partial / "base")
 
 
 def _described(node: Any) -> dict[str, Any]:
@@ -85,24 +85,37 @@ class SavedModel:
                     f"{FORMAT_VERSION}. Upgrade nlpexp."
                 )
             task, adapter = _rebuild(manifest["task"], Task, run), _rebuild(manifest["adapter"], Adapter, run)  # type: ignore[type-abstract]
-            pretrained = Pretrained(name=base or manifest["base"]["name"], revision=None if base else manifest["base"]["revision"])
-            if not (folder / "base" / "config.json").is_file():
-                raise RunError(f"{folder / 'base'} is missing or incomplete. Copy the whole folder again.")
-            pretrained.config_from = str(folder / "base")
+            pretrained = Pretrained(
+                name=base or manifest["base"]["name"], revision=None if base else manifest["base"]["revision"]
+            )
+            if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
+                pretrained = Pretrained(name=str(folder), padding_free=False)
+            home = folder if "export" in manifest else folder / "base"
+            if not (home / "config.json").is_file():
+                raise RunError(f"{home / 'config.json'} is missing. Copy the whole folder again.")
+            pretrained.config_from = str(home)
             task.bind(pretrained, adapter.extra_tokens)
             task.load_state(manifest["task"]["state"])
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
         return cls(folder, manifest, task, adapter)
 
+    @property
+    def export_format(self) -> str | None:
+        return self.manifest.get("export", {}).get("format")
+
     def load(self) -> TaskModel:
+        if self.export_format == "hf":
+            return self.task.build(load_backbone(self.task)).eval()
         name = self.task.pretrained.name
         try:
             weights = load_file(self.folder / WEIGHTS)
         except (OSError, SafetensorError) as error:
             raise RunError(f"{self.folder / WEIGHTS} is missing or damaged: {error}") from error
         if self.adapter.needs_base and Path(name).is_absolute() and not Path(name).is_dir():
-            raise RunError(f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=.")
+            raise RunError(
+                f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=."
+            )
         model = assemble(self.task, self.adapter, load_backbone(self.task, pretrained_weights=self.adapter.needs_base))
         load_weights(model, weights, str(self.folder / WEIGHTS))
         if self.adapter.needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:

@@ -5,26 +5,31 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nlpexp.data.files import read_json, write_json
+from nlpexp.data.files import read_json, write_json, write_text
+from nlpexp.data.rows import Record
+from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.runs import nodes
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.config import Config
+from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, Comparison, export
+from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.predictions import write_predictions
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import SavedModel, save_model
-from nlpexp.tasks.base import Scores, TaskModel
+from nlpexp.tasks.base import Prediction, Scores, TaskModel
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
-from nlpexp.training.inference import Inference, score_labelled
+from nlpexp.training.inference import Inference
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
 from nlpexp.training.update import Accumulator
@@ -37,6 +42,7 @@ log = logging.getLogger(__name__)
 class Outcome:
     folder: Path
     metrics: dict[str, Scores]
+    export: Comparison | None
     was_finished: bool = False
 
 
@@ -47,13 +53,14 @@ def train(
     prepared, folder = prepare(config), RunFolder(Path(config["run_dir"]))
     if getattr(make_engine, "func", make_engine).sharded and not prepared.adapter.shardable:  # type: ignore[union-attr]
         raise ConfigError(
-            f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. Use launcher=ddp."
+            f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. "
+            "Use launcher=ddp."
         )
     observers = [*observers, nodes.build(config, "logger")] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         if (metrics := world.on_main(lambda: folder.begin(config, prepared, world))) is not None:
-            return Outcome(folder.path, metrics, was_finished=True)
+            return Outcome(folder.path, metrics, _export(prepared, folder, world, again=False), was_finished=True)
         prepared.log_findings()
         for observer in observers:
             stack.callback(observer.close)
@@ -63,7 +70,17 @@ def train(
         for observer in observers:
             observer.conclude(metrics)
         world.on_main(lambda: write_json(folder.metrics, metrics))
-    return Outcome(folder.path, metrics)
+        return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
+
+
+def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool) -> Comparison | None:
+    request = prepared.export
+
+    def work() -> Comparison | None:
+        wanted = request.format and (again or not request.destination(folder.path).exists())
+        return export(folder.path, request) if wanted else None
+
+    return world.on_main(work)
 
 
 def _fit(
@@ -80,7 +97,14 @@ def _fit(
     model, base_digest = _build_model(prepared, folder, world, config["seed"], resuming=progress.step > 0)
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
-    log.info("Training %s of %s weights in %s batches, on %d x %s", f"{trained:,}", f"{total:,}", way, world.size, world.device.type)
+    log.info(
+        "Training %s of %s weights in %s batches, on %d x %s",
+        f"{trained:,}",
+        f"{total:,}",
+        way,
+        world.size,
+        world.device.type,
+    )
     if progress.step:
         load_weights(model, checkpoints.load(progress.step, "weights"), str(folder.checkpoints))
 
@@ -92,10 +116,12 @@ def _fit(
     inference = Inference(task, engine.outputs, world, settings.max_tokens, model.backbone.packed, engine.sharded)
 
     def evaluate(between: Callable[[], None]) -> Scores:
-        return task.score(dev.records, inference.predict(dev.records, dev.examples, between))
+        return score_labelled(task, dev.records, inference.predict(dev.records, dev.examples, between))
 
     loop = Loop(
-        accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, settings.max_tokens, config["seed"]),
+        accumulator=Accumulator(
+            task, adapter, engine, prepared.splits["train"].examples, settings.max_tokens, config["seed"]
+        ),
         settings=settings,
         schedule=nodes.build(config, "scheduler"),
         lr=optimizer.lr,
@@ -123,7 +149,9 @@ def _fit(
     world.on_main(lambda: save_model(folder.model, prepared, weights, base_digest))
 
 
-def _build_model(prepared: Prepared, folder: RunFolder, world: World, seed: int, *, resuming: bool) -> tuple[TaskModel, str]:
+def _build_model(
+    prepared: Prepared, folder: RunFolder, world: World, seed: int, *, resuming: bool
+) -> tuple[TaskModel, str]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
     task, start = prepared.task, folder.checkpoints / "start.json"
     torch.manual_seed(seed)
@@ -141,19 +169,29 @@ def _build_model(prepared: Prepared, folder: RunFolder, world: World, seed: int,
         backbone.checkpoint_layers()
     base_digest = frozen_digest(model)
     if before.get("base", base_digest) != base_digest:
-        raise RunError(f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir.")
+        raise RunError(
+            f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir."
+        )
     world.on_main(lambda: write_json(start, before | {"base": base_digest}))
     return model, base_digest
 
 
 def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
     predictor = Predictor(SavedModel.open(folder.model), world)
-    metrics = {}
+    task, metrics = predictor.task, {}
+
+    def write(name: str, records: Sequence[Record], rows: Sequence[Prediction]) -> Scores:
+        write_predictions(folder.path / "predictions" / f"{name}.jsonl", rows)
+        for file, text in task.reports(name, records, rows).items():
+            write_text(folder.path / "predictions" / file, text)
+        if name == "dev":
+            write_predictions(folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
+        return score_labelled(task, records, rows, prepared.extra_metrics)
+
     for name, split in prepared.splits.items():
         if name != "train":
             rows = predictor.inference.predict(split.records, split.examples)
-            world.on_main(lambda n=name, r=rows: write_predictions(folder.path / "predictions" / f"{n}.jsonl", r))  # type: ignore[misc]
-            if scores := score_labelled(predictor.task, split.records, rows):
+            if scores := world.on_main(partial(write, name, split.records, rows)):
                 metrics[name] = scores
                 log.info("%s %s: %.4f", name, prepared.metric, scores[prepared.metric])
     return metrics

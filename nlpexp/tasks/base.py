@@ -7,8 +7,9 @@ The dataclass fields of a task are its config keys. What it learns from the trai
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
@@ -29,6 +30,7 @@ Scores = dict[str, float]
 
 DEFAULT_MAX_LENGTH = 256
 MIN_LENGTH = 4
+TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 @dataclass
@@ -56,6 +58,23 @@ class Draws:
 
     def per_update(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 2, self.step])
+
+
+@dataclass
+class Graph:
+    """A function of plain tensors, for ONNX."""
+
+    function: Callable[..., Tensor]
+    inputs: dict[str, Tensor]
+    """Example inputs, by name."""
+    axes: tuple[str, ...] = ("batch", "length")
+    """Names for the leading axes of every input, which are free."""
+
+    @classmethod
+    def of_tokens(cls, function: Callable[[Tensor, Tensor, Tensor], Tensor], token: int) -> "Graph":
+        ids, mask = torch.full((2, 8), token), torch.ones(2, 8, dtype=torch.long)
+        mask[1, -2:] = 0
+        return cls(function, dict(zip(TOKEN_INPUTS, (ids, mask, torch.zeros_like(ids)), strict=True)))
 
 
 class TaskModel(nn.Module, ABC):
@@ -90,14 +109,22 @@ class Task(ABC, Generic[R]):
         if room is not None and not MIN_LENGTH <= self.limit <= room:
             raise ConfigError(
                 f"task.max_length must be between {MIN_LENGTH} and {room}, not {self.limit}: {pretrained.name} has "
-                f"{pretrained.max_length} positions" + (f" and adapter.length takes {extra_tokens}." if extra_tokens else ".")
+                f"{pretrained.max_length} positions"
+                + (f" and adapter.length takes {extra_tokens}." if extra_tokens else ".")
             )
+
+    def processor_digest(self) -> str:
+        """Changes when the tokenizer, or whatever stands for it, does."""
+        return self.pretrained.tokenizer_digest()
+
+    def save_processor(self, folder: Path) -> None:
+        self.pretrained.load_tokenizer().save_pretrained(folder)
 
     @abstractmethod
     def fit(self, train: Sequence[R], findings: Findings) -> None:
         """Learn labels and the like from the training records."""
 
-    def calibrate(self, backbone: Backbone, train: Examples) -> None:  # noqa: B027
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
         """Learn what needs the untuned model. Runs once, on one process; the result travels in `state`."""
 
     @abstractmethod
@@ -117,12 +144,20 @@ class Task(ABC, Generic[R]):
         """The row meant by a Python input that is not a dict."""
         return {"text": value}
 
+    @abstractmethod
+    def as_row(self, record: R) -> dict[str, Any]:
+        """A JSON row from which `read` makes the record again. A run keeps some dev rows to check exports with."""
+
     def stratum(self, record: R) -> Hashable:
         """What to keep in proportion when dev is drawn from train."""
         return None
 
-    def inspect(self, records: Sequence[R], findings: Findings) -> None:  # noqa: B027
+    def inspect(self, records: Sequence[R], findings: Findings) -> None:
         """Note what the user should know about a split, after `fit`."""
+
+    def can_train_on(self, record: R, findings: Findings) -> bool:
+        """False skips a training record; say why in `findings`. Dev and test records are never skipped."""
+        return True
 
     def describe(self) -> dict[str, Any]:
         """Top-level entries of the data report."""
@@ -172,3 +207,33 @@ class Task(ABC, Generic[R]):
     @abstractmethod
     def metrics(self) -> dict[str, bool]:
         """The scores that may select a checkpoint, the default first, each with whether higher is better."""
+
+    def metric_inputs(self, records: Sequence[R], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
+        """Predictions and references, as the `evaluate` library's metrics take them."""
+        raise ConfigError(f"task={self.name} does not take extra metrics. Leave metrics empty.")
+
+    def reports(self, split: str, records: Sequence[R], predictions: Sequence[Prediction]) -> dict[str, str]:
+        """More files for the run's `predictions/`, as name and text."""
+        return {}
+
+    def layouts(self) -> dict[str, Callable[[Sequence[Prediction]], str]]:
+        """Other ways than a row for each input in which `predict` can write its file."""
+        return {}
+
+    # Export
+
+    def check_export(self, format: str) -> None:
+        """Raise ConfigError, with the reason, unless this task exports to `hf` or `onnx`."""
+        raise ConfigError(f"task={self.name} has no export to format={format}.")
+
+    def write_plain(self, model: TaskModel, folder: Path) -> None:
+        """Save what plain transformers needs. The adapter is already merged."""
+        model.backbone.plain().save_pretrained(folder)
+        self.save_processor(folder)
+
+    def graph(self, model: TaskModel) -> Graph:
+        raise NotImplementedError
+
+    def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
+        """What `TaskModel.outputs` gives for the batch, computed by calling the exported graph."""
+        raise NotImplementedError

@@ -1,14 +1,89 @@
-"""Maps from labels to vocabulary tokens, for tagging and classification alike."""
+"""What tagging and classification share: the choice of head, and maps from labels to vocabulary tokens."""
 
+import logging
+from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-from nlpexp.data.files import read_json
+from pydantic import PositiveInt
+from torch import Tensor
+
+from nlpexp.data.cache import Examples
+from nlpexp.data.files import read_json, write_json
 from nlpexp.errors import ConfigError, RunError, suggest
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.pretrained import Head
+from nlpexp.tasks.base import TOKEN_INPUTS, Batch, R, Task
+
+log = logging.getLogger(__name__)
 
 WordMap = dict[str, str | list[str]]
 SEARCH = "auto"
+
+
+@dataclass(kw_only=True)
+class LabelTask(Task[R]):
+    """A task that chooses among labels, with a new linear head or through the masked LM's own words."""
+
+    classifier: ClassVar[Head]
+
+    head: Literal["label_words", "linear"] = "label_words"
+    label_words: str | WordMap = SEARCH
+    objective: Literal["restricted", "vocabulary"] = "restricted"
+    words_per_label: PositiveInt = 1
+    train_label_words: bool = False
+
+    def __post_init__(self) -> None:
+        asked = self.label_words != SEARCH or self.train_label_words or self.objective != "restricted"
+        if self.head == "linear" and (asked or self.words_per_label != 1):
+            raise ConfigError(
+                "task.label_words, .objective, .words_per_label and .train_label_words have no meaning with "
+                "task.head=linear. Drop them, or set task.head=label_words."
+            )
+        self.labels: list[str] = []
+        self.words: dict[str, list[int]] | None = None
+
+    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
+        if self.head == "label_words":
+            return "masked_lm", {}
+        names = dict(enumerate(self.labels))
+        return self.classifier, {"id2label": names, "label2id": {label: index for index, label in names.items()}}
+
+    @abstractmethod
+    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]: ...
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        if self.head == "label_words":
+            self.words = self.words or self.search(backbone, train)
+            log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
+
+    def state(self) -> dict[str, Any]:
+        spell = self.pretrained.tokenizer.convert_ids_to_tokens
+        words = self.words and {label: spell(self.words[label]) for label in self.labels if label in self.words}
+        return {"labels": self.labels, "label_words": words}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.labels, words = state["labels"], state["label_words"]
+        self.words = words and {k: self.pretrained.tokenizer.convert_tokens_to_ids(v) for k, v in words.items()}
+
+    def check_export(self, format: str) -> None:
+        if format == "hf" and self.train_label_words:
+            raise ConfigError(
+                "With task.train_label_words the trained rows differ from the input embeddings that transformers ties "
+                "them to, so format=hf would not be the trained model. Use format=onnx."
+            )
+
+    def write_plain(self, model: Any, folder: Path) -> None:
+        if self.words:
+            model.head.vocabulary.give_back(model.backbone)
+            write_json(folder / "label_words.json", self.state()["label_words"])
+        super().write_plain(model, folder)
+
+    def graph_inputs(self, batch: Batch) -> dict[str, Tensor]:
+        padded = batch.inputs["tokens"].padded(self.pretrained.pad_id)
+        return dict(zip(TOKEN_INPUTS, padded, strict=True))
 
 
 def read_word_map(choice: str | WordMap, presets: Mapping[str, WordMap]) -> dict[str, list[str]]:
@@ -29,6 +104,13 @@ def read_word_map(choice: str | WordMap, presets: Mapping[str, WordMap]) -> dict
     return {str(label): words for label, words in lists.items()}
 
 
+def words_for(labels: Sequence[str], table: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The labels come from the data, and the table may know more."""
+    if missing := [label for label in labels if label not in table]:
+        raise ConfigError(f"task.label_words has no word for {', '.join(missing)}. Add them, or use {SEARCH}.")
+    return {label: table[label] for label in labels}
+
+
 def token_ids(label: str, words: Sequence[str], tokenizer: Any) -> list[int]:
     """Each word must be a vocabulary entry, or become exactly one when it follows a space."""
     ids = []
@@ -44,7 +126,9 @@ def token_ids(label: str, words: Sequence[str], tokenizer: Any) -> list[int]:
     return ids
 
 
-def require_distinct(words: Mapping[str, Sequence[int]], tokenizer: Any, may_share: Collection[frozenset[str]] = ()) -> None:
+def require_distinct(
+    words: Mapping[str, Sequence[int]], tokenizer: Any, may_share: Collection[frozenset[str]] = ()
+) -> None:
     owners: dict[frozenset[int], str] = {}
     for label, ids in words.items():
         other = owners.setdefault(frozenset(ids), label)

@@ -9,7 +9,7 @@ import torch
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.rows import Record
-from nlpexp.tasks.base import Batch, Prediction, Scores, Task
+from nlpexp.tasks.base import Batch, Prediction, Task
 from nlpexp.training.memory import is_out_of_memory, smaller_budget
 from nlpexp.training.planning import micro_batches
 from nlpexp.training.world import World
@@ -56,9 +56,3 @@ class Inference:
         budget = smaller_budget(int(examples.lengths[indices].sum()), len(indices), can_split=not self.lockstep)
         parts = micro_batches(indices, examples.lengths, budget, packed=self.packed)
         return {index: item for part in parts for index, item in self._outputs(examples, part).items()}
-
-
-def score_labelled(task: Task, records: Sequence[Record], predictions: Sequence[Prediction]) -> Scores:
-    """Scores over the records that have a reference; empty if none has."""
-    pairs = [(record, row) for record, row in zip(records, predictions, strict=True) if record.labelled]
-    return task.score([record for record, _ in pairs], [row for _, row in pairs]) if pairs else {}

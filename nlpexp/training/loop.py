@@ -67,7 +67,9 @@ class Loop:
         return self.checkpoints.load_best(progress.best_step) if self.world.is_main else {}
 
     def _finished(self) -> bool:
-        return self.progress.step >= self.total or self.progress.evaluations_since_best >= (self.settings.patience or math.inf)
+        return self.progress.step >= self.total or self.progress.evaluations_since_best >= (
+            self.settings.patience or math.inf
+        )
 
     def _update(self) -> None:
         started, step = time.perf_counter(), self.progress.step + 1
@@ -84,7 +86,9 @@ class Loop:
         row: HistoryRow = {"step": step, "epoch": round(step / self.plan.per_epoch, 4), "loss": loss, "lr": lr}
         row |= {"terms": terms} if len(terms) > 1 else {}
         tokens = int(self.accumulator.examples.lengths[indices].sum())
-        self._record(row | {"grad_norm": norm, "examples": len(indices), "tokens": tokens, "seconds": round(seconds, 4)})
+        self._record(
+            row | {"grad_norm": norm, "examples": len(indices), "tokens": tokens, "seconds": round(seconds, 4)}
+        )
 
     def _evaluate_if_due(self, stop: StopRequests) -> None:
         progress, step = self.progress, self.progress.step
@@ -114,7 +118,11 @@ class Loop:
 
     def _checkpoint(self) -> None:
         self.progress.engine = self.engine.state()
-        tensors = {"weights": self.engine.weights(), "optimizer": self.engine.moments(), "adapter": self.adapter.state()}
+        tensors = {
+            "weights": self.engine.weights(),
+            "optimizer": self.engine.moments(),
+            "adapter": self.adapter.state(),
+        }
 
         def write() -> None:
             self.progress.history_bytes = self.history.secure()

@@ -26,7 +26,10 @@ class Optimizer(ABC):
         """Biases, norms and other per-feature scales do not decay."""
         decays = {name: weight.dim() > 1 and "ia3_l" not in name for name, weight in weights.items()}
         groups = [
-            {"params": [w for name, w in weights.items() if decays[name] == flag], "weight_decay": self.weight_decay * flag}
+            {
+                "params": [w for name, w in weights.items() if decays[name] == flag],
+                "weight_decay": self.weight_decay * flag,
+            }
             for flag in (True, False)
         ]
         return self.create([group for group in groups if group["params"]])

@@ -19,6 +19,7 @@ class Adapter(ABC):
     name: ClassVar[str]
     needs_base: ClassVar[bool] = True
     """Whether a saved model still needs the pretrained checkpoint."""
+    mergeable: ClassVar[bool] = False
     shardable: ClassVar[bool] = True
     """False if it must see whole weights and gradients between updates."""
 
@@ -52,12 +53,8 @@ class Adapter(ABC):
         """Fold away weights that only training needs."""
         return self, weights
 
-    def merge(self, backbone: Backbone) -> None:
-        """Fold the adapter into the model's own weights, leaving a plain Hugging Face model."""
-        raise ConfigError(
-            f"adapter={self.name} adds parts that plain transformers does not have, so it cannot be merged. "
-            "Export with format=onnx, or train with lora, dora, adalora, ia3 or full."
-        )
+    def merge(self, backbone: Backbone) -> None:  # noqa: B027
+        """If `mergeable`, fold the adapter into the model's own weights, leaving a plain Hugging Face model."""
 
     def find_targets(self, backbone: Backbone, roles: Sequence[str]) -> list[str]:
         names: set[str] = set()
@@ -79,9 +76,7 @@ class Full(Adapter):
 
     name: ClassVar[str] = "full"
     needs_base: ClassVar[bool] = False
+    mergeable: ClassVar[bool] = True
 
     def attach(self, backbone: Backbone) -> None:
         backbone.requires_grad_(True)
-
-    def merge(self, backbone: Backbone) -> None:
-        pass

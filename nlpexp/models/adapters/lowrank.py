@@ -21,6 +21,8 @@ Share = Annotated[float, Interval(ge=0, lt=1)]
 
 @dataclass(kw_only=True)
 class PeftAdapter(Adapter):
+    mergeable: ClassVar[bool] = True
+
     targets: list[str] = field(default_factory=lambda: ["query", "value"])
 
     @abstractmethod
@@ -146,7 +148,11 @@ class AdaLoRA(PeftAdapter):
 
     def after_update(self, backbone: Backbone, step: int, total: int) -> None:
         config = self._config
-        config.total_step, config.tinit, config.tfinal = total, int(self.warmup_share * total), int(self.final_share * total)
+        config.total_step, config.tinit, config.tfinal = (
+            total,
+            int(self.warmup_share * total),
+            int(self.final_share * total),
+        )
         if step <= total - config.tfinal:
             self._allocator.update_ipt(backbone.model)
             budget, prune = self._allocator.budget_schedule(step)

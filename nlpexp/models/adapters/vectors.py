@@ -92,7 +92,9 @@ class Prompt(Adapter):
 
     def check(self, backbone: Backbone) -> None:
         if backbone.model.config.is_encoder_decoder:
-            raise ConfigError(f"adapter=prompt does not work with the encoder-decoder {backbone.name}. Use adapter=lora.")
+            raise ConfigError(
+                f"adapter=prompt does not work with the encoder-decoder {backbone.name}. Use adapter=lora."
+            )
 
     def attach(self, backbone: Backbone) -> None:
         backbone.prompt = PromptRows(backbone.model.get_input_embeddings(), self.length)

@@ -72,7 +72,9 @@ class LabelWordTagger(TaskModel):
     def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
         logits = self.head.class_logits(features)
         if self.has_outside:
-            outside = self.head.other_logit(features)[:, None] if self.whole_vocabulary else self._own_logit(features, own)
+            outside = (
+                self.head.other_logit(features)[:, None] if self.whole_vocabulary else self._own_logit(features, own)
+            )
             logits = torch.cat([logits, outside], 1)
         return logits.index_select(1, self.columns)
 

@@ -60,7 +60,9 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
     words, tags = row.values.get("tokens"), _items(row.values.get("tags"), "tags", row)
     text = row.values.get("text") if words is None else None
     if words is None and text is None:
-        raise DataError(f"{row.place()}: found no words. Name their column with dataset.columns.tokens=<name or index>.")
+        raise DataError(
+            f"{row.place()}: found no words. Name their column with dataset.columns.tokens=<name or index>."
+        )
     if isinstance(text, str) and not tags:
         tokens = segment(text, by_character)
     else:
@@ -80,7 +82,9 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
             if int(tag) >= len(tag_names):
                 raise DataError(f"{row.place(index)}: tag {tag}, but task.tag_names has only {len(tag_names)} names.")
             tags[index] = tag_names[int(tag)]
-    return Sentence(id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines)
+    return Sentence(
+        id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines
+    )
 
 
 def _items(value: Any, what: str, row: Row) -> list[str]:

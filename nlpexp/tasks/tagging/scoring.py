@@ -21,7 +21,9 @@ def _span_scores(scheme: Scheme, *sides: Sequence[list[str]]) -> Scores:
         return BIO.tags([span._replace(type=span.type or "span") for span in scheme.spans(tags)], len(tags))
 
     with warnings.catch_warnings(action="ignore"):  # the mean over no types, where neither side has a span
-        report = classification_report(*([as_bio(t) for t in side] for side in sides), output_dict=True, zero_division=0)
+        report = classification_report(
+            *([as_bio(t) for t in side] for side in sides), output_dict=True, zero_division=0
+        )
     names = {"f1": "f1-score", "precision": "precision", "recall": "recall"}
     scores = {name: float(report["micro avg"][key]) for name, key in names.items()}
     for kind, entry in report.items():

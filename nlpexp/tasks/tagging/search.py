@@ -56,7 +56,9 @@ def search(
     def ranking(label: int) -> list[int]:
         def score(id: int) -> tuple[int, int]:
             guessed = max(guesses[label][id], guesses[label][bare[id]])
-            return {"data": counts[label][id], "lm": guessed, "both": counts[label][id] * guessed}[evidence], counts[label][id]
+            return {"data": counts[label][id], "lm": guessed, "both": counts[label][id] * guessed}[evidence], counts[
+                label
+            ][id]
 
         pure = [id for id, count in counts[label].items() if id in bare and count > PURITY * totals[id]]
         return [bare[id] for id in sorted(pure, key=lambda id: (*(-x for x in score(id)), id))]
@@ -83,7 +85,9 @@ def _bare_forms(tokenizer: Any, words: Counter[int]) -> dict[int, int]:
 
 
 @torch.no_grad()
-def _guesses(backbone: Backbone, train: Examples, indices: list[int], outside: int | None) -> defaultdict[int, Counter[int]]:
+def _guesses(
+    backbone: Backbone, train: Examples, indices: list[int], outside: int | None
+) -> defaultdict[int, Counter[int]]:
     """For each label, how often each token is among the untuned model's best guesses at that label's words."""
     guesses: defaultdict[int, Counter[int]] = defaultdict(Counter)
     head, device = VocabularyHead(backbone), backbone.model.device
@@ -95,7 +99,9 @@ def _guesses(backbone: Backbone, train: Examples, indices: list[int], outside: i
         positions = tokens.flat_positions([e["starts"][keep] for e, keep in zip(examples, wanted, strict=True)])
         labels = np.concatenate([e["labels"][keep] for e, keep in zip(examples, wanted, strict=True)])
         logits = head.all_logits(backbone(tokens.to(device), positions.to(device)))
-        for label, best in zip(labels.tolist(), logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist(), strict=True):
+        for label, best in zip(
+            labels.tolist(), logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist(), strict=True
+        ):
             guesses[label].update(best)
     head.give_back(backbone)
     return guesses

@@ -1,8 +1,7 @@
 """The tagging task."""
 
-import logging
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
@@ -10,18 +9,17 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import torch
 from annotated_types import Interval
-from pydantic import PositiveInt
 from torch import Tensor
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
-from nlpexp.errors import ConfigError, DataError
+from nlpexp.errors import DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Prediction, Scores, Task, TaskModel
-from nlpexp.tasks.label_words import SEARCH, WordMap, read_word_map, require_distinct, token_ids
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Scores, TaskModel
+from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.tagging import schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
@@ -32,22 +30,16 @@ from nlpexp.tasks.tagging.scoring import score_tags
 from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
-log = logging.getLogger(__name__)
-
 ENCODE_BATCH = 1000
 
 
 @dataclass(kw_only=True)
-class Tagging(Task[Sentence]):
+class Tagging(LabelTask[Sentence]):
     name: ClassVar[str] = "tagging"
+    classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
 
-    head: Literal["label_words", "linear"] = "label_words"
-    label_words: str | WordMap = SEARCH
-    objective: Literal["restricted", "vocabulary"] = "restricted"
-    words_per_label: PositiveInt = 1
     search_by: Evidence = "both"
-    train_label_words: bool = False
     scheme: SchemeName = "auto"
     tag_names: list[str] | None = None
     merge_types: str | None = None
@@ -55,14 +47,8 @@ class Tagging(Task[Sentence]):
     overlap: Annotated[float, Interval(ge=0, le=0.75)] = 0.25
 
     def __post_init__(self) -> None:
-        asked = self.label_words != SEARCH or self.train_label_words or self.objective != "restricted"
-        if self.head == "linear" and asked:
-            raise ConfigError(
-                "task.label_words, task.objective and task.train_label_words have no meaning with task.head=linear. "
-                "Drop them, or set task.head=label_words."
-            )
+        super().__post_init__()
         self.by_character = False
-        self.words: dict[str, list[int]] | None = None
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
@@ -76,6 +62,9 @@ class Tagging(Task[Sentence]):
     def shorthand(self, value: Any) -> dict[str, Any]:
         return {"text" if isinstance(value, str) else "tokens": value}
 
+    def as_row(self, record: Sentence) -> dict[str, Any]:
+        return {"id": record.id, "tokens": record.tokens, "tags": record.tags}
+
     def stratum(self, record: Sentence) -> Hashable:
         return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
 
@@ -85,11 +74,15 @@ class Tagging(Task[Sentence]):
         labels = {label for sentence in train for label in self._model_labels(sentence)}
         self.labels = [OUTSIDE, *sorted(labels - {OUTSIDE})] if self.spelling.has_spans else sorted(labels)
         if len(self.labels) < 2:
-            raise DataError(f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit.")
+            raise DataError(
+                f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
+            )
         lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
         self.by_character = lengths[True] > 0.99 * lengths.total()
         if all(tag.isdecimal() for tag in self.tags):
-            message = "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
+            message = (
+                "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
+            )
             findings.add("numeric_tags", train[0].place, message)
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
@@ -115,36 +108,22 @@ class Tagging(Task[Sentence]):
             for own in {"B": "B", "S": "B", "U": "B", "M": "I", "E": "I", "L": "I"}.get(mark, "IB"):
                 by_label.setdefault(f"{own}-{kind}".rstrip("-"), words)
         wanted = self.labels[self.spelling.has_spans :]
-        if missing := [label for label in wanted if label not in by_label]:
-            raise ConfigError(f"task.label_words has no word for {', '.join(missing)}. Add them, or use {SEARCH}.")
-        ids = {label: token_ids(label, by_label[label], tokenizer) for label in wanted}
+        ids = {label: token_ids(label, words, tokenizer) for label, words in words_for(wanted, by_label).items()}
         pairs = {frozenset(("B" + label[1:], "I" + label[1:])) for label in wanted if self.spelling.has_spans}
         require_distinct(ids, tokenizer, may_share=pairs)
         return ids
 
-    def calibrate(self, backbone: Backbone, train: Examples) -> None:
-        if self.head == "label_words" and self.words is None:
-            outside = 0 if self.spelling.has_spans else None
-            options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
-            self.words = search(backbone, self.pretrained.tokenizer, train, self.labels, **options)
-        if self.words:
-            log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
+    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
+        outside = 0 if self.spelling.has_spans else None
+        options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
+        return search(backbone, self.pretrained.tokenizer, train, self.labels, **options)
 
     def state(self) -> dict[str, Any]:
-        spell = self.pretrained.tokenizer.convert_ids_to_tokens
-        return {
-            "scheme": asdict(self.spelling),
-            "tags": self.tags,
-            "labels": self.labels,
-            "by_character": self.by_character,
-            "label_words": self.words and {label: spell(self.words[label]) for label in sorted(self.words)},
-        }
+        return super().state() | {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.spelling = Scheme(**state["scheme"])
-        self.tags, self.labels, self.by_character = state["tags"], state["labels"], state["by_character"]
-        words, tokenizer = state["label_words"], self.pretrained.tokenizer
-        self.words = words and {label: tokenizer.convert_tokens_to_ids(tokens) for label, tokens in words.items()}
+        super().load_state(state)
+        self.spelling, self.tags, self.by_character = Scheme(**state["scheme"]), state["tags"], state["by_character"]
 
     def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
         known = set(self.labels)
@@ -172,7 +151,9 @@ class Tagging(Task[Sentence]):
             for example in self.encoder.encode(sentence, labels, findings):
                 plain = example["ids"][example["starts"][example["labels"] == 0]]
                 if label_words and (clashes := int(np.isin(plain, label_words).sum())):
-                    message = "Some O words are label words; they are trained to give the mask token instead of themselves"
+                    message = (
+                        "Some O words are label words; they are trained to give the mask token instead of themselves"
+                    )
                     findings.add("label_word_clashes", sentence.place, message, clashes)
                 yield example | {"record": number}
 
@@ -192,16 +173,16 @@ class Tagging(Task[Sentence]):
         if self.objective == "vocabulary":  # as published, every piece of a word has a target
             sizes = concatenate([example["sizes"] for example in examples])
             within = torch.arange(int(sizes.sum())) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-            positions, labels, first = positions.repeat_interleave(sizes) + within, labels.repeat_interleave(sizes), within == 0
-        return Batch({"tokens": tokens, "positions": positions, "labels": labels, "first": first}, {"tags": len(labels)})
+            positions, labels, first = (
+                positions.repeat_interleave(sizes) + within,
+                labels.repeat_interleave(sizes),
+                within == 0,
+            )
+        return Batch(
+            {"tokens": tokens, "positions": positions, "labels": labels, "first": first}, {"tags": len(labels)}
+        )
 
     # Model
-
-    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
-        if self.head == "label_words":
-            return "masked_lm", {}
-        names = dict(enumerate(self.labels))
-        return "token_classifier", {"id2label": names, "label2id": {label: index for index, label in names.items()}}
 
     def build(self, backbone: Backbone) -> TaskModel:
         if self.words is None:
@@ -232,8 +213,12 @@ class Tagging(Task[Sentence]):
 
     def decode(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Prediction:
         logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
-        doubles = [i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types]
-        scores = logits - np.logaddexp.reduce(np.delete(logits, doubles, 1), 1, keepdims=True)  # a shared word counts once
+        doubles = [
+            i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
+        ]
+        scores = logits - np.logaddexp.reduce(
+            np.delete(logits, doubles, 1), 1, keepdims=True
+        )  # a shared word counts once
         if spans and self.decoding == "viterbi":
             path = self._viterbi(scores)
         else:
@@ -252,7 +237,32 @@ class Tagging(Task[Sentence]):
         return {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
 
     def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
-        return score_tags(self.spelling, [self._gold(record) for record in records], [row["tags"] for row in predictions])
+        return score_tags(
+            self.spelling, [self._gold(record) for record in records], [row["tags"] for row in predictions]
+        )
 
     def metrics(self) -> dict[str, bool]:
-        return dict.fromkeys(["f1", "precision", "recall", "accuracy"] if self.spelling.has_spans else ["accuracy"], True)
+        return dict.fromkeys(
+            ["f1", "precision", "recall", "accuracy"] if self.spelling.has_spans else ["accuracy"], True
+        )
+
+    def metric_inputs(
+        self, records: Sequence[Sentence], predictions: Sequence[Prediction]
+    ) -> tuple[list[Any], list[Any]]:
+        return [row["tags"] for row in predictions], [self._gold(record) for record in records]
+
+    # Export
+
+    def graph(self, model: Any) -> Graph:
+        """Gives [batch, length, labels]."""
+
+        def all_positions(ids: Tensor, mask: Tensor, types: Tensor) -> Tensor:
+            outputs = model.backbone.run_padded(ids, mask, types, torch.arange(ids.shape[0] * ids.shape[1]))
+            logits = model.label_logits(outputs, ids.flatten()) if self.words else outputs
+            return logits.view(ids.shape[0], ids.shape[1], -1)
+
+        return Graph.of_tokens(all_positions, self.encoder.unknown)
+
+    def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
+        inputs = self.graph_inputs(batch)
+        return run(inputs)[inputs["attention_mask"].bool()][batch.inputs["positions"]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError
+from nlpexp.tasks.frame import Frame, pieces_of
 from nlpexp.tasks.tagging.records import Sentence
 
 WORDS_REMEMBERED = 500_000
@@ -46,10 +47,7 @@ def plan_windows(sizes: Sequence[int], room: int, overlap: float) -> Iterator[Wi
 class WindowEncoder:
     def __init__(self, tokenizer: Any, limit: int, overlap: float) -> None:
         self.tokenizer, self.overlap = tokenizer, overlap
-        frame = tokenizer(" a", return_special_tokens_mask=True)
-        ids, special = frame["input_ids"], frame["special_tokens_mask"]
-        self.opening = ids[: special.index(0)]
-        self.closing = ids[len(ids) - special[::-1].index(0) :]
+        self.opening, self.closing = Frame.of(tokenizer, pair=False).specials
         self.room = limit - len(self.opening) - len(self.closing)
         if self.room < 1:
             raise ConfigError(f"task.max_length={limit} leaves no room beside the special tokens. Raise it.")
@@ -61,9 +59,7 @@ class WindowEncoder:
         if len(self._pieces) > WORDS_REMEMBERED:
             self._pieces.clear()
         new = list({word for sentence in sentences for word in sentence.tokens if word not in self._pieces})
-        if new:
-            encoded = self.tokenizer([f" {word}" for word in new], add_special_tokens=False, split_special_tokens=True)
-            self._pieces.update(zip(new, encoded["input_ids"], strict=True))
+        self._pieces.update(zip(new, pieces_of(self.tokenizer, [f" {word}" for word in new]), strict=True))
 
     def encode(self, sentence: Sentence, labels: Sequence[int], findings: Findings) -> Iterator[dict[str, Any]]:
         """For each window: its ids, and for each word that it owns the first position, piece count and label."""

@@ -25,7 +25,9 @@ class Engine(ABC):
 
     sharded: ClassVar[bool] = False
 
-    def __init__(self, model: TaskModel, optimizer: Optimizer, *, world: World, dtype: torch.dtype, clip: float) -> None:
+    def __init__(
+        self, model: TaskModel, optimizer: Optimizer, *, world: World, dtype: torch.dtype, clip: float
+    ) -> None:
         self.model, self.world, self.dtype, self.clip = model, world, dtype, clip
         self.moment_names = optimizer.moments
         self.steps_taken = 0

@@ -92,7 +92,13 @@ class Replicated(Engine):
         return {"steps_taken": self.steps_taken, "scale": self.scale, "steps_at_scale": self.steps_at_scale}
 
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:
-        self.steps_taken, self.scale, self.steps_at_scale = state["steps_taken"], state["scale"], state["steps_at_scale"]
+        self.steps_taken, self.scale, self.steps_at_scale = (
+            state["steps_taken"],
+            state["scale"],
+            state["steps_at_scale"],
+        )
         for name, weight in self.parameters.items() if self.steps_taken else ():
-            self.optimizer.state[weight] = {key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names}
+            self.optimizer.state[weight] = {
+                key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names
+            }
             self.optimizer.state[weight]["step"] = torch.tensor(float(self.steps_taken), device=self.world.device)

@@ -33,14 +33,22 @@ def zero_config(stage: int, offload: bool, file: str | None) -> tuple[dict[str, 
     except RunError as error:
         raise ConfigError(f"launcher.config: {error}") from error
     if not isinstance(given, dict) or not isinstance(given.get("zero_optimization", {}), dict):
-        raise ConfigError(f'launcher.config: {file} must hold an object such as {{"zero_optimization": {{"stage": 2}}}}.')
+        raise ConfigError(
+            f'launcher.config: {file} must hold an object such as {{"zero_optimization": {{"stage": 2}}}}.'
+        )
     settings = {"zero_optimization": zero} | _without_auto({k: v for k, v in given.items() if k not in OWN_KEYS})
     if settings["zero_optimization"].setdefault("stage", stage) not in (1, 2, 3):
-        raise ConfigError(f"launcher.config: zero_optimization.stage in {file} must be 1, 2 or 3. For 0, use launcher=ddp.")
+        raise ConfigError(
+            f"launcher.config: zero_optimization.stage in {file} must be 1, 2 or 3. For 0, use launcher=ddp."
+        )
     fixed = {key.partition(".")[0] for key, value in flatten(given) if value not in ("auto", False)}
     return settings, [f"{key} in {file} is not used; {own} decides it" for key, own in OWN_KEYS.items() if key in fixed]
 
 
 def _without_auto(tree: dict[str, Any]) -> dict[str, Any]:
     """Files written for the Hugging Face Trainer say "auto" where DeepSpeed's default will do."""
-    return {key: _without_auto(value) if isinstance(value, dict) else value for key, value in tree.items() if value != "auto"}
+    return {
+        key: _without_auto(value) if isinstance(value, dict) else value
+        for key, value in tree.items()
+        if value != "auto"
+    }

@@ -1,0 +1,4 @@
+defaults: [none, _self_]
+
+format: onnx
+quantize: int8

@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: nghuyong/ernie-3.0-nano-zh

@@ -1,0 +1,33 @@
+# @package _global_
+defaults:
+  - /model: distilroberta_base
+  - /adapter: lora
+  - _self_
+  - /dataset: classification_sample
+
+task:
+  _target_: nlpexp.tasks.classification.Classification
+  head: linear  # or label_words
+  max_length: null  # tokens; by default 256, or what the model has room for
+  long_inputs: window  # or truncate
+  problem: auto  # single_label, multi_label or regression
+  classes: null  # the labels and their order; by default those of train, sorted
+  positive_label: null  # for binary F1
+  ignore_labels: ["-"]  # rows with these have no label
+  label_separator: null  # for several labels in one cell
+  threshold: 0.5  # with several labels
+  mark_spans: false  # mark the noun and the pronoun of dataset.columns.spans
+  submission: null  # also write test predictions in CLUE's format, under this name
+  template: null  # for label words, such as "It was {mask} . {text}"
+  label_words: auto  # search the training split; or a preset, a JSON file or a mapping
+  objective: restricted  # or vocabulary, as published
+  words_per_label: 1  # above 1, the search makes virtual label words
+  train_label_words: false
+
+dataset:
+  columns:
+    id: null
+    text: null
+    text_pair: null
+    label: null
+    spans: null

@@ -1,0 +1,1 @@
+"""Exports of a saved model, each checked against its source."""

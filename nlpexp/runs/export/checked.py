@@ -1,0 +1,118 @@
+"""Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from nlpexp.data.files import read_json, staged, write_json
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Record
+from nlpexp.errors import ConfigError, DataError, RunError
+from nlpexp.runs.export.onnx import write_onnx
+from nlpexp.runs.export.request import Export
+from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.runs.predictor import Predictor
+from nlpexp.runs.saved import MANIFEST, SavedModel
+from nlpexp.tasks.base import Batch
+from nlpexp.training.world import World
+
+DEV_ROWS = "dev_rows.jsonl"
+DEV_ROWS_KEPT = 1000
+SINGLE_ROWS = 4
+# Relative to the largest logit, or to 10 if that is smaller. Rounding in fp32 stays some ten times below it.
+TOLERANCE = 1e-4
+
+
+@dataclass
+class Side:
+    score: float | None
+    megabytes: float
+    rows_per_second: float
+
+
+@dataclass
+class Comparison:
+    folder: str
+    rows: int
+    largest_difference: float
+    metric: str
+    source: Side
+    export: Side
+
+
+def export(run: Path, request: Export, *, rows: str | None = None, base: str | None = None) -> Comparison:
+    """`rows` is a file to compare on, in place of the dev rows that the run keeps."""
+    saved, cpu = SavedModel.open(run, base), World(torch.device("cpu"))
+    if saved.export_format:
+        raise ConfigError(f"{run} is an export already. Export from the run folder.")
+    request.check(saved.task, saved.adapter)
+    output, kept = request.destination(run), saved.folder.parent / DEV_ROWS
+    if rows is None and not kept.is_file():
+        raise RunError(f"{kept} is missing, so there is nothing to check the export on. Add input=<a data file>.")
+    if output.exists() and (not output.is_dir() or (any(output.iterdir()) and not _is_export(output))):
+        raise ConfigError(f"output={output} holds other files, and is left as it is. Name a new folder.")
+
+    source = Predictor(saved, cpu)
+    records = list(islice(source.read(source.open(rows or str(kept)), Findings()), DEV_ROWS_KEPT))
+    if not records:
+        raise DataError(f"{rows or kept} has no rows to check the export on.")
+    saved.task.inspect(records, Findings())
+    with staged(output.resolve()) as partial:
+        partial.mkdir()
+        source_bytes = _write(SavedModel.open(run, base), request, partial)
+        copy = Predictor(SavedModel.open(partial), cpu)
+        before, expected = _measure(source, records, source_bytes)
+        after, found = _measure(copy, records, sum(file.stat().st_size for file in partial.rglob("*")))
+        difference = float((expected - found).abs().max())
+        limit = TOLERANCE * max(10.0, float(expected.abs().max()))
+        if not difference <= (torch.inf if request.quantize else limit):
+            raise RunError(
+                f"The export's logits differ from the trained model's by {difference:.2g}, above the limit of "
+                f"{limit:.2g}, so it was not kept. Use the run folder itself, or the other format."
+            )
+        comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
+        write_json(partial / "export_check.json", asdict(comparison))
+    return comparison
+
+
+def _is_export(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and "export" in read_json(folder / MANIFEST)
+
+
+def _write(saved: SavedModel, request: Export, folder: Path) -> int:
+    """Returns the size of the source's weights, base included."""
+    model = saved.load()
+    size = sum(weight.numel() * weight.element_size() for weight in model.parameters())
+    saved.adapter.merge(model.backbone)
+    if request.format == "hf":
+        saved.task.write_plain(model, folder)
+    else:
+        write_onnx(saved.task, model, folder, int8=bool(request.quantize))
+        saved.task.pretrained.config.save_pretrained(folder)
+        saved.task.save_processor(folder)
+    write_json(folder / MANIFEST, saved.manifest | {"export": {"format": request.format, "quantize": request.quantize}})
+    return size
+
+
+@torch.no_grad()
+def _measure(predictor: Predictor, records: list[Record], size: int) -> tuple[Side, torch.Tensor]:
+    """Its score and speed, and all its logits: of the rows in batches of many shapes, then of a few rows alone."""
+    task, logits, rows, seconds = predictor.task, [], [], 0.0
+
+    def run_and_keep(batch: Batch) -> torch.Tensor:
+        logits.append(predictor.run(batch))
+        return logits[-1]
+
+    # Both sides get the batches that suit a padded model, so that their logits come in one order.
+    inference = replace(predictor.inference, run=run_and_keep, packed=False)
+    for some, examples in predictor.encode(records, Findings()):
+        for example in examples.take(range(min(SINGLE_ROWS, len(examples)))):  # these also warm it up
+            run_and_keep(task.collate([example], None))
+        started = time.perf_counter()
+        rows += inference.predict(some, examples)
+        seconds += time.perf_counter() - started
+    score = score_labelled(task, records, rows).get(next(iter(task.metrics())))
+    return Side(score, round(size / 1e6, 1), round(len(records) / seconds, 1)), torch.cat([x.flatten() for x in logits])

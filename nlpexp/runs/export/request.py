@@ -1,0 +1,35 @@
+"""What to export. This class is the `export` config node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from nlpexp.errors import ConfigError, import_extra
+from nlpexp.models.adapters import Adapter
+from nlpexp.tasks.base import Task
+
+
+@dataclass(kw_only=True)
+class Export:
+    format: Literal["hf", "onnx"] | None = None
+    quantize: Literal["int8"] | None = None
+    output: str | None = None
+
+    def destination(self, run: Path) -> Path:
+        return (
+            Path(self.output) if self.output else run / "export" / "-".join(filter(None, (self.format, self.quantize)))
+        )
+
+    def check(self, task: Task, adapter: Adapter) -> None:
+        if self.quantize and self.format != "onnx":
+            raise ConfigError(f"quantize={self.quantize} is for the onnx format only. Drop it, or export to onnx.")
+        if self.format is None:
+            return
+        task.check_export(self.format)
+        if self.format == "hf" and not adapter.mergeable:
+            raise ConfigError(
+                f"adapter={adapter.name} adds parts that plain transformers does not have, so it cannot be merged for "
+                "format=hf. Export to onnx, or train with lora, dora, adalora, ia3 or full."
+            )
+        for module in ("onnxruntime", "onnxscript") if self.format == "onnx" else ():
+            import_extra(module, extra="onnx", needed_by="format=onnx")

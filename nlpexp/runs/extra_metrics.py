@@ -1,0 +1,55 @@
+"""Scores beyond a task's own, through the `evaluate` library.
+
+Its modules are code, so they come from the command alone: a saved model never names one.
+"""
+
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.rows import Record
+from nlpexp.data.trees import flatten
+from nlpexp.errors import ConfigError, import_extra
+from nlpexp.tasks.base import Prediction, Scores, Task
+
+
+class ExtraMetrics:
+    """An entry is a hub name or a local module, or a mapping of `name`, `config` and arguments for `compute`."""
+
+    def __init__(self, entries: Sequence[str | dict[str, Any]]) -> None:
+        self.modules = []
+        for entry in entries:
+            arguments = {"name": entry} if isinstance(entry, str) else dict(entry)
+            name, config = str(arguments.pop("name", None)), arguments.pop("config", None)
+            evaluate: Any = import_extra("evaluate", extra="metrics", needed_by="metrics")
+            try:
+                self.modules.append((name, evaluate.load(name, config, keep_in_memory=True), arguments))
+            except Exception as error:  # whatever the module's own code raises
+                raise ConfigError(
+                    f"metrics: '{name}' cannot be loaded: {error} Check the name and the network."
+                ) from error
+
+    def add_to(self, scores: Scores, predictions: list[Any], references: list[Any]) -> None:
+        for name, module, arguments in self.modules:
+            try:
+                results = module.compute(predictions=predictions, references=references, **arguments)
+            except Exception as error:
+                raise ConfigError(
+                    f"metrics: '{name}' failed: {error} Give arguments as in metrics=[{{name:f1,average:macro}}]."
+                ) from error
+            for key, value in flatten(results, "/"):
+                if isinstance(value, Real):
+                    scores[f"{Path(name).stem}_{key}" if key in scores else key] = float(value)
+
+
+def score_labelled(
+    task: Task, records: Sequence[Record], predictions: Sequence[Prediction], extra: ExtraMetrics | None = None
+) -> Scores:
+    """Scores over the records that have a reference; empty if none has."""
+    rows = [row for record, row in zip(records, predictions, strict=True) if record.labelled]
+    records = [record for record in records if record.labelled]
+    scores = task.score(records, rows) if records else {}
+    if scores and extra and extra.modules:
+        extra.add_to(scores, *task.metric_inputs(records, rows))
+    return scores

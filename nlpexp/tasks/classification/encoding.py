@@ -1,0 +1,141 @@
+"""Texts to token sequences: the template, and what happens to inputs that are too long. Only the texts ever shrink."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from nlpexp.data.findings import Findings
+from nlpexp.errors import ConfigError
+from nlpexp.tasks.classification.records import Text, marked_parts
+from nlpexp.tasks.frame import Frame, pieces_of
+
+LongInputs = Literal["window", "truncate"]
+
+WINDOW_OVERLAP = 0.25
+_SLOTS = {
+    "{mask}": "mask",
+    "<mask>": "mask",
+    "[MASK]": "mask",
+    "{text}": 0,
+    "{a}": 0,
+    "{text_pair}": 1,
+    "{b}": 1,
+    "{sep}": "sep",
+}
+
+
+class Template:
+    """Segments of parts. A part is token ids, or 0 or 1 for the first or second text."""
+
+    def __init__(self, source: str, tokenizer: Any, *, pair: bool, masked: bool) -> None:
+        parts = [part for part in re.split(f"({'|'.join(map(re.escape, _SLOTS))})", source) if part]
+        slots = [_SLOTS.get(part) for part in parts]
+        for slot, name, wanted in (("mask", "{mask}", masked), (0, "{text}", True), (1, "{text_pair}", pair)):
+            if slots.count(slot) != wanted:
+                raise ConfigError(
+                    f"task.template={source!r} must hold {name} {'once' if wanted else 'nowhere'} for this data."
+                )
+        if slots.count("sep") > pair:
+            raise ConfigError(f"task.template={source!r}: {{sep}} stands once, and only between the texts of a pair.")
+        if masked and tokenizer.mask_token_id is None:
+            raise ConfigError(f"{tokenizer.name_or_path} has no mask token. Use task.head=linear.")
+        # Without {sep}, the tokenizer's own separator goes right before whichever text comes second.
+        cut = slots.index("sep") if "sep" in slots else max(slots.index(0), slots.index(1)) if pair else None
+        self.segments: list[list[list[int] | int]] = [[]]
+        self.spaces = ["", ""]  # a space belongs to the word after it
+        for index, (part, slot) in enumerate(zip(parts, slots, strict=True)):
+            if index == cut:
+                self.segments.append([])
+            if isinstance(slot, int):
+                self.spaces[slot] = " " * (index > 0 and parts[index - 1].endswith(" "))
+                self.segments[-1].append(slot)
+            elif slot != "sep":
+                self.segments[-1].append(
+                    [tokenizer.mask_token_id] if slot else pieces_of(tokenizer, [part.rstrip()])[0]
+                )
+        self.frame = Frame.of(tokenizer, pair=pair)
+        self.size = len(self.frame) + sum(len(p) for segment in self.segments for p in segment if isinstance(p, list))
+
+    def fill(self, texts: Sequence[list[int]]) -> tuple[list[int], list[int]]:
+        return self.frame.wrap(
+            [[id for p in segment for id in (texts[p] if isinstance(p, int) else p)] for segment in self.segments]
+        )
+
+
+def share_room(sizes: Sequence[int], room: int) -> list[int]:
+    """How many tokens each text keeps. The longer one loses first."""
+    if sum(sizes) <= room or len(sizes) == 1:
+        return [min(size, room) for size in sizes]
+    shorter = min(min(sizes), room // 2)
+    return [shorter, room - shorter] if sizes[0] <= sizes[1] else [room - shorter, shorter]
+
+
+class TextEncoder:
+    def __init__(self, tokenizer: Any, template: Template, limit: int, long_inputs: LongInputs) -> None:
+        self.tokenizer, self.template, self.long_inputs = tokenizer, template, long_inputs
+        self.room = limit - template.size
+        if self.room < len(template.segments):
+            raise ConfigError(
+                f"task.max_length={limit} leaves no room beside the template's {template.size} tokens. Raise it."
+            )
+
+    def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each example with the position of its record."""
+        sides = [[self._first_text(record, findings) for record in records]]
+        if len(self.template.segments) > 1:
+            sides.append([record.pair or "" for record in records])
+        pieces = [
+            pieces_of(self.tokenizer, [self.template.spaces[i] + t for t in side]) for i, side in enumerate(sides)
+        ]
+        for number, (record, *texts) in enumerate(zip(records, *pieces, strict=True)):
+            for window in self._windows(texts, record, findings):
+                ids, types = self.template.fill(window)
+                if not ids:  # an empty text, and a tokenizer that adds nothing
+                    ids, types = [self.tokenizer.eos_token_id or 0], [0]
+                yield number, {"length": len(ids), "ids": np.array(ids, np.int32), "types": np.array(types, np.int8)}
+
+    def _windows(self, texts: list[list[int]], record: Text, findings: Findings) -> Iterator[list[list[int]]]:
+        kept = share_room([len(text) for text in texts], self.room)
+        if sum(kept) == sum(map(len, texts)):
+            yield texts
+        elif self.long_inputs == "truncate":
+            findings.add(
+                "truncated",
+                record.place,
+                "Inputs above task.max_length lose their end; task.long_inputs=window reads it all",
+            )
+            yield [text[:size] for text, size in zip(texts, kept, strict=True)]
+        else:
+            findings.add(
+                "windowed", record.place, "Inputs above task.max_length are read in windows, whose logits are averaged"
+            )
+            strides = [max(1, int(size * (1 - WINDOW_OVERLAP))) for size in kept]
+            count = 1 + max(
+                -((size - len(text)) // stride) for text, size, stride in zip(texts, kept, strides, strict=True)
+            )
+            for step in range(count):  # the two texts of a pair advance together
+                starts = [(len(text) - size) * step // (count - 1) for text, size in zip(texts, kept, strict=True)]
+                yield [text[start : start + size] for text, start, size in zip(texts, starts, kept, strict=True)]
+
+    def _first_text(self, record: Text, findings: Findings) -> str:
+        """With span marks, the text is cropped around the spans, so that no mark is cut off."""
+        if record.spans is None:
+            return record.text
+        before, first, between, second, after = marked_parts(record.text, record.spans)
+
+        def crop(context: int) -> str:
+            middle = between if len(between) <= 2 * context else between[:context] + between[len(between) - context :]
+            return before[max(0, len(before) - context) :] + first + middle + second + after[:context]
+
+        def fits(context: int) -> bool:
+            return len(pieces_of(self.tokenizer, [self.template.spaces[0] + crop(context)])[0]) <= self.room
+
+        low, high = 0, len(record.text)
+        if fits(high):
+            return crop(high)
+        while high - low > 1:
+            low, high = (middle, high) if fits(middle := (low + high) // 2) else (low, middle)
+        findings.add("cropped", record.place, "Texts above task.max_length keep only what is near their two spans")
+        return crop(low)

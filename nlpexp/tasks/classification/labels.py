@@ -1,0 +1,56 @@
+"""The kind of problem and its labels, from the training split."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from nlpexp.errors import DataError
+from nlpexp.tasks.classification.records import Label, Text, name_of
+
+Problem = Literal["auto", "single_label", "multi_label", "regression"]
+
+
+def labels_of(record: Text) -> list[Label]:
+    return [] if record.label is None else record.label if isinstance(record.label, list) else [record.label]
+
+
+def as_number(label: Any) -> float | None:
+    try:
+        number = float(label)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def number_of(record: Text) -> float:
+    if (number := as_number(record.label)) is None:
+        raise DataError(
+            f"{record.place}: the label {record.label!r} is not a number. Mend it, or set task.problem=single_label."
+        )
+    return number
+
+
+def detect_problem(train: Sequence[Text]) -> str:
+    """Lists mean several labels, and fractions mean regression. Whole numbers are classes."""
+    if any(isinstance(record.label, list) for record in train):
+        return "multi_label"
+    numbers = [number for record in train if (number := as_number(record.label)) is not None]
+    fractional = any(not number.is_integer() for number in numbers)
+    return "regression" if fractional and 2 * len(numbers) > len(train) else "single_label"
+
+
+def find_labels(train: Sequence[Text], given: Sequence[Label] | None) -> dict[str, Label]:
+    """Each label's name with the user's spelling of it, in the given order, or else sorted with numbers by value."""
+    found = {name_of(label): label for record in reversed(train) for label in labels_of(record)}
+    if given is None:
+        return dict(
+            sorted(found.items(), key=lambda item: (as_number(item[0]) is None, as_number(item[0]) or 0, item[0]))
+        )
+    names = {name_of(label): found.get(name_of(label), label) for label in given}
+    for record in train:
+        for label in labels_of(record):
+            if name_of(label) not in names:
+                raise DataError(
+                    f"{record.place}: the label {label!r} is not in task.classes. Add it there, or mend the row."
+                )
+    return names

@@ -1,0 +1,108 @@
+"""Rows to texts with their labels, and the span marks of coreference tasks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from nlpexp.data.rows import Field, Record, Row
+from nlpexp.errors import DataError
+
+FIELDS = (
+    Field(
+        "text",
+        aliases=(
+            "sentence1",
+            "text_a",
+            "premise",
+            "question1",
+            "#1 String",
+            "question",
+            "sentence",
+            "content",
+            "review",
+        ),
+        required=True,
+        position=0,
+    ),
+    Field("text_pair", aliases=("sentence2", "text_b", "hypothesis", "question2", "#2 String")),
+    Field("label", aliases=("labels", "gold_label", "score", "quality", "class", "category"), target=True, position=-1),
+    Field("spans"),
+)
+
+Label = str | int | float | bool
+
+
+@dataclass(slots=True, kw_only=True)
+class Text(Record):
+    text: str
+    pair: str | None
+    label: Label | list[Label] | None
+    """As the user wrote it."""
+    spans: dict[str, Any] | None = None
+
+
+def name_of(label: Label) -> str:
+    """One label may be written 1, 1.0 or "1" in different files."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: str | None, marked: bool) -> Text:
+    label = row.values.get("label")
+    label = label.strip() if isinstance(label, str) else label
+    if separator and isinstance(label, str):
+        label = [part.strip() for part in label.split(separator) if part.strip()]
+    if not all(isinstance(item, Label | None) for item in (label if isinstance(label, list) else [label])):
+        raise DataError(f"{row.place()}: a label is text, a number or a list of them, not {label!r:.60}.")
+    absent = label is None or label != label or (not isinstance(label, list) and name_of(label) in ("", *ignored))
+    text, pair = _text(row, "text"), _text(row, "text_pair") if "text_pair" in row.values else None
+    spans = _checked_spans(text, row.values.get("spans"), row) if marked else None
+    return Text(
+        id=id,
+        place=row.place(),
+        labelled=not absent,
+        text=text,
+        pair=pair,
+        label=None if absent else label,
+        spans=spans,
+    )
+
+
+def _text(row: Row, field: str) -> str:
+    value = row.values.get(field)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return " ".join(value)  # keywords or words
+    if not isinstance(value, str | int | float):
+        raise DataError(
+            f"{row.place()}: the {field} is {value!r:.60}, not text. Mend it, or check dataset.columns.{field}."
+        )
+    return str(value)
+
+
+def _ranges(spans: dict[str, Any]) -> list[tuple[int, int]]:
+    return [(spans[f"span{n}_index"], spans[f"span{n}_index"] + len(spans[f"span{n}_text"])) for n in (1, 2)]
+
+
+def _checked_spans(text: str, spans: Any, row: Row) -> dict[str, Any]:
+    kinds = {"span1_index": int, "span1_text": str, "span2_index": int, "span2_text": str}
+    if not isinstance(spans, dict) or not all(isinstance(spans.get(key), kind) for key, kind in kinds.items()):
+        raise DataError(f"{row.place()}: task.mark_spans needs {', '.join(kinds)} in the column dataset.columns.spans.")
+    ranges = _ranges(spans)
+    for number, (start, end) in enumerate(ranges, 1):
+        if start < 0 or start == end or text[start:end] != spans[f"span{number}_text"]:
+            raise DataError(
+                f"{row.place()}: span {number} is {spans[f'span{number}_text']!r}, but the text at {start} is "
+                f"{text[start:end]!r}. Offsets count characters from 0."
+            )
+    if max(start for start, _ in ranges) < min(end for _, end in ranges):
+        raise DataError(f"{row.place()}: the two spans overlap, so they cannot be marked. Mend their offsets.")
+    return {key: spans[key] for key in kinds}
+
+
+def marked_parts(text: str, spans: dict[str, Any]) -> list[str]:
+    """Before, one marked span, between, the other, after. The noun is `_marked_`, the pronoun `[marked]`."""
+    (a, b, first), (c, d, second) = sorted(
+        (*place, marks) for place, marks in zip(_ranges(spans), ("__", "[]"), strict=True)
+    )
+    return [text[:a], first[0] + text[a:b] + first[1], text[b:c], second[0] + text[c:d] + second[1], text[d:]]

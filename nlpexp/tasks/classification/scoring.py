@@ -1,0 +1,64 @@
+"""Scores by scikit-learn and SciPy. A label that train lacks counts as a class that is never predicted."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn import metrics
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from nlpexp.tasks.base import Scores
+
+
+def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | None) -> Scores:
+    """`f1` is that of the `positive` label, where the task has one."""
+    names = sorted({*gold, *predicted})
+    details = _per_class(gold, predicted, names, names)
+    with warnings.catch_warnings(action="ignore"):  # about a single class in the sample
+        scores = {
+            "accuracy": float(metrics.accuracy_score(gold, predicted)),
+            "macro_f1": float(np.mean([details[f"f1/{name}"] for name in names])),
+            "matthews": float(metrics.matthews_corrcoef(gold, predicted)),
+        }
+    scores |= {} if positive is None else {"f1": details.get(f"f1/{positive}", 0.0)}
+    confusion = sorted(Counter(zip(gold, predicted, strict=True)).items())
+    return scores | details | {f"confusion/{true}/{guess}": count for (true, guess), count in confusion}
+
+
+def score_multiple(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
+    """`accuracy` asks for the exact set; `f1` is over all decisions."""
+    names = sorted({name for side in (gold, predicted) for labels in side for name in labels})
+    # Two spare columns: scikit-learn would read a table of one column as a binary problem.
+    true, guess = (
+        np.pad(MultiLabelBinarizer(classes=names).fit_transform(side), ((0, 0), (0, 2))) for side in (gold, predicted)
+    )
+    details = _per_class(true, guess, list(range(len(names))), names) if names else {}
+    return {
+        "f1": float(metrics.f1_score(true, guess, average="micro", zero_division=0)),
+        "macro_f1": float(np.mean([details[f"f1/{name}"] for name in names] or [0])),
+        "accuracy": float(metrics.accuracy_score(true, guess)),
+    } | details
+
+
+def _per_class(gold: Any, predicted: Any, labels: list[Any], names: list[str]) -> Scores:
+    with warnings.catch_warnings(action="ignore"):
+        columns = metrics.precision_recall_fscore_support(gold, predicted, labels=labels, zero_division=0)
+    kinds = ("precision", "recall", "f1", "support")
+    return {
+        f"{kind}/{name}": value
+        for kind, column in zip(kinds, columns, strict=True)
+        for name, value in zip(names, column.tolist(), strict=True)
+    }
+
+
+def score_regression(gold: Sequence[float], predicted: Sequence[float]) -> Scores:
+    """A correlation with something constant is reported as 0."""
+    varies = len(set(gold)) > 1 and len(set(predicted)) > 1
+    return {
+        "spearman": float(stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
+        "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
+        "mse": float(np.mean(np.subtract(gold, predicted) ** 2)),
+    }

@@ -1,0 +1,56 @@
+"""Choosing label words: the tokens that the untuned model puts at the mask for one class more than for the others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.label_words import VocabularyHead
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.label_words import assign, ordinary_tokens
+
+EXAMPLES = 512  # in all, so the search costs the same on any size of corpus
+MIN_PER_CLASS = 4
+# Only tokens that the model finds likely at the mask are ranked: differences among the rest are noise.
+PLAUSIBLE = 200
+BATCH = 32
+
+
+@torch.no_grad()
+def search(
+    backbone: Backbone,
+    tokenizer: Any,
+    train: Examples,
+    labels: Sequence[str],
+    collate: Callable[[list[Example]], Batch],
+    per_label: int,
+) -> dict[str, list[int]]:
+    quota, members = max(MIN_PER_CLASS, EXAMPLES // len(labels)), defaultdict(list)
+    for index in np.random.default_rng(0).permutation(len(train)).tolist():
+        if len(found := members[int(train.take([index])[0]["target"])]) < quota:
+            found.append(index)
+        if sum(map(len, members.values())) == quota * len(labels):
+            break
+    head, sums = VocabularyHead(backbone), torch.zeros(len(labels), backbone.model.config.vocab_size)
+    chosen = sorted((index for found in members.values() for index in found), key=lambda index: train.lengths[index])
+    for start in range(0, len(chosen), BATCH):
+        examples = train.take(chosen[start : start + BATCH])
+        inputs = collate(examples).on(backbone.model.device)
+        scores = head.all_logits(backbone(inputs["tokens"], inputs["masks"])).log_softmax(-1).cpu()
+        sums.index_add_(0, torch.tensor([int(example["target"]) for example in examples]), scores)
+    head.give_back(backbone)
+
+    ordinary = ordinary_tokens(tokenizer)
+    sizes = torch.tensor([len(members[label]) for label in range(len(labels))])
+    means = (sums / sizes.clamp(min=1)[:, None])[:, ordinary]
+    contrast = means - (means.sum(0) - means) / max(1, int((sizes > 0).sum()) - 1)
+    rankings = {}
+    for label in sizes.argsort(stable=True).tolist():  # rare labels choose first
+        likely = means[label].argsort(descending=True, stable=True)[: max(PLAUSIBLE, 2 * per_label * len(labels))]
+        order = likely[contrast[label, likely].argsort(descending=True, stable=True)]
+        rankings[labels[label]] = [ordinary[index] for index in order.tolist()] if sizes[label] else []
+    return assign(rankings, per_label, ordinary)

@@ -1,0 +1,45 @@
+"""A tokenizer's special tokens around one text or a pair, for tasks that put their sequences together themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+def pieces_of(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    """Token ids with nothing added. A `<mask>` or `[SEP]` in the user's text stays text."""
+    if not texts:
+        return []
+    return tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+
+@dataclass
+class Frame:
+    specials: list[list[int]]
+    """Before the first segment, between the two if there are two, and after the last."""
+    special_types: list[list[int]]
+    segment_types: list[int]
+
+    @classmethod
+    def of(cls, tokenizer: Any, *, pair: bool) -> "Frame":
+        probe = tokenizer(" a", " a" if pair else None)
+        types = probe.get("token_type_ids") or [0] * len(probe["input_ids"])
+        frame = cls([[] for _ in range(2 + pair)], [[] for _ in range(2 + pair)], [0] * (1 + pair))
+        gap = 0
+        for id, kind, segment in zip(probe["input_ids"], types, probe.sequence_ids(), strict=True):
+            if segment is None:
+                frame.specials[gap].append(id)
+                frame.special_types[gap].append(kind)
+            else:
+                frame.segment_types[segment], gap = kind, segment + 1
+        return frame
+
+    def __len__(self) -> int:
+        return sum(map(len, self.specials))
+
+    def wrap(self, segments: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
+        """Token ids and segment ids."""
+        ids, types = list(self.specials[0]), list(self.special_types[0])
+        for index, segment in enumerate(segments):
+            ids += [*segment, *self.specials[index + 1]]
+            types += [self.segment_types[index]] * len(segment) + self.special_types[index + 1]
+        return ids, types
