@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -12,11 +13,17 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 
-def load(run: str | PathLike[str], *, device: str | None = None, base: str | None = None) -> Predictor:
-    """Open a run folder or its `model/`.
+def load(
+    run: str | PathLike[str], *, device: str | None = None, base: str | None = None, task: dict[str, Any] | None = None
+) -> Predictor:
+    """Open a run folder, its `model/`, or an export.
 
-    `device` defaults to the GPU if there is one. `base` says where the base model is now, if it has moved.
+    `device` defaults to the GPU if there is one. `base` says where the base model is now, if it has moved. `task`
+    changes settings that training does not depend on, as in `task={"beam_size": 8}`.
     """
-    from nlpexp.runs.predictor import Predictor  # importing torch takes seconds, and `--help` must not wait
+    # Importing torch takes seconds, and `--help` must not wait.
+    from nlpexp.runs.predictor import Predictor
+    from nlpexp.runs.saved import SavedModel
+    from nlpexp.training.world import World, pick_device
 
-    return Predictor.load(run, device=device, base=base)
+    return Predictor(SavedModel.open(Path(run), base, task), World(pick_device(device)))

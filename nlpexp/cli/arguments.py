@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import inspect
+import json
 import typing
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeVar
@@ -39,9 +40,14 @@ def parse_keys(kind: type[T], command: str, arguments: Sequence[str]) -> T:
     if {"-h", "--help"} & set(arguments):
         print(f"usage: nlpexp {command} key=value ...\n\n{inspect.getdoc(kind)}")
         raise SystemExit(0)
-    hints, values = typing.get_type_hints(kind, include_extras=True), {}
+    hints = typing.get_type_hints(kind, include_extras=True)
+    values: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")
+        section, _, name = key.partition(".")
+        if equals and name and typing.get_origin(hints.get(section)) is dict:
+            values.setdefault(section, {})[name] = _scalar(text)
+            continue
         if not equals or key not in hints:
             raise ConfigError(
                 f"nlpexp {command} does not take '{argument}'. {suggest(f'{key}=', [f'{k}=' for k in hints])}"
@@ -57,3 +63,10 @@ def parse_keys(kind: type[T], command: str, arguments: Sequence[str]) -> T:
         if field.name not in values and field.default is field.default_factory:
             raise ConfigError(f"nlpexp {command} needs {field.name}=. See nlpexp {command} --help.")
     return kind(**values)
+
+
+def _scalar(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,6 +1,6 @@
 """What `predict` and `evaluate` share: their keys, and opening a saved run on one process or several."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ SHARED_HELP = """
     nproc=1         processes to share the work
     max_tokens=N    tokens in one batch
     base=DIR        where the base model is now, if it has moved
+    task.KEY=VALUE  change a setting that training does not depend on, such as task.beam_size
     """
 
 
@@ -37,6 +38,7 @@ class RunKeys:
     nproc: PositiveInt = 1
     max_tokens: PositiveInt | None = None
     base: str | None = None
+    task: dict[str, Any] = field(default_factory=dict)
 
     def launch(self, command: str) -> None:
         if self.output and (Path(self.output).is_dir() or Path(self.output).resolve() == Path(self.input).resolve()):
@@ -51,5 +53,5 @@ def open_run(keys: dict[str, Any], world: "World") -> tuple["Predictor", list["T
     from nlpexp.runs.saved import SavedModel
 
     find_files(keys["input"], "input")  # before the weights load
-    predictor = Predictor(SavedModel.open(Path(keys["run"]), keys["base"]), world, keys["max_tokens"])
+    predictor = Predictor(SavedModel.open(Path(keys["run"]), keys["base"], keys["task"]), world, keys["max_tokens"])
     return predictor, predictor.open(keys["input"], format=keys["format"], encoding=keys["encoding"])

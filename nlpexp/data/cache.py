@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from nlpexp.data.findings import Findings
 from nlpexp.errors import RunError
 
 Example = dict[str, Any]
-"""NumPy arrays and numbers. `length` is its cost in tokens and `record` the index of the record it came from."""
+"""Flat NumPy arrays and numbers. `length` is its cost in tokens and `record` the index of the record it came from."""
 
-WRITE_BATCH = 256
+WRITE_TOKENS = 16_384  # in memory at once; as frames of speech, 20 MB
 
 
 class Examples:
@@ -37,6 +36,20 @@ class Examples:
 
     def take(self, indices: Iterable[int]) -> list[Example]:
         return [self._rows[int(index)] for index in indices]
+
+
+class _ArrowRows:
+    """Rows as views into the mapped file. The formatter of `datasets` takes a millisecond for each."""
+
+    def __init__(self, table: Any) -> None:
+        self._columns = dict(zip(table.column_names, table.columns, strict=True))
+
+    def __getitem__(self, index: int) -> Example:
+        cells = {name: column[index] for name, column in self._columns.items()}
+        return {
+            name: cell.values.to_numpy(zero_copy_only=False) if hasattr(cell.type, "value_type") else cell.as_py()
+            for name, cell in cells.items()
+        }
 
 
 def default_cache_dir() -> Path:
@@ -62,14 +75,26 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
         raise RunError(f"The cache in {folder} cannot be written: {error}. Free space or set cache_dir.") from error
 
 
+def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    batch: list[Example] = []
+    tokens = 0
+    for example in examples:
+        batch.append(example)
+        if (tokens := tokens + example["length"]) >= WRITE_TOKENS:
+            yield batch
+            batch, tokens = [], 0
+    if batch:
+        yield batch
+
+
 def _write(path: Path, examples: Iterable[Example]) -> int:
     import pyarrow
     from datasets.arrow_writer import ArrowWriter
 
     # A new file rather than a rewrite, since another run may have the old one mapped.
-    partial, stream, count = path.with_suffix(".partial"), iter(examples), 0
+    partial, count = path.with_suffix(".partial"), 0
     with ArrowWriter(path=str(partial)) as writer:
-        while batch := list(islice(stream, WRITE_BATCH)):
+        for batch in _batches(examples):
             writer.write_table(pyarrow.Table.from_pylist(batch))
             count += len(batch)
         if count:
@@ -87,6 +112,6 @@ def _open(arrow: Path, notes: Path, findings: Findings) -> Examples:
         data = Dataset.from_file(str(arrow))
         if len(data) != stored["examples"]:
             raise ValueError("truncated")
-        examples = Examples(data.with_format("numpy"), data.data["length"].to_numpy(), data.data["record"].to_numpy())
+        examples = Examples(_ArrowRows(data.data.table), data.data["length"].to_numpy(), data.data["record"].to_numpy())
     findings.extend(stored["findings"])
     return examples

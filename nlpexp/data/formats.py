@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
-from nlpexp.data import sentences, tables
+from nlpexp.data import audio, sentences, tables
 from nlpexp.data.rows import Field, Table
 
-Format = Literal["auto", "columns", "conllu", "inline", "parallel", "json", "delimited", "parquet", "text"]
+Format = Literal[
+    "auto", "columns", "conllu", "inline", "parallel", "json", "delimited", "parquet", "text", "audio", "ljspeech"
+]
 
 READERS: dict[str, Callable[[Path, str | None], Table]] = {
     "columns": sentences.read_columns,
@@ -19,6 +21,8 @@ READERS: dict[str, Callable[[Path, str | None], Table]] = {
     "delimited": tables.read_delimited,
     "parquet": tables.read_parquet,
     "text": tables.read_text,
+    "audio": audio.read_audio_files,
+    "ljspeech": audio.read_ljspeech,
 }
 
 
@@ -30,6 +34,9 @@ def detect(
     `names` are columns that the user named, beside the fields' own. `may_be_raw` admits plain text, which only
     prediction can use.
     """
+    wants_audio = any(field.name == "audio" for field in fields)
+    if wants_audio and (path.is_dir() or path.suffix.lower() in audio.SUFFIXES):
+        return "audio"
     if sentences.parallel_files(path) or path.is_dir():
         return "parallel"
     if path.suffix == ".parquet":
@@ -40,7 +47,9 @@ def detect(
         return "json"
     usual = {name.lower() for field in fields for name in (field.name, *field.aliases)} | {n.lower() for n in names}
     header = {cell.strip(' "').lower() for cell in re.split(f"[{tables.SEPARATORS}]", filled[0])}
-    if ".csv" in path.suffixes:
+    if wants_audio and re.match(r"[^\t,;]+\|", filled[0]) and not header & usual:
+        return "ljspeech"
+    if wants_audio or ".csv" in path.suffixes:
         return "delimited"
     if not any(field.name == "tokens" for field in fields):
         return "text" if may_be_raw and not header & usual and ".tsv" not in path.suffixes else "delimited"

@@ -1,7 +1,9 @@
 """Where the splits come from: files or a hub data set. These classes are the `dataset` config node."""
 
 import glob
+import hashlib
 import os
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +13,8 @@ from typing import Annotated, Any
 from annotated_types import Interval
 from pydantic import NonNegativeInt, PositiveInt
 
+from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.files import writing
 from nlpexp.data.formats import READERS, Format, detect
 from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import ConfigError, DataError, suggest
@@ -157,7 +161,26 @@ class Hub(Source):
         return self._loaded
 
 
+def _audio_path(value: dict[str, Any] | None) -> str | None:
+    """Audio that is stored in the table goes to a file, so that records need not hold it."""
+    if value is None or value["bytes"] is None:
+        return value and value["path"]  # type: ignore[return-value]
+    path = default_cache_dir() / "audio" / hashlib.sha256(value["bytes"]).hexdigest()
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            own = path.with_suffix(f".{uuid.uuid4().hex}")  # every process of a run reads the rows
+            own.write_bytes(value["bytes"])
+            own.replace(path)
+    return str(path)
+
+
 def _hub_rows(data: Any, source: str) -> Iterator[Row]:
+    from datasets import Audio
+
+    sounds = [column for column, feature in data.features.items() if isinstance(feature, Audio)]
+    for column in sounds:
+        data = data.cast_column(column, Audio(decode=False))  # its own decoding needs FFmpeg
     names = {
         column: labels
         for column, feature in data.features.items()
@@ -171,4 +194,5 @@ def _hub_rows(data: Any, source: str) -> Iterator[Row]:
         return labels[value] if value is not None and value >= 0 else None  # -1 marks a withheld label
 
     for number, values in enumerate(data, 1):
+        values |= {column: _audio_path(values[column]) for column in sounds}
         yield Row(values | {column: spell(values[column], labels) for column, labels in names.items()}, source, number)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
-from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 
@@ -32,6 +31,8 @@ ARCHITECTURES = {
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
     "camembert": _ROBERTA,
+    "wav2vec2": Architecture(packed=True, prefix=True),
+    "hubert": Architecture(packed=True, prefix=True),
     "distilbert": Architecture(prefix=True, plain_decoder=True),
     "albert": Architecture(plain_decoder=True),
     "mpnet": Architecture(plain_decoder=True, positions_after_padding=True),
@@ -67,8 +68,3 @@ def find_linears(model: Any, role: str) -> list[str]:
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D) and module in inside and pattern.search(name)
     ]
-
-
-def transformer_layers(model: nn.Module) -> list[nn.Module]:
-    """The repeated blocks, which are the units of sharding."""
-    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]

@@ -1,5 +1,6 @@
 """A Hugging Face model behind one call, whether it runs packed or padded."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from nlpexp.errors import ConfigError
 from nlpexp.models import attention
@@ -24,12 +26,16 @@ Reshape = Callable[[Tensor], Tensor]
 class Backbone(nn.Module):
     """Runs the model's own head on chosen positions only, so that no logit is computed in vain."""
 
+    max_tokens = sys.maxsize
+    """In one micro-batch, whatever the settings allow. At 1, examples run alone."""
+
     def __init__(self, model: Any, pretrained: Pretrained, head: Head, missing: set[str]) -> None:
         """`missing` names the weights that the checkpoint lacks. They and a classifier head always train."""
         super().__init__()
         self.model = model
         self.name = pretrained.name
         self.head = head
+        self.bits = pretrained.load_in_bits
         self.prefix: nn.Module | None = None
         self.prompt: Any = None
         self.pad_id: int = pretrained.pad_id
@@ -69,11 +75,15 @@ class Backbone(nn.Module):
         self.set_packed(False)
         return self.model
 
+    def sharding_units(self) -> list[nn.Module]:
+        """The modules whose weights a sharding engine gathers in one go. Each is called at most once in a pass."""
+        return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
     def checkpoint_layers(self) -> None:
         if not self.model.supports_gradient_checkpointing:
             raise ConfigError(f"trainer.gradient_checkpointing: {self.model.config.model_type} does not support it.")
         # The reentrant kind would drop the gradients of prefixes, which reach a layer as keyword arguments.
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.model.activation_checkpointing_enable({"use_reentrant": False})
         self.model.disable_input_require_grads()
 
     def forward(self, tokens: Tokens, positions: Tensor | None = None) -> Tensor:

@@ -15,13 +15,15 @@ from annotated_types import Interval
 
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.models.architectures import first_position
+from nlpexp.models.quantized import loading_options, require_gpu
 
-Head = Literal["masked_lm", "token_classifier", "sequence_classifier"]
+Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc"]
 
 AUTO_CLASSES = {
     "masked_lm": "AutoModelForMaskedLM",
     "token_classifier": "AutoModelForTokenClassification",
     "sequence_classifier": "AutoModelForSequenceClassification",
+    "ctc": "AutoModelForCTC",
 }
 
 _DROPOUT = re.compile(r"dropout|pdrop")
@@ -36,11 +38,15 @@ class Pretrained:
     dropout: Annotated[float, Interval(ge=0, lt=1)] | None = None
     """Sets every dropout rate. 0 also turns off layer drop, time masking and the adapter's dropout."""
     padding_free: bool = True
+    load_in_bits: Literal[4, 8] | None = None
+    """Quantize the frozen weights with bitsandbytes, on a GPU."""
     config_overrides: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        if self.load_in_bits:
+            require_gpu(self.load_in_bits)
         self.config_from: str | None = None
         """Set for a saved model, which carries its own config and tokenizer."""
 
@@ -64,12 +70,17 @@ class Pretrained:
 
     def load_tokenizer(self) -> Any:
         """A new copy. Calls leave their truncation settings in a tokenizer, so only a new one saves the same bytes."""
-        source = self.config_from or self.tokenizer_name or self.name
-        key = "model.tokenizer_name" if self.tokenizer_name else "model.name"
-        tokenizer = self._fetch(transformers.AutoTokenizer.from_pretrained, source, key)
+        tokenizer = self.load_part(transformers.AutoTokenizer, self.tokenizer_name)
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise ConfigError(f"{source} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>.")
+            raise ConfigError(
+                f"{tokenizer.name_or_path} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>."
+            )
         return tokenizer
+
+    def load_part(self, auto: Any, tokenizer_name: str | None = None) -> Any:
+        """A tokenizer or a feature extractor."""
+        key = "model.tokenizer_name" if tokenizer_name else "model.name"
+        return self._fetch(auto.from_pretrained, self.config_from or tokenizer_name or self.name, key)
 
     def tokenizer_digest(self) -> str:
         tokenizer = self.load_tokenizer()
@@ -110,16 +121,23 @@ class Pretrained:
         """The model in fp32, and the names of the weights that the checkpoint lacks."""
         auto, config = self._recipe(head, settings)
         options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+        if self.load_in_bits:
+            options |= loading_options(self.load_in_bits, self.skeleton(head, **settings))
         model, info = self._fetch(auto.from_pretrained, self.name, "model.name", config=config, **options)
         return model, set(info["missing_keys"]) | {name for name, *_ in info["mismatched_keys"]}
 
-    def _recipe(self, head: Head, settings: dict[str, Any]) -> tuple[Any, Any]:
-        auto, config = getattr(transformers, AUTO_CLASSES[head]), copy.deepcopy(self.config)
-        if type(config) not in auto._model_mapping:
+    def require(self, head: Head) -> Any:
+        """The auto class for this head, if the architecture has it."""
+        auto = getattr(transformers, AUTO_CLASSES[head])
+        if type(self.config) not in auto._model_mapping:
             raise ConfigError(
-                f"{self.name} is a {config.model_type} model, which cannot be a {head.replace('_', ' ')}. "
+                f"{self.name} is a {self.config.model_type} model, which {AUTO_CLASSES[head]} cannot load. "
                 "Choose another model" + (", or task.head=linear." if head == "masked_lm" else ".")
             )
+        return auto
+
+    def _recipe(self, head: Head, settings: dict[str, Any]) -> tuple[Any, Any]:
+        auto, config = self.require(head), copy.deepcopy(self.config)
         for key, value in settings.items():
             setattr(config, key, value)
         config._attn_implementation = None  # a config file may name a kernel to download and run

@@ -33,6 +33,7 @@ INCIDENTAL = (
     "export",
     "metrics",
     "model.padding_free",
+    "task.feature_cache_gb",
     "trainer.max_tokens",
     "trainer.gradient_checkpointing",
     "trainer.checkpoint_every",

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -21,7 +19,7 @@ from nlpexp.runs.preparation import read_records
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
 from nlpexp.training.inference import Inference
-from nlpexp.training.world import World, pick_device
+from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +34,14 @@ class Predictor:
     def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None) -> None:
         self.saved, self.task = saved, saved.task
         self.run: Callable[[Batch], Tensor]
+        max_tokens = max_tokens or MAX_TOKENS
         if saved.export_format == "onnx":
             self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
         else:
             model = saved.load().to(world.device)
             self.run, packed = lambda batch: model("outputs", batch.on(world.device)), model.backbone.packed
-        self.inference = Inference(self.task, self.run, world, max_tokens or MAX_TOKENS, packed)
-
-    @classmethod
-    def load(cls, run: str | PathLike[str], *, device: str | None = None, base: str | None = None) -> "Predictor":
-        return cls(SavedModel.open(Path(run), base), World(pick_device(device)))
+            max_tokens = min(max_tokens, model.backbone.max_tokens)
+        self.inference = Inference(self.task, self.run, world, max_tokens, packed)
 
     def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""

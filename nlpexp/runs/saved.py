@@ -10,7 +10,7 @@ Loading runs no code from the folder: it holds JSON and safetensors, and may onl
 import importlib
 import importlib.util
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 
 import nlpexp
 from nlpexp.data.files import read_json, staged, write_json
-from nlpexp.errors import RunError
+from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.pretrained import Pretrained
@@ -35,7 +35,7 @@ MANIFEST = "nlpexp.json"
 WEIGHTS = "weights.safetensors"
 
 
-def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: str) -> None:
+def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: str | None) -> None:
     pretrained = prepared.pretrained
     adapter, weights = prepared.adapter.for_saving(weights)
     local = Path(pretrained.name)
@@ -48,6 +48,7 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
             "name": str(local.resolve()) if local.is_dir() else pretrained.name,
             "revision": pretrained.commit(),
             "digest": base_digest,
+            "load_in_bits": pretrained.load_in_bits,
         },
         "columns": prepared.source.columns,
     }
@@ -70,8 +71,11 @@ class SavedModel:
     adapter: Adapter
 
     @classmethod
-    def open(cls, run: Path, base: str | None = None) -> "SavedModel":
-        """Everything but the weights. `run` is a run folder, its `model/`, or an export."""
+    def open(cls, run: Path, base: str | None = None, settings: dict[str, Any] | None = None) -> "SavedModel":
+        """Everything but the weights. `run` is a run folder, its `model/`, or an export.
+
+        `settings` changes those of the task that training does not depend on.
+        """
         folder = next((place for place in (run / "model", run) if (place / MANIFEST).is_file()), None)
         if folder is None:
             unfinished = (run / "config.yaml").exists()
@@ -85,11 +89,14 @@ class SavedModel:
                     f"{FORMAT_VERSION}. Upgrade nlpexp."
                 )
             task, adapter = _rebuild(manifest["task"], Task, run), _rebuild(manifest["adapter"], Adapter, run)  # type: ignore[type-abstract]
-            pretrained = Pretrained(
-                name=base or manifest["base"]["name"], revision=None if base else manifest["base"]["revision"]
-            )
+            task, origin = _adjusted(task, settings or {}), manifest["base"]
             if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
                 pretrained = Pretrained(name=str(folder), padding_free=False)
+            else:
+                revision = None if base else origin["revision"]
+                pretrained = Pretrained(
+                    name=base or origin["name"], revision=revision, load_in_bits=origin.get("load_in_bits")
+                )
             home = folder if "export" in manifest else folder / "base"
             if not (home / "config.json").is_file():
                 raise RunError(f"{home / 'config.json'} is missing. Copy the whole folder again.")
@@ -107,20 +114,29 @@ class SavedModel:
     def load(self) -> TaskModel:
         if self.export_format == "hf":
             return self.task.build(load_backbone(self.task)).eval()
-        name = self.task.pretrained.name
+        name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
         try:
             weights = load_file(self.folder / WEIGHTS)
         except (OSError, SafetensorError) as error:
             raise RunError(f"{self.folder / WEIGHTS} is missing or damaged: {error}") from error
-        if self.adapter.needs_base and Path(name).is_absolute() and not Path(name).is_dir():
+        if needs_base and Path(name).is_absolute() and not Path(name).is_dir():
             raise RunError(
                 f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=."
             )
-        model = assemble(self.task, self.adapter, load_backbone(self.task, pretrained_weights=self.adapter.needs_base))
+        model = assemble(self.task, self.adapter, load_backbone(self.task, pretrained_weights=needs_base))
         load_weights(model, weights, str(self.folder / WEIGHTS))
-        if self.adapter.needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:
+        if needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:
             raise RunError(f"{name} is not the model that {self.folder} was trained on. Give the right one as base=.")
         return model
+
+
+def _adjusted(task: Task, settings: dict[str, Any]) -> Task:
+    for key in settings.keys() - set(task.adjustable):
+        free = ", ".join(f"task.{name}" for name in task.adjustable) or "none"
+        raise ConfigError(f"task.{key} cannot be changed in a saved run. These can: {free}.")
+    if problems := argument_problems(type(task), asdict(task) | settings, "task."):
+        raise ConfigError(" ".join(problems))
+    return replace(task, **settings)
 
 
 def _rebuild(entry: dict[str, Any], kind: type[T], run: Path) -> T:

@@ -51,11 +51,7 @@ def train(
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
     prepared, folder = prepare(config), RunFolder(Path(config["run_dir"]))
-    if getattr(make_engine, "func", make_engine).sharded and not prepared.adapter.shardable:  # type: ignore[union-attr]
-        raise ConfigError(
-            f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. "
-            "Use launcher=ddp."
-        )
+    _require_fit(prepared, world, sharded=getattr(make_engine, "func", make_engine).sharded)  # type: ignore[union-attr]
     observers = [*observers, nodes.build(config, "logger")] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
@@ -71,6 +67,18 @@ def train(
             observer.conclude(metrics)
         world.on_main(lambda: write_json(folder.metrics, metrics))
         return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
+
+
+def _require_fit(prepared: Prepared, world: World, *, sharded: bool) -> None:
+    if sharded and not prepared.adapter.shardable:
+        raise ConfigError(
+            f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. "
+            "Use launcher=ddp."
+        )
+    if prepared.pretrained.load_in_bits and (sharded or world.device.type != "cuda"):
+        raise ConfigError(
+            "model.load_in_bits needs whole weights on a GPU. Use launcher=local or ddp, with device auto."
+        )
 
 
 def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool) -> Comparison | None:
@@ -113,15 +121,14 @@ def _fit(
     if progress.step:
         engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
         adapter.load_state({k: x.to(world.device) for k, x in checkpoints.load(progress.step, "adapter").items()})
-    inference = Inference(task, engine.outputs, world, settings.max_tokens, model.backbone.packed, engine.sharded)
+    max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
+    inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.sharded)
 
     def evaluate(between: Callable[[], None]) -> Scores:
         return score_labelled(task, dev.records, inference.predict(dev.records, dev.examples, between))
 
     loop = Loop(
-        accumulator=Accumulator(
-            task, adapter, engine, prepared.splits["train"].examples, settings.max_tokens, config["seed"]
-        ),
+        accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, config["seed"]),
         settings=settings,
         schedule=nodes.build(config, "scheduler"),
         lr=optimizer.lr,
@@ -151,7 +158,7 @@ def _fit(
 
 def _build_model(
     prepared: Prepared, folder: RunFolder, world: World, seed: int, *, resuming: bool
-) -> tuple[TaskModel, str]:
+) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
     task, start = prepared.task, folder.checkpoints / "start.json"
     torch.manual_seed(seed)

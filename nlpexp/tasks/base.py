@@ -95,6 +95,8 @@ class TaskModel(nn.Module, ABC):
 class Task(ABC, Generic[R]):
     name: ClassVar[str]
     fields: ClassVar[tuple[Field, ...]]
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """Keys that training does not depend on, so that `predict` and `evaluate` may change them."""
 
     max_length: PositiveInt | None = None
     """Tokens in one example. By default 256, or what the model has room for."""

@@ -17,8 +17,6 @@ Weights = dict[str, Tensor]
 @dataclass(kw_only=True)
 class Adapter(ABC):
     name: ClassVar[str]
-    needs_base: ClassVar[bool] = True
-    """Whether a saved model still needs the pretrained checkpoint."""
     mergeable: ClassVar[bool] = False
     shardable: ClassVar[bool] = True
     """False if it must see whole weights and gradients between updates."""
@@ -75,8 +73,13 @@ class Full(Adapter):
     """Trains every weight."""
 
     name: ClassVar[str] = "full"
-    needs_base: ClassVar[bool] = False
     mergeable: ClassVar[bool] = True
+
+    def check(self, backbone: Backbone) -> None:
+        if backbone.bits:
+            raise ConfigError(
+                "adapter=full cannot train weights that model.load_in_bits has quantized. Use adapter=lora."
+            )
 
     def attach(self, backbone: Backbone) -> None:
         backbone.requires_grad_(True)

@@ -1,7 +1,10 @@
 """LoRA, DoRA, AdaLoRA and IA3, through peft. It is imported late, since that takes seconds."""
 
+import sys
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
@@ -17,6 +20,21 @@ from nlpexp.models.architectures import find_linears
 from nlpexp.models.backbone import Backbone
 
 Share = Annotated[float, Interval(ge=0, lt=1)]
+
+
+@contextmanager
+def _without_bitsandbytes() -> Iterator[None]:
+    """peft imports it wherever it is installed, which takes seconds. A quantized model has imported it already."""
+    from peft import import_utils
+
+    hidden = sys.modules.setdefault("bitsandbytes", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            del sys.modules["bitsandbytes"]
+            import_utils.is_bnb_available.cache_clear()
+            import_utils.is_bnb_4bit_available.cache_clear()
 
 
 @dataclass(kw_only=True)
@@ -37,7 +55,7 @@ class PeftAdapter(Adapter):
         targets = self.find_targets(backbone, self.targets)
         transposed = isinstance(backbone.model.get_submodule(targets[0]), Conv1D)
         head = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _without_bitsandbytes():
             config = self.peft_config(backbone, target_modules=targets, fan_in_fan_out=transposed)
             inject_adapter_in_model(config, backbone.model)
         for parameter in head:  # peft froze all but its own weights

@@ -91,6 +91,10 @@ class Prompt(Adapter):
         return self.length
 
     def check(self, backbone: Backbone) -> None:
+        if backbone.head == "ctc":
+            raise ConfigError(
+                f"adapter=prompt needs token embeddings, and {backbone.name} reads audio. Use adapter=lora."
+            )
         if backbone.model.config.is_encoder_decoder:
             raise ConfigError(
                 f"adapter=prompt does not work with the encoder-decoder {backbone.name}. Use adapter=lora."

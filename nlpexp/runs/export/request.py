@@ -26,6 +26,10 @@ class Export:
         if self.format is None:
             return
         task.check_export(self.format)
+        if task.pretrained.load_in_bits:
+            raise ConfigError(
+                "An export of a run with model.load_in_bits would not be the trained model. Train without it."
+            )
         if self.format == "hf" and not adapter.mergeable:
             raise ConfigError(
                 f"adapter={adapter.name} adds parts that plain transformers does not have, so it cannot be merged for "

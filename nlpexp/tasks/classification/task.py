@@ -40,6 +40,7 @@ class Classification(LabelTask[Text]):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
+    adjustable = ("threshold", "max_length", "long_inputs")
 
     head: Literal["label_words", "linear"] = "linear"
     problem: Problem = "auto"

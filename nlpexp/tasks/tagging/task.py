@@ -38,6 +38,7 @@ class Tagging(LabelTask[Sentence]):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
+    adjustable = ("decoding", "max_length", "overlap")
 
     search_by: Evidence = "both"
     scheme: SchemeName = "auto"

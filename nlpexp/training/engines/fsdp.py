@@ -8,7 +8,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from nlpexp.models.architectures import transformer_layers
 from nlpexp.training.engines.replicated import Replicated
 
 
@@ -17,7 +16,7 @@ class FullySharded(Replicated):
 
     def _place(self) -> None:
         mesh = init_device_mesh(self.world.device.type, (self.world.size,))
-        for module in [*transformer_layers(self.model), self.model]:
+        for module in [*self.model.backbone.sharding_units(), self.model]:
             # Also the root: between passes the model then always holds the shards that the optimizer knows.
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
 

@@ -35,7 +35,7 @@ class Replicated(Engine):
     def _place(self) -> None:
         # Autocast would convert the frozen matrices again in every pass.
         for module in self.model.modules():
-            if isinstance(module, nn.Linear) and not module.weight.requires_grad:
+            if isinstance(module, nn.Linear) and not module.weight.requires_grad and module.weight.is_floating_point():
                 module.weight = nn.Parameter(module.weight.to(self.dtype), requires_grad=False)
         self.model.to(self.world.device)
 

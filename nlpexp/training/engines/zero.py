@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters.base import Weights
-from nlpexp.models.architectures import transformer_layers
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.optimizers import Optimizer
@@ -52,7 +51,7 @@ class Zero(Engine):
             },
         }
         # Gather a whole layer at once: adapters read their base layer's weight without calling it.
-        if layers := transformer_layers(model):
+        if layers := model.backbone.sharding_units():
             deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
         try:
             self.engine, self.zero, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)

@@ -1,0 +1,14 @@
+# @package _global_
+# Model-written phrases, spoken by the espeak-ng synthesiser.
+defaults:
+  - files
+  - _self_
+
+dataset:
+  task: speech
+  train: sample://speech/train.tsv
+  dev: sample://speech/dev.tsv
+  test: sample://speech/test.tsv
+
+trainer:
+  epochs: 6

@@ -1,0 +1,37 @@
+# @package _global_
+defaults:
+  - /model: wav2vec2_base_960h
+  - /adapter: lora
+  - _self_
+  - /dataset: speech_sample
+
+task:
+  _target_: nlpexp.tasks.speech.Speech
+  vocabulary: auto  # the checkpoint's if it has a CTC head; or checkpoint, or train to build one from the transcripts
+  normalize: true  # case and punctuation, to suit the vocabulary
+  min_seconds: 0  # these three skip training clips
+  max_seconds: 20
+  max_length: null  # symbols in a transcript; by default 512
+  speeds: [1.0]  # [0.9, 1.0, 1.1] draws a speed for each clip in each epoch
+  train_convolutions: false
+  feature_cache_gb: 8  # of disk, on each process, for the output of frozen convolutions
+  beam_size: 1  # 1 is greedy decoding
+  chunk_seconds: 30  # longer recordings are read in chunks
+  context_seconds: 3  # at each end of a chunk
+
+dataset:
+  columns:
+    id: null
+    audio: null
+    text: null
+
+trainer:
+  batch_size: 8
+  max_tokens: 2048  # frames of 20 ms
+
+lora_targets: [all]
+
+rates:
+  lora: 5.0e-4
+  dora: 5.0e-4
+  full: 1.0e-4

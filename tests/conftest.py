@@ -1,0 +1,46 @@
+import gc
+import os
+import shutil
+import tempfile
+
+# Before anything imports torch or a tracking library.
+SCRATCH = tempfile.mkdtemp(prefix="nlpexp-tests-")
+os.environ.update(
+    NLPEXP_TEST_SCRATCH=SCRATCH,
+    NLPEXP_CACHE=f"{SCRATCH}/cache",
+    HF_DATASETS_CACHE=f"{SCRATCH}/datasets",
+    HF_MODULES_CACHE=f"{SCRATCH}/modules",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    OMP_NUM_THREADS="1",
+    TOKENIZERS_PARALLELISM="false",
+    CUDA_VISIBLE_DEVICES="",
+    DS_ACCELERATOR="cpu",
+    GLOO_SOCKET_IFNAME="lo",
+    COLUMNS="200",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    MLFLOW_DISABLE_TELEMETRY="true",
+)
+os.environ.pop("NLPEXP_DATA", None)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("quick")
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_runtest_teardown():
+    gc.freeze()  # each run collects garbage, and walking all that is imported would take longer than the run
+
+
+def pytest_unconfigure():
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    """Tests name their files by relative path, as users do."""
+    monkeypatch.chdir(tmp_path)

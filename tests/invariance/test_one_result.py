@@ -1,0 +1,97 @@
+"""Micro-batches, process count and launcher only divide the work."""
+
+from functools import cache
+from itertools import product
+
+import pytest
+
+from tests.support.cases import CASES, selection
+from tests.support.commands import Run, train
+from tests.support.processes import forked
+from tests.support.tiny import SCRATCH
+
+# Updates of 7, 7 and 1 examples: neither 2 nor 3 processes divide the first, and the last leaves some idle.
+UNEVEN = ("model.dropout=0", "dataset.limit=15", "trainer.batch_size=7", "trainer.max_steps=6", "trainer.eval_every=3")
+
+LAUNCHERS = {
+    "ddp2": (2, "launcher=ddp"),
+    "ddp3": (3, "launcher=ddp"),
+    "fsdp": (2, "launcher=fsdp"),
+    "fsdp3": (3, "launcher=fsdp"),
+    "zero1": (2, "launcher=deepspeed", "launcher.stage=1"),
+    "zero2": (2, "launcher=deepspeed", "launcher.stage=2"),
+    "zero3": (2, "launcher=deepspeed", "launcher.stage=3"),
+    "zero2-offload": (2, "launcher=deepspeed", "launcher.stage=2", "launcher.offload=true"),
+    "zero3-offload": (3, "launcher=deepspeed", "launcher.stage=3", "launcher.offload=true"),
+}
+
+
+def settings(task, adapter, *more):
+    return CASES[task].overrides(*UNEVEN, f"adapter={adapter}", "optimizer.lr=2e-3", *more)
+
+
+@cache
+def alone(task, adapter):
+    return train(*settings(task, adapter, f"run_dir={SCRATCH}/alone/{task}-{adapter}"))
+
+
+def assert_same_result(task, run, expected):
+    assert run.column("examples") == [7, 7, 1] * 2
+    assert run.column("loss") == pytest.approx(expected.column("loss"), abs=1e-4)
+    assert run.column("grad_norm") == pytest.approx(expected.column("grad_norm"), rel=1e-3)  # Adam hides a wrong scale
+    assert {k: x.shape for k, x in run.weights.items()} == {k: x.shape for k, x in expected.weights.items()}
+    for split in ("dev", "test"):
+        answers = [
+            [(row["id"], row[CASES[task].answer]) for row in side.predictions(split)] for side in (run, expected)
+        ]
+        assert answers[0] == answers[1]
+    assert [row for row in run.history if "dev" in row] == [row for row in expected.history if "dev" in row]
+    assert run.metrics == expected.metrics
+
+
+@pytest.mark.parametrize(
+    ("task", "adapter", "launcher"),
+    selection(
+        [
+            *product(CASES, ["lora", "prefix", "full"], ["ddp2", "ddp3", "fsdp", "zero2", "zero3"]),
+            *product(["tagging"], ["lora", "full"], ["fsdp3", "zero1", "zero2-offload", "zero3-offload"]),
+            *product(["tagging"], ["dora", "ia3", "prompt", "bottleneck"], ["fsdp", "zero3"]),
+            ("tagging", "adalora", "ddp3"),
+        ],
+        quick=[
+            *(("tagging", "lora", launcher) for launcher in ("ddp2", "zero1", "zero2", "zero3", "zero2-offload")),
+            ("tagging", "prefix", "fsdp"),
+            ("tagging", "full", "zero3"),
+            ("tagging", "adalora", "ddp3"),
+            *((task, "lora", "ddp3") for task in CASES),
+            *((task, "full", "fsdp") for task in CASES),
+            *((task, "prefix", "zero3") for task in CASES),
+        ],
+    ),
+)
+def test_launchers_agree(task, adapter, launcher):
+    nproc, *overrides = LAUNCHERS[launcher]
+    result = forked("train", *settings(task, adapter, *overrides, "trainer.max_tokens=70"), nproc=nproc)
+    assert result.status == 0, result.err
+    assert Run("run").json("environment.json")["hardware"]["processes"] == nproc
+    assert_same_result(task, Run("run"), alone(task, adapter))
+
+
+@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize(
+    "division",
+    [
+        "trainer.max_tokens=1",
+        "trainer.max_tokens=90",
+        "model.padding_free=false",
+        "trainer.gradient_checkpointing=true",
+    ],
+)
+def test_one_process_divides_an_update_freely(task, division):
+    assert_same_result(task, train(*settings(task, "lora", division)), alone(task, "lora"))
+
+
+@pytest.mark.parametrize("task", CASES)
+def test_another_seed_is_another_result(task):
+    losses = train(*settings(task, "lora", "seed=1")).column("loss")
+    assert losses != pytest.approx(alone(task, "lora").column("loss"), abs=1e-2)

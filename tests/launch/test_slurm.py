@@ -1,0 +1,54 @@
+"""Through submitit's local executor, which goes through a cluster's steps on this machine."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.launch.test_distributed import SAME, assert_one_run, family
+from tests.support.commands import Run, command, refusal, short, train, write
+from tests.support.processes import train_py
+
+LOCAL = ("launcher=slurm", "launcher.cluster=local")
+
+
+def test_job_on_two_nodes_is_requeued_after_preemption():
+    settings = (*SAME, "trainer.max_steps=150", "trainer.batch_size=4", "trainer.eval_every=150", "optimizer.lr=1e-4")
+    with train_py(*short(*settings, *LOCAL, "launcher.nnodes=2")) as program:
+        program.wait_for_update("run/history.jsonl", 2)
+        tasks = [process for process in family(program) if "submitit.core._submit" in process.cmdline()]
+        assert len(tasks) == 2
+        for task in tasks:  # as Slurm warns them
+            task.send_signal(signal.SIGUSR2)
+        assert "Run folder: run" in program.finish()
+    assert Path("run/run.log").read_text().count("Resuming from") == 1
+    assert Run("run").json("environment.json")["hardware"]["processes"] == 2
+    assert Run("run").column("loss") == pytest.approx(train(*settings, "run_dir=alone").column("loss"), abs=1e-4)
+
+
+@pytest.mark.exhaustive
+def test_sweep_submits_every_job_and_reports_the_one_that_fails():
+    overrides = [item for item in short(*SAME, *LOCAL, "optimizer.lr=1e30,1e-3") if item != "run_dir=run"]
+    result = command("train", "-m", *overrides, "hydra.sweep.dir=s")
+    assert result.status == 1
+    assert result.err.count("Submitted job") == 2
+    assert "not finite" in result.err
+    assert_one_run("s/lr-0.001", processes=1)
+
+
+def test_resources_reach_sbatch(monkeypatch):
+    for name in ("sbatch", "srun"):
+        Path(write(f"bin/{name}", '#!/bin/sh\ncp "$1" submitted.sh\necho "no such partition" >&2\nexit 1\n')).chmod(
+            0o755
+        )
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+    keys = ("launcher.nnodes=2", "launcher.nproc=4", "launcher.partition=gpu", "+launcher.sbatch.constraint=a100")
+    assert "no such partition" in refusal("train", *short("launcher=slurm", *keys))
+    for option in ("nodes=2", "gpus-per-node=4", "ntasks-per-node=1", "partition=gpu", "constraint=a100"):
+        assert f"#SBATCH --{option}\n" in Path("submitted.sh").read_text()
+
+
+def test_mistake_is_found_before_the_queue():
+    assert "no file matches" in refusal("train", *short(*LOCAL, "dataset=files", "dataset.train=absent.txt"))
+    assert not Path("run").exists()

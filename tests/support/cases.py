@@ -1,0 +1,41 @@
+"""The tasks of the shared suite in tests/invariance. A new task joins by adding a line to CASES."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support.commands import short
+from tests.support.tiny import tiny, tiny_ctc
+
+
+ANY_MODEL = ("lora", "dora", "adalora", "ia3", "prefix", "bottleneck", "full")
+
+
+@dataclass
+class Case:
+    task: str
+    model: Callable[[], str]
+    answer: str
+    """The key of a prediction that must not depend on how the work is divided."""
+    score: str
+    perfect: float
+    adapters: tuple[str, ...] = (*ANY_MODEL, "prompt")
+    to_overfit: tuple[str, ...] = ()
+
+    def overrides(self, *more):
+        return short(f"task={self.task}", f"model.name={self.model()}", *more)
+
+
+CASES = {
+    "tagging": Case("tagging", tiny, "tags", "f1", 1),
+    "classification": Case("classification", lambda: tiny("bert"), "label", "accuracy", 1),
+    "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",)),
+}
+
+
+def selection(combinations, quick):
+    """Parameters for all combinations, of which only the `quick` ones run by default."""
+    combinations = [tuple(item) for item in combinations]
+    assert set(quick) <= set(combinations)
+    return [pytest.param(*item, marks=() if item in quick else pytest.mark.exhaustive) for item in combinations]

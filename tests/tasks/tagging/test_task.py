@@ -1,0 +1,173 @@
+import json
+
+import pytest
+import torch
+import transformers
+
+import nlpexp
+from tests.support.commands import check, found, refusal, short, train, write
+from tests.support.tiny import tiny
+
+LEARN = ("adapter=full", "optimizer.lr=5e-3", "trainer.max_steps=50", "trainer.eval_every=50", "model.dropout=0")
+
+
+def own(*sentences, **splits):
+    """Overrides for sentences written `word/TAG word/TAG`, as train and dev."""
+
+    def file(name, sentences):
+        lines = ["".join("\t".join(item.rsplit("/", 1)) + "\n" for item in s.split(" ")) for s in sentences]
+        return f"dataset.{name}=" + write(f"{name}.txt", "\n".join(lines))
+
+    return "dataset=files", *(
+        file(name, rows) for name, rows in ({"train": sentences, "dev": sentences} | splits).items()
+    )
+
+
+def test_entity_beyond_the_limit_is_scored():
+    words = [f"{word}/O" for word in ["the", "and", "in"] * 13]
+    words.insert(37, "Oslo/B-LOC")
+    run = train(*own(" ".join(words)), "task.max_length=16", *LEARN)
+    [row] = run.predictions("dev")
+    assert row["tags"] == ["O"] * 37 + ["B-LOC", "O", "O"]
+    assert run.metrics["dev"]["f1"] == 1
+    assert run.report["splits"]["dev"]["examples"] == 1 < run.report["splits"]["dev"]["encoded_examples"]
+    assert found(run.report, "dev", "windowed")
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta"])
+def test_word_without_pieces_keeps_its_place(architecture):
+    run = train(*own("Mira/B-PER \u200b/O Oslo/B-LOC"), f"model.name={tiny(architecture)}", *LEARN)
+    assert run.predictions("dev")[0]["tags"] == ["B-PER", "O", "B-LOC"]
+    assert bool(found(run.report, "train", "empty_words")) == (architecture == "bert")
+
+
+@pytest.mark.parametrize(
+    "tags",
+    ["B_disease I_disease O B_drug", "I-X B-X O I-Y", "I-X I-X O I-Y", "B-X E-X O S-Y", "B-X L-X O U-Y"],
+)
+def test_predictions_keep_the_users_spelling(tags):
+    run = train(*own(" ".join(map("/".join, zip(["the", "and", "in", "of"], tags.split(), strict=True)))), *LEARN)
+    assert run.predictions("dev")[0]["tags"] == tags.split()
+    assert run.report["labels"] == sorted(set(tags.split()))
+    assert run.metrics["dev"]["f1"] == 1
+
+
+@pytest.mark.parametrize("head", ["label_words", "linear"])
+def test_parts_of_speech_get_accuracy(head):
+    run = train(*own("she/PRON left/VERB home/NOUN"), f"task.head={head}", *LEARN)
+    assert run.metrics["dev"] == {"accuracy": 1}
+    assert run.predictions("dev")[0]["tags"] == ["PRON", "VERB", "NOUN"]
+
+
+def test_raw_chinese_gets_character_offsets():
+    run = train(*own("青/B-ORG 松/M-ORG 社/E-ORG 在/O 北/B-LOC 京/E-LOC"), f"model.name={tiny('bert')}", *LEARN)
+    [row, empty] = nlpexp.load(run.folder).predict(["  青松社 在北京", ""])
+    spans = [(entity["type"], entity["text"], entity["start"], entity["end"]) for entity in row["entities"]]
+    assert spans == [("ORG", "青松社", 2, 5), ("LOC", "北京", 7, 9)]
+    assert all(0.9 < entity["confidence"] <= 1 for entity in row["entities"])
+    assert (empty["id"], empty["tags"], empty["entities"]) == (1, [], [])
+
+
+def test_label_only_in_test_is_named_and_missed():
+    run = train(*own("Mira/B-PER left/O", test=["Mira/B-PER left/O", "in/O Oslo/B-LOC"]), *LEARN)
+    assert found(run.report, "test", "unseen_labels")[0]["places"] == ["test.txt:5"]
+    assert run.result.err.index("test.txt:5") < run.result.err.index("Training")
+    assert (run.metrics["test"]["recall"], run.metrics["test"]["support/LOC"]) == (0.5, 1)
+    assert "B-LOC" not in run.report["labels"]
+
+
+def test_invalid_sequence_is_repaired_and_counted():
+    report = check(*own("Mira/B-PER left/O", "in/O Oslo/I-PER"))
+    assert found(report, "train", "repaired_tags")[0]["places"] == ["train.txt:5"]
+
+
+def test_untuned_model_still_gives_valid_sequences():
+    for row in train("trainer.max_steps=0", "task.head=linear").predictions():
+        for before, tag in zip(["O", *row["tags"]], row["tags"], strict=False):
+            assert not tag.startswith("I-") or before[2:] == tag[2:]
+
+
+def test_test_data_decides_nothing():
+    first = train("run_dir=a")
+    second = train("run_dir=b", "dataset.test=" + write("other.txt", "Zed B-NEW\nwent O\n"))
+    assert first.model_bytes == second.model_bytes
+
+
+class TestLabelWords:
+    MAP = "task.label_words={B-PER:good,B-LOC:bad}"
+
+    def data(self):
+        return own("Mira/B-PER left/O the/O harbour/B-LOC")
+
+    def words(self, run):
+        return run.json("model/nlpexp.json")["task"]["state"]["label_words"]
+
+    @pytest.mark.parametrize("objective", ["restricted", "vocabulary"])
+    def test_loss_is_the_formula(self, objective):
+        run = train(*self.data(), self.MAP, f"task.objective={objective}", "model.dropout=0")
+        tokenizer, model = (
+            transformers.AutoTokenizer.from_pretrained(tiny()),
+            transformers.AutoModelForMaskedLM.from_pretrained(tiny()),
+        )
+        words = {label: tokenizer.convert_tokens_to_ids(tokens[0]) for label, tokens in self.words(run).items()}
+        encoded = tokenizer(" Mira left the harbour")
+        ids, owners, losses = encoded["input_ids"], encoded.word_ids(), []
+        logits = model(torch.tensor([ids])).logits[0]
+        for position in range(1, len(ids) - 1):
+            target = [words["B-PER"], ids[position], ids[position], words["B-LOC"]][owners[position]]
+            if objective == "vocabulary":
+                losses.append(logits[position].logsumexp(0) - logits[position, target])
+            elif owners[position] != owners[position - 1]:
+                losses.append(
+                    logits[position, [*words.values(), ids[position]]].logsumexp(0) - logits[position, target]
+                )
+        assert len(ids) > 6  # some words have several pieces
+        assert run.column("loss")[0] == pytest.approx(torch.stack(losses).mean().item(), abs=1e-4)
+
+    @pytest.mark.parametrize(
+        "more",
+        [
+            ("task.objective=vocabulary", "trainer.max_steps=100"),
+            ("task.label_words={PER:good,LOC:[bad,and]}",),
+            ("task.label_words={B-PER:the,B-LOC:bad}",),  # an O word is a label word
+        ],
+    )
+    def test_variants_learn(self, more):
+        assert train(*self.data(), self.MAP, f"model.name={tiny('bert')}", *LEARN, *more).metrics["dev"]["f1"] == 1
+
+    def test_only_the_adapter_and_the_asked_rows_train(self):
+        assert all("lora_" in name for name in train().weights)
+        rows = train("run_dir=rows", "task.train_label_words=true").weights["head.row_changes"]
+        assert rows.shape == (6, 32)
+        assert rows.any()
+
+    def test_search_takes_frequent_pure_words(self):
+        rows = ["good/B-X the/B-X and/O"] * 3 + ["bad/B-X the/O in/B-Y", "the/O of/B-Y the/O of/B-Y"]
+        more = (f"model.name={tiny('bert')}", "task.search_by=data")
+        assert self.words(train(*own(*rows), *more)) == {"B-X": ["good"], "B-Y": ["of"]}
+        virtual = self.words(train(*own(*rows), *more, "task.words_per_label=2", "run_dir=virtual"))
+        assert virtual == {"B-X": ["good", "bad"], "B-Y": ["of", "in"]}
+
+    def test_map_from_a_file(self):
+        path = write("words.json", json.dumps({"B-PER": "good", "B-LOC": ["bad", "and"], "B-UNUSED": "of"}))
+        run = train(*self.data(), f"task.label_words={path}", f"model.name={tiny('bert')}")
+        assert self.words(run) == {"B-LOC": ["bad", "and"], "B-PER": ["good"]}
+
+    @pytest.mark.parametrize(
+        ("override", "message"),
+        [
+            ("task.label_words={B-PER:good}", "no word for B-LOC"),
+            ("task.label_words={B-PER:good,B-LOC:good}", "the same word"),
+            ("task.label_words={B-PER:good,B-LOC:makeupword0}", "not one ordinary token"),
+            ("task.label_words=conll2033", "Did you mean 'conll2003'"),
+        ],
+    )
+    def test_bad_maps_are_refused(self, override, message):
+        assert message in refusal("check", *short(*self.data(), override))
+
+    def test_model_without_a_vocabulary_head_is_refused(self):
+        assert "task.head=linear" in refusal("check", *short(f"model.name={tiny('gpt2')}"))
+
+    @pytest.mark.parametrize("architecture", ["modernbert", "electra", "distilbert", "deberta-v2", "albert"])
+    def test_any_masked_lm(self, architecture):
+        assert train(*self.data(), f"model.name={tiny(architecture)}", *LEARN).metrics["dev"]["f1"] == 1

@@ -1,0 +1,136 @@
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from nlpexp.runs import training
+from nlpexp.tasks.tagging.models import LabelWordTagger
+from nlpexp.training.engines.fsdp import FullySharded
+from nlpexp.training.engines.replicated import Replicated
+from tests.support.commands import command, refusal, short, train, write
+
+PLAIN_STEP = ("optimizer=sgd", "optimizer.lr=0.1", "scheduler=constant", "model.dropout=0", "trainer.select=last")
+
+
+def same_weights(first, second, **tolerance):
+    torch.testing.assert_close(first.weights, second.weights, **tolerance or {"atol": 0, "rtol": 0})
+
+
+def test_rows_of_very_different_sizes_weigh_by_their_targets():
+    rows = [{"tokens": ["the"] * size, "tags": ["B-X"] + ["O"] * (size - 1)} for size in (2, 3, 30, 40)]
+    data = ("dataset=files", "dataset.train=" + write("a.jsonl", rows), "dataset.dev=a.jsonl", "trainer.batch_size=3")
+    runs = [train(*data, *PLAIN_STEP, f"trainer.max_tokens={n}", f"run_dir={n}") for n in (1, 1000)]
+    assert runs[0].column("examples") == [3, 1]
+    same_weights(*runs, atol=1e-6, rtol=1e-4)
+
+
+def test_clipping_bounds_the_step():
+    start = train("run_dir=start", "trainer.max_steps=0").weights
+    run = train(*PLAIN_STEP, "trainer.max_steps=1", "trainer.clip=0.01")
+    assert run.column("grad_norm")[0] > 0.1
+    assert torch.cat([(x - start[k]).flatten() for k, x in run.weights.items()]).norm() == pytest.approx(1e-3, rel=1e-2)
+
+
+def test_epochs_count_updates_and_evaluate_at_each_end():
+    run = train("trainer.max_steps=null", "trainer.epochs=2", "trainer.eval_every=null", "dataset.limit=10", "trainer.batch_size=4")
+    assert run.column("step") == [1, 2, 3, 4, 5, 6]
+    assert [row["step"] for row in run.history if "lr" not in row] == [3, 6]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_follows_fp32(precision):
+    more = ("model.dropout=0", "trainer.max_steps=10", "trainer.batch_size=2", "optimizer.lr=1e-5")
+    half, full = train(*more, f"trainer.precision={precision}"), train(*more, "run_dir=full")
+    assert half.column("loss") == pytest.approx(full.column("loss"), rel=0.03)
+    assert half.column("loss") != pytest.approx(full.column("loss"), rel=1e-6)
+    assert half.column("grad_norm")[-1] == pytest.approx(full.column("grad_norm")[-1], rel=0.1)
+    assert {x.dtype for x in half.weights.values()} == {torch.float32}
+
+
+def test_non_finite_loss_stops_the_run():
+    message = refusal("train", *short("optimizer.lr=1e30", "trainer.max_steps=9"))
+    assert "not finite" in message
+    assert "optimizer.lr" in message
+    assert not Path("run/model").exists()
+
+
+class TestSelection:
+    STEPS = ("trainer.eval_every=1", "trainer.checkpoint_every=1", "scheduler=constant")
+
+    @pytest.fixture
+    def dev_scores(self, monkeypatch):
+        """Scores for the next evaluations during training. An exception is raised in its turn."""
+        queue, score = [], training.score_labelled
+
+        def scripted(*arguments):
+            value = queue.pop(0) if queue else None
+            if isinstance(value, BaseException):
+                raise value
+            return score(*arguments) if value is None else {"f1": value}
+
+        monkeypatch.setattr(training, "score_labelled", scripted)
+        return queue
+
+    def test_resumes_from_the_latest_and_saves_the_best(self, dev_scores):
+        dev_scores += [0.4, 0.8, 0.6, KeyboardInterrupt(), 0.7]
+        assert command("train", *short(*self.STEPS, "trainer.max_steps=4")).status == 128 + signal.SIGINT
+        run = train(*self.STEPS, "trainer.max_steps=4")
+        assert "step-000003" in run.result.err
+        assert [row["dev"]["f1"] for row in run.history if "dev" in row] == [0.4, 0.8, 0.6, 0.7]
+        same_weights(run, train(*self.STEPS, "trainer.select=last", "run_dir=second"))
+
+    def test_early_stopping(self, dev_scores):
+        dev_scores += [0.4, 0.3, 0.5, 0.5, 0.2]
+        run = train(*self.STEPS, "trainer.max_steps=50", "trainer.patience=2")
+        assert run.column("step") == [1, 2, 3, 4, 5]
+        assert run.json("summary.json")["selected_update"] == 3
+
+
+class TestOutOfMemory:
+    @pytest.fixture
+    def small_device(self, monkeypatch):
+        """Above 100 tokens, training fails half way through the backward pass and prediction in the forward pass."""
+        losses, outputs = LabelWordTagger.losses, LabelWordTagger.outputs
+
+        def fail(*_):
+            torch.empty(2**60, dtype=torch.uint8)  # the allocator's own error
+
+        def limited_losses(model, tokens, **inputs):
+            def arm(_layer, _inputs, hidden):
+                if len(tokens.ids) > 100:
+                    hidden.register_hook(fail)
+
+            hook = model.backbone.model.roberta.encoder.layer[0].register_forward_hook(arm)
+            try:
+                return losses(model, tokens, **inputs)
+            finally:
+                hook.remove()
+
+        def limited_outputs(model, tokens, **inputs):
+            return fail() if len(tokens.ids) > 100 else outputs(model, tokens, **inputs)
+
+        def install():
+            monkeypatch.setattr(LabelWordTagger, "losses", limited_losses)
+            monkeypatch.setattr(LabelWordTagger, "outputs", limited_outputs)
+
+        return install
+
+    def test_micro_batch_is_split_and_the_update_unchanged(self, small_device):
+        whole = train(*PLAIN_STEP, "run_dir=whole")
+        small_device()
+        split = train(*PLAIN_STEP)
+        assert "Out of memory" in split.result.err
+        same_weights(split, whole, atol=1e-6, rtol=1e-4)
+        assert split.metrics == whole.metrics
+
+    def test_sharding_engine_names_the_key(self, small_device, monkeypatch):
+        small_device()
+        monkeypatch.setattr(Replicated, "sharded", FullySharded.sharded)
+        assert "trainer.max_tokens=" in refusal("train", *short())
+
+    def test_single_example_names_the_key(self, small_device):
+        small_device()
+        path = write("a.txt", "Oslo B-LOC\n" + "the O\n" * 110)
+        data = ("dataset=files", f"dataset.train={path}", f"dataset.dev={path}")
+        assert "task.max_length" in refusal("train", *short(*data))
