@@ -38,7 +38,9 @@ def test_overfits_and_reloads(task, adapter):
 
     files = ("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}", "trainer.eval_every=1000")
     run = train(
-        *case.overrides(*files, "model.dropout=0", f"adapter={adapter}", "trainer.max_steps=80", *ROOM[adapter], *case.to_overfit)
+        *case.overrides(
+            *files, "model.dropout=0", f"adapter={adapter}", "trainer.max_steps=80", *ROOM[adapter], *case.to_overfit
+        )
     )
     assert run.history[-1]["dev"][case.score] == run.metrics["dev"][case.score] == case.perfect
 

@@ -16,11 +16,14 @@ from tests.support.tiny import SPEECH, tiny_ctc
 
 BATCHABLE = [kind for kind in SPEECH if kind.startswith(("wav2vec2", "hubert", "wavlm"))]
 SAMPLES = [16_000, 400, 60_000, 15_000]
+ALL = range(len(SAMPLES))
 
 
-def clips(chosen=range(len(SAMPLES)), **training):
+def clips(chosen=ALL, **training):
     waves = [torch.randn(1, SAMPLES[i], generator=torch.Generator().manual_seed(i)) for i in chosen]
-    return Clips([{"input_values": x} for x in waves], [Framing(400, 320).frames(x.shape[1]) for x in waves], **training)
+    return Clips(
+        [{"input_values": x} for x in waves], [Framing(400, 320).frames(x.shape[1]) for x in waves], **training
+    )
 
 
 def build(kind, adapter=None, store=0, **options):
@@ -48,7 +51,10 @@ def gradients(backbone, *batches):
 @pytest.mark.parametrize("padding_free", [True, False])
 @pytest.mark.parametrize("kind", BATCHABLE)
 def test_batch_equals_plain_transformers_one_clip_at_a_time(kind, padding_free):
-    backbone, plain = build(kind, padding_free=padding_free), transformers.AutoModelForCTC.from_pretrained(tiny_ctc(kind))
+    backbone, plain = (
+        build(kind, padding_free=padding_free),
+        transformers.AutoModelForCTC.from_pretrained(tiny_ctc(kind)),
+    )
     assert backbone.packed == (padding_free and "wavlm" not in kind)
     expected = [plain(**clip).logits[0] for clip in clips().inputs]
     torch.testing.assert_close(backbone(clips()), expected, atol=1e-4, rtol=1e-4)

@@ -8,7 +8,6 @@ import pytest
 from tests.support.commands import short
 from tests.support.tiny import tiny, tiny_ctc
 
-
 ANY_MODEL = ("lora", "dora", "adalora", "ia3", "prefix", "bottleneck", "full")
 
 

@@ -90,7 +90,10 @@ def save(auto, architecture, settings, name, seed, *processors):
 
 SPEECH = {
     "wav2vec2": ("wav2vec2", {}),
-    "wav2vec2-layer-norm": ("wav2vec2", {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}),
+    "wav2vec2-layer-norm": (
+        "wav2vec2",
+        {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True},
+    ),
     "hubert": ("hubert", {}),
     "hubert-batch-norm": ("hubert", {"conv_pos_batch_norm": True}),
     "wavlm": ("wavlm", {}),
@@ -106,7 +109,9 @@ def tiny_ctc(kind="wav2vec2", *, head=True):
     """The folder of a CTC model with upper-case English letters, or of its bare encoder."""
     architecture, own = SPEECH[kind]
     symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
-    settings = {key: value for key, value in SIZES.items() if key != "max_position_embeddings"} | {"vocab_size": len(symbols)}
+    settings = {key: value for key, value in SIZES.items() if key != "max_position_embeddings"} | {
+        "vocab_size": len(symbols)
+    }
     extractor = transformers.SeamlessM4TFeatureExtractor()
     if kind != "w2v-bert":
         settings |= {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}

@@ -33,7 +33,13 @@ def test_clipping_bounds_the_step():
 
 
 def test_epochs_count_updates_and_evaluate_at_each_end():
-    run = train("trainer.max_steps=null", "trainer.epochs=2", "trainer.eval_every=null", "dataset.limit=10", "trainer.batch_size=4")
+    run = train(
+        "trainer.max_steps=null",
+        "trainer.epochs=2",
+        "trainer.eval_every=null",
+        "dataset.limit=10",
+        "trainer.batch_size=4",
+    )
     assert run.column("step") == [1, 2, 3, 4, 5, 6]
     assert [row["step"] for row in run.history if "lr" not in row] == [3, 6]
 

@@ -58,7 +58,10 @@ def own(*rows):
 def test_manifests_find_their_audio_from_their_own_folder(manifest, content, clip):
     noise(f"语料/{clip}", 16_000)
     write(f"语料/{manifest}", content)
-    shown = succeed("prepare", *short("dataset=files", f"dataset.train=语料/{manifest}", f"dataset.dev=语料/*.{manifest.split('.')[1]}"))
+    shown = succeed(
+        "prepare",
+        *short("dataset=files", f"dataset.train=语料/{manifest}", f"dataset.dev=语料/*.{manifest.split('.')[1]}"),
+    )
     assert "1.00 s, 49 frames  ->  HI YOU" in shown.out
 
 
@@ -66,14 +69,19 @@ def test_hub_audio_column():
     import datasets
     import pyarrow.parquet
 
-    rows = {"audio": [{"bytes": (CLIPS / f"dev-0{n}.ogg").read_bytes(), "path": None} for n in (1, 2)], "text": ["a", "b"]}
+    rows = {
+        "audio": [{"bytes": (CLIPS / f"dev-0{n}.ogg").read_bytes(), "path": None} for n in (1, 2)],
+        "text": ["a", "b"],
+    }
     schema = datasets.Features(audio=datasets.Audio(), text=datasets.Value("string")).arrow_schema
     Path("hub").mkdir()
     pyarrow.parquet.write_table(pyarrow.table(rows, schema=schema), "hub/train.parquet")
     assert [split["examples"] for split in check("dataset=hub", "dataset.name=hub")["splits"].values()] == [1, 1]
 
 
-@pytest.mark.parametrize(("name", "message"), [("fake.mp3", "fake.mp3 is damaged"), ("gone.wav", "no audio file gone.wav")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("fake.mp3", "fake.mp3 is damaged"), ("gone.wav", "no audio file gone.wav")]
+)
 def test_bad_audio_is_named_before_training(name, message):
     write("fake.mp3", "This is only text.\n" * 50)
     write("a.jsonl", [{"path": noise("a.wav", 8000), "text": "a"}, {"path": name, "text": "b"}])
@@ -89,7 +97,11 @@ def test_unfit_clips_are_skipped_in_train_and_kept_in_dev():
     run = train(*own(*rows), "task.max_seconds=2", "task.max_length=10")
     assert run.report["splits"]["train"]["examples"] == 1
     kinds = {entry["kind"]: entry["places"] for entry in run.report["splits"]["train"]["findings"]}
-    assert kinds == {"impossible_alignments": ["a.jsonl:2", "a.jsonl:3"], "duration": ["a.jsonl:4"], "long_transcripts": ["a.jsonl:5"]}
+    assert kinds == {
+        "impossible_alignments": ["a.jsonl:2", "a.jsonl:3"],
+        "duration": ["a.jsonl:4"],
+        "long_transcripts": ["a.jsonl:5"],
+    }
     assert all(loss > 0 for loss in run.column("loss"))
     assert [row["audio"] for row in run.predictions("dev")] == [f"{n}.wav" for n in range(5)]
     assert run.predictions("dev")[2]["text"] == ""
@@ -106,7 +118,9 @@ def test_unknown_symbols_are_reported_and_still_scored():
 
 def test_loss_is_that_of_transformers():
     run = train(*own((16_000, "hello you"), (9000, "no")), "model.dropout=0")
-    model, processor = (kind.from_pretrained(tiny_ctc()) for kind in (transformers.AutoModelForCTC, transformers.AutoProcessor))
+    model, processor = (
+        kind.from_pretrained(tiny_ctc()) for kind in (transformers.AutoModelForCTC, transformers.AutoProcessor)
+    )
     total = 0
     for name, text in (("0.wav", "HELLO YOU"), ("1.wav", "NO")):
         inputs = processor.feature_extractor(soundfile.read(name)[0], sampling_rate=16_000, return_tensors="pt")
@@ -152,13 +166,23 @@ def test_stored_features_change_nothing():
 
 
 @pytest.mark.parametrize(
-    ("launcher", "stage"), selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("ddp", 0), ("deepspeed", 3)])
+    ("launcher", "stage"),
+    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("ddp", 0), ("deepspeed", 3)]),
 )
 def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
     quiet = [f"+model.config_overrides.{key}_dropout=0.0" for key in ("hidden", "activation", "attention", "final")]
     noisy = [f"+model.config_overrides.{key}=0.4" for key in ("layerdrop", "mask_time_prob", "mask_feature_prob")]
-    more = (*quiet, "trainer.max_steps=8", "trainer.batch_size=3", "task.speeds=[0.9,1.1]", "dataset.limit=6", "dataset.test=null")
-    result = forked("train", *short(*more, *noisy, f"launcher={launcher}", *[f"launcher.stage={stage}"] * bool(stage)), nproc=2)
+    more = (
+        *quiet,
+        "trainer.max_steps=8",
+        "trainer.batch_size=3",
+        "task.speeds=[0.9,1.1]",
+        "dataset.limit=6",
+        "dataset.test=null",
+    )
+    result = forked(
+        "train", *short(*more, *noisy, f"launcher={launcher}", *[f"launcher.stage={stage}"] * bool(stage)), nproc=2
+    )
     assert result.status == 0, result.err
     losses = pytest.approx(Run("run").column("loss"), abs=1e-4)
     assert train(*more, *noisy, "run_dir=alone").column("loss") == losses
@@ -168,14 +192,28 @@ def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
 @pytest.mark.parametrize("kind", ["conformer", "data2vec", "w2v-bert"])
 def test_other_ctc_models_train_a_clip_at_a_time(kind):
     data = own((16_000, "hello"), (2000, "a"), (100, "b"))
-    run = train(*data, f"model.name={tiny_ctc(kind)}", "optimizer.lr=1e-2", "trainer.max_steps=8", "trainer.eval_every=8", "export=hf")
+    run = train(
+        *data,
+        f"model.name={tiny_ctc(kind)}",
+        "optimizer.lr=1e-2",
+        "trainer.max_steps=8",
+        "trainer.eval_every=8",
+        "export=hf",
+    )
     assert run.column("loss")[-1] < 0.8 * run.column("loss")[0]
     assert run.history[-1]["dev"]["cer"] == run.metrics["dev"]["cer"]
     plain = transformers.pipeline("automatic-speech-recognition", "run/export/hf")
-    assert plain(soundfile.read("0.wav", dtype="float32")[0])["text"].split() == run.predictions("dev")[0]["text"].split()
+    assert (
+        plain(soundfile.read("0.wav", dtype="float32")[0])["text"].split() == run.predictions("dev")[0]["text"].split()
+    )
 
 
-EXPORTS = [("wav2vec2", "prefix", "onnx"), ("wavlm", "lora", "hf"), ("wavlm", "lora", "onnx"), ("hubert", "full", "onnx")]
+EXPORTS = [
+    ("wav2vec2", "prefix", "onnx"),
+    ("wavlm", "lora", "hf"),
+    ("wavlm", "lora", "onnx"),
+    ("hubert", "full", "onnx"),
+]
 
 
 @pytest.mark.parametrize(("kind", "adapter", "format"), selection(EXPORTS, EXPORTS[:2]))
@@ -217,7 +255,9 @@ class TestPretrained:
         predictor, long = nlpexp.load(folder), np.resize(wave, 15 * 16_000)
         [alone], [beside, _] = predictor.predict([(wave, 16_000)]), predictor.predict([(wave, 16_000), (long, 16_000)])
         assert alone["text"] == beside["text"] == self.TEXT
-        assert [w["confidence"] for w in alone["words"]] == pytest.approx([w["confidence"] for w in beside["words"]], abs=2e-4)
+        assert [w["confidence"] for w in alone["words"]] == pytest.approx(
+            [w["confidence"] for w in beside["words"]], abs=2e-4
+        )
 
     def test_chunks_lose_and_double_no_word_and_keep_the_clock(self, folder, wave):
         period = np.pad(wave, (0, 24_000 - len(wave)))
