@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt
 
@@ -23,6 +23,9 @@ SHARED_HELP = """
     nproc=1         processes to share the work
     max_tokens=N    tokens in one batch
     base=DIR        where the base model is now, if it has moved
+    pairs=FILE      for notes: related pairs among the inputs, to rank
+    engine=torch    for notes: deepspeed splits the model, not the inputs, over the processes
+    kernels=false   with engine=deepspeed: inject its fp16 kernels, on a GPU
     task.KEY=VALUE  change a setting that training does not depend on, such as task.beam_size
     """
 
@@ -38,20 +41,31 @@ class RunKeys:
     nproc: PositiveInt = 1
     max_tokens: PositiveInt | None = None
     base: str | None = None
+    pairs: str | None = None
+    engine: Literal["torch", "deepspeed"] = "torch"
+    kernels: bool = False
     task: dict[str, Any] = field(default_factory=dict)
 
     def launch(self, command: str) -> None:
         if self.output and (Path(self.output).is_dir() or Path(self.output).resolve() == Path(self.input).resolve()):
             raise ConfigError(f"output={self.output} is a folder or the input itself. Name a new file.")
-        target = "nlpexp.launch.local.Local" if self.nproc == 1 else "nlpexp.launch.distributed.DDP"
+        if self.kernels and self.engine != "deepspeed":
+            raise ConfigError("kernels=true is for engine=deepspeed. Add that, or drop it.")
+        alone = self.nproc == 1 and self.engine == "torch"
+        target = "nlpexp.launch.local.Local" if alone else "nlpexp.launch.distributed.DDP"
         submit(command, asdict(self), {"_target_": target, "device": self.device, "nproc": self.nproc})()
 
 
 def open_run(keys: dict[str, Any], world: "World") -> tuple["Predictor", list["Table"]]:
-    from nlpexp.data.sources import find_files
+    from nlpexp.data.sources import find_files, open_files
     from nlpexp.runs.predictor import Predictor
     from nlpexp.runs.saved import SavedModel
 
     find_files(keys["input"], "input")  # before the weights load
     predictor = Predictor(SavedModel.open(Path(keys["run"]), keys["base"], keys["task"]), world, keys["max_tokens"])
+    predictor.pairs = open_files(keys["pairs"], (), key="pairs", format="auto", encoding=keys["encoding"], names=())
+    if keys["engine"] == "deepspeed":
+        from nlpexp.runs.split_inference import split_model
+
+        split_model(predictor, kernels=keys["kernels"])
     return predictor, predictor.open(keys["input"], format=keys["format"], encoding=keys["encoding"])

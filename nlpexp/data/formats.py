@@ -9,7 +9,18 @@ from nlpexp.data import audio, sentences, tables
 from nlpexp.data.rows import Field, Table
 
 Format = Literal[
-    "auto", "columns", "conllu", "inline", "parallel", "json", "delimited", "parquet", "text", "audio", "ljspeech"
+    "auto",
+    "columns",
+    "conllu",
+    "inline",
+    "parallel",
+    "json",
+    "delimited",
+    "parquet",
+    "text",
+    "audio",
+    "ljspeech",
+    "notes",
 ]
 
 READERS: dict[str, Callable[[Path, str | None], Table]] = {
@@ -23,6 +34,7 @@ READERS: dict[str, Callable[[Path, str | None], Table]] = {
     "text": tables.read_text,
     "audio": audio.read_audio_files,
     "ljspeech": audio.read_ljspeech,
+    "notes": tables.read_note_rows,
 }
 
 
@@ -49,6 +61,8 @@ def detect(
     header = {cell.strip(' "').lower() for cell in re.split(f"[{tables.SEPARATORS}]", filled[0])}
     if wants_audio and re.match(r"[^\t,;]+\|", filled[0]) and not header & usual:
         return "ljspeech"
+    if any(field.name == "title" for field in fields) and not header & usual and tables.are_note_rows(sample):
+        return "notes"
     if wants_audio or ".csv" in path.suffixes:
         return "delimited"
     if not any(field.name == "tokens" for field in fields):

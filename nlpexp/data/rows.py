@@ -30,6 +30,8 @@ class Record:
     id: str | int
     place: str = field(repr=False)  # the repr is hashed as the content, and files may move
     labelled: bool
+    context: bool = False
+    """It is there for others to be compared with, and gets no prediction of its own."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +20,7 @@ from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import ConfigError, DataError, suggest
 
 SPLITS = ("train", "dev", "test")
+SIDE_FILES = ("pairs", "dev_pairs", "test_pairs", "interactions")
 SAMPLE_PREFIX = "sample://"
 DATA_VARIABLE = "$NLPEXP_DATA"
 
@@ -36,6 +37,16 @@ class Source(ABC):
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
     task: str | None = None
     """The task that a preset is made for."""
+    # Files beside the splits. A task lists those that it reads in `side_files`.
+    pairs: Paths = None
+    dev_pairs: Paths = None
+    test_pairs: Paths = None
+    interactions: Paths = None
+    encoding: str | None = None
+
+    def side_tables(self, key: str, fields: Sequence[Field] = ()) -> list[Table]:
+        options: dict[str, Any] = {"format": "auto", "encoding": self.encoding, "names": ()}
+        return open_files(getattr(self, key), fields, key=f"dataset.{key}", **options)
 
     @abstractmethod
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
@@ -49,21 +60,43 @@ class Files(Source):
     train: Paths = None
     dev: Paths = None
     test: Paths = None
-    encoding: str | None = None
     format: Format = "auto"
     optional_test: bool = False
     """For presets: benchmarks come with or without their test file."""
+    split_by: str | None = None
+    """A column of the train file. Its rows with one of these values are dev or test instead."""
+    dev_values: list[str | int] = field(default_factory=list)
+    test_values: list[str | int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.train:
             raise ConfigError("dataset.train is not set. Name your training file: dataset.train=<path or glob>.")
-        bundled = [split for split in SPLITS if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
+        if bool(self.split_by) != bool(self.dev_values or self.test_values):
+            raise ConfigError("dataset.split_by names a column, and goes with dataset.dev_values or .test_values.")
+        for split in ("dev", "test"):
+            if getattr(self, split) and getattr(self, f"{split}_values"):
+                raise ConfigError(f"dataset.{split} and dataset.{split}_values both give the {split} rows. Drop one.")
+        bundled = [split for split in (*SPLITS, *SIDE_FILES) if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
         if bundled and "train" not in bundled:
             raise ConfigError(
                 f"dataset.train is your file, but dataset.{bundled[0]} is still the bundled sample. Add dataset=files."
             )
 
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        if self.split_by and (split == "train" or getattr(self, f"{split}_values")):
+            return [self._part(table, split) for table in self._open("train", fields)]
+        return self._open(split, fields)
+
+    def _part(self, table: Table, split: str) -> Table:
+        if self.split_by not in table.columns:
+            raise DataError(
+                f"dataset.split_by: {table.source} has no such column. {suggest(str(self.split_by), table.columns)}"
+            )
+        homes = {str(value): name for name in ("dev", "test") for value in getattr(self, f"{name}_values")}
+        rows = (r for r in table.rows if homes.get(str(r.values.get(str(self.split_by))).strip(), "train") == split)
+        return replace(table, rows=rows)
+
+    def _open(self, split: str, fields: Sequence[Field]) -> list[Table]:
         if split == "test" and self.optional_test and str(self.test).startswith(DATA_VARIABLE):
             try:
                 find_files(str(self.test), "dataset.test")

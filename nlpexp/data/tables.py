@@ -15,6 +15,7 @@ from nlpexp.errors import DataError
 SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 1000
 MAX_CELL = 16 * 2**20
+NOTE_COLUMNS = ("id", "title", "body", "image", "category")
 
 
 def read_json(path: Path, encoding: str | None) -> Table:
@@ -90,13 +91,36 @@ def read_delimited(path: Path, encoding: str | None) -> Table:
     return Table(str(path), header, rows(), headerless=headerless)
 
 
+def are_note_rows(sample: list[str]) -> bool:
+    """Whether a CSV file opens as NoteLLM's do: five cells, of which the first is an id, and no header."""
+    try:
+        first = next(csv.reader(f"{line}\n" for line in sample if line.strip()), [])
+    except csv.Error:
+        return False
+    return len(first) == len(NOTE_COLUMNS) and bool(re.fullmatch(r"\S*\d\S*", first[0]) or first[-1].endswith("@"))
+
+
+def read_note_rows(path: Path, encoding: str | None) -> Table:
+    def rows() -> Iterator[Row]:
+        for number, values in _cells(path, encoding, ",", csv.QUOTE_MINIMAL):
+            if len(values) != len(NOTE_COLUMNS):
+                raise DataError(
+                    f"{path}:{number}: {len(values)} cells, where a note has five: {', '.join(NOTE_COLUMNS)}. "
+                    "Put quotes around a cell that holds a comma."
+                )
+            yield Row(dict(zip(NOTE_COLUMNS, values, strict=True)), str(path), number)
+
+    csv.field_size_limit(MAX_CELL)
+    return Table(str(path), list(NOTE_COLUMNS), rows())
+
+
 def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     """Whether the first row is a record: a header's cells are short names, and do not recur below it."""
     for index, cell in enumerate(first):
         below = [values[index].strip() for values in rest if index < len(values)]
         if cell and (cell in below or re.fullmatch(r"-?\d+(\.\d+)?|.*\w[.!?。！？]|.*\.(wav|flac|mp3|ogg)", cell)):
             return not any(name.lower() in ("text", "label", "sentence", "id", "path") for name in first)
-    return any(len(cell.split()) > 8 for cell in first)
+    return any(len(cell.split()) > 8 or len(cell) > 80 for cell in first)
 
 
 def _cells(path: Path, encoding: str | None, separator: str, quoting: Any) -> Iterator[tuple[int, list[str]]]:

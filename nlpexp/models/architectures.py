@@ -15,13 +15,15 @@ class Architecture:
     prefix: bool = False
     """Each layer calls the shared attention function once, and passes keyword arguments down to it."""
     plain_decoder: bool = False
-    """Masked-LM logits are exactly what the output embedding module returns."""
+    """A language model's logits are exactly what the output embedding module returns."""
     positions_after_padding: bool = False
     """Position ids start at the padding id plus one, as in RoBERTa."""
+    causal: bool = False
 
 
 _BERT = Architecture(packed=True, prefix=True, plain_decoder=True)
 _ROBERTA = Architecture(packed=True, prefix=True, plain_decoder=True, positions_after_padding=True)
+_LLAMA = Architecture(packed=True, prefix=True, plain_decoder=True, causal=True)
 
 ARCHITECTURES = {
     "bert": _BERT,
@@ -31,6 +33,7 @@ ARCHITECTURES = {
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
     "camembert": _ROBERTA,
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "gpt2"), _LLAMA),
     "wav2vec2": Architecture(packed=True, prefix=True),
     "hubert": Architecture(packed=True, prefix=True),
     "distilbert": Architecture(prefix=True, plain_decoder=True),
@@ -42,10 +45,10 @@ ARCHITECTURES = {
 # The names that linear layers go by. Where query, key and value are one matrix, it plays all three roles.
 _FUSED = "Wqkv|c_attn|query_key_value|qkv_proj|qkv|in_proj"
 ROLES = {
-    "query": f"query|q_proj|q_lin|query_proj|q|{_FUSED}",
-    "key": f"key|k_proj|k_lin|key_proj|k|{_FUSED}",
-    "value": f"value|v_proj|v_lin|value_proj|v|{_FUSED}",
-    "attention_out": r"attention\.output\.dense|attention\.dense|o_proj|out_proj|out_lin|attn\.(Wo|c_proj|o)",
+    "query": f"query|q_proj|linear_q|q_lin|query_proj|q|{_FUSED}",
+    "key": f"key|k_proj|linear_k|k_lin|key_proj|k|{_FUSED}",
+    "value": f"value|v_proj|linear_v|v_lin|value_proj|v|{_FUSED}",
+    "attention_out": r"attention(\.output)?\.dense|o_proj|out_proj|out_lin|linear_out|attn\.(Wo|c_proj|o)",
     "ffn_in": r"intermediate\.dense|intermediate_dense|lin1|fc1|Wi|up_proj|gate_proj|c_fc|dense_h_to_4h|ffn",
     "ffn_out": r"\d+\.output\.dense|output_dense|lin2|fc2|down_proj|mlp\.(Wo|c_proj)|dense_4h_to_h|ffn_output",
 }

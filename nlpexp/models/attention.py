@@ -1,6 +1,6 @@
 """Attention for sequences packed into one row, and for learned prefixes.
 
-An unmodified Hugging Face encoder runs a whole micro-batch as one row, with position ids that restart at each
+An unmodified Hugging Face model runs a whole micro-batch as one row, with position ids that restart at each
 sequence. Only attention mixes tokens, so only here are they regrouped, into a few blocks of similar length.
 """
 
@@ -77,6 +77,8 @@ def packed_attention(
             steps = torch.arange(longest, device=mask.device)
             # Spare cells may see everything: a row with nothing to attend to would be NaN.
             mask = (mask & ((steps[:, None] - steps).abs() < sliding_window)) | ~mask.transpose(2, 3)
+        if getattr(module, "is_causal", False):
+            mask = mask & _past(longest, longest, mask.device)
         q, k, v = (x.unflatten(0, (count, longest)).transpose(1, 2) for x in block)
         results.append(padded_attention(module, q, k, v, mask, **options)[0].flatten(0, 1))
     return torch.cat(results).index_select(0, layout.scatter)[None], None
@@ -98,6 +100,8 @@ def padded_attention(
 
     `prefixes` is [layers, 2, rows, heads * width]: keys and values that every token may attend to.
     """
+    if attention_mask is None and getattr(module, "is_causal", False):
+        attention_mask = _past(query.shape[2], key.shape[2], query.device)
     if prefixes is not None:
         rows = prefixes[module.prefix_slot].unflatten(-1, (key.shape[1], -1)).transpose(1, 2).to(key.dtype)
         key = torch.cat([rows[0].expand(key.shape[0], -1, -1, -1), key], dim=2)
@@ -105,6 +109,8 @@ def padded_attention(
         if attention_mask is not None:
             visible = attention_mask.new_ones(*attention_mask.shape[:-1], prefixes.shape[2])
             attention_mask = torch.cat([visible, attention_mask], dim=-1)
+    if key.shape[1] != query.shape[1]:  # several query heads share one key head
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
     if dropout and query.is_cpu:  # torch has no fused kernel for this case, and its own dropout is slow
         scores = (query * (scaling or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
         if attention_mask is not None:
@@ -112,6 +118,11 @@ def padded_attention(
         return (drop(scores.softmax(-1), dropout) @ value).transpose(1, 2), None
     output = F.scaled_dot_product_attention(query, key, value, attention_mask, dropout_p=dropout, scale=scaling)
     return output.transpose(1, 2), None
+
+
+def _past(queries: int, keys: int, device: torch.device) -> Tensor:
+    """The causal mask, where the queries are the last of the keys."""
+    return torch.ones(1, 1, queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
 
 
 # With no mask function under its name, transformers builds no [tokens, tokens] mask for the packed row.

@@ -42,9 +42,9 @@ class Backbone(nn.Module):
         self.uses_types = getattr(model.config, "type_vocab_size", 0) > 0
         self.architecture = architecture(model.config)
         self.packed = False
-        self.set_packed(
-            pretrained.padding_free and self.architecture.packed and not model.config.to_dict().get("is_decoder")
-        )
+        # A decoder's classifier looks for the last token of each row, which a packed row would hide.
+        decoder = self.architecture.causal or model.config.to_dict().get("is_decoder")
+        self.set_packed(pretrained.padding_free and self.architecture.packed and (head == "causal_lm" or not decoder))
         self._freeze(missing)
         speed_up_linears(model)
         speed_up_dropout(model)
@@ -68,7 +68,7 @@ class Backbone(nn.Module):
                     f"{self.name} has no trained masked-LM head ({name} is missing), so it cannot predict words. "
                     "Use task.head=linear, or a checkpoint that has one."
                 )
-            parameter.requires_grad_(name in missing or (parameter not in inside and self.head != "masked_lm"))
+            parameter.requires_grad_(name in missing or (parameter not in inside and not self.head.endswith("_lm")))
 
     def plain(self) -> Any:
         """The Hugging Face model, whole and with its own attention."""
@@ -153,16 +153,19 @@ class Backbone(nn.Module):
             inputs["prefixes"] = self.prefix()
         with ExitStack() as stack:
             if self.prompt is not None:
-                stack.enter_context(_rewriting(self.model.get_input_embeddings(), write_prompt))
+                stack.enter_context(rewriting(self.model.get_input_embeddings(), write_prompt))
             # BERT pools inside its base model, so there the choice comes one level deeper.
             last = base.encoder if pooled and getattr(base, "pooler", None) is not None else base
-            stack.enter_context(_rewriting(last, choose))
-            logits = self.model(input_ids=ids, **inputs).logits
+            stack.enter_context(rewriting(last, choose))
+            logits = self._call_model(ids, inputs)
         return logits if pooled else logits.squeeze(0)
+
+    def _call_model(self, ids: Tensor, inputs: dict[str, Any]) -> Tensor:
+        return self.model(input_ids=ids, **inputs).logits
 
 
 @contextmanager
-def _rewriting(module: nn.Module, change: Reshape) -> Iterator[None]:
+def rewriting(module: nn.Module, change: Reshape) -> Iterator[None]:
     """Pass the hidden states that a module returns through `change`."""
 
     def hook(_module: nn.Module, _inputs: Any, output: Any) -> Any:

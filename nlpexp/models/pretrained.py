@@ -12,18 +12,20 @@ from typing import Annotated, Any, Literal
 import torch
 import transformers
 from annotated_types import Interval
+from huggingface_hub.errors import StrictDataclassError
 
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.models.architectures import first_position
 from nlpexp.models.quantized import loading_options, require_gpu
 
-Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc"]
+Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm"]
 
 AUTO_CLASSES = {
     "masked_lm": "AutoModelForMaskedLM",
     "token_classifier": "AutoModelForTokenClassification",
     "sequence_classifier": "AutoModelForSequenceClassification",
     "ctc": "AutoModelForCTC",
+    "causal_lm": "AutoModelForCausalLM",
 }
 
 _DROPOUT = re.compile(r"dropout|pdrop")
@@ -57,7 +59,14 @@ class Pretrained:
         for key, value in self.config_overrides.items():
             if key not in known:
                 raise ConfigError(f"model.config_overrides.{key}: {self.name} has no such key. {suggest(key, known)}")
-            setattr(config, key, value)
+            try:
+                setattr(config, key, value)
+            except StrictDataclassError as error:
+                raise ConfigError(f"model.config_overrides.{key}: {' '.join(str(error).split())}") from error
+        try:
+            config.validate()
+        except StrictDataclassError as error:
+            raise ConfigError(f"model.config_overrides: {' '.join(str(error).split())}") from error
         for key, value in known.items() if self.dropout is not None else ():
             noisy = _DROPOUT.search(key) or (self.dropout == 0 and _OTHER_NOISE.search(key))
             if noisy and type(value) in (int, float):
@@ -129,7 +138,9 @@ class Pretrained:
     def require(self, head: Head) -> Any:
         """The auto class for this head, if the architecture has it."""
         auto = getattr(transformers, AUTO_CLASSES[head])
-        if type(self.config) not in auto._model_mapping:
+        # transformers lists encoders as causal LMs too, though they would see the answers.
+        encoder = head == "causal_lm" and type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        if type(self.config) not in auto._model_mapping or encoder:
             raise ConfigError(
                 f"{self.name} is a {self.config.model_type} model, which {AUTO_CLASSES[head]} cannot load. "
                 "Choose another model" + (", or task.head=linear." if head == "masked_lm" else ".")

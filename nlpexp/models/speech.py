@@ -111,7 +111,8 @@ class Wav2VecBackbone(CtcBackbone):
         base, encoder = self.model.base_model, self.model.base_model.encoder
         frozen = not any(weight.requires_grad for weight in base.feature_extractor.parameters())
         waves = [clip["input_values"] for clip in clips.inputs]
-        hidden = base.feature_projection(base.feature_extractor(waves, clips.keys if frozen else (), self.store))
+        sizes, keys = [wave.shape[1] for wave in waves], clips.keys if frozen else ()
+        hidden = base.feature_projection(base.feature_extractor(torch.cat(waves, 1), sizes, keys, self.store))
         hidden = self._mask(hidden[0] if isinstance(hidden, tuple) else hidden, clips)  # [1, all frames, width]
         hidden = hidden + encoder.pos_conv_embed(hidden, clips.frames)
         norm_last = self.model.config.do_stable_layer_norm
@@ -152,11 +153,16 @@ class Wav2VecBackbone(CtcBackbone):
 
 
 def _convolve_each(
-    convolve: Callable[[Tensor], Tensor], waves: Any, keys: Sequence[Hashable] = (), store: FeatureStore | None = None
+    convolve: Callable[[Tensor], Tensor],
+    samples: Tensor,
+    sizes: list[int] | None = None,
+    keys: Sequence[Hashable] = (),
+    store: FeatureStore | None = None,
 ) -> Tensor:
-    """A list of [1, samples] to [1, all frames, width]. A tensor, from the model's own pass, goes through as ever."""
-    if isinstance(waves, Tensor):
-        return convolve(waves)
+    """[1, all samples] to [1, all frames, width]. Without `sizes`, the model's own pass goes through as ever."""
+    if sizes is None:
+        return convolve(samples)
+    waves = samples.split(sizes, dim=1)
 
     def alone(wave: Tensor) -> Tensor:
         return convolve(wave)[0].T.float().contiguous()

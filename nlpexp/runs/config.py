@@ -113,7 +113,7 @@ def essentials(config: Config) -> dict[str, Any]:
     return {
         key: float(value) if type(value) is int and abs(value) < 2**53 else value
         for key, value in flatten(config)
-        if value is not None and not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+        if value not in (None, []) and not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
     }
 
 

@@ -15,6 +15,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from nlpexp.data.files import read_json, write_json, write_text, writing
+from nlpexp.data.sources import SIDE_FILES, SPLITS
 from nlpexp.errors import RunError
 from nlpexp.runs.config import Config, essentials
 from nlpexp.runs.preparation import Prepared
@@ -25,7 +26,7 @@ FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 3
 PACKAGES = ("nlpexp", "torch", "transformers", "tokenizers", "peft", "datasets", "hydra-core", "numpy")
 # Data is compared by content, so its files may move.
-LOCATIONS = ("dataset.train", "dataset.dev", "dataset.test")
+LOCATIONS = tuple(f"dataset.{key}" for key in (*SPLITS, *SIDE_FILES))
 
 
 class RunFolder:

@@ -5,8 +5,11 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from nlpexp.data.files import csv_cell, staged
+import numpy as np
+
+from nlpexp.data.files import csv_cell, staged, write_json
 from nlpexp.tasks.base import Prediction
+from nlpexp.training.inference import Predicted
 
 
 def write_predictions(path: Path, rows: Iterable[Prediction]) -> int:
@@ -21,3 +24,11 @@ def write_predictions(path: Path, rows: Iterable[Prediction]) -> int:
                 table.writerow(row)
             table.writerow(map(csv_cell, row.values()))
     return count
+
+
+def write_vectors(path: Path, predicted: Predicted) -> None:
+    """The embeddings, if the task has any, and their ids as a JSON list beside them."""
+    if predicted.vectors is not None:
+        with staged(path) as partial, partial.open("wb") as stream:
+            np.save(stream, predicted.vectors, allow_pickle=False)
+        write_json(path.with_suffix(".ids.json"), [record.id for record in predicted.records])

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats import Format
 from nlpexp.data.rows import Record, Row, Table
 from nlpexp.data.sources import open_files
-from nlpexp.errors import DataError
+from nlpexp.errors import ConfigError, DataError
 from nlpexp.runs.export.onnx import OnnxModel
 from nlpexp.runs.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.runs.preparation import read_records
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
-from nlpexp.training.inference import Inference
+from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
@@ -33,23 +33,35 @@ class Predictor:
 
     def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None) -> None:
         self.saved, self.task = saved, saved.task
-        self.run: Callable[[Batch], Tensor]
+        self.run: Callable[[Batch], Any]
+        self.pairs: Sequence[Table] = ()
+        """Related pairs among the inputs, for a task that ranks them."""
         max_tokens = max_tokens or MAX_TOKENS
         if saved.export_format == "onnx":
             self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
         else:
-            model = saved.load().to(world.device)
+            model = self.model = saved.load().to(world.device)
             self.run, packed = lambda batch: model("outputs", batch.on(world.device)), model.backbone.packed
             max_tokens = min(max_tokens, model.backbone.max_tokens)
         self.inference = Inference(self.task, self.run, world, max_tokens, packed)
 
     def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
-        return [row for _, row in self.stream(self._tables(inputs))]
+        return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
+
+    def embed(self, inputs: Iterable[Any]) -> np.ndarray:
+        """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
+        if not self.task.whole_input:
+            raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
+        records = list(self.read(self.tables_of(inputs), Findings()))
+        for record in records:
+            record.context = True
+        vectors = self.task.relate(records, self._decode(records, Findings())) if records else None
+        return np.empty((0, 0), np.float32) if vectors is None else vectors
 
     def evaluate(self, inputs: Iterable[dict[str, Any]]) -> Scores:
         """Scores on dicts that hold the answers too."""
-        return self.score(self._tables(inputs), "the inputs")
+        return self.score(self.tables_of(inputs), "the inputs")
 
     def open(self, pattern: str, *, format: Format = "auto", encoding: str | None = None) -> list[Table]:
         names = [name for name in self.saved.manifest["columns"].values() if isinstance(name, str)]
@@ -60,15 +72,21 @@ class Predictor:
     def read(self, tables: Iterable[Table], findings: Findings) -> Iterator[Record]:
         return read_records(self.task, tables, self.saved.manifest["columns"], findings, strict=False)
 
-    def stream(self, tables: Iterable[Table]) -> Iterator[tuple[Record, Prediction]]:
+    def stream(self, tables: Iterable[Table]) -> Iterator[Predicted]:
         findings = Findings()
         records = self.read(tables, findings)
-        while chunk := list(islice(records, CHUNK)):
+        while chunk := list(islice(records, None if self.task.whole_input else CHUNK)):
+            if self.pairs:
+                self.task.link(chunk, self.pairs, findings)
             self.task.inspect(chunk, findings)
-            for some, examples in self.encode(chunk, findings):
-                yield from zip(some, self.inference.predict(some, examples), strict=True)
+            yield Predicted.related(self.task, chunk, self._decode(chunk, findings))
         for finding in findings.entries():
             log.warning("%s", finding)
+
+    def _decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
+        return [
+            row for some, examples in self.encode(records, findings) for row in self.inference.decode(some, examples)
+        ]
 
     def encode(self, records: Sequence[Record], findings: Findings) -> Iterator[tuple[Sequence[Record], Examples]]:
         """Consecutive runs of whole records, small enough for their examples to be held in memory."""
@@ -83,16 +101,15 @@ class Predictor:
         yield records[first:], Examples.in_memory(held)
 
     def score(self, tables: Iterable[Table], source: str, extra: ExtraMetrics | None = None) -> Scores:
-        pairs = list(self.stream(tables))
-        scores = score_labelled(self.task, [record for record, _ in pairs], [row for _, row in pairs], extra)
+        parts = list(self.stream(tables))
+        records, rows = [r for part in parts for r in part.records], [row for part in parts for row in part.rows]
+        scores = score_labelled(self.task, records, rows, extra)
         if not scores:
-            answer = next(wanted.name for wanted in self.task.fields if wanted.target)
-            raise DataError(
-                f"There is nothing to score in {source}: no row has the field '{answer}'. Use predict instead."
-            )
+            answer = next((f"the field '{field.name}'" for field in self.task.fields if field.target), "an answer")
+            raise DataError(f"There is nothing to score in {source}: no row has {answer}. Use predict instead.")
         return scores
 
-    def _tables(self, inputs: Iterable[Any]) -> Sequence[Table]:
+    def tables_of(self, inputs: Iterable[Any]) -> Sequence[Table]:
         if isinstance(inputs, str | dict):
             raise DataError("Pass a list of inputs, even for one: predict([text]).")
         rows = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]

@@ -15,7 +15,7 @@ from nlpexp.data import splits
 from nlpexp.data.cache import Examples, cached, default_cache_dir
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import ID, Column, Record, Table, choose_columns, select
-from nlpexp.data.sources import SPLITS, Source
+from nlpexp.data.sources import SIDE_FILES, SPLITS, Source
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
@@ -36,6 +36,10 @@ class Split:
     examples: Examples = field(init=False)
     digest: str = field(init=False)
 
+    @property
+    def size(self) -> int:
+        return sum(not record.context for record in self.records)
+
 
 @dataclass
 class Prepared:
@@ -53,7 +57,7 @@ class Prepared:
         return self.task.describe() | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
 
     def log_findings(self) -> None:
-        log.info("Data: %s", ", ".join(f"{len(split.records):,} {name}" for name, split in self.splits.items()))
+        log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         for name, split in self.splits.items():
             for finding in split.findings.entries():
                 log.warning("%s: %s", name, finding)
@@ -63,7 +67,10 @@ def prepare(config: Config) -> Prepared:
     nodes.validate(config)
     names = ("task", "model", "adapter", "dataset", "trainer")
     task, pretrained, adapter, source, settings = (nodes.build(config, name) for name in names)
-    known = [wanted.name for wanted in (*task.fields, ID)]
+    known = [wanted.name for wanted in (*task.fields, *task.side_fields, ID)]
+    for key in SIDE_FILES:
+        if getattr(source, key) and key not in task.side_files:
+            raise ConfigError(f"task={task.name} has no use for dataset.{key}. Drop it.")
     for name in source.columns.keys() - set(known):
         raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
 
@@ -119,20 +126,23 @@ def read_records(
 
 
 def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
-    data = {}
+    found, notes, sources = {}, {name: Findings() for name in SPLITS}, {}
     for name in SPLITS:
-        if not (tables := source.tables(name, task.fields)):
-            continue
-        findings = Findings()
-        records = list(read_records(task, tables, source.columns, findings, strict=name != "test"))
+        if tables := source.tables(name, task.fields):
+            found[name] = list(read_records(task, tables, source.columns, notes[name], strict=name != "test"))
+            sources[name] = tables[0].source
+    if found["train"]:
+        task.arrange(found, notes, source)
+    data = {}
+    for name, records in found.items():
         for record in records:
-            if not record.labelled:
+            if not record.labelled and not record.context:
                 fate = "get a prediction and no score" if name == "test" else "are skipped"
-                findings.add("unlabelled", record.place, f"Rows without a label {fate}")
-        records = [record for record in records if record.labelled or name == "test"]
+                notes[name].add("unlabelled", record.place, f"Rows without a label {fate}")
+        records = [record for record in records if record.labelled or record.context or name == "test"]
         if not records:
-            raise DataError(f"dataset.{name}: {tables[0].source} has no {'' if name == 'test' else 'labelled '}rows.")
-        data[name] = Split(records, findings)
+            raise DataError(f"dataset.{name}: {sources[name]} has no {'' if name == 'test' else 'labelled '}rows.")
+        data[name] = Split(records, notes[name])
 
     train = data["train"]
     if "dev" not in data:
@@ -155,7 +165,7 @@ def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
 def _describe(split: Split) -> dict[str, Any]:
     lengths = split.examples.lengths
     return {
-        "examples": len(split.records),
+        "examples": split.size,
         "encoded_examples": len(lengths),
         "tokens": int(lengths.sum()),
         "lengths": {

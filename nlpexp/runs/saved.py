@@ -113,7 +113,9 @@ class SavedModel:
 
     def load(self) -> TaskModel:
         if self.export_format == "hf":
-            return self.task.build(load_backbone(self.task)).eval()
+            model = self.task.build(load_backbone(self.task)).eval()
+            self.task.read_plain(model, self.folder)
+            return model
         name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
         try:
             weights = load_file(self.folder / WEIGHTS)

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from nlpexp.data.files import read_json, write_json, write_text
-from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.runs import nodes
@@ -21,15 +20,15 @@ from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, Comparison, export
 from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.predictions import write_predictions
+from nlpexp.runs.predictions import write_predictions, write_vectors
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import SavedModel, save_model
-from nlpexp.tasks.base import Prediction, Scores, TaskModel
+from nlpexp.tasks.base import Scores, TaskModel
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
-from nlpexp.training.inference import Inference
+from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
 from nlpexp.training.update import Accumulator
@@ -125,7 +124,11 @@ def _fit(
     inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.sharded)
 
     def evaluate(between: Callable[[], None]) -> Scores:
-        return score_labelled(task, dev.records, inference.predict(dev.records, dev.examples, between))
+        predicted = inference.predict(dev.records, dev.examples, between)
+        scores = score_labelled(task, predicted.records, predicted.rows)
+        if prepared.metric not in scores:
+            raise ConfigError(f"The dev rows give no {prepared.metric}. Set trainer.metric to one of {list(scores)}.")
+        return scores
 
     loop = Loop(
         accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, config["seed"]),
@@ -187,8 +190,10 @@ def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> d
     predictor = Predictor(SavedModel.open(folder.model), world)
     task, metrics = predictor.task, {}
 
-    def write(name: str, records: Sequence[Record], rows: Sequence[Prediction]) -> Scores:
+    def write(name: str, predicted: Predicted) -> Scores:
+        records, rows = predicted.records, predicted.rows
         write_predictions(folder.path / "predictions" / f"{name}.jsonl", rows)
+        write_vectors(folder.path / "predictions" / f"{name}.npy", predicted)
         for file, text in task.reports(name, records, rows).items():
             write_text(folder.path / "predictions" / file, text)
         if name == "dev":
@@ -197,8 +202,8 @@ def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> d
 
     for name, split in prepared.splits.items():
         if name != "train":
-            rows = predictor.inference.predict(split.records, split.examples)
-            if scores := world.on_main(partial(write, name, split.records, rows)):
+            predicted = predictor.inference.predict(split.records, split.examples)
+            if scores := world.on_main(partial(write, name, predicted)):
                 metrics[name] = scores
-                log.info("%s %s: %.4f", name, prepared.metric, scores[prepared.metric])
+                log.info("%s %s: %.4f", name, prepared.metric, scores.get(prepared.metric, float("nan")))
     return metrics

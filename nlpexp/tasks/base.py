@@ -7,7 +7,7 @@ The dataclass fields of a task are its config keys. What it learns from the trai
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.rows import Field, Record, Row, Table
+from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
@@ -31,6 +32,7 @@ Scores = dict[str, float]
 DEFAULT_MAX_LENGTH = 256
 MIN_LENGTH = 4
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+SHARED = "shared"
 
 
 @dataclass
@@ -86,9 +88,12 @@ class TaskModel(nn.Module, ABC):
         return getattr(self, method)(**inputs)
 
     losses: Any
-    """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update."""
+    """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update.
+
+    A coupled task adds `SHARED`: a tensor with a row for each example, for `Task.couple`.
+    """
     outputs: Any
-    """(**inputs) -> a tensor for `Task.split`."""
+    """(**inputs) -> what `Task.split` takes, usually logits."""
 
 
 @dataclass(kw_only=True)
@@ -97,6 +102,15 @@ class Task(ABC, Generic[R]):
     fields: ClassVar[tuple[Field, ...]]
     adjustable: ClassVar[tuple[str, ...]] = ()
     """Keys that training does not depend on, so that `predict` and `evaluate` may change them."""
+    side_files: ClassVar[tuple[str, ...]] = ()
+    """The keys under `dataset` that name files beside the splits, and the fields of those files."""
+    side_fields: ClassVar[tuple[Field, ...]] = ()
+    whole_input: ClassVar[bool] = False
+    """`relate` must see all inputs at once."""
+    steady_calls: ClassVar[bool] = True
+    """False if the data decides how often `outputs` runs the model, as in generation."""
+    coupled = False
+    """A loss term depends on all examples of an update. See `couple`."""
 
     max_length: PositiveInt | None = None
     """Tokens in one example. By default 256, or what the model has room for."""
@@ -150,6 +164,13 @@ class Task(ABC, Generic[R]):
     def as_row(self, record: R) -> dict[str, Any]:
         """A JSON row from which `read` makes the record again. A run keeps some dev rows to check exports with."""
 
+    def arrange(self, splits: dict[str, list[R]], findings: Mapping[str, Findings], source: Source) -> None:
+        """Read the side files, and move or add records in `splits`, which holds those that the source has."""
+
+    def link(self, records: Sequence[R], tables: Sequence[Table], findings: Findings) -> None:
+        """Take in the `pairs=` file of `predict` and `evaluate`."""
+        raise ConfigError(f"task={self.name} has no use for pairs=. Drop it.")
+
     def stratum(self, record: R) -> Hashable:
         """What to keep in proportion when dev is drawn from train."""
         return None
@@ -192,15 +213,23 @@ class Task(ABC, Generic[R]):
         """The weight of each loss term, where it is not 1. A term of weight 0 is only logged."""
         return {}
 
+    def couple(self, shared: Tensor, examples: Sequence[Example]) -> dict[str, Tensor]:
+        """The summed terms that depend on a whole update, from all its `SHARED` rows. They may use no weight."""
+        raise NotImplementedError
+
     # Prediction
 
-    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Any]:
+    def split(self, examples: Sequence[Example], outputs: Any) -> Sequence[Any]:
         """A batch's outputs as one small item for each example."""
         return list(outputs.float().cpu().numpy())
 
     @abstractmethod
     def decode(self, record: R, outputs: Sequence[Any]) -> Prediction:
         """The prediction for a record, from the items of its examples. `id` is added by the caller."""
+
+    def relate(self, records: Sequence[R], predictions: Sequence[Prediction]) -> np.ndarray | None:
+        """Add to each prediction what depends on the other inputs. Returns the inputs' embeddings, if they have any."""
+        return None
 
     @abstractmethod
     def score(self, records: Sequence[R], predictions: Sequence[Prediction]) -> Scores:
@@ -218,7 +247,7 @@ class Task(ABC, Generic[R]):
         """More files for the run's `predictions/`, as name and text."""
         return {}
 
-    def layouts(self) -> dict[str, Callable[[Sequence[Prediction]], str]]:
+    def layouts(self) -> dict[str, Callable[[Sequence[R], Sequence[Prediction]], str]]:
         """Other ways than a row for each input in which `predict` can write its file."""
         return {}
 
@@ -232,6 +261,13 @@ class Task(ABC, Generic[R]):
         """Save what plain transformers needs. The adapter is already merged."""
         model.backbone.plain().save_pretrained(folder)
         self.save_processor(folder)
+
+    def read_plain(self, model: TaskModel, folder: Path) -> None:
+        """Load what `write_plain` saved beside the Hugging Face model."""
+
+    def comparable(self, outputs: Any) -> Tensor:
+        """The numbers on which an export must agree with its source."""
+        return outputs
 
     def graph(self, model: TaskModel) -> Graph:
         raise NotImplementedError

@@ -16,30 +16,58 @@ from nlpexp.training.world import World
 
 
 @dataclass
+class Predicted:
+    """Records with their predictions, context left out."""
+
+    records: Sequence[Record]
+    rows: list[Prediction]
+    vectors: np.ndarray | None = None
+
+    @classmethod
+    def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
+        vectors = task.relate(records, rows)
+        own = [index for index, record in enumerate(records) if not record.context]
+        return cls([records[i] for i in own], [rows[i] for i in own], None if vectors is None else vectors[own])
+
+
+@dataclass
 class Inference:
     task: Task
-    run: Callable[[Batch], torch.Tensor]
+    run: Callable[[Batch], Any]
     world: World
     max_tokens: int
     packed: bool
     lockstep: bool = False
     """All processes must run the model equally often."""
 
-    @torch.no_grad()
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
-    ) -> list[Prediction]:
+    ) -> Predicted:
         """`between` is called after each micro-batch, equally often on all processes."""
+        return Predicted.related(self.task, records, self.decode(records, examples, between))
+
+    @torch.no_grad()
+    def decode(
+        self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
+    ) -> list[Prediction]:
+        """A row for each record, before `Task.relate`."""
         # The batches do not depend on the number of processes, so neither does their rounding.
-        batches = micro_batches(range(len(examples)), examples.lengths, self.max_tokens, packed=self.packed)
+        context = np.array([record.context for record in records], bool)[examples.records]
+        batches = [
+            batch
+            for some in (np.flatnonzero(~context), np.flatnonzero(context))
+            for batch in micro_batches(some.tolist(), examples.lengths, self.max_tokens, packed=self.packed)
+        ]
+        # Where the data decides how often the model runs, only equal batches keep the processes in step.
+        world = World(self.world.device) if self.lockstep and not self.task.steady_calls else self.world
         mine: dict[int, Any] = {}
-        for start in range(0, len(batches), self.world.size):
-            if start + self.world.rank < len(batches):
-                mine |= self._outputs(examples, batches[start + self.world.rank])
+        for start in range(0, len(batches), world.size):
+            if start + world.rank < len(batches):
+                mine |= self._outputs(examples, batches[start + world.rank])
             elif self.lockstep:
                 self._outputs(examples, batches[-1][-1:])
             between()
-        outputs = {index: item for part in self.world.gather(mine) for index, item in part.items()}
+        outputs = {index: item for part in world.gather(mine) for index, item in part.items()}
         bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
         return [
             {"id": record.id} | self.task.decode(record, [outputs[index] for index in range(start, stop)])

@@ -10,7 +10,8 @@ import torch
 from nlpexp.data.cache import Examples
 from nlpexp.errors import Diverged
 from nlpexp.models.adapters import Adapter
-from nlpexp.tasks.base import Batch, Draws, Task
+from nlpexp.tasks.base import SHARED, Batch, Draws, Task
+from nlpexp.training.coupling import Coupling
 from nlpexp.training.engines.base import Engine
 from nlpexp.training.memory import is_out_of_memory, smaller_budget
 from nlpexp.training.planning import micro_batches, share_out
@@ -41,7 +42,8 @@ class Accumulator:
         counts = sum(world.gather(sum((Counter(b.counts) for _, b, real in batches if real), Counter())), Counter())
         scales = {name: weights.get(name, 1.0) / count for name, count in counts.items()}
 
-        while isinstance(sums := self._backward(step, batches, scales), list):
+        coupling = Coupling(self.task, world, self.examples, indices, scales)
+        while isinstance(sums := self._backward(step, batches, scales, coupling), list):
             # A backward pass that broke off has left part of its gradient behind, so the share starts over.
             tokens = int(self.examples.lengths[sums].sum())
             self.max_tokens = smaller_budget(tokens, len(sums), can_split=not self.engine.sharded)
@@ -50,6 +52,7 @@ class Accumulator:
 
         names = sorted(counts)
         totals = world.sum([float(sums.get(name, 0)) for name in names])
+        totals = [coupling.sums.get(name, total) for name, total in zip(names, totals, strict=True)]
         means = {name: total / counts[name] for name, total in zip(names, totals, strict=True)}
         if (penalty := self.adapter.penalty(self.engine.model.backbone)) is not None:
             self.engine.backward(penalty / world.size, last=True)
@@ -71,23 +74,36 @@ class Accumulator:
         ]
 
     def _backward(
-        self, step: int, batches: list[tuple[list[int], Batch, bool]], scales: dict[str, float]
+        self, step: int, batches: list[tuple[list[int], Batch, bool]], scales: dict[str, float], coupling: Coupling
     ) -> dict[str, torch.Tensor] | list[int]:
         """The sum of each term, or else the examples of the micro-batch that did not fit in memory."""
         sums: dict[str, torch.Tensor] = {}
-        for number, (part, batch, real) in enumerate(batches, 1):
-            # Dropout follows from the update and the examples, so a checkpoint needs no random state.
-            seed = int(np.random.SeedSequence([self.seed, 3, step, part[0]]).generate_state(1)[0])
-            torch.manual_seed(seed)
-            np.random.seed(seed)
-            try:
-                terms = self.engine.losses(batch)
-                loss = torch.stack([value * (scales.get(name, 0.0) * real) for name, value in terms.items()]).sum()
-                self.engine.backward(loss, last=number == len(batches))
-            except RuntimeError as error:
-                if is_out_of_memory(error):
-                    return part
-                raise
-            for name, value in terms.items() if real else ():
-                sums[name] = sums.get(name, 0) + value.detach().double()
+        try:
+            # The first micro-batch keeps its graph while the coupled terms are computed, so it runs only once.
+            for part, batch, real in batches[1:] if coupling.is_open else ():
+                with torch.no_grad():
+                    coupling.offer(part * real, self._losses(step, part, batch)[SHARED])
+            for number, (part, batch, real) in enumerate(batches, 1):
+                terms = self._losses(step, part, batch)
+                shared = terms.pop(SHARED, None)
+                parts = [value * scales.get(name, 0.0) for name, value in terms.items()]
+                if shared is not None:
+                    coupling.offer(part * real, shared)
+                    coupling.close()
+                    parts.append(coupling.surrogate(part, shared))
+                self.engine.backward(torch.stack(parts).sum() * real, last=number == len(batches))
+                for name, value in terms.items() if real else ():
+                    sums[name] = sums.get(name, 0) + value.detach().double()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                return part
+            raise
+        coupling.close()  # a process with no example takes part too
         return sums
+
+    def _losses(self, step: int, part: list[int], batch: Batch) -> dict[str, torch.Tensor]:
+        # Dropout follows from the update and the examples, so a pass can be replayed and a checkpoint needs no state.
+        seed = int(np.random.SeedSequence([self.seed, 3, step, part[0]]).generate_state(1)[0])
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        return self.engine.losses(batch)

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from tests.support.cases import CASES, selection
-from tests.support.commands import Run, train
+from tests.support.commands import Run, train, write
 from tests.support.processes import forked
 from tests.support.tiny import SCRATCH
 
@@ -20,7 +20,7 @@ LAUNCHERS = {
     "fsdp3": (3, "launcher=fsdp"),
     "zero1": (2, "launcher=deepspeed", "launcher.stage=1"),
     "zero2": (2, "launcher=deepspeed", "launcher.stage=2"),
-    "zero3": (2, "launcher=deepspeed", "launcher.stage=3"),
+    "zero3": (2, "launcher=deepspeed", "launcher.stage=3", "launcher.config=all.json"),
     "zero2-offload": (2, "launcher=deepspeed", "launcher.stage=2", "launcher.offload=true"),
     "zero3-offload": (3, "launcher=deepspeed", "launcher.stage=3", "launcher.offload=true"),
 }
@@ -71,6 +71,8 @@ def assert_same_result(task, run, expected):
 )
 def test_launchers_agree(task, adapter, launcher):
     nproc, *overrides = LAUNCHERS[launcher]
+    # By default ZeRO 3 keeps small weights whole, and a tiny model has no others.
+    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
     result = forked("train", *settings(task, adapter, *overrides, "trainer.max_tokens=70"), nproc=nproc)
     assert result.status == 0, result.err
     assert Run("run").json("environment.json")["hardware"]["processes"] == nproc

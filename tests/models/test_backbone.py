@@ -119,7 +119,7 @@ def test_merging_changes_no_output(adapter):
     torch.testing.assert_close(outputs(backbone), before, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ["deberta-v2", "gpt2"])
+@pytest.mark.parametrize("architecture", ["deberta-v2", "albert"])
 def test_prefix_is_refused_by_name_where_it_cannot_work(architecture):
     with pytest.raises(ConfigError, match=f"adapter=prefix does not work with .*{architecture}"):
         build(architecture, "token_classifier", "prefix")

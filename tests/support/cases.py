@@ -21,14 +21,16 @@ class Case:
     perfect: float
     adapters: tuple[str, ...] = (*ANY_MODEL, "prompt")
     to_overfit: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()
 
     def overrides(self, *more):
-        return short(f"task={self.task}", f"model.name={self.model()}", *more)
+        return short(f"task={self.task}", f"model.name={self.model()}", *self.usual, *more)
 
 
 CASES = {
     "tagging": Case("tagging", tiny, "tags", "f1", 1),
     "classification": Case("classification", lambda: tiny("bert"), "label", "accuracy", 1),
+    "notes": Case("notes", lambda: tiny("llama"), "category", "accuracy", 1, usual=("task.max_new_tokens=12",)),
     "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",)),
 }
 

@@ -20,7 +20,7 @@ from tests.support.commands import Result
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
-TIMEOUT = 400  # DeepSpeed compiles an operator on first use
+TIMEOUT = 300
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
@@ -30,7 +30,7 @@ SERVER.set_forkserver_preload(
         "nlpexp.training.engines.fsdp",
         "nlpexp.training.engines.zero",
         "peft.utils.transformers_weight_conversion",
-        *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2")),
+        *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
         "datasets",
         "seqeval.metrics",
         "pytest",

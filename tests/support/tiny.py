@@ -20,7 +20,8 @@ CHINESE = "青松社在北京上海张三李四去了的是他她好坏新闻体
 
 PACKED = ["bert", "roberta", "ernie", "xlm-roberta", "modernbert", "electra", "camembert"]
 PADDED = ["distilbert", "deberta-v2", "albert"]
-BYTE_LEVEL = {"roberta", "xlm-roberta", "camembert", "modernbert", "gpt2"}
+CAUSAL = ["llama", "qwen2", "gpt2", "mistral", "qwen3", "gemma2"]
+BYTE_LEVEL = {"roberta", "xlm-roberta", "camembert", "modernbert", *CAUSAL}
 
 # Weights are large enough for attention to matter, so that a wrong mask or position shows.
 SIZES = {
@@ -31,7 +32,13 @@ SIZES = {
     "max_position_embeddings": 130,
     "initializer_range": 0.2,
 }
+DECODER = {"max_position_embeddings": 400, "num_key_value_heads": 1, "head_dim": 16}
 OWN_SETTINGS = {
+    **dict.fromkeys(CAUSAL, DECODER),
+    "gpt2": {"max_position_embeddings": 400},
+    "qwen2": DECODER | {"tie_word_embeddings": True},
+    "qwen3": DECODER | {"num_key_value_heads": 2},
+    "mistral": DECODER | {"sliding_window": 8},
     "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2, "cls_token_id": 0, "sep_token_id": 2},
     "electra": {"embedding_size": 16},
     "albert": {"embedding_size": 16},
@@ -68,13 +75,13 @@ def byte_pairs():
 
 @cache
 def tiny(architecture="roberta", seed=0):
-    """The folder of a masked LM, or for gpt2 a causal one."""
+    """The folder of a masked LM, or of a causal one."""
     tokenizer = byte_pairs() if architecture in BYTE_LEVEL else word_pieces()
     settings = SIZES | OWN_SETTINGS.get(architecture, {})
     settings |= {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
     if architecture in BYTE_LEVEL:
         settings |= {"bos_token_id": 0, "eos_token_id": 2}
-    auto = transformers.AutoModelForCausalLM if architecture == "gpt2" else transformers.AutoModelForMaskedLM
+    auto = transformers.AutoModelForCausalLM if architecture in CAUSAL else transformers.AutoModelForMaskedLM
     return save(auto, architecture, settings, f"{architecture}-{seed}", seed, tokenizer)
 
 

@@ -42,7 +42,7 @@ class Prefix(Adapter):
     """Train the rows through an MLP with this bottleneck. Only its output is saved."""
 
     def check(self, backbone: Backbone) -> None:
-        if not backbone.architecture.prefix or getattr(backbone.model.config, "is_decoder", False):
+        if not backbone.architecture.prefix:
             known = ", ".join(name for name, entry in ARCHITECTURES.items() if entry.prefix)
             raise ConfigError(
                 f"adapter=prefix does not work with {backbone.name} ({backbone.model.config.model_type}); "
@@ -53,7 +53,9 @@ class Prefix(Adapter):
         keys = find_linears(backbone.model, "key")
         for slot, name in enumerate(keys):
             backbone.model.get_submodule(name.rpartition(".")[0]).prefix_slot = slot
-        backbone.prefix = PrefixRows(len(keys), self.length, backbone.model.config.hidden_size, self.mlp)
+        config, first = backbone.model.config, backbone.model.get_submodule(keys[0])
+        width = first.out_features if keys[0].endswith("k_proj") else config.hidden_size  # key heads may be fewer
+        backbone.prefix = PrefixRows(len(keys), self.length, width, self.mlp)
         backbone.set_packed(backbone.packed)
 
     def for_saving(self, weights: Weights) -> tuple[Adapter, Weights]:

@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -102,9 +103,9 @@ def _measure(predictor: Predictor, records: list[Record], size: int) -> tuple[Si
     """Its score and speed, and all its logits: of the rows in batches of many shapes, then of a few rows alone."""
     task, logits, rows, seconds = predictor.task, [], [], 0.0
 
-    def run_and_keep(batch: Batch) -> torch.Tensor:
-        logits.append(predictor.run(batch))
-        return logits[-1]
+    def run_and_keep(batch: Batch) -> Any:
+        logits.append(task.comparable(outputs := predictor.run(batch)))
+        return outputs
 
     # Both sides get the batches that suit a padded model, so that their logits come in one order.
     inference = replace(predictor.inference, run=run_and_keep, packed=False)
@@ -112,7 +113,8 @@ def _measure(predictor: Predictor, records: list[Record], size: int) -> tuple[Si
         for example in examples.take(range(min(SINGLE_ROWS, len(examples)))):  # these also warm it up
             run_and_keep(task.collate([example], None))
         started = time.perf_counter()
-        rows += inference.predict(some, examples)
+        rows += inference.decode(some, examples)
         seconds += time.perf_counter() - started
+    task.relate(records, rows)
     score = score_labelled(task, records, rows).get(next(iter(task.metrics())))
     return Side(score, round(size / 1e6, 1), round(len(records) / seconds, 1)), torch.cat([x.flatten() for x in logits])

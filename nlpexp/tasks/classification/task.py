@@ -255,8 +255,9 @@ class Classification(LabelTask[Text]):
             gold, guesses = ([index_of[name] for name in side] for side in (gold, guesses))
         return guesses, gold
 
-    def layouts(self) -> dict[str, Callable[[Sequence[Prediction]], str]]:
-        return {"lists": layouts.lists} | ({"clue": layouts.clue} if self.kind == "single_label" else {})
+    def layouts(self) -> dict[str, Callable[[Sequence[Text], Sequence[Prediction]], str]]:
+        known: dict[str, Any] = {"lists": lambda _, rows: layouts.lists(rows)}
+        return known | ({"clue": lambda _, rows: layouts.clue(rows)} if self.kind == "single_label" else {})
 
     def reports(self, split: str, records: Sequence[Text], predictions: Sequence[Prediction]) -> dict[str, str]:
         files = {"test_results.json": layouts.lists(predictions)} if split == "test" else {}

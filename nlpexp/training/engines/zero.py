@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,12 +16,26 @@ from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.optimizers import Optimizer
 
-# DeepSpeed builds an operator with ninja on first use, and the environment that holds ninja may not be activated.
-os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
 deepspeed: Any = import_extra("deepspeed", extra="deepspeed", needed_by="launcher=deepspeed")
 deepspeed.utils.logger.setLevel(logging.ERROR)
+# On a CPU it would spend minutes compiling this operator, which only speeds up sums in tensor-parallel inference.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# Its other operators are built with ninja, and the environment that holds ninja may not be activated.
+os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # DeepSpeed's calls, not the user's
 
 log = logging.getLogger(__name__)
+
+
+def _require_input_gradient(layer: nn.Module) -> None:
+    """ZeRO 3 takes a layer's backward pass as done when its input's gradient is, so the input must have one."""
+    call = layer._call_impl
+
+    def with_gradient(first: Tensor, *rest: Any, **named: Any) -> Any:
+        needed = torch.is_grad_enabled() and not first.requires_grad
+        return call(first.detach().requires_grad_() if needed else first, *rest, **named)
+
+    layer._call_impl = with_gradient  # type: ignore[method-assign, assignment]
 
 
 class Zero(Engine):
@@ -30,8 +45,8 @@ class Zero(Engine):
         self, model: TaskModel, optimizer: Optimizer, *, settings: tuple[dict[str, Any], list[str]], **options: Any
     ) -> None:
         super().__init__(model, optimizer, **options)
-        given, warnings = settings
-        for warning in warnings:
+        given, overruled = settings
+        for warning in overruled:
             log.warning("%s", warning)
         self.parameters = trainable(model)
         self.optimizer = optimizer.build(self.parameters)
@@ -53,6 +68,9 @@ class Zero(Engine):
         # Gather a whole layer at once: adapters read their base layer's weight without calling it.
         if layers := model.backbone.sharding_units():
             deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
+        for layer in layers if config["zero_optimization"]["stage"] == 3 else ():
+            if any(weight.requires_grad for weight in layer.parameters()):
+                _require_input_gradient(layer)
         try:
             self.engine, self.zero, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)
         except (ValueError, AssertionError) as error:

@@ -1,0 +1,19 @@
+# @package _global_
+# Model-written posts, with pairs of posts on one subject.
+defaults:
+  - files
+  - _self_
+
+dataset:
+  task: notes
+  train: sample://notes/notes.tsv
+  pairs: sample://notes/pairs.tsv
+  dev_pairs: sample://notes/dev_pairs.tsv
+  test_pairs: sample://notes/test_pairs.tsv
+
+task:
+  generation_weight: 1.0  # too few updates for the published weight to teach the answers
+
+trainer:
+  batch_size: 8
+  epochs: 3

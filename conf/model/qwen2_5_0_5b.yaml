@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: Qwen/Qwen2.5-0.5B

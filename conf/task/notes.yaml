@@ -1,0 +1,61 @@
+# @package _global_
+defaults:
+  - /model: smollm2_135m
+  - /adapter: lora
+  - _self_
+  - /dataset: notes_sample
+
+task:
+  _target_: nlpexp.tasks.notes.Notes
+  # The prompt
+  language: auto  # of the templates: zh or en
+  category_template: null  # your own, with {title}, {body}, {tags} and <TEXT_EMB>
+  tags_template: null  # the same with {count}, and without {tags}
+  max_length: null  # tokens in a prompt; by default 256, or what the model has room for
+  title_tokens: 32
+  body_tokens: 80
+  # The data
+  tag_separator: null  # in a cell of tags; by default any of , ; | and their Chinese forms
+  category_levels: 2  # of those separated by @
+  pair_scores: [0.01, 30]  # pairs mined from dataset.interactions are kept between these
+  partners_per_note: 10
+  # The losses
+  contrastive: true
+  dimensions: 128  # of the embedding; null for no projection
+  log_scale: 3.0  # the learned temperature at the start: cosines are multiplied by its exponential
+  generation_weight: 0.01  # beside 1 for the contrastive loss
+  tag_rate: 0.4  # the chance that a note is asked for tags instead of its category
+  max_tags: 5
+  # Prediction
+  constrain_categories: true  # to those of train
+  tag_count: null  # to ask for; by default the median of train; 0 for none
+  max_new_tokens: 64
+  num_beams: 1
+  do_sample: false
+  temperature: 1.0
+  top_k: 0
+  top_p: 1.0
+  sample_seed: 0
+  repetition_penalty: 1.0  # on generated tokens only
+  neighbours: 10
+  recall_at: [1, 10, 100, 1000]
+
+dataset:
+  pairs: null
+  dev_pairs: null
+  test_pairs: null
+  interactions: null
+  columns:
+    id: null
+    title: null
+    body: null
+    tags: null
+    category: null
+    related: null
+    user: null  # these four are of dataset.interactions
+    note: null
+    viewed: null
+    time: null
+
+rates:
+  full: 2.0e-5

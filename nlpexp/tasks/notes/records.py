@@ -1,0 +1,71 @@
+"""Rows to notes, cleaned."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from nlpexp.data.rows import Field, Record, Row
+from nlpexp.errors import DataError
+
+FIELDS = (
+    Field(
+        "title", aliases=("headline", "name", "subject", "标题", "text"), suffixes=(" title", "_title"), required=True
+    ),
+    Field("body", aliases=("content", "abstract", "description", "text", "内容", "正文")),
+    Field("tags", aliases=("hashtags", "keywords", "topics", "话题", "标签"), suffixes=(" keywords", "_tags")),
+    Field("category", aliases=("categories", "label", "class", "类目", "分类")),
+    Field("related"),
+)
+TAGS_KEPT = 10
+LEVEL_JOINT = "，"
+
+_HASHTAG = re.compile(r"#(\w{1,14})#")
+_SEPARATORS = "[,，;；、|]"
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    key: str
+    """The id as text, since a pair file spells the number 7 as "7"."""
+    title: str
+    body: str
+    tags: tuple[str, ...]
+    category: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Note(Record):
+    content: Content
+    related: list[str] = field(default_factory=list)
+    """The keys of the notes that it should find."""
+    partner: Content | None = None
+    """In training with pairs there is a record for each pair, and this is its other note."""
+
+
+def read_note(row: Row, id: str | int, *, separator: str | None, levels: int) -> Note:
+    title, body = _text(row, "title"), _text(row, "body")
+    body = "" if body == title else body  # one column may have matched both names
+    if "tags" in row.values:
+        tags = _items(row, "tags", re.escape(separator) if separator else _SEPARATORS)
+    else:
+        tags, body = _HASHTAG.findall(body), _HASHTAG.sub("", body).strip()
+    category = LEVEL_JOINT.join(_items(row, "category", "@")[:levels])
+    content = Content(str(id).strip(), title, body, tuple(dict.fromkeys(tags))[:TAGS_KEPT], category)
+    related = _items(row, "related", "[,;]")
+    return Note(id=id, place=row.place(), labelled=bool(tags or category or related), content=content, related=related)
+
+
+def _clean(value: Any, row: Row, name: str) -> str:
+    if not isinstance(value, str | int | float | None):
+        raise DataError(f"{row.place()}: the {name} is {value!r:.60}, not text. Check dataset.columns.{name}.")
+    return "" if value is None else str(value).replace("\0", "").replace("[话题]", "").strip()
+
+
+def _text(row: Row, name: str) -> str:
+    return _clean(row.values.get(name), row, name)
+
+
+def _items(row: Row, name: str, separator: str) -> list[str]:
+    value = row.values.get(name)
+    parts = value if isinstance(value, list | tuple) else re.split(separator, _text(row, name))
+    return [item for part in parts if (item := " ".join(_clean(part, row, name).split()))]
