@@ -4,6 +4,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Literal
 import torch
 import transformers
 from annotated_types import Interval
+from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
 from nlpexp.errors import ConfigError, suggest
@@ -159,26 +161,24 @@ class Pretrained:
             raise ConfigError(f"{key}={source}: there is no such folder.")
         options |= {"revision": self.revision if source == self.name else None, "trust_remote_code": False}
         try:
-            try:  # the local copy first: no waiting for a network that may be absent, and no silent upgrade
-                return (
-                    load(source, local_files_only=True, **options)
-                    if self._is_local(source)
-                    else load(source, **options)
-                )
-            except OSError:
-                return load(source, **options)
+            # The local copy first: no waiting for a network that may be absent, and no silent upgrade.
+            if folder := self._downloaded(source):
+                with suppress(OSError):  # the weights may not have come yet
+                    return load(folder, **options)
+            return load(source, **options)
         except Exception as error:  # the hub client, safetensors and tokenizers each raise their own
             raise ConfigError(
                 f"{key}={source} cannot be loaded: {(str(error).strip() or repr(error)).splitlines()[0]} "
                 "Check the name and the network, or give a local folder."
             ) from error
 
-    def _is_local(self, source: str) -> bool:
-        from huggingface_hub import try_to_load_from_cache
-
-        # A tokenizer whose files are absent loads as an empty one instead of failing, so ask for them by name.
+    def _downloaded(self, source: str) -> str | None:
+        """The folder in the hub's cache. Given the name, transformers asks the hub for files that the model lacks."""
+        if Path(source).is_dir():
+            return None
         revision = self.revision if source == self.name else None
-        return Path(source).is_dir() or any(
-            isinstance(try_to_load_from_cache(source, file, revision=revision), str)
-            for file in ("tokenizer.json", "vocab.txt", "vocab.json")
-        )
+        # A tokenizer whose files are absent loads as an empty one instead of failing, so look for them by name.
+        for name in ("tokenizer.json", "vocab.txt", "vocab.json"):
+            if isinstance(file := try_to_load_from_cache(source, name, revision=revision), str):
+                return str(Path(file).parent)
+        return None

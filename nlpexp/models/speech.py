@@ -60,7 +60,7 @@ class CtcBackbone(Backbone):
             model.config.layerdrop = 0.0  # it would differ among the processes
             for module in model.modules():
                 if isinstance(getattr(module, "layerdrop", None), float):
-                    module.layerdrop = 0.0  # type: ignore[assignment]
+                    module.layerdrop = 0.0
 
     def train_convolutions(self, wanted: bool) -> None:
         if (convolutions := getattr(self.model.base_model, "feature_extractor", None)) is not None:

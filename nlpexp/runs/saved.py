@@ -164,7 +164,7 @@ def _may_import(module: str, run: Path) -> bool:
     if top == "nlpexp":
         return True
     spec = importlib.util.find_spec(top)
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     root = run.resolve().parent if run.resolve().name == "model" else run.resolve()
     paths = [Path(place).resolve() for place in places if place]
     return bool(paths) and not any(path.is_relative_to(root) or root.is_relative_to(path) for path in paths)

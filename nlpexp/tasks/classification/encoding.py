@@ -14,7 +14,7 @@ from nlpexp.tasks.frame import Frame, pieces_of
 LongInputs = Literal["window", "truncate"]
 
 WINDOW_OVERLAP = 0.25
-_SLOTS = {
+_SLOTS: dict[str, str | int] = {
     "{mask}": "mask",
     "<mask>": "mask",
     "[MASK]": "mask",

@@ -29,7 +29,8 @@ def search(
     collate: Callable[[list[Example]], Batch],
     per_label: int,
 ) -> dict[str, list[int]]:
-    quota, members = max(MIN_PER_CLASS, EXAMPLES // len(labels)), defaultdict(list)
+    quota = max(MIN_PER_CLASS, EXAMPLES // len(labels))
+    members: dict[int, list[int]] = defaultdict(list)
     for index in np.random.default_rng(0).permutation(len(train)).tolist():
         if len(found := members[int(train.take([index])[0]["target"])]) < quota:
             found.append(index)

@@ -206,7 +206,7 @@ class Classification(LabelTask[Text]):
     # Prediction
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        logits, spellings = np.mean(outputs, axis=0, dtype=np.float64), list(self.spellings.values())
+        logits, spellings = np.array(outputs, np.float64).mean(0), list(self.spellings.values())
         if self.kind == "regression":
             return {"label": round(float(logits[0]), 6)}
         chances = (softmax(logits) if self.kind == "single_label" else expit(logits)).round(4).tolist()

@@ -98,7 +98,8 @@ def mine_pairs(
     per_note: int,
 ) -> list[Pair]:
     """A user who viewed A and then clicked B adds 1 / (the notes they clicked) to the score of A -> B, once."""
-    clicked, users, places = defaultdict(set), defaultdict(set), {}
+    clicked, users = defaultdict(set), defaultdict(set)
+    places: dict[tuple[str | None, str], str] = {}
     for user, viewed, note, place in _steps(tables, known, columns, findings):
         clicked[user].add(note)
         if viewed not in (None, note):

@@ -293,11 +293,12 @@ class Notes(Task[Note]):
         return pool
 
     def score(self, records: Sequence[Note], predictions: Sequence[Prediction]) -> Scores:
-        rows, scores = list(zip((record.content for record in records), predictions, strict=True)), {}
+        rows = list(zip((record.content for record in records), predictions, strict=True))
+        scores: Scores = {}
         if ranks := [partner["rank"] for row in predictions for partner in row["related"]]:
             scores |= scoring.score_ranks(ranks, self.recall_at)
         if named := [(note.category, row["category"]) for note, row in rows if note.category and self.categories]:
-            scores |= scoring.score_categories(*zip(*named, strict=True), self.categories)
+            scores |= scoring.score_categories([a for a, _ in named], [b for _, b in named], self.categories)
         if each := [scoring.score_tags(n.tags, row["tags"]) for n, row in rows if n.tags and self.asker.tag_count]:
             scores |= {name: float(np.mean([own[name] for own in each])) for name in scoring.TAG_SCORES}
         return scores

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from typing import Any
 
 import jiwer
 
@@ -9,7 +10,7 @@ from nlpexp.tasks.base import Scores
 
 KINDS = ("substitutions", "deletions", "insertions")
 WORST_SHOWN = 20
-_ALIGN = {"words": jiwer.process_words, "characters": jiwer.process_characters}
+_ALIGN: dict[str, Any] = {"words": jiwer.process_words, "characters": jiwer.process_characters}
 
 
 def _errors(result: Any) -> tuple[dict[str, int], int]:

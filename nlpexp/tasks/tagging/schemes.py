@@ -60,7 +60,7 @@ class Scheme:
 
     def tags(self, spans: Iterable[Span], length: int) -> list[str]:
         tags, previous = [OUTSIDE] * length, None
-        first, inner, last, single = [self.io_mark] * 4 if self.name == "IO" else _MARKS[self.name]
+        first, inner, last, single = [self.io_mark] * 4 if self.name == "IO" else list(_MARKS[self.name])
         for span in spans:
             size = span.end - span.start
             marks = [single] if size == 1 else [first, *[inner] * (size - 2), last]

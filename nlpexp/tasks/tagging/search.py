@@ -49,7 +49,7 @@ def search(
                 asked[label].append(index)
     totals = sum(counts.values(), Counter[int]())
     bare = _bare_forms(tokenizer, totals)
-    guesses = defaultdict(Counter[int])
+    guesses: defaultdict[int, Counter[int]] = defaultdict(Counter)
     if evidence != "data":
         guesses = _guesses(backbone, train, sorted({index for some in asked.values() for index in some}), outside)
 

@@ -35,7 +35,7 @@ def _require_input_gradient(layer: nn.Module) -> None:
         needed = torch.is_grad_enabled() and not first.requires_grad
         return call(first.detach().requires_grad_() if needed else first, *rest, **named)
 
-    layer._call_impl = with_gradient  # type: ignore[method-assign, assignment]
+    layer._call_impl = with_gradient  # type: ignore[method-assign]
 
 
 class Zero(Engine):
@@ -52,7 +52,7 @@ class Zero(Engine):
         self.optimizer = optimizer.build(self.parameters)
         # Buckets default to 500 million numbers, which is gigabytes for an adapter that has a thousandth of that.
         bucket = min(5 * 10**8, 2 * sum(weight.numel() for weight in self.parameters.values()) + 1024)
-        config = given | {
+        config: dict[str, Any] = given | {
             "zero_optimization": {"reduce_bucket_size": bucket} | given["zero_optimization"],
             "train_micro_batch_size_per_gpu": 1,  # unused: each update says where it ends
             "gradient_accumulation_steps": 2,  # any number above 1 makes every stage keep its gradients between passes
