@@ -2,20 +2,24 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
 
+from nlpexp.data.files import staged, writing
 from nlpexp.data.findings import Findings
 from nlpexp.errors import RunError
 
 Example = dict[str, Any]
 """Flat NumPy arrays and numbers. `length` is its cost in tokens and `record` the index of the record it came from."""
 
-WRITE_TOKENS = 16_384  # in memory at once; as frames of speech, 20 MB
+WRITE_BYTES = 2**24  # in memory at once
 
 
 class Examples:
@@ -75,14 +79,28 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
         raise RunError(f"The cache in {folder} cannot be written: {error}. Free space or set cache_dir.") from error
 
 
+def cached_arrays(folder: Path, key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    file = folder / f"{key}.safetensors"
+    with writing(file):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f"{key}.lock"):
+            try:
+                return load_file(file)
+            except (OSError, SafetensorError):  # absent or damaged
+                arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
+            with staged(file) as partial:
+                save_file(arrays, partial)
+            return arrays
+
+
 def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
     batch: list[Example] = []
-    tokens = 0
+    size = 0
     for example in examples:
         batch.append(example)
-        if (tokens := tokens + example["length"]) >= WRITE_TOKENS:
+        if (size := size + sum(getattr(x, "nbytes", 0) + sys.getsizeof(x) for x in example.values())) >= WRITE_BYTES:
             yield batch
-            batch, tokens = [], 0
+            batch, size = [], 0
     if batch:
         yield batch
 

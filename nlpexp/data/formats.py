@@ -66,6 +66,7 @@ def detect(
     if wants_audio or ".csv" in path.suffixes:
         return "delimited"
     if not any(field.name == "tokens" for field in fields):
+        may_be_raw = may_be_raw or [field.name for field in fields] == ["text"]
         return "text" if may_be_raw and not header & usual and ".tsv" not in path.suffixes else "delimited"
 
     words = [line for line in filled if not line.startswith("#")] or filled

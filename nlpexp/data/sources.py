@@ -20,7 +20,8 @@ from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import ConfigError, DataError, suggest
 
 SPLITS = ("train", "dev", "test")
-SIDE_FILES = ("pairs", "dev_pairs", "test_pairs", "interactions")
+SIDE_FILES: tuple[str, ...] = ("pairs", "dev_pairs", "test_pairs", "interactions")
+SIDE_FILES += ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
 SAMPLE_PREFIX = "sample://"
 DATA_VARIABLE = "$NLPEXP_DATA"
 
@@ -42,7 +43,18 @@ class Source(ABC):
     dev_pairs: Paths = None
     test_pairs: Paths = None
     interactions: Paths = None
+    triples: Paths = None
+    types: Paths = None
+    entity_ids: str | None = None
+    relation_ids: str | None = None
+    vectors: str | None = None
+    pagerank: str | None = None
     encoding: str | None = None
+
+    def side_paths(self, key: str) -> list[Path]:
+        patterns = getattr(self, key)
+        patterns = [patterns] if isinstance(patterns, str) else patterns or []
+        return [path for pattern in patterns for path in find_files(pattern, f"dataset.{key}")]
 
     def side_tables(self, key: str, fields: Sequence[Field] = ()) -> list[Table]:
         options: dict[str, Any] = {"format": "auto", "encoding": self.encoding, "names": ()}

@@ -1,11 +1,11 @@
 """Seeded samples of the training records."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from nlpexp.data.spool import pick
 from nlpexp.errors import DataError
 
 T = TypeVar("T")
@@ -13,30 +13,38 @@ T = TypeVar("T")
 MAX_HELD_OUT = 5000
 
 
+def _ranks_within_strata(
+    records: Sequence[T], seed: int, stratum: Callable[[T], Hashable]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's place in a shuffle of its stratum, and the size of that stratum."""
+    numbers: dict[Hashable, int] = {}
+    strata = np.fromiter((numbers.setdefault(stratum(r), len(numbers)) for r in records), np.int32, len(records))
+    order = np.random.default_rng(seed).permutation(len(records))
+    order = order[np.argsort(strata[order], kind="stable")]
+    sizes, ranks = np.bincount(strata), np.empty(len(records), np.int32)
+    ranks[order] = np.arange(len(records)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks, sizes.astype(np.int32)[strata]
+
+
 def hold_out(
     records: Sequence[T], *, share: float, seed: int, stratum: Callable[[T], Hashable]
-) -> tuple[list[T], list[T]]:
+) -> tuple[Sequence[T], Sequence[T]]:
     """Split into (train, dev), both in input order and neither empty, with each stratum in proportion.
 
     A stratum's last record stays in train, so that no label is lost to dev, unless all strata are single records.
     """
     if len(records) < 2:
         raise DataError("One training record cannot be split into train and dev. Add more, or set dataset.dev.")
-    groups = defaultdict(list)
-    for index in np.random.default_rng(seed).permutation(len(records)).tolist():
-        groups[stratum(records[index])].append(index)
+    ranks, sizes = _ranks_within_strata(records, seed, stratum)
+    last = ranks + 1 == sizes
     # Each stratum's records are spaced evenly over (0, 1], so that any prefix of this order is stratified.
-    order = [
-        (rank + 1 == len(group), (rank + 0.5) / len(group), index)
-        for group in groups.values()
-        for rank, index in enumerate(group)
-    ]
-    order.sort(key=lambda item: item[:2])
-    spare = len(records) - len(groups) or len(records) - 1
-    held = {index for *_, index in order[: max(1, min(round(share * len(records)), MAX_HELD_OUT, spare))]}
-    return [r for i, r in enumerate(records) if i not in held], [r for i, r in enumerate(records) if i in held]
+    shuffled = np.random.default_rng([seed, 1]).permutation(len(records))
+    order = shuffled[np.argsort((last + (ranks + 0.5) / sizes)[shuffled], kind="stable")]
+    spare = len(records) - int(last.sum()) or len(records) - 1
+    held = max(1, min(round(share * len(records)), MAX_HELD_OUT, spare))
+    return pick(records, np.sort(order[held:])), pick(records, np.sort(order[:held]))
 
 
-def sample(records: Sequence[T], *, size: int, seed: int) -> list[T]:
+def sample(records: Sequence[T], *, size: int, seed: int) -> Sequence[T]:
     """Draw `size` records, in input order. Under one seed a smaller sample lies within a larger one."""
-    return [records[index] for index in sorted(np.random.default_rng(seed).permutation(len(records))[:size])]
+    return pick(records, np.sort(np.random.default_rng(seed).permutation(len(records))[:size]))

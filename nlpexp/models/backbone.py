@@ -12,15 +12,22 @@ from torch.nn import functional as F
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from nlpexp.data.graph.linking import spans_of
+from nlpexp.data.graph.tables import Knowledge
 from nlpexp.errors import ConfigError
 from nlpexp.models import attention
 from nlpexp.models.architectures import architecture, first_position
 from nlpexp.models.dropout import speed_up_dropout
+from nlpexp.models.infusion import Infusion, Spans, follow_with
 from nlpexp.models.linear import speed_up_linears
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens
 
 Reshape = Callable[[Tensor], Tensor]
+
+
+def _same(hidden: Tensor) -> Tensor:
+    return hidden
 
 
 class Backbone(nn.Module):
@@ -48,6 +55,37 @@ class Backbone(nn.Module):
         self._freeze(missing)
         speed_up_linears(model)
         speed_up_dropout(model)
+        self.parent = pretrained.parent
+        self.infusion: Infusion | None = None
+        if self.parent and self.parent.knowledge:
+            self.infuse(self.parent.knowledge, self.parent.infusion_weights)
+
+    def infuse(self, knowledge: Knowledge, weights: dict[str, Tensor] | None = None) -> None:
+        """Add the infusion layer, frozen. The Hugging Face model itself stays as it is."""
+        infusion, layers = Infusion(knowledge, self.model.config.hidden_size), self.sharding_units()
+        if infusion.layer > len(layers) or len(layers) != self.model.config.num_hidden_layers:
+            raise ConfigError(
+                f"Knowledge goes in after layer {infusion.layer}, and {self.name} has {len(layers)} layers of its own. "
+                "Lower task.infusion_layer, or choose another model."
+            )
+        if weights:
+            infusion.load_state_dict(weights)
+        self.infusion = infusion.requires_grad_(False)
+        speed_up_linears(infusion)
+        follow_with(layers[infusion.layer - 1], self._inject)
+
+    def _inject(self, hidden: Tensor) -> Tensor:
+        assert self.infusion is not None
+        return self.infusion(hidden.flatten(0, 1), *self._mentions).view_as(hidden)
+
+    def _locate_mentions(self, tokens: Tokens, infusion: Infusion) -> tuple[Spans, Tensor]:
+        """Their rows among the flattened hidden states, and their entities."""
+        spans = spans_of(np.empty(0, np.int64) if tokens.links is None else tokens.links)
+        first, stop, entities = spans[infusion.has_neighbours[spans[:, 2]]].T
+        sequences, extra = tokens.sequences()[first], 0 if self.prompt is None else self.prompt.length
+        rows = first if self.packed else sequences * tokens.lengths.max() + tokens.offsets()[first]
+        device = tokens.ids.device
+        return Spans.of(rows + (sequences + 1) * extra, stop - first).to(device), torch.tensor(entities, device=device)
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -86,16 +124,23 @@ class Backbone(nn.Module):
         self.model.activation_checkpointing_enable({"use_reentrant": False})
         self.model.disable_input_require_grads()
 
-    def forward(self, tokens: Tokens, positions: Tensor | None = None) -> Tensor:
-        """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs]."""
+    def forward(self, tokens: Tokens, positions: Tensor | None = None, divert: Reshape = _same) -> Tensor:
+        """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs].
+
+        `divert` gets the [1, positions, width] hidden states on their way to the head.
+        """
+        if self.infusion is not None:
+            self._mentions = self._locate_mentions(tokens, self.infusion)
         if self.packed:
-            return self._run_packed(tokens, positions)
+            return self._run_packed(tokens, positions, divert)
         if positions is not None:
             cells = tokens.sequences() * tokens.lengths.max() + tokens.offsets()
             positions = torch.from_numpy(cells).to(positions.device)[positions]
-        return self.run_padded(*tokens.padded(self.pad_id), positions)
+        return self.run_padded(*tokens.padded(self.pad_id), positions, divert)
 
-    def run_padded(self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None) -> Tensor:
+    def run_padded(
+        self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None, divert: Reshape = _same
+    ) -> Tensor:
         """The same for [sequences, length] inputs, where `cells` count along the flattened rows."""
         extra = 0 if self.prompt is None else self.prompt.length
         if extra:
@@ -109,7 +154,7 @@ class Backbone(nn.Module):
 
         def choose(hidden: Tensor) -> Tensor:
             if cells is not None:
-                return hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None]
+                return divert(hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None])
             # An encoder pools its first position, which must be the text's and not the prompt's.
             return (
                 hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
@@ -117,7 +162,7 @@ class Backbone(nn.Module):
 
         return self._run(ids, types, write_prompt, choose, pooled=cells is None, attention_mask=mask)
 
-    def _run_packed(self, tokens: Tokens, positions: Tensor | None) -> Tensor:
+    def _run_packed(self, tokens: Tokens, positions: Tensor | None, divert: Reshape) -> Tensor:
         device, slots = tokens.ids.device, None
         pooled = positions is None
         chosen = torch.from_numpy(tokens.starts).to(device) if positions is None else positions
@@ -137,7 +182,7 @@ class Backbone(nn.Module):
             tokens.ids[None],
             tokens.types[None],
             write_prompt,
-            lambda hidden: hidden.index_select(1, chosen).transpose(0, int(pooled)),  # pooled: a row per sequence
+            lambda hidden: divert(hidden.index_select(1, chosen)).transpose(0, int(pooled)),  # pooled: a row each
             pooled=pooled,
             position_ids=torch.from_numpy(tokens.offsets() + first_position(self.model.config)).to(device)[None],
             layout=attention.Layout.plan(tokens.lengths, device),

@@ -16,6 +16,8 @@ from annotated_types import Interval
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
+from nlpexp.data.graph.linking import Linker
+from nlpexp.data.graph.tables import Knowledge
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.models.architectures import first_position
 from nlpexp.models.quantized import loading_options, require_gpu
@@ -32,6 +34,19 @@ AUTO_CLASSES = {
 
 _DROPOUT = re.compile(r"dropout|pdrop")
 _OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
+
+
+@dataclass
+class Parent:
+    """A saved run that serves as the base model."""
+
+    folder: Path
+    knowledge: Knowledge | None
+    """Set if it has an infusion layer."""
+    digest: Callable[[], str]
+    weights: Callable[[], tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]]
+    """Those of the Hugging Face model, with the adapter merged, and those of the infusion layer."""
+    infusion_weights: dict[str, torch.Tensor] | None = None
 
 
 @dataclass(kw_only=True)
@@ -53,6 +68,12 @@ class Pretrained:
             require_gpu(self.load_in_bits)
         self.config_from: str | None = None
         """Set for a saved model, which carries its own config and tokenizer."""
+        self.parent: Parent | None = None
+
+    @property
+    def linker(self) -> Linker | None:
+        """Finds the mentions that the model wants to be told of."""
+        return self.parent.knowledge.graph.linker if self.parent and self.parent.knowledge else None
 
     @cached_property
     def config(self) -> Any:
@@ -134,7 +155,13 @@ class Pretrained:
         options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
         if self.load_in_bits:
             options |= loading_options(self.load_in_bits, self.skeleton(head, **settings))
-        model, info = self._fetch(auto.from_pretrained, self.name, "model.name", config=config, **options)
+        if self.parent:
+            weights, self.parent.infusion_weights = self.parent.weights()
+            model, info = auto._model_mapping[type(config)].from_pretrained(
+                None, config=config, state_dict=weights, **options
+            )
+        else:
+            model, info = self._fetch(auto.from_pretrained, self.name, "model.name", config=config, **options)
         return model, set(info["missing_keys"]) | {name for name, *_ in info["mismatched_keys"]}
 
     def require(self, head: Head) -> Any:

@@ -14,14 +14,24 @@ class Tokens:
     ids: Tensor  # [tokens]
     types: Tensor  # [tokens], the segment of each
     lengths: np.ndarray  # [sequences]; stays on the host, so that laying out a batch never waits for the device
+    links: np.ndarray | None = None  # [tokens]: which graph entity each is part of; see `link_tokens`
 
     @classmethod
-    def join(cls, ids: Sequence[Any], types: Sequence[Any] | None = None) -> "Tokens":
-        flat = concatenate(ids)
-        return cls(flat, concatenate(types) if types else torch.zeros_like(flat), np.array([len(row) for row in ids]))
+    def join(
+        cls, ids: Sequence[Any], types: Sequence[Any] | None = None, links: Sequence[Any] | None = None
+    ) -> "Tokens":
+        flat, lengths = concatenate(ids), np.array([len(row) for row in ids])
+        segments = concatenate(types) if types else torch.zeros_like(flat)
+        return cls(flat, segments, lengths, np.concatenate(links) if links else None)
+
+    @classmethod
+    def of(cls, examples: Sequence[dict[str, Any]]) -> "Tokens":
+        """From examples with `ids`, and perhaps `types` and `links`."""
+        ids, types, links = ([row[key] for row in examples if key in row] for key in ("ids", "types", "links"))
+        return cls.join(ids, types, links)
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens(self.ids.to(device), self.types.to(device), self.lengths)
+        return Tokens(self.ids.to(device), self.types.to(device), self.lengths, self.links)
 
     @property
     def starts(self) -> np.ndarray:

@@ -96,7 +96,9 @@ class RunFolder:
         changes += [
             f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)
         ]
-        changes += ["the tokenizer has changed"] * (before.get("tokenizer") != environment["tokenizer"])
+        changes += [
+            "the graph or the tokenizer has changed" if "triples" in config["dataset"] else "the tokenizer has changed"
+        ] * (before.get("tokenizer") != environment["tokenizer"])
         if changes:
             raise RunError(
                 f"{self.path} holds another run: {'; '.join(changes)}. Undo that to resume it, or set another run_dir."

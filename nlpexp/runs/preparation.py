@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from nlpexp.data.cache import Examples, cached, default_cache_dir
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import ID, Column, Record, Table, choose_columns, select
 from nlpexp.data.sources import SIDE_FILES, SPLITS, Source
+from nlpexp.data.spool import Spool, keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
@@ -23,6 +25,7 @@ from nlpexp.runs import nodes
 from nlpexp.runs.config import Config, digest
 from nlpexp.runs.export.request import Export
 from nlpexp.runs.extra_metrics import ExtraMetrics
+from nlpexp.runs.parent import adopt_parent
 from nlpexp.tasks.base import Task
 from nlpexp.training.settings import TrainerSettings
 
@@ -74,11 +77,13 @@ def prepare(config: Config) -> Prepared:
     for name in source.columns.keys() - set(known):
         raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
 
+    folder = task.cache_dir = Path(config["cache_dir"] or default_cache_dir())
+    adopt_parent(pretrained)
     data = _read_splits(task, source, config["seed"])
     task.bind(pretrained, adapter.extra_tokens)
     task.fit(data["train"].records, data["train"].findings)
     train = data["train"]
-    train.records = [record for record in train.records if task.can_train_on(record, train.findings)]
+    train.records = keep(train.records, lambda record: task.can_train_on(record, train.findings))
     if not train.records:
         raise DataError(f"No training row can be used. {train.findings.entries()[-1]}")
     for split in data.values():
@@ -100,8 +105,8 @@ def prepare(config: Config) -> Prepared:
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()
 
-    folder = Path(config["cache_dir"] or default_cache_dir())
     recipe = [asdict(task), task.state(), task.limit, task.processor_digest(), _code_digest(task)]
+    recipe += [pretrained.parent.knowledge.graph.digest] if pretrained.parent and pretrained.parent.knowledge else []
     for split in data.values():
         split.digest = _stream_digest(map(repr, split.records))
         key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
@@ -126,10 +131,12 @@ def read_records(
 
 
 def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
-    found, notes, sources = {}, {name: Findings() for name in SPLITS}, {}
+    found: dict[str, Any] = {}
+    notes, sources = {name: Findings() for name in SPLITS}, {}
     for name in SPLITS:
         if tables := source.tables(name, task.fields):
-            found[name] = list(read_records(task, tables, source.columns, notes[name], strict=name != "test"))
+            read = read_records(task, tables, source.columns, notes[name], strict=name != "test")
+            found[name] = Spool.of(read, task.cache_dir) if task.streams else list(read)
             sources[name] = tables[0].source
     if found["train"]:
         task.arrange(found, notes, source)
@@ -139,7 +146,7 @@ def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
             if not record.labelled and not record.context:
                 fate = "get a prediction and no score" if name == "test" else "are skipped"
                 notes[name].add("unlabelled", record.place, f"Rows without a label {fate}")
-        records = [record for record in records if record.labelled or record.context or name == "test"]
+        records = records if name == "test" else keep(records, lambda record: record.labelled or record.context)
         if not records:
             raise DataError(f"dataset.{name}: {sources[name]} has no {'' if name == 'test' else 'labelled '}rows.")
         data[name] = Split(records, notes[name])
@@ -155,8 +162,7 @@ def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
         )
     if source.limit is not None and (left_out := len(train.records) - source.limit) > 0:
         kept = splits.sample(train.records, size=source.limit, seed=seed)
-        chosen = set(map(id, kept))
-        first = next(record for record in train.records if id(record) not in chosen)
+        first = next(record for record, own in zip_longest(train.records, kept) if record != own)
         train.findings.add("limited", first.place, f"dataset.limit={source.limit} leaves rows out", left_out)
         train.records = kept
     return {name: data[name] for name in SPLITS if name in data}

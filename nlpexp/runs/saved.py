@@ -3,12 +3,14 @@
     nlpexp.json            format version; task, adapter and base model with their settings; the data set's columns
     weights.safetensors    the trained weights only
     base/                  the base model's config and tokenizer
+    parent/                if the base model is another run, a copy of that run's `model/`
 
 Loading runs no code from the folder: it holds JSON and safetensors, and may only name classes that are installed.
 """
 
 import importlib
 import importlib.util
+import shutil
 import sys
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,6 +27,7 @@ from nlpexp.models.adapters.base import Weights
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.nodes import argument_problems
+from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Task, TaskModel
 
@@ -33,6 +36,7 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 MANIFEST = "nlpexp.json"
 WEIGHTS = "weights.safetensors"
+PARENT = "parent"
 
 
 def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: str | None) -> None:
@@ -45,7 +49,8 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
         "task": _described(prepared.task) | {"state": prepared.task.state()},
         "adapter": _described(adapter),
         "base": {
-            "name": str(local.resolve()) if local.is_dir() else pretrained.name,
+            "name": PARENT if pretrained.parent else str(local.resolve()) if local.is_dir() else pretrained.name,
+            "is_run": bool(pretrained.parent),
             "revision": pretrained.commit(),
             "digest": base_digest,
             "load_in_bits": pretrained.load_in_bits,
@@ -57,6 +62,9 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
         save_file(weights, partial / WEIGHTS)
         pretrained.config.save_pretrained(partial / "base")
         prepared.task.save_processor(partial / "base")
+        if pretrained.parent:
+            unneeded = shutil.ignore_patterns(*[WEIGHTS] * (base_digest is None))
+            shutil.copytree(pretrained.parent.folder, partial / PARENT, ignore=unneeded)
 
 
 def _described(node: Any) -> dict[str, Any]:
@@ -92,6 +100,11 @@ class SavedModel:
             task, origin = _adjusted(task, settings or {}), manifest["base"]
             if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
                 pretrained = Pretrained(name=str(folder), padding_free=False)
+            elif origin.get("is_run"):
+                pretrained = Pretrained(name=str(folder / PARENT))
+                if not (folder / PARENT / MANIFEST).is_file():
+                    raise RunError(f"{folder / PARENT} is missing. Copy the whole folder again.")
+                adopt_parent(pretrained, base)
             else:
                 revision = None if base else origin["revision"]
                 pretrained = Pretrained(

@@ -87,6 +87,10 @@ class TaskModel(nn.Module, ABC):
     def forward(self, method: Literal["losses", "outputs"], inputs: dict[str, Any]) -> Any:
         return getattr(self, method)(**inputs)
 
+    def group_of(self, name: str) -> str:
+        """The group of a trained weight, for `Task.peak_rates`."""
+        return ""
+
     losses: Any
     """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update.
 
@@ -109,6 +113,12 @@ class Task(ABC, Generic[R]):
     """`relate` must see all inputs at once."""
     steady_calls: ClassVar[bool] = True
     """False if the data decides how often `outputs` runs the model, as in generation."""
+    streams: ClassVar[bool] = False
+    """Its records wait on disk, so changing one after `read` has no effect."""
+    is_backbone: ClassVar[bool] = False
+    """Its runs can be another task's `model.name`."""
+    cache_dir = Path()
+    """For what it derives from the training data. Set before `arrange`."""
     coupled = False
     """A loss term depends on all examples of an update. See `couple`."""
 
@@ -211,6 +221,10 @@ class Task(ABC, Generic[R]):
 
     def term_weights(self) -> dict[str, float]:
         """The weight of each loss term, where it is not 1. A term of weight 0 is only logged."""
+        return {}
+
+    def peak_rates(self, done: float) -> dict[str, float]:
+        """In place of `optimizer.lr`, for groups of weights, in the update that ends this share of training."""
         return {}
 
     def couple(self, shared: Tensor, examples: Sequence[Example]) -> dict[str, Tensor]:

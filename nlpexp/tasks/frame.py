@@ -4,12 +4,42 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nlpexp.data.graph.linking import Linker, link_tokens
+
+# A token carries its link above its id, so that windows and templates move both without knowing.
+LINK_SHIFT = 32
+
 
 def pieces_of(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
     """Token ids with nothing added. A `<mask>` or `[SEP]` in the user's text stays text."""
     if not texts:
         return []
     return tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+
+def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[list[int], np.ndarray]]:
+    """The same, each with its [tokens, 2] character offsets."""
+    options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+    found = tokenizer(list(texts), return_offsets_mapping=True, **options)
+    offsets = (np.array(own, np.int64).reshape(-1, 2) for own in found["offset_mapping"])
+    return list(zip(found["input_ids"], offsets, strict=True))
+
+
+def linked_pieces(tokenizer: Any, linker: Linker | None, texts: Sequence[str]) -> list[list[int]]:
+    if linker is None or not texts:
+        return pieces_of(tokenizer, texts)
+    return [
+        (np.array(ids, np.int64) + (link_tokens(linker.link(text), offsets)[0] << LINK_SHIFT)).tolist()
+        for text, (ids, offsets) in zip(texts, pieces_with_offsets(tokenizer, texts), strict=True)
+    ]
+
+
+def id_columns(pieces: Sequence[int], linker: Linker | None) -> dict[str, np.ndarray]:
+    """An example's `ids` and, with a linker, its `links`."""
+    links, ids = np.divmod(np.array(pieces, np.int64), 1 << LINK_SHIFT)
+    return {"ids": ids.astype(np.int32)} | ({"links": links.astype(np.int32)} if linker else {})
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -75,8 +76,9 @@ class Loop:
         started, step = time.perf_counter(), self.progress.step + 1
         epoch, indices = self.plan.update(step)
         loss, terms = self.accumulator.accumulate(step, epoch, indices)
-        lr = self.lr * self.schedule.factor(step, self.total)
-        norm = self.engine.step(lr)
+        factor, peaks = self.schedule.factor(step, self.total), self.accumulator.task.peak_rates(step / self.total)
+        rates = defaultdict(lambda: self.lr * factor, {group: peak * factor for group, peak in peaks.items()})
+        norm, lr = self.engine.step(rates), rates[""]
         if norm is not None:
             require_finite(norm, "gradient of the loss", step)
             self.adapter.after_update(self.engine.model.backbone, step, self.total)

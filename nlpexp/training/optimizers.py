@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -22,17 +24,19 @@ class Optimizer(ABC):
     lr: NonNegativeFloat
     weight_decay: NonNegativeFloat = 0.0
 
-    def build(self, weights: dict[str, nn.Parameter]) -> torch.optim.Optimizer:
+    def build(
+        self, weights: dict[str, nn.Parameter], group_of: Callable[[str], str] = lambda _: ""
+    ) -> torch.optim.Optimizer:
         """Biases, norms and other per-feature scales do not decay."""
-        decays = {name: weight.dim() > 1 and "ia3_l" not in name for name, weight in weights.items()}
-        groups = [
-            {
-                "params": [w for name, w in weights.items() if decays[name] == flag],
-                "weight_decay": self.weight_decay * flag,
-            }
-            for flag in (True, False)
-        ]
-        return self.create([group for group in groups if group["params"]])
+        groups = defaultdict(list)
+        for name, weight in weights.items():
+            groups[group_of(name), weight.dim() <= 1 or "ia3_l" in name].append(weight)
+        return self.create(
+            [
+                {"params": groups[group, spared], "weight_decay": self.weight_decay * (not spared), "group": group}
+                for group, spared in sorted(groups)
+            ]
+        )
 
     @abstractmethod
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer: ...

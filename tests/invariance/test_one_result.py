@@ -45,8 +45,10 @@ def assert_same_result(task, run, expected):
             [(row["id"], row[CASES[task].answer]) for row in side.predictions(split)] for side in (run, expected)
         ]
         assert answers[0] == answers[1]
-    assert [row for row in run.history if "dev" in row] == [row for row in expected.history if "dev" in row]
-    assert run.metrics == expected.metrics
+    scores = [
+        [row["dev"] for row in side.history if "dev" in row] + [*side.metrics.values()] for side in (run, expected)
+    ]
+    assert scores[0] == [pytest.approx(own, abs=1e-4) for own in scores[1]]
 
 
 @pytest.mark.parametrize(

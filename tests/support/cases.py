@@ -30,6 +30,15 @@ class Case:
 CASES = {
     "tagging": Case("tagging", tiny, "tags", "f1", 1),
     "classification": Case("classification", lambda: tiny("bert"), "label", "accuracy", 1),
+    "knowledge": Case(
+        "knowledge",
+        lambda: tiny("bert"),
+        "mentions",
+        "token_accuracy",
+        1,
+        to_overfit=("trainer.max_steps=400", "dataset.triples=sample://knowledge/triples.tsv"),
+        usual=("task.graph_width=16", "task.transr_epochs=5"),
+    ),
     "notes": Case("notes", lambda: tiny("llama"), "category", "accuracy", 1, usual=("task.max_new_tokens=12",)),
     "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",)),
 }

@@ -26,6 +26,11 @@ class Export:
         if self.format is None:
             return
         task.check_export(self.format)
+        if task.pretrained.linker:
+            raise ConfigError(
+                "This model links mentions and feeds in their neighbours, which no export can do. Use the run folder, "
+                "or train on the knowledge run's format=hf export, which is the plain encoder."
+            )
         if task.pretrained.load_in_bits:
             raise ConfigError(
                 "An export of a run with model.load_in_bits would not be the trained model. Train without it."

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from nlpexp.data.findings import Findings
+from nlpexp.data.graph.linking import Linker
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.records import Text, marked_parts
-from nlpexp.tasks.frame import Frame, pieces_of
+from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of
 
 LongInputs = Literal["window", "truncate"]
 
@@ -73,7 +74,10 @@ def share_room(sizes: Sequence[int], room: int) -> list[int]:
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Any, template: Template, limit: int, long_inputs: LongInputs) -> None:
+    def __init__(
+        self, tokenizer: Any, template: Template, limit: int, long_inputs: LongInputs, linker: Linker | None = None
+    ) -> None:
+        self.linker = linker
         self.tokenizer, self.template, self.long_inputs = tokenizer, template, long_inputs
         self.room = limit - template.size
         if self.room < len(template.segments):
@@ -87,14 +91,15 @@ class TextEncoder:
         if len(self.template.segments) > 1:
             sides.append([record.pair or "" for record in records])
         pieces = [
-            pieces_of(self.tokenizer, [self.template.spaces[i] + t for t in side]) for i, side in enumerate(sides)
+            linked_pieces(self.tokenizer, self.linker, [self.template.spaces[i] + t for t in side])
+            for i, side in enumerate(sides)
         ]
         for number, (record, *texts) in enumerate(zip(records, *pieces, strict=True)):
             for window in self._windows(texts, record, findings):
                 ids, types = self.template.fill(window)
                 if not ids:  # an empty text, and a tokenizer that adds nothing
                     ids, types = [self.tokenizer.eos_token_id or 0], [0]
-                yield number, {"length": len(ids), "ids": np.array(ids, np.int32), "types": np.array(types, np.int8)}
+                yield number, {"length": len(ids), "types": np.array(types, np.int8)} | id_columns(ids, self.linker)
 
     def _windows(self, texts: list[list[int]], record: Text, findings: Findings) -> Iterator[list[list[int]]]:
         kept = share_room([len(text) for text in texts], self.room)

@@ -108,7 +108,7 @@ class Classification(LabelTask[Text]):
         if masked:
             self.source = self.template or ("{text}{sep} {mask}, {text_pair}" if self.paired else "{mask}: {text}")
         template = Template(self.source, tokenizer, pair=self.paired, masked=masked)
-        self.encoder = TextEncoder(tokenizer, template, self.limit, self.long_inputs)
+        self.encoder = TextEncoder(tokenizer, template, self.limit, self.long_inputs, self.pretrained.linker)
 
     def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
         tokenizer = self.pretrained.tokenizer
@@ -176,7 +176,7 @@ class Classification(LabelTask[Text]):
         return f"{' '.join(self.pretrained.tokenizer.convert_ids_to_tokens(example['ids'].tolist()))}  ->  {target}"
 
     def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        tokens = Tokens.join([example["ids"] for example in examples], [example["types"] for example in examples])
+        tokens = Tokens.of(examples)
         inputs: dict[str, Any] = {"tokens": tokens}
         if self.head == "label_words":
             inputs["masks"] = (tokens.ids == self.pretrained.tokenizer.mask_token_id).nonzero().squeeze(1)

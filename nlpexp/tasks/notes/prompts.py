@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.frame import pieces_of
+from nlpexp.tasks.frame import pieces_of, pieces_with_offsets
 from nlpexp.tasks.notes.records import Content
 
 MARKER = "<TEXT_EMB>"
@@ -117,9 +119,8 @@ class Prompts:
                 short = replace(short, title=self._shrink(short.title, excess))
         return short, short != whole
 
-    def _offsets(self, text: str) -> list[tuple[int, int]]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return self.tokenizer(text, return_offsets_mapping=True, **options)["offset_mapping"]
+    def _offsets(self, text: str) -> np.ndarray:
+        return pieces_with_offsets(self.tokenizer, [text])[0][1]
 
     def _cut(self, text: str, tokens: int) -> str:
         offsets = self._offsets(text[: 64 * (tokens + 1)])  # no need to tokenise all of a long body

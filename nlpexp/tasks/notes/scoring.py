@@ -1,13 +1,12 @@
 """Scores of retrieval, categories and tags."""
 
-import logging
-import warnings
 from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from nlpexp.data.words import chinese_words
 from nlpexp.tasks.base import Scores
 
 TAG_SCORES = ("tag_f1", "tag_precision", "tag_recall", "bleu4", "rouge1", "rouge2", "rougeL")
@@ -31,14 +30,10 @@ def score_categories(gold: Sequence[str], written: Sequence[str], known: Collect
 
 
 class _Words:
-    """jieba's words, without punctuation. It leaves spaced languages at their spaces."""
+    """Words without the punctuation."""
 
     def tokenize(self, text: str) -> list[str]:
-        with warnings.catch_warnings(action="ignore"):
-            import jieba
-
-        jieba.setLogLevel(logging.ERROR)
-        return [word for word in jieba.lcut(text.casefold()) if any(char.isalnum() for char in word)]
+        return [word for word in chinese_words(text.casefold()) if any(char.isalnum() for char in word)]
 
 
 @cache

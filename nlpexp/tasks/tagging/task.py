@@ -53,7 +53,7 @@ class Tagging(LabelTask[Sentence]):
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
-        self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap)
+        self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap, pretrained.linker)
 
     # Data
 
@@ -149,7 +149,7 @@ class Tagging(LabelTask[Sentence]):
             if number % ENCODE_BATCH == 0:
                 self.encoder.learn(records[number : number + ENCODE_BATCH])
             labels = [index_of.get(label, -1) for label in self._model_labels(sentence)] or [-1] * len(sentence.tokens)
-            for example in self.encoder.encode(sentence, labels, findings):
+            for example in self.encoder.encode(sentence, labels, findings, self.by_character):
                 plain = example["ids"][example["starts"][example["labels"] == 0]]
                 if label_words and (clashes := int(np.isin(plain, label_words).sum())):
                     message = (
@@ -165,7 +165,7 @@ class Tagging(LabelTask[Sentence]):
         return " ".join(pieces)
 
     def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        tokens = Tokens.join([example["ids"] for example in examples])
+        tokens = Tokens.of(examples)
         positions = tokens.flat_positions([example["starts"] for example in examples])
         if draws is None:
             return Batch({"tokens": tokens, "positions": positions})

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlpexp.data.findings import Findings
+from nlpexp.data.graph.linking import Linker, link_tokens
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.frame import Frame, pieces_of
+from nlpexp.tasks.frame import LINK_SHIFT, Frame, id_columns, pieces_of
 from nlpexp.tasks.tagging.records import Sentence
 
 WORDS_REMEMBERED = 500_000
@@ -45,8 +46,8 @@ def plan_windows(sizes: Sequence[int], room: int, overlap: float) -> Iterator[Wi
 
 
 class WindowEncoder:
-    def __init__(self, tokenizer: Any, limit: int, overlap: float) -> None:
-        self.tokenizer, self.overlap = tokenizer, overlap
+    def __init__(self, tokenizer: Any, limit: int, overlap: float, linker: Linker | None = None) -> None:
+        self.tokenizer, self.overlap, self.linker = tokenizer, overlap, linker
         self.opening, self.closing = Frame.of(tokenizer, pair=False).specials
         self.room = limit - len(self.opening) - len(self.closing)
         if self.room < 1:
@@ -61,7 +62,9 @@ class WindowEncoder:
         new = list({word for sentence in sentences for word in sentence.tokens if word not in self._pieces})
         self._pieces.update(zip(new, pieces_of(self.tokenizer, [f" {word}" for word in new]), strict=True))
 
-    def encode(self, sentence: Sentence, labels: Sequence[int], findings: Findings) -> Iterator[dict[str, Any]]:
+    def encode(
+        self, sentence: Sentence, labels: Sequence[int], findings: Findings, by_character: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """For each window: its ids, and for each word that it owns the first position, piece count and label."""
         words = [self._pieces[word] for word in sentence.tokens]
         for index, pieces in enumerate(words):
@@ -72,6 +75,8 @@ class WindowEncoder:
                 words[index] = pieces[: self.room]
                 message = "Words longer than a window keep their tag and lose their last pieces; raise task.max_length"
                 findings.add("cut_words", sentence.place_of(index), message)
+        if self.linker:
+            words = _with_links(words, sentence, self.linker, by_character)
         sizes = [len(pieces) for pieces in words]
         windows = list(plan_windows(sizes, self.room, self.overlap))
         if len(windows) > 1:
@@ -79,10 +84,19 @@ class WindowEncoder:
         for seen, owned in windows:
             ids = [*self.opening, *chain.from_iterable(words[seen.start : seen.stop]), *self.closing]
             starts = list(accumulate(sizes[seen.start : seen.stop], initial=len(self.opening)))
-            yield {
+            yield id_columns(ids, self.linker) | {
                 "length": len(ids),
-                "ids": np.array(ids, np.int32),
                 "starts": np.array(starts[owned.start - seen.start : owned.stop - seen.start], np.int32),
                 "sizes": np.array(sizes[owned.start : owned.stop], np.int32),
                 "labels": np.array(labels[owned.start : owned.stop], np.int32),
             }
+
+
+def _with_links(words: list[list[int]], sentence: Sentence, linker: Linker, by_character: bool) -> list[list[int]]:
+    text, starts = sentence.spelled_out(by_character)
+    offsets = np.array([(start, start + len(word)) for start, word in zip(starts, sentence.tokens, strict=True)])
+    links = link_tokens(linker.link(text), offsets.reshape(-1, 2))[0].tolist()
+    return [
+        [id + ((link & ~1 if index else link) << LINK_SHIFT) for index, id in enumerate(pieces)]
+        for pieces, link in zip(words, links, strict=True)
+    ]

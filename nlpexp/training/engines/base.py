@@ -1,7 +1,7 @@
 """The Engine protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -51,8 +51,8 @@ class Engine(ABC):
     def backward(self, loss: Tensor, *, last: bool) -> None: ...
 
     @abstractmethod
-    def step(self, lr: float) -> float | None:
-        """Clip and apply the gradient. Returns its norm before clipping, or None if fp16 overflowed."""
+    def step(self, rates: Mapping[str, float]) -> float | None:
+        """Clip and apply the gradient, at each group's rate. Returns its norm before that, or None if fp16 overflowed."""
 
     @abstractmethod
     def clear_gradients(self) -> None: ...

@@ -6,6 +6,7 @@ weights. Without it a process may have no example, drop a layer, or split a micr
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class Replicated(Engine):
         super().__init__(model, optimizer, **options)
         self._place()
         self.parameters = trainable(model)
-        self.optimizer = optimizer.build(self.parameters)
+        self.optimizer = optimizer.build(self.parameters, model.group_of)
         # In fp16 small gradients vanish unless the loss is scaled up. The scale halves on overflow and slowly grows.
         self.scale = FIRST_SCALE if self.dtype == torch.float16 else 1.0
         self.steps_at_scale = 0
@@ -42,7 +43,7 @@ class Replicated(Engine):
     def backward(self, loss: Tensor, *, last: bool) -> None:
         (loss * self.scale).backward()
 
-    def step(self, lr: float) -> float | None:
+    def step(self, rates: Mapping[str, float]) -> float | None:
         # A weight that no example used still moves by its momentum, as it does in the sharding engines.
         for weight in self.parameters.values():
             if weight.grad is None:
@@ -58,7 +59,7 @@ class Replicated(Engine):
         if factor != 1:
             torch._foreach_mul_(gradients, factor)
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = rates[group["group"]]
         self.optimizer.step()
         self.steps_taken += 1
         self.steps_at_scale += 1

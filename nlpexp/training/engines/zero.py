@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -49,7 +50,7 @@ class Zero(Engine):
         for warning in overruled:
             log.warning("%s", warning)
         self.parameters = trainable(model)
-        self.optimizer = optimizer.build(self.parameters)
+        self.optimizer = optimizer.build(self.parameters, model.group_of)
         # Buckets default to 500 million numbers, which is gigabytes for an adapter that has a thousandth of that.
         bucket = min(5 * 10**8, 2 * sum(weight.numel() for weight in self.parameters.values()) + 1024)
         config: dict[str, Any] = given | {
@@ -85,9 +86,9 @@ class Zero(Engine):
         if not last:
             self.engine.step()  # only counts the micro-batch
 
-    def step(self, lr: float) -> float | None:
+    def step(self, rates: Mapping[str, float]) -> float | None:
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = rates[group["group"]]
         self.engine.step()
         if not self.engine.was_step_applied():
             return None if self.dtype == torch.float16 else float("nan")

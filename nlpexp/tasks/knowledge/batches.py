@@ -1,0 +1,141 @@
+"""Examples to a masked batch, with the targets of each loss term."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nlpexp.data.cache import Example
+from nlpexp.data.graph.linking import spans_of
+from nlpexp.models.infusion import Spans
+from nlpexp.models.tokens import Tokens, concatenate
+from nlpexp.tasks.frame import Frame
+from nlpexp.tasks.knowledge.masking import Masker, corrupt
+from nlpexp.tasks.knowledge.neighbours import Neighbours
+
+
+@dataclass
+class Masked:
+    """Positions count along all tokens of the batch."""
+
+    tokens: Tokens
+    positions: Tensor  # [masked tokens]
+    targets: Tensor
+    firsts: Tensor  # [passages with two halves]: their first positions
+    swapped: Tensor
+    mention_positions: Tensor  # the tokens of the hidden mentions, then those of the predicted ones
+    mention_spans: Spans  # within `mention_positions`
+    hidden_ids: Tensor  # what the hidden mentions were, in the same order
+    hidden: int
+    asking: Tensor  # [true neighbours]: which predicted mention each belongs to
+    kinds: Tensor
+    candidates: Tensor  # [true neighbours, 1 + negatives]
+    corrections: Tensor
+    owners: dict[str, np.ndarray]
+    """For each term, the example that each of its items comes from."""
+
+    def to(self, device: torch.device) -> "Masked":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: value.to(device) for name, value in values.items() if hasattr(value, "to")})
+
+
+@dataclass
+class Questions:
+    """The text as it is, with no neighbour fed in, and a question for each kind of edge of each mention."""
+
+    tokens: Tokens
+    positions: Tensor
+    spans: Spans
+    asked: list[tuple[int, int, int]]  # mention, entity, kind
+
+    def to(self, device: torch.device) -> "Questions":
+        return Questions(self.tokens.to(device), self.positions.to(device), self.spans.to(device), self.asked)
+
+
+def _gathered(spans: np.ndarray) -> tuple[Tensor, Spans]:
+    lengths = spans[:, 1] - spans[:, 0]
+    positions = concatenate([[], *(np.arange(start, stop) for start, stop, _ in spans)])
+    return positions, Spans.of(np.cumsum(lengths) - lengths, lengths)
+
+
+def fixed_draws(examples: Sequence[Example]) -> list[np.random.Generator]:
+    """For dev and test: the same masks in every evaluation and under every seed."""
+    return [np.random.default_rng(zlib.crc32(example["ids"].tobytes())) for example in examples]
+
+
+@dataclass
+class Collator:
+    tokenizer: Any
+    masker: Masker
+    neighbours: Neighbours | None
+    negatives: int
+    terms: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.single, self.pair = (Frame.of(self.tokenizer, pair=pair) for pair in (False, True))
+        self._ordinary = np.setdiff1d(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)
+
+    def _arrange(self, ids: np.ndarray, middle: int, swapped: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Ids and segments with the special tokens in place, and where each token went."""
+        marks = -1 - np.arange(len(ids))  # below every id
+        halves = [marks[:middle].tolist(), marks[middle:].tolist()][:: -1 if swapped else 1]
+        row, types = map(np.array, self.pair.wrap(halves) if middle else self.single.wrap([marks.tolist()]))
+        places = np.argsort(row, kind="stable")[: len(ids)][::-1]
+        row[places] = ids
+        return row, types, places
+
+    def mask(self, examples: Sequence[Example], rngs: Sequence[np.random.Generator]) -> Masked:
+        parts: dict[str, list[Any]] = defaultdict(list)
+        start = asked = 0
+        for number, (example, rng) in enumerate(zip(examples, rngs, strict=True)):
+            ids, middle = example["ids"], example["middle"] * ("order" in self.terms)
+            plan, swapped = self.masker.plan(example["words"], example["links"], rng), bool(rng.random() < 0.5)
+            shown = corrupt(ids, plan.masked, self.tokenizer.mask_token_id, self._ordinary, rng)
+            row, types, places = self._arrange(shown, middle, swapped)
+            links = np.zeros(len(row), np.int64)
+            for first, stop, _ in plan.injected:
+                links[places[first:stop]] = example["links"][first:stop]
+            hidden = plan.hidden if "mention" in self.terms else plan.hidden[:0]
+            predicted = plan.predicted if "neighbour" in self.terms else plan.predicted[:0]
+            own = {"rows": row, "types": types, "links": links, "positions": start + places[plan.masked]}
+            own |= {"targets": ids[plan.masked], "firsts": [start][:middle], "swapped": [swapped][:middle]}
+            own["hidden_ids"] = np.concatenate([ids[:0], *(ids[first:stop] for first, stop, _ in hidden)])
+            for name, spans in (("hidden", hidden), ("predicted", predicted)):
+                own[name] = spans + np.outer(start + places[spans[:, 0]] - spans[:, 0], [1, 1, 0])
+            counts = {"token": plan.masked.sum(), "order": bool(middle), "mention": len(hidden), "neighbour": 0}
+            if self.neighbours:
+                drawn = self.neighbours.draw(predicted[:, 2], self.negatives, rng)
+                own |= {"asking": asked + drawn.mentions, "kinds": drawn.kinds, "candidates": drawn.entities}
+                own["corrections"], counts["neighbour"] = drawn.corrections, len(drawn.kinds)
+            for name, value in (
+                own | {f"of_{term}": np.full(int(counts[term]), number) for term in self.terms}
+            ).items():
+                parts[name].append(value)
+            start, asked = start + len(row), asked + len(predicted)
+
+        lists = ("positions", "targets", "firsts", "swapped", "hidden_ids", "asking", "kinds", "candidates")
+        positions, spans = _gathered(np.concatenate([*parts["hidden"], *parts["predicted"]]))
+        return Masked(
+            tokens=Tokens.join(parts["rows"], parts["types"], parts["links"]),
+            mention_positions=positions,
+            mention_spans=spans,
+            hidden=sum(map(len, parts["hidden"])),
+            corrections=torch.from_numpy(np.concatenate(parts["corrections"] or [[]])),
+            owners={term: np.concatenate(parts[f"of_{term}"]) for term in self.terms},
+            **{name: concatenate(parts[name] or [[]]) for name in lists},
+        )
+
+    def ask(self, examples: Sequence[Example]) -> Questions:
+        assert self.neighbours is not None
+        rows = [self._arrange(example["ids"], 0, False) for example in examples]
+        tokens, opening = Tokens.join([row for row, _, _ in rows]), len(self.single.specials[0])
+        shifts = [[start + opening, start + opening, 0] for start in tokens.starts]
+        spans = np.concatenate([spans_of(e["links"]) + shift for e, shift in zip(examples, shifts, strict=True)])
+        entities = spans[:, 2].tolist()
+        asked = [(n, entity, kind) for n, entity in enumerate(entities) for kind in self.neighbours.kinds_of(entity)]
+        return Questions(tokens, *_gathered(spans), asked)

@@ -1,0 +1,81 @@
+"""Passages to windows of tokens, with their words and mentions."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nlpexp.data.findings import Findings
+from nlpexp.data.graph.linking import Linker, link_tokens, spans_of
+from nlpexp.data.rows import Record
+from nlpexp.data.words import chinese_words
+from nlpexp.tasks.frame import pieces_with_offsets
+
+CHINESE = re.compile("[\u3400-\u9fff]")
+_URL = re.compile(r"(?:https?://|www\.)[!-~]+")
+UNMASKABLE = -1
+
+
+@dataclass(slots=True, kw_only=True)
+class Passage(Record):
+    text: str
+
+    @property
+    def cleaned(self) -> str:
+        """URLs become spaces, so that offsets still fit the user's text."""
+        return _URL.sub(lambda match: " " * len(match[0]), self.text)
+
+
+@dataclass
+class PassageEncoder:
+    tokenizer: Any
+    linker: Linker | None
+    room: int
+    whole_words: bool
+
+    def encode(self, passages: Sequence[Passage], findings: Findings) -> Iterator[tuple[int, dict[str, Any]]]:
+        """`words` numbers each token's word, `middle` is where the halves meet, and `spans` are in characters."""
+        texts = [passage.cleaned for passage in passages]
+        for number, (text, (ids, offsets)) in enumerate(
+            zip(texts, pieces_with_offsets(self.tokenizer, texts), strict=True)
+        ):
+            links, mentions = link_tokens(self.linker.link(text) if self.linker else [], offsets)
+            firsts = spans_of(links)[:, 0]
+            opens = self._word_starts(text, offsets) | (np.diff(links >> 1, prepend=-1) != 0) | (links & 1 == 1)
+            words = np.cumsum(opens) - 1 if self.whole_words else np.arange(len(ids))
+            bounds = np.flatnonzero(opens & ((links == 0) | (links & 1 == 1)))  # never inside a word or a mention
+            lettered = np.bincount(words, [any(map(str.isalnum, text[a:b])) for a, b in offsets.tolist()], len(ids))
+            words[(lettered[words] == 0) & (links == 0)] = UNMASKABLE
+            if len(ids) > self.room:
+                findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
+            for start, stop in self._windows(len(ids), bounds):
+                inner = bounds[(bounds > start) & (bounds < stop)] - start
+                own = [m[:2] for m, first in zip(mentions, firsts, strict=True) if start <= first < stop]
+                example = {
+                    "ids": np.array(ids[start:stop], np.int32),
+                    "words": words[start:stop].astype(np.int32),
+                    "links": links[start:stop].astype(np.int32),
+                    "spans": np.array(own, np.int32).ravel(),
+                    "middle": int(inner[np.abs(2 * inner - (stop - start)).argmin()]) if len(inner) else 0,
+                }
+                yield number, example
+
+    @staticmethod
+    def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:
+        words = chinese_words(text) if CHINESE.search(text) else re.findall(r"\w+|\W", text)
+        ends = np.cumsum([len(word) for word in words])
+        # A token goes with the word of its last character, since it may open with a space.
+        return np.diff(np.searchsorted(ends, offsets[:, 1]), prepend=-1) != 0
+
+    def _windows(self, size: int, bounds: np.ndarray) -> Iterator[tuple[int, int]]:
+        """Parts of about equal length."""
+        start = 0
+        while size - start > self.room:
+            parts = -((start - size) // self.room)
+            near = bounds[(bounds > start) & (bounds <= start + self.room)]
+            stop = int(near[np.abs(near - start - (size - start) / parts).argmin()]) if len(near) else start + self.room
+            yield start, stop
+            start = stop
+        yield start, size

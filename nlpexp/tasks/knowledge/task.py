@@ -1,0 +1,340 @@
+"""The knowledge pre-training task."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from annotated_types import Interval
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from nlpexp.data.cache import Example, Examples, cached_arrays
+from nlpexp.data.findings import Findings
+from nlpexp.data.graph import files, ranking
+from nlpexp.data.graph.linking import spans_of
+from nlpexp.data.graph.tables import Graph, Knowledge
+from nlpexp.data.rows import Field, Row
+from nlpexp.data.sources import Source
+from nlpexp.errors import ConfigError, DataError
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.pretrained import Head
+from nlpexp.models.transr import train_transr
+from nlpexp.tasks.base import Batch, Draws, Prediction, Scores, Task, TaskModel
+from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
+from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
+from nlpexp.tasks.knowledge.masking import Masker
+from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
+from nlpexp.tasks.knowledge.neighbours import Neighbours
+
+log = logging.getLogger(__name__)
+
+ENCODE_BATCH = 200
+OWN_WEIGHTS = "knowledge_weights.safetensors"
+Share = Annotated[float, Interval(ge=0, le=1)]
+
+
+@dataclass(kw_only=True)
+class KnowledgePretraining(Task[Passage]):
+    name: ClassVar[str] = "knowledge"
+    fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, position=0),)
+    side_files = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
+    streams = True
+    is_backbone = True
+
+    knowledge: bool = True
+    """False turns off all that needs the graph, whatever the switches below say."""
+    min_characters: NonNegativeInt = 0
+    min_chinese_share: Share = 0.0
+
+    mask_share: Share = 0.15
+    max_masked: PositiveInt = 72
+    whole_words: bool = True
+    whole_mentions: bool = True
+    sentence_order: bool = True
+
+    neighbours: PositiveInt = 10
+    ranking: Literal["personalised", "global"] = "personalised"
+    graph_width: PositiveInt = 100
+    transr_epochs: NonNegativeInt = 50
+
+    infusion: bool = True
+    infusion_layer: PositiveInt | None = None
+    type_attention: bool = True
+    node_attention: bool = True
+    gate: bool = True
+    inject_share: Share = 0.5
+
+    neighbour_weight: NonNegativeFloat = 2.0
+    mention_weight: NonNegativeFloat = 4.0
+    negatives: PositiveInt = 35
+    cosine_scale: PositiveFloat = 10.0
+    opening_share: Share = 0.05
+    new_lr: PositiveFloat = 1e-3
+
+    def __post_init__(self) -> None:
+        wanted = {"token": True, "order": self.sentence_order}
+        wanted |= {"neighbour": self.knowledge and self.neighbour_weight > 0}
+        wanted |= {"mention": self.knowledge and self.mention_weight > 0}
+        self.terms = [term for term, on in wanted.items() if on]
+        self.injects = self.knowledge and self.infusion
+        self.tables: Knowledge | None = None
+        self._graph: Graph | None = None  # set in training only
+        self._given: dict[str, Any] = {}
+        self._state: dict[str, Any] = {}
+
+    # The graph
+
+    def arrange(self, splits: dict[str, Any], findings: Mapping[str, Findings], source: Source) -> None:
+        if not self.knowledge:
+            return
+        paths = {key: source.side_paths(key) for key in self.side_files}
+        first = {key: found[0] if found else None for key, found in paths.items()}
+        if not paths["triples"]:
+            raise ConfigError(
+                "task=knowledge needs dataset.triples=<file>. For plain pre-training: task.knowledge=false."
+            )
+        if paths["vectors"] and not (paths["entity_ids"] and paths["relation_ids"]):
+            raise ConfigError("dataset.vectors needs dataset.entity_ids and .relation_ids, which name its rows.")
+        if paths["pagerank"] and self.ranking != "global":
+            raise ConfigError("dataset.pagerank is one ranking for all entities. Add task.ranking=global.")
+        ids = {key: first[key] for key in ("entity_ids", "relation_ids")}
+        self._graph = files.read_graph(
+            paths["triples"], paths["types"], findings["train"], encoding=source.encoding, **ids
+        )
+        if first["vectors"]:
+            self._given["vectors"] = files.read_vectors(first["vectors"], self._graph, self.graph_width)
+        if first["pagerank"]:
+            self._given["scores"] = files.read_scores(first["pagerank"], self._graph)
+
+    def fit(self, train: Sequence[Passage], findings: Findings) -> None:
+        if self.pretrained.parent:
+            raise ConfigError("A knowledge run cannot be pre-trained again as it is. Export it with format=hf first.")
+        if self.pretrained.tokenizer.mask_token_id is None:
+            raise ConfigError(f"{self.pretrained.name} has no mask token. Choose a masked language model.")
+        if graph := self._graph:
+            key = hashlib.sha256(f"{graph.digest} {self.neighbours} {self.ranking}".encode())
+            key.update(self._given.get("scores", np.empty(0)).tobytes())
+            for passage in train:
+                key.update(passage.text.encode(errors="replace") + b"\n")
+            derived = cached_arrays(
+                self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._derive(graph, train)
+            )
+            self.tables = Knowledge(graph, derived["counts"], derived["neighbours"], self._infusion_settings())
+            self._state["coverage"] = {
+                "entities": len(graph.entities),
+                "triples": len(graph.triples),
+                "entities_mentioned": float(np.mean(derived["counts"] > 0)),
+                "passages_with_a_mention": int(derived["linked"][0]) / len(train),
+                "mentions_per_passage": int(derived["counts"].sum()) / len(train),
+            }
+            if not derived["counts"].any():
+                message = "No entity of the graph occurs in the corpus, so it teaches nothing; check dataset.triples"
+                findings.add("no_mentions", train[0].place, message)
+        self._equip()
+
+    def _derive(self, graph: Graph, train: Sequence[Passage]) -> dict[str, np.ndarray]:
+        counts, linked = np.zeros(len(graph.entities), np.int64), 0
+        for passage in train:
+            mentions = graph.linker.link(passage.cleaned)
+            np.add.at(counts, [mention.entity for mention in mentions], 1)
+            linked += bool(mentions)
+        scores = self._given.get("scores")
+        scores = ranking.pagerank(graph) if scores is None and self.ranking == "global" else scores
+        neighbours = ranking.best_neighbours(graph, self.neighbours, counts, len(train), scores)
+        return {"counts": counts, "neighbours": neighbours, "linked": np.array([linked])}
+
+    def _infusion_settings(self) -> dict[str, Any] | None:
+        depth = self.pretrained.config.num_hidden_layers
+        settings = {key: getattr(self, key) for key in ("graph_width", "type_attention", "node_attention", "gate")}
+        return settings | {"layer": self.infusion_layer or max(1, depth * 10 // 12)} if self.injects else None
+
+    def _vectors(self) -> Mapping[str, np.ndarray] | None:
+        if (graph := self._graph) is None or not (self.injects or "neighbour" in self.terms):
+            return None
+        key = f"transr-{graph.digest[:32]}-{self.graph_width}-{self.transr_epochs}"
+        return self._given.get("vectors") or cached_arrays(
+            self.cache_dir, key, lambda: train_transr(graph, self.graph_width, self.transr_epochs)
+        )
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        if len(ranks := (self._vectors() or {}).get("ranks", np.empty(0))):
+            self._state["transr"] = {"hits@10": float(np.mean(ranks <= 10)), "mrr": float(np.mean(1 / ranks))}
+            log.info("TransR on held-out triples, filtered: hits@10 %.3f, MRR %.3f", *self._state["transr"].values())
+
+    def state(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._state = state
+        if self.knowledge and self.tables is None:
+            self.tables = Knowledge.load(Path(str(self.pretrained.config_from)))
+        self._equip()
+
+    def _equip(self) -> None:
+        tokenizer, tables = self.pretrained.tokenizer, self.tables
+        masker = Masker(self.mask_share, self.max_masked, self.whole_mentions, self.inject_share * self.injects)
+        neighbours = Neighbours(tables) if tables and "neighbour" in self.terms else None
+        self.collator = Collator(tokenizer, masker, neighbours, self.negatives, self.terms)
+        self.frame_size = len(self.collator.pair if self.sentence_order else self.collator.single)
+        if self.limit < self.frame_size + 2:
+            raise ConfigError(f"task.max_length={self.limit} leaves no room beside the special tokens. Raise it.")
+        linker = tables.graph.linker if tables else None
+        self.encoder = PassageEncoder(tokenizer, linker, self.limit - self.frame_size, self.whole_words)
+
+    def processor_digest(self) -> str:
+        given = [self._given.get("scores", np.empty(0)), *self._given.get("vectors", {}).values()]
+        graph = self.tables.graph.digest if self.tables else ""
+        return hashlib.sha256(
+            b"".join([f"{super().processor_digest()}{graph}".encode(), *map(bytes, given)])
+        ).hexdigest()
+
+    def save_processor(self, folder: Path) -> None:
+        super().save_processor(folder)
+        if self.tables:
+            self.tables.save(folder)
+
+    # Data
+
+    def read(self, row: Row, id: str | int, findings: Findings) -> Passage:
+        if not isinstance(text := row.values["text"], str):
+            raise DataError(f"{row.place()}: the text is {text!r:.60}, not text. Check dataset.columns.text.")
+        return Passage(id=id, place=row.place(), labelled=bool(text.strip()), text=text)
+
+    def as_row(self, record: Passage) -> dict[str, Any]:
+        return {"id": record.id, "text": record.text}
+
+    def can_train_on(self, record: Passage, findings: Findings) -> bool:
+        text = record.cleaned.strip()
+        least = self.min_chinese_share * len(text)
+        if len(text) >= max(1, self.min_characters) and (not least or len(CHINESE.findall(text)) >= least):
+            return True
+        findings.add("filtered", record.place, "Passages below task.min_characters or .min_chinese_share are skipped")
+        return False
+
+    def describe(self) -> dict[str, Any]:
+        return {"labels": self.tables.graph.type_names if self.tables else [], "graph": self._state.get("coverage")}
+
+    def encode(self, records: Sequence[Passage], findings: Findings) -> Iterator[Example]:
+        for start in range(0, len(records), ENCODE_BATCH):
+            for offset, example in self.encoder.encode(records[start : start + ENCODE_BATCH], findings):
+                yield example | {"record": start + offset, "length": len(example["ids"]) + self.frame_size}
+
+    def show(self, example: Example) -> str:
+        pieces = self.pretrained.tokenizer.convert_ids_to_tokens(example["ids"].tolist())
+        for start, stop, _ in spans_of(example["links"]):
+            pieces[start] = f"«{pieces[start]}"
+            pieces[stop - 1] += "»"
+        return " ".join(pieces)
+
+    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
+        batch = self.collator.mask(examples, draws.per_example() if draws else fixed_draws(examples))
+        if draws is None:
+            return Batch(
+                {"batch": batch, "questions": self.collator.ask(examples) if self.collator.neighbours else None}
+            )
+        counts = {term: len(owners) for term, owners in batch.owners.items()}
+        return Batch({"batch": batch}, counts | {f"{term}_accuracy": counts[term] for term in self._with_accuracy()})
+
+    # Model
+
+    def _with_accuracy(self) -> list[str]:
+        return [term for term in self.terms if term != "mention"]
+
+    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
+        return "masked_lm", {}
+
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        backbone = Backbone(model, self.pretrained, "masked_lm", missing)
+        if self.tables and self.injects:
+            backbone.infuse(self.tables)
+        return backbone
+
+    def build(self, backbone: Backbone) -> TaskModel:
+        model = Pretrainer(backbone, self.terms, self.collator.neighbours, self.graph_width, self.cosine_scale)
+        if vectors := self._vectors():
+            model.start_from(vectors)
+        return model
+
+    def term_weights(self) -> dict[str, float]:
+        weights = {"neighbour": self.neighbour_weight, "mention": self.mention_weight}
+        return weights | {f"{term}_accuracy": 0.0 for term in self._with_accuracy()}
+
+    def peak_rates(self, done: float) -> dict[str, float]:
+        has_new_weights = self.injects or len(self.terms) > 1
+        return {NEW: self.new_lr} | ({"": 0.0} if has_new_weights and done <= self.opening_share else {})
+
+    # Prediction
+
+    def split(self, examples: Sequence[Example], outputs: Outputs) -> Sequence[Any]:
+        items, number = [], 0
+        for index, example in enumerate(examples):
+            values = {name: own[owners == index].tolist() for name, (own, owners) in outputs.items.items()}
+            mentions = []
+            for (start, end), entity in zip(
+                example["spans"].reshape(-1, 2), spans_of(example["links"])[:, 2], strict=True
+            ):
+                answers, number = outputs.answers.get(number, []), number + 1
+                mentions.append((int(start), int(end), int(entity), [guess for guess, _ in answers]))
+                for name, ranks in (item for _, by_ranking in answers for item in by_ranking.items()):
+                    values.setdefault(f"{name}_mrr", []).extend(1 / rank for rank in ranks)
+                    values.setdefault(f"{name}_hits@10", []).extend(rank <= 10 for rank in ranks)
+            items.append((mentions, {name: (sum(own), len(own)) for name, own in values.items()}))
+        return items
+
+    def decode(self, record: Passage, outputs: Sequence[Any]) -> Prediction:
+        mentions = []
+        for start, end, entity, guesses in (mention for found, _ in outputs for mention in found):
+            assert self.tables is not None
+            graph, place = self.tables.graph, {"text": record.text[start:end], "start": start, "end": end}
+            names = {"entity": graph.entities[entity], "type": graph.type_names[graph.types[entity]]}
+            mentions.append(place | names | {"neighbours": guesses})
+        return {"text": record.text, "mentions": mentions, "sums": _added([sums for _, sums in outputs])}
+
+    def score(self, records: Sequence[Passage], predictions: Sequence[Prediction]) -> Scores:
+        """A term with no target is zero."""
+        means = {
+            name: total / max(1, count) for name, (total, count) in _added([r["sums"] for r in predictions]).items()
+        }
+        loss = sum(self.term_weights().get(term, 1.0) * means[term] for term in self.terms)
+        return {"loss": loss} | {f"{name}_loss" if name in self.terms else name: mean for name, mean in means.items()}
+
+    def metrics(self) -> dict[str, bool]:
+        falling = ["loss", *(f"{term}_loss" for term in self.terms)]
+        rising = [f"{term}_accuracy" for term in self._with_accuracy()]
+        rising += ["neighbour_mrr", "neighbour_hits@10"] * ("neighbour" in self.terms)
+        return dict.fromkeys(falling, False) | dict.fromkeys(rising, True)
+
+    # Export
+
+    def check_export(self, format: str) -> None:
+        if format != "hf":
+            raise ConfigError("A pre-trained encoder has no one output to export as ONNX. Use format=hf.")
+
+    def comparable(self, outputs: Outputs) -> Tensor:
+        return outputs.losses
+
+    def write_plain(self, model: TaskModel, folder: Path) -> None:
+        """transformers sees the plain encoder. The new weights lie beside it, for `predict` and `evaluate`."""
+        super().write_plain(model, folder)
+        save_file(
+            {name: x.detach() for name, x in model.named_parameters() if model.group_of(name)}, folder / OWN_WEIGHTS
+        )
+
+    def read_plain(self, model: TaskModel, folder: Path) -> None:
+        weights = load_file(folder / OWN_WEIGHTS)
+        for name, weight in model.named_parameters():
+            if model.group_of(name):
+                weight.data.copy_(weights[name])
+
+
+def _added(tables: Sequence[Mapping[str, Sequence[float]]]) -> dict[str, list[float]]:
+    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0])
+    for name, (total, count) in (item for table in tables for item in table.items()):
+        totals[name] = [totals[name][0] + total, totals[name][1] + count]
+    return {name: [round(total, 5), count] for name, (total, count) in totals.items()}
