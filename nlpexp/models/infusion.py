@@ -120,7 +120,7 @@ class Infusion(nn.Module):
 
 
 def follow_with(layer: nn.Module, change: Any) -> None:
-    """Pass a layer's hidden states through `change`. A hook would lie inside gradient checkpointing, and this outside."""
+    """Pass a layer's hidden states through `change`. A hook would lie inside gradient checkpointing."""
     kind = type(layer)
 
     def call(self: nn.Module, *given: Any, **named: Any) -> Any:

@@ -20,11 +20,11 @@ def adopt_parent(pretrained: Pretrained, base: str | None = None) -> None:
     saved = SavedModel.open(run, base)
     if not saved.task.is_backbone:
         raise ConfigError(
-            f"model.name={run} is a {saved.task.name} run. To build on it, export it with format=hf and name the export."
+            f"model.name={run} is a {saved.task.name} run. To build on it, first export it with format=hf."
         )
     if not saved.adapter.mergeable:
         raise ConfigError(
-            f"model.name={run} was trained with adapter={saved.adapter.name}, which cannot be merged into a base model. "
+            f"model.name={run} was trained with adapter={saved.adapter.name}, which cannot be merged. "
             "Pre-train with lora, dora, adalora, ia3 or full."
         )
 

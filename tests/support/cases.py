@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.commands import short
-from tests.support.tiny import tiny, tiny_ctc
+from tests.support.tiny import SAMPLES, tiny, tiny_ctc
 
 ANY_MODEL = ("lora", "dora", "adalora", "ia3", "prefix", "bottleneck", "full")
 
@@ -36,7 +36,7 @@ CASES = {
         "mentions",
         "token_accuracy",
         1,
-        to_overfit=("trainer.max_steps=400", "dataset.triples=sample://knowledge/triples.tsv"),
+        to_overfit=("trainer.max_steps=400", f"dataset.triples={SAMPLES}/knowledge/triples.tsv"),
         usual=("task.graph_width=16", "task.transr_epochs=5"),
     ),
     "notes": Case("notes", lambda: tiny("llama"), "category", "accuracy", 1, usual=("task.max_new_tokens=12",)),

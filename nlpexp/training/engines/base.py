@@ -52,7 +52,7 @@ class Engine(ABC):
 
     @abstractmethod
     def step(self, rates: Mapping[str, float]) -> float | None:
-        """Clip and apply the gradient, at each group's rate. Returns its norm before that, or None if fp16 overflowed."""
+        """Clip and apply the gradient, at each group's rate. Returns its first norm, or None if fp16 overflowed."""
 
     @abstractmethod
     def clear_gradients(self) -> None: ...

@@ -98,6 +98,12 @@ class Zero(Engine):
     def clear_gradients(self) -> None:
         """DeepSpeed's step has done it."""
 
+    def moments(self) -> Weights:
+        # Stages 1 and 2 link weights to their state after the first group's step, when the other groups have none.
+        if hasattr(self.zero, "_relink_hp_params_optimizer_state"):
+            self.zero._relink_hp_params_optimizer_state()
+        return super().moments()
+
     def _whole(self, weight: nn.Parameter, moment: str | None) -> Tensor:
         if moment is None:
             return deepspeed.utils.safe_get_full_fp32_param(weight)

@@ -18,7 +18,7 @@ from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.base import Draws
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, short, succeed, train, write
-from tests.support.tiny import SCRATCH, tiny
+from tests.support.tiny import SAMPLES, SCRATCH, tiny
 
 knowledge = CASES["knowledge"].overrides
 CHINESE = "张三去了青松社，李四在北京的青松社。他是体育新闻的，她去了上海。" * 2
@@ -100,8 +100,8 @@ def test_negatives_follow_the_counts_within_the_type_and_right_answers_are_maske
 
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "modernbert", "electra", "deberta-v2"])
 def test_loss_terms_against_plain_transformers_and_loops(architecture):
-    ready = prepare(compose(knowledge(f"model.name={tiny(architecture)}", "model.dropout=0", "task.mask_share=0.6")))
-    task, indices = ready.task, list(range(12))
+    ready = prepare(compose(knowledge(f"model.name={tiny(architecture)}", "model.dropout=0", "task.mask_share=0.4")))
+    task, indices = ready.task, list(range(30))
     model = assemble(task, ready.adapter, load_backbone(task))
     batch = task.collate(ready.splits["train"].examples.take(indices), Draws(0, 0, 1, indices)).inputs["batch"]
     terms, heads = model.losses(batch), model.heads
@@ -176,7 +176,7 @@ def test_opening_stage_trains_only_the_new_weights():
 def test_dev_masks_are_fixed_and_urls_and_filters_are_honoured():
     path = write("a.txt", "see https://pizza.example/rice for pizza\nshort\n")
     overrides = (f"dataset.train={path}", f"dataset.dev={path}", "dataset.test=null", "task.min_characters=9")
-    graph = ("dataset=files", "dataset.triples=sample://knowledge/triples.tsv", "trainer.max_steps=0")
+    graph = ("dataset=files", f"dataset.triples={SAMPLES}/knowledge/triples.tsv", "trainer.max_steps=0")
     first, second = (train(*knowledge(*graph, *overrides, f"seed={seed}", f"run_dir={seed}")) for seed in (1, 2))
     assert first.metrics["dev"]["token_loss"] == second.metrics["dev"]["token_loss"]
     assert [(mention["start"], mention["entity"]) for mention in first.predictions("dev")[0]["mentions"]] == [
@@ -199,7 +199,13 @@ def test_report_gives_coverage_and_says_when_nothing_links():
 
 @pytest.fixture(scope="module")
 def run():
-    learning = ("trainer.max_steps=80", "trainer.eval_every=80", "task.new_lr=1e-2", "optimizer.lr=1e-2")
+    learning = (
+        "trainer.max_steps=150",
+        "trainer.eval_every=150",
+        "task.new_lr=2e-2",
+        "optimizer.lr=1e-2",
+        "model.dropout=0",
+    )
     return train(*knowledge(*learning, "dataset.dev=sample://knowledge/train.txt", f"run_dir={SCRATCH}/knowledge"))
 
 
