@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare evaluate predict export demo lint format test test-all constraints
+.PHONY: help install train sweep check prepare evaluate predict export report study demo lint format test test-all constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -41,6 +41,13 @@ predict: install ## ARGS="run=DIR input=FILE output=FILE"
 
 export: install ## ARGS="run=DIR format=onnx output=DIR"
 	$(BIN)/nlpexp export $(ARGS)
+
+report: install ## ARGS="sweep=DIR"
+	$(BIN)/nlpexp report $(ARGS)
+
+study: install ## run experiments/NAME/study.txt and keep its table: NAME=heads_and_adapters
+	$(BIN)/python train.py -m @experiments/$(NAME)/study.txt hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
+	cp sweeps/$(NAME)/report.md experiments/$(NAME)/results.md
 
 demo: install ## train a tagger on the bundled sample and tag a few sentences
 	$(BIN)/python train.py task=tagging adapter=lora task.head=label_words run_dir=runs/demo

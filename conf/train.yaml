@@ -32,6 +32,16 @@ trainer:
   checkpoint_every: null  # updates
   checkpoint_minutes: 2
 
+sweep:  # for -m
+  _target_: nlpexp.studies.sweep.SweepSettings
+  parallel: null  # jobs side by side; by default as many as the GPUs allow, and one on a CPU
+  keep_going: true  # after a job fails
+  search: grid  # or tpe
+  trials: 20  # these two are for tpe
+  prune: true
+  baseline: null  # the report's; by default its first system
+  tune: []  # the keys that the report chooses on dev; by default those under optimizer, scheduler and trainer
+
 # The default of optimizer.lr, by adapter. A task or a data set may change an entry.
 rates:
   lora: 1.0e-3

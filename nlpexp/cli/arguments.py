@@ -19,6 +19,9 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}. See {self.prog} --help.")
 
+    def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
+        return [] if arg_line.lstrip()[:1] in ("", "#") else [arg_line.strip()]
+
 
 def override_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     from nlpexp.runs.config import groups
@@ -28,9 +31,10 @@ def override_parser(command: str, description: str | None) -> argparse.ArgumentP
         prog=f"nlpexp {command}",
         description=description,
         epilog=f"config groups:\n{listed}\n\n`nlpexp train --cfg job` with your overrides prints every key.",
+        fromfile_prefix_chars="@",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="or @FILE, with one on each line")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], help="a folder of your own config groups")
     return parser
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
+    "report": "compare a sweep's systems, and write tables and a page",
 }
 
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 import yaml
 
 from nlpexp.cli.arguments import override_parser
-from nlpexp.cli.console import err, out, show_scores
+from nlpexp.cli.console import out, show_log, show_scores
 from nlpexp.cli.export import show_comparison
 from nlpexp.cli.jobs import submit
-from nlpexp.data.files import read_json
-from nlpexp.errors import Stopped, UserError, WorkerFailed
+from nlpexp.cli.report import CHOICES, write_report
+from nlpexp.data.files import read_json, write_json
+from nlpexp.errors import UserError, WorkerFailed
 from nlpexp.runs import nodes
 from nlpexp.runs.config import Config, compose
-from nlpexp.studies.sweep import SweepJob, expand
+from nlpexp.studies.sweep import Sweep
 
 if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
@@ -27,17 +28,18 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the resolved config and stop")
     parser.add_argument("--resolve", action="store_true", help="implied by --cfg")
     options = parser.parse_intermixed_args(arguments)
-    jobs = expand(options.overrides, options.config_dir) if options.multirun else []
-    configs = [job.config for job in jobs] or [compose(options.overrides, options.config_dir)]
+    sweep = Sweep(options.overrides, options.config_dir) if options.multirun else None
     if options.cfg:
+        configs = [job.config for job in sweep.grid()] if sweep else [compose(options.overrides, options.config_dir)]
         print(yaml.safe_dump_all(configs, allow_unicode=True, sort_keys=False), end="")
-    elif jobs:
-        _sweep(jobs)
+    elif sweep:
+        _run_sweep(sweep)
     else:
-        nodes.validate(configs[0], ["launcher"])  # the workers check the rest, and this process need not import it
-        if _is_queued(configs[0]):
-            _check(configs[0])
-        _start(configs[0])()
+        config = compose(options.overrides, options.config_dir)
+        nodes.validate(config, ["launcher"])  # the workers check the rest, and this process need not import it
+        if _is_queued(config):
+            _check(config)
+        _start(config)()
 
 
 def _is_queued(config: Config) -> bool:
@@ -76,22 +78,26 @@ def work(config: Config, world: "World", engine: "EngineFactory") -> None:
         out.print(f"Run folder: {outcome.folder}")
 
 
-def _sweep(jobs: list[SweepJob]) -> None:
-    for job in jobs:
-        try:
-            _check(job.config)
-        except UserError as error:
-            raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
-    failed = []
-    started = [_start(job.config) for job in jobs]  # a queue gets them all at once
-    for number, (job, finish) in enumerate(zip(jobs, started, strict=True), 1):
-        err.print(f"Job {number} of {len(jobs)}: {job.name}", style="bold")
-        try:
-            finish()
-        except Stopped:
+def run_job(config: Config) -> None:
+    """One job of a sweep, in its own process."""
+    with show_log():
+        _start(config)()
+
+
+def _run_sweep(sweep: Sweep) -> None:
+    from nlpexp.studies.report.grouping import TUNED
+    from nlpexp.studies.running import Runner
+
+    runner, settings = Runner(sweep, run_job), sweep.settings
+    runner.run()
+    searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe"]
+    tune = settings.tune or [*TUNED, *searched]
+    write_json(sweep.folder / CHOICES, {"baseline": settings.baseline, "tune": tune})
+    reasons = [f"{ending.job.name}: {ending.error}" for ending in runner.failures]
+    try:
+        write_report(sweep.folder, settings.baseline, tune)
+    except UserError:
+        if not reasons:  # else the failures are the cause, and the thing to tell
             raise
-        except Exception as error:
-            failed.append(f"{job.name}: {error}")
-            err.print(f"error: {failed[-1]}", style="red")
-    if failed:
-        raise WorkerFailed(f"{len(failed)} of {len(jobs)} jobs failed.\n" + "\n".join(failed))
+    if reasons:
+        raise WorkerFailed("\n".join([f"{len(reasons)} of the jobs failed.", *reasons]))

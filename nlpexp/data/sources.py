@@ -33,6 +33,8 @@ class Source(ABC):
     columns: dict[str, Column | None] = field(default_factory=dict)
     limit: PositiveInt | None = None
     """Train on a sample of this size, drawn by the run's seed."""
+    shots: PositiveInt | None = None
+    """Train on this many examples of each label, drawn by the run's seed."""
     dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
     dev_seed: NonNegativeInt = 0
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""

@@ -32,6 +32,7 @@ INCIDENTAL = (
     "logger",
     "export",
     "metrics",
+    "sweep",
     "model.padding_free",
     "task.feature_cache_gb",
     "trainer.max_tokens",

@@ -64,17 +64,20 @@ class RunFolder:
             logger.setLevel(level)
             handler.close()
 
-    def begin(self, config: Config, prepared: Prepared, world: World) -> dict[str, Any] | None:
-        """Start a run here or check that this is the same one. Returns its metrics if it is finished."""
-        environment = describe_environment(prepared, world)
+    def is_finished(self, config: Config, prepared: Prepared) -> bool:
+        """Raises RunError if the folder holds anything but this run."""
         has_work = any(path.exists() for path in (self.model, self.metrics)) or any(self.checkpoints.glob("step-*"))
         if not self.environment.exists() and (has_work or self.config.exists()):
             raise RunError(f"{self.path} holds files that are not from a run of nlpexp. Set another run_dir.")
         if has_work:
-            self._require_same(config, environment)
-            if self.metrics.exists():
-                return read_json(self.metrics)
-        write_json(self.environment, environment)
+            self._require_same(config, _fingerprints(prepared))
+        return self.metrics.exists()
+
+    def begin(self, config: Config, prepared: Prepared, world: World) -> dict[str, Any] | None:
+        """Start a run here or check that this is the same one. Returns its metrics if it is finished."""
+        if self.is_finished(config, prepared):
+            return read_json(self.metrics)
+        write_json(self.environment, describe_environment(prepared, world))
         write_json(self.path / "data_report.json", prepared.report())
         write_text(self.config, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
         return None
@@ -125,6 +128,11 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
             "processes": world.size,
         },
         "model": {"name": prepared.pretrained.name, "revision": prepared.pretrained.commit()},
+    } | _fingerprints(prepared)
+
+
+def _fingerprints(prepared: Prepared) -> dict[str, Any]:
+    return {
         "tokenizer": prepared.task.processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()},
     }

@@ -23,7 +23,7 @@ SCALARS: dict[str, Any] = {
 
 def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
     """Raise one ConfigError that lists every unknown key and every value of the wrong kind."""
-    known = [*NODES, *SCALARS]
+    known = [*NODES, *SCALARS, "sweep"]
     problems = [f"There is no key {key}. {suggest(key, known)}" for key in config if key not in known]
     problems += [problem for key, kind in SCALARS.items() if (problem := value_problem(key, config.get(key), kind))]
     for name in nodes:

@@ -2,14 +2,18 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nlpexp.data.files import csv_cell, staged, write_json
-from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.base import Prediction, Task
 from nlpexp.training.inference import Predicted
+
+REVIEWED_CHARACTERS = 500
 
 
 def write_predictions(path: Path, rows: Iterable[Prediction]) -> int:
@@ -32,3 +36,11 @@ def write_vectors(path: Path, predicted: Predicted) -> None:
         with staged(path) as partial, partial.open("wb") as stream:
             np.save(stream, predicted.vectors, allow_pickle=False)
         write_json(path.with_suffix(".ids.json"), [record.id for record in predicted.records])
+
+
+def reviews(task: Task, predicted: Predicted, metric: str) -> Iterator[dict[str, Any]]:
+    """Each labelled record's part in the score."""
+    records = [record for record in predicted.records if record.labelled]
+    rows = [row for record, row in zip(predicted.records, predicted.rows, strict=True) if record.labelled]
+    for record, review in zip(records, task.review(records, rows, metric) if records else (), strict=False):
+        yield {"id": record.id} | asdict(review) | {"text": review.text[:REVIEWED_CHARACTERS]}

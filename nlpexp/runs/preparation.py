@@ -160,12 +160,21 @@ def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
         data["dev"].findings.add(
             "held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev)
         )
-    if source.limit is not None and (left_out := len(train.records) - source.limit) > 0:
-        kept = splits.sample(train.records, size=source.limit, seed=seed)
-        first = next(record for record, own in zip_longest(train.records, kept) if record != own)
-        train.findings.add("limited", first.place, f"dataset.limit={source.limit} leaves rows out", left_out)
-        train.records = kept
+    if source.shots:
+        drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=task.labels_in)
+        _narrow(train, drawn, f"dataset.shots={source.shots}")
+    if source.limit:
+        _narrow(train, splits.sample(train.records, size=source.limit, seed=seed), f"dataset.limit={source.limit}")
     return {name: data[name] for name in SPLITS if name in data}
+
+
+def _narrow(split: Split, kept: Sequence[Record], cause: str) -> None:
+    if not kept:
+        raise DataError(f"{cause} leaves no training row, since none has a label. Drop it.")
+    if left_out := len(split.records) - len(kept):
+        first = next(record for record, own in zip_longest(split.records, kept) if record != own)
+        split.findings.add("limited", first.place, f"{cause} leaves rows out", left_out)
+        split.records = kept
 
 
 def _describe(split: Split) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, Comparison, export
 from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.predictions import write_predictions, write_vectors
+from nlpexp.runs.predictions import reviews, write_predictions, write_vectors
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import SavedModel, save_model
@@ -152,6 +152,8 @@ def _fit(
         "updates": progress.step,
         "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
         "metric": prepared.metric,
+        "higher_is_better": loop.higher_is_better,
+        "formula": task.formula(prepared.metric),
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
     }
@@ -196,6 +198,9 @@ def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> d
         write_vectors(folder.path / "predictions" / f"{name}.npy", predicted)
         for file, text in task.reports(name, records, rows).items():
             write_text(folder.path / "predictions" / file, text)
+        write_predictions(
+            folder.path / "predictions" / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric)
+        )
         if name == "dev":
             write_predictions(folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
         return score_labelled(task, records, rows, prepared.extra_metrics)

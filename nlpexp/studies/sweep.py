@@ -1,16 +1,37 @@
-"""Hydra's multirun grammar, expanded into one config for each job."""
+"""Hydra's multirun grammar, turned into jobs: a config and a folder for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
+from typing import Any, Literal
 
+import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
+from pydantic import PositiveInt
 
 from nlpexp.errors import ConfigError
-from nlpexp.runs.config import Config, compose_quoted, digest, slug
+from nlpexp.runs import nodes
+from nlpexp.runs.config import INCIDENTAL, Config, compose_quoted, digest, essentials, slug
 from nlpexp.runs.overrides import key_of, quote
+
+LONGEST_NAME = 100
+
+
+@dataclass(kw_only=True)
+class SweepSettings:
+    """This class is the `sweep` config node."""
+
+    parallel: PositiveInt | None = None
+    keep_going: bool = True
+    search: Literal["grid", "tpe"] = "grid"
+    trials: PositiveInt = 20
+    prune: bool = True
+    baseline: str | None = None
+    tune: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -18,28 +39,74 @@ class SweepJob:
     name: str
     config: Config
 
+    @property
+    def folder(self) -> Path:
+        return Path(self.config["run_dir"])
 
-def expand(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> list[SweepJob]:
+
+class Sweep:
     """Each job's folder lies directly under `hydra.sweep.dir`, and is named by the values that are swept."""
-    if any(key_of(override) == "run_dir" for override in overrides):
-        raise ConfigError("run_dir names one run. For a sweep, set hydra.sweep.dir.")
-    quoted = [quote(override, sweep=True) for override in overrides]
+
+    def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> None:
+        if any(key_of(override) == "run_dir" for override in overrides):
+            raise ConfigError("run_dir names one run. For a sweep, set hydra.sweep.dir.")
+        self._config_dirs = config_dirs
+        quoted = [quote(override, sweep=True) for override in overrides]
+        self.parsed: list[Override] = OverridesParser.create().parse_overrides(quoted)
+        self.swept = [override for override in self.parsed if override.is_sweep_override()]
+        self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
+        first = compose_quoted(self._overrides([choices(override)[0] for override in self.swept]), config_dirs)
+        nodes.validate(first.config, ["sweep"])
+        self.settings: SweepSettings = nodes.build(first.config, "sweep")
+        if self.settings.search == "grid" and any(override.is_interval_sweep() for override in self.swept):
+            raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
+        deciding = sorted(text for text in self._fixed if not text.startswith(("sweep.", "seed=")))
+        self.folder = Path(first.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
+        self._taken = {file.parent.name: _identity(file) for file in sorted(self.folder.glob("*/config.yaml"))}
+
+    def _overrides(self, chosen: Sequence[str]) -> list[str]:
+        fixed, picked = iter(self._fixed), iter(chosen)
+        return [next(picked if override.is_sweep_override() else fixed) for override in self.parsed]
+
+    def job(self, chosen: Sequence[str]) -> SweepJob:
+        """For one `key=value` of each swept override. A folder that holds this config already keeps its name."""
+        config = compose_quoted(self._overrides(chosen), self._config_dirs).config
+        identity = digest(essentials(config))
+        name = "_".join(map(_name_part, chosen)) or "run"
+        holders = [own for own, held in self._taken.items() if held == identity]
+        # Jobs that only divide the work differently have one identity, and each needs its own folder.
+        divides = any(key_of(item).startswith(INCIDENTAL) for item in chosen)
+        if holders and name not in holders and not divides:
+            name = holders[0]
+        elif self._taken.get(name, identity) != identity or len(name) > LONGEST_NAME:
+            name = f"{name[:LONGEST_NAME]}-{identity[:6]}"
+        self._taken[name] = identity
+        return SweepJob(name, config | {"run_dir": str(self.folder / name)})
+
+    def grid(self) -> list[SweepJob]:
+        jobs = (self.job(chosen) for chosen in product(*map(choices, self.swept)))
+        return list({job.name: job for job in jobs}.values())
+
+
+def choices(override: Override) -> list[str]:
+    """As `key=value`. For an interval, its two ends."""
+    if override.is_interval_sweep():
+        interval: Any = override.value()
+        return [f"{override.get_key_element()}={end}" for end in (interval.start, interval.end)]
     try:
-        parsed = OverridesParser.create().parse_overrides(quoted)
-        [combinations] = BasicSweeper.split_arguments(parsed, None)
+        [combinations] = BasicSweeper.split_arguments([override], None)
     except (HydraException, ValueError) as error:
         raise ConfigError(f"The sweep cannot be expanded: {str(error).splitlines()[0]}") from error
-    swept = {override.key_or_group for override in parsed if override.is_sweep_override()}
-    jobs: dict[str, SweepJob] = {}
-    for combination in dict.fromkeys(map(tuple, combinations)):
-        composed = compose_quoted(combination, config_dirs)
-        chosen = [item for item in combination if key_of(item) in swept]
-        name = "_".join(map(_name_part, chosen)) or "run"
-        if name in jobs:
-            name += f"-{digest(chosen)[:6]}"
-        folder = composed.sweep_dir or f"sweeps/{digest(sorted(i for i in combination if i not in chosen))[:8]}"
-        jobs[name] = SweepJob(name, composed.config | {"run_dir": str(Path(folder) / name)})
-    return list(jobs.values())
+    if not combinations:
+        raise ConfigError(f"{override.input_line} has no values.")
+    return list(dict.fromkeys(only for [only] in combinations))
+
+
+def _identity(file: Path) -> str | None:
+    try:
+        return digest(essentials(yaml.safe_load(file.read_text(encoding="utf-8"))))
+    except (OSError, yaml.YAMLError, AttributeError):
+        return None
 
 
 def _name_part(override: str) -> str:

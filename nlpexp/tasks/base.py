@@ -7,7 +7,7 @@ The dataclass fields of a task are its config keys. What it learns from the trai
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -60,6 +60,19 @@ class Draws:
 
     def per_update(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 2, self.step])
+
+
+@dataclass
+class Review:
+    """One record's part in a score, for the report of a sweep."""
+
+    tallies: Sequence[float]
+    """What `Task.formula` computes the score from."""
+    merit: float
+    """Higher for a better prediction."""
+    text: str
+    expected: str
+    found: str
 
 
 @dataclass
@@ -185,6 +198,10 @@ class Task(ABC, Generic[R]):
         """What to keep in proportion when dev is drawn from train."""
         return None
 
+    def labels_in(self, record: R) -> Iterable[Hashable]:
+        """What `dataset.shots` counts."""
+        return [self.stratum(record)]
+
     def inspect(self, records: Sequence[R], findings: Findings) -> None:
         """Note what the user should know about a split, after `fit`."""
 
@@ -252,6 +269,18 @@ class Task(ABC, Generic[R]):
     @abstractmethod
     def metrics(self) -> dict[str, bool]:
         """The scores that may select a checkpoint, the default first, each with whether higher is better."""
+
+    def formula(self, metric: str) -> str:
+        """How a score follows from all records' tallies.
+
+        For `sum_of_ratios` and `mean_of_ratios` they are numerators and denominators in turn, and each is summed over
+        the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction.
+        """
+        return "sum_of_ratios"
+
+    def review(self, records: Sequence[R], predictions: Sequence[Prediction], metric: str) -> Iterable[Review]:
+        """One for each record. Without them, a report compares systems on their seeds alone."""
+        return ()
 
     def metric_inputs(self, records: Sequence[R], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
         """Predictions and references, as the `evaluate` library's metrics take them."""

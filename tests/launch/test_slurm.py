@@ -32,7 +32,7 @@ def test_sweep_submits_every_job_and_reports_the_one_that_fails():
     overrides = [item for item in short(*SAME, *LOCAL, "optimizer.lr=1e30,1e-3") if item != "run_dir=run"]
     result = command("train", "-m", *overrides, "hydra.sweep.dir=s")
     assert result.status == 1
-    assert result.err.count("Submitted job") == 2
+    assert [file.read_text().count("Submitted job") for file in Path("s").glob("*/output.log")] == [1, 1]
     assert "not finite" in result.err
     assert_one_run("s/lr-0.001", processes=1)
 

@@ -39,7 +39,15 @@ CASES = {
         to_overfit=("trainer.max_steps=400", f"dataset.triples={SAMPLES}/knowledge/triples.tsv"),
         usual=("task.graph_width=16", "task.transr_epochs=5"),
     ),
-    "notes": Case("notes", lambda: tiny("llama"), "category", "accuracy", 1, usual=("task.max_new_tokens=12",)),
+    "notes": Case(
+        "notes",
+        lambda: tiny("llama"),
+        "category",
+        "accuracy",
+        1,
+        to_overfit=("trainer.max_steps=200",),
+        usual=("task.max_new_tokens=12",),
+    ),
     "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",)),
 }
 

@@ -62,3 +62,20 @@ def score_regression(gold: Sequence[float], predicted: Sequence[float]) -> Score
         "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
         "mse": float(np.mean(np.subtract(gold, predicted) ** 2)),
     }
+
+
+def tallies(gold: Any, predicted: Any, metric: str, labels: Sequence[str], positive: str | None) -> list[float]:
+    """Of one record: two numbers, two names, or two lists of names. `labels` has all that occur."""
+    if isinstance(gold, float):
+        return [(gold - predicted) ** 2, 1] if metric == "mse" else [gold, predicted]
+    if metric == "matthews":
+        return [labels.index(gold), labels.index(predicted)]
+    true, guessed = (set(side) if isinstance(side, list) else {side} for side in (gold, predicted))
+    if metric == "accuracy":
+        return [int(true == guessed), 1]
+    groups = (
+        [{label} for label in labels]
+        if metric == "macro_f1"
+        else [set(labels) if isinstance(gold, list) else {positive}]
+    )
+    return [n for some in groups for n in (2 * len(true & guessed & some), len(true & some) + len(guessed & some))]

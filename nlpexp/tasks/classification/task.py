@@ -20,7 +20,7 @@ from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Scores, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
 from nlpexp.tasks.classification import layouts, scoring
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
 from nlpexp.tasks.classification.labels import Problem, detect_problem, find_labels, labels_of, number_of
@@ -76,6 +76,9 @@ class Classification(LabelTask[Text]):
     def stratum(self, record: Text) -> Hashable:
         label = record.label
         return None if isinstance(label, list) or "." in str(label) else str(label)
+
+    def labels_in(self, record: Text) -> list[Hashable]:
+        return list(map(name_of, record.label)) if isinstance(record.label, list) else [self.stratum(record)]
 
     def fit(self, train: Sequence[Text], findings: Findings) -> None:
         self.kind = detect_problem(train) if self.problem == "auto" else self.problem
@@ -243,6 +246,21 @@ class Classification(LabelTask[Text]):
             return {"spearman": True, "pearson": True, "mse": False}
         single = ["accuracy", "macro_f1", "matthews", *["f1"] * (self._positive() is not None)]
         return dict.fromkeys(single if self.kind == "single_label" else ["f1", "macro_f1", "accuracy"], True)
+
+    def formula(self, metric: str) -> str:
+        own = metric in ("pearson", "spearman", "matthews")
+        return metric if own else "mean_of_ratios" if metric == "macro_f1" else "sum_of_ratios"
+
+    def review(self, records: Sequence[Text], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
+        labels = sorted({*self.labels, *(name_of(label) for record in records for label in labels_of(record))})
+        for record, gold, guess in zip(records, *self._sides(records, predictions), strict=True):
+            if self.kind == "multi_label":
+                merit, shown = -float(len(set(gold) ^ set(guess))), [", ".join(side) for side in (gold, guess)]
+            else:
+                merit = -abs(gold - guess) if self.kind == "regression" else float(gold == guess)
+                shown = [str(gold), str(guess)]
+            text = "\n".join(filter(None, (record.text, record.pair)))
+            yield Review(scoring.tallies(gold, guess, metric, labels, self._positive()), merit, text, *shown)
 
     def metric_inputs(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
         gold, guesses = self._sides(records, predictions)

@@ -25,7 +25,7 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head
 from nlpexp.models.transr import train_transr
-from nlpexp.tasks.base import Batch, Draws, Prediction, Scores, Task, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Task, TaskModel
 from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
 from nlpexp.tasks.knowledge.masking import Masker
@@ -303,6 +303,17 @@ class KnowledgePretraining(Task[Passage]):
         }
         loss = sum(self.term_weights().get(term, 1.0) * means[term] for term in self.terms)
         return {"loss": loss} | {f"{name}_loss" if name in self.terms else name: mean for name, mean in means.items()}
+
+    def review(self, records: Sequence[Passage], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
+        terms = {term: self.term_weights().get(term, 1.0) for term in self.terms}
+        weights = terms if metric == "loss" else {metric.removesuffix("_loss"): 1.0}
+        for row in predictions:
+            sums = [
+                (weight * row["sums"].get(n, [0])[0], row["sums"].get(n, [0, 0])[1]) for n, weight in weights.items()
+            ]
+            own = sum(total / max(1, count) for total, count in sums)
+            merit = own if self.metrics()[metric] else -own
+            yield Review([number for pair in sums for number in pair], merit, row["text"], "", f"{metric} {own:.3f}")
 
     def metrics(self) -> dict[str, bool]:
         falling = ["loss", *(f"{term}_loss" for term in self.terms)]

@@ -26,7 +26,7 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.base import Batch, Draws, Prediction, Scores, Task, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Task, TaskModel
 from nlpexp.tasks.notes import batches, retrieval, scoring
 from nlpexp.tasks.notes.models import NoteModel, Outputs, contrastive_loss
 from nlpexp.tasks.notes.pairs import LOG_FIELDS, Pair, mine_pairs, read_pairs
@@ -302,6 +302,18 @@ class Notes(Task[Note]):
         if each := [scoring.score_tags(n.tags, row["tags"]) for n, row in rows if n.tags and self.asker.tag_count]:
             scores |= {name: float(np.mean([own[name] for own in each])) for name in scoring.TAG_SCORES}
         return scores
+
+    def review(self, records: Sequence[Note], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
+        for record, row in zip(records, predictions, strict=True):
+            note, ranks = record.content, [partner["rank"] for partner in row["related"]]
+            if metric == "accuracy":
+                count, shown = int(bool(note.category)), (note.category, row["category"])
+            elif metric in scoring.TAG_SCORES:
+                count, shown = int(bool(note.tags)), (", ".join(note.tags), ", ".join(row["tags"]))
+            else:
+                count, shown = len(ranks), (", ".join(record.related), f"at ranks {', '.join(map(str, ranks))}")
+            total = count and count * self.score([record], [row])[metric]
+            yield Review([total, count], total, note.title, *shown)
 
     def metrics(self) -> dict[str, bool]:
         size = self._state["pool_size"]

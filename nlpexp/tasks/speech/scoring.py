@@ -27,6 +27,11 @@ def score_transcripts(references: Sequence[str], hypotheses: Sequence[str]) -> S
     return scores | {kind: scores[f"{kind}/words"] / max(1, scores["support/words"]) for kind in KINDS}
 
 
+def error_tallies(reference: str, hypothesis: str, metric: str) -> list[float]:
+    counts, size = _errors(_ALIGN["words" if metric == "wer" else "characters"](reference, hypothesis))
+    return [sum(counts.values()), size]
+
+
 def worst_alignments(names: Sequence[str], references: Sequence[str], hypotheses: Sequence[str], unit: str) -> str:
     """The utterances with the most errors, each with its reference above its transcript."""
     wrong = []

@@ -24,12 +24,12 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Scores, Task, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, Task, TaskModel
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import beam_search, read_words
 from nlpexp.tasks.speech.framing import Framing, cut_chunks
 from nlpexp.tasks.speech.models import Recogniser
-from nlpexp.tasks.speech.scoring import score_transcripts, worst_alignments
+from nlpexp.tasks.speech.scoring import error_tallies, score_transcripts, worst_alignments
 from nlpexp.tasks.speech.vocabulary import UNSPACED, Vocabulary, frames_needed, normalise
 
 MAX_SYMBOLS = 512
@@ -280,6 +280,11 @@ class Speech(Task[Utterance]):
     def score(self, records: Sequence[Utterance], predictions: Sequence[Prediction]) -> Scores:
         hypotheses, references = self.metric_inputs(records, predictions)
         return score_transcripts(references, hypotheses)
+
+    def review(self, records: Sequence[Utterance], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
+        for row in predictions:
+            tallies = error_tallies(row["reference"], row["text"], metric)
+            yield Review(tallies, -tallies[0], str(row["audio"] or row["id"]), row["reference"], row["text"])
 
     def metrics(self) -> dict[str, bool]:
         return dict.fromkeys(["cer", "wer"] if self.unspaced else ["wer", "cer"], False)

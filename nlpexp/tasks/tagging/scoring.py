@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from nlpexp.tasks.base import Scores
+from nlpexp.tasks.base import Review, Scores
 from nlpexp.tasks.tagging.schemes import BIO, Scheme
 
 
@@ -31,3 +31,20 @@ def _span_scores(scheme: Scheme, *sides: Sequence[list[str]]) -> Scores:
             scores |= {f"{name}/{kind}": float(entry[key]) for name, key in names.items()}
             scores[f"support/{kind}"] = int(entry["support"])
     return scores
+
+
+def review_tags(
+    scheme: Scheme, tokens: list[str], gold: list[str], predicted: list[str], metric: str, joint: str
+) -> Review:
+    wrong = [index for index, pair in enumerate(zip(gold, predicted, strict=True)) if pair[0] != pair[1]]
+    tallies, merit = [len(gold) - len(wrong), len(gold)], -len(wrong)
+    shown = [" ".join(tags) for tags in (gold, predicted)]
+    if scheme.has_spans:
+        true, found = (list(scheme.spans(tags)) for tags in (gold, predicted))
+        hits, both = len(set(true) & set(found)), len(true) + len(found)
+        tallies = {"f1": [2 * hits, both], "precision": [hits, len(found)], "recall": [hits, len(true)]}.get(
+            metric, tallies
+        )
+        merit = 2 * hits - both
+        shown = [", ".join(f"{joint.join(tokens[a:b])} ({kind})" for kind, a, b in spans) for spans in (true, found)]
+    return Review(tallies, merit, joint.join(tokens), *shown)

@@ -1,5 +1,6 @@
 """The tagging task."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -18,7 +19,7 @@ from nlpexp.errors import DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Scores, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.tagging import schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
@@ -26,7 +27,7 @@ from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
 from nlpexp.tasks.tagging.presets import PRESETS
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, read_sentence
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName
-from nlpexp.tasks.tagging.scoring import score_tags
+from nlpexp.tasks.tagging.scoring import review_tags, score_tags
 from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
@@ -68,6 +69,9 @@ class Tagging(LabelTask[Sentence]):
 
     def stratum(self, record: Sentence) -> Hashable:
         return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
+
+    def labels_in(self, record: Sentence) -> set[Hashable]:
+        return {re.sub(r"^[BIESMLU][-_]", "", tag) for tag in record.tags} - {OUTSIDE}
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
         self.spelling = schemes.detect(train, self.scheme)
@@ -241,6 +245,11 @@ class Tagging(LabelTask[Sentence]):
         return score_tags(
             self.spelling, [self._gold(record) for record in records], [row["tags"] for row in predictions]
         )
+
+    def review(self, records: Sequence[Sentence], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
+        joint = "" if self.by_character else " "
+        for record, row in zip(records, predictions, strict=True):
+            yield review_tags(self.spelling, record.tokens, self._gold(record), row["tags"], metric, joint)
 
     def metrics(self) -> dict[str, bool]:
         return dict.fromkeys(

@@ -1,0 +1,4 @@
+# @package _global_
+# For task=knowledge: no neighbours are fed in.
+task:
+  infusion: false

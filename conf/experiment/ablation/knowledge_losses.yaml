@@ -1,0 +1,5 @@
+# @package _global_
+# For task=knowledge: no knowledge losses.
+task:
+  neighbour_weight: 0
+  mention_weight: 0

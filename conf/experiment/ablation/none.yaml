@@ -1,0 +1,4 @@
+# @package _global_
+# For task=knowledge: the whole method.
+task:
+  knowledge: true

@@ -1,0 +1,4 @@
+# @package _global_
+# For task=knowledge: no type attention.
+task:
+  type_attention: false

@@ -1,0 +1,146 @@
+"""Runs jobs side by side, each in its own process and on its own devices.
+
+The processes are forked from a server that has done the imports and nothing else. The sweep's own process will not do:
+it has used thread pools, which do not survive a fork.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing import forkserver
+from multiprocessing.connection import wait
+from typing import Any
+
+from nlpexp import errors
+from nlpexp.data.files import writing
+from nlpexp.errors import ConfigError, Stopped, WorkerFailed
+from nlpexp.launch.base import describe_failure
+from nlpexp.runs.config import Config
+from nlpexp.studies.sweep import SweepJob
+
+OUTPUT = "output.log"
+SERVER = multiprocessing.get_context("forkserver")
+
+
+def warm_up(modules: Sequence[str]) -> None:
+    """Start the server, whose imports then run beside the sweep's checks."""
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asking CUDA itself would spoil it for the forks
+    SERVER.set_forkserver_preload(list(modules))
+    forkserver.ensure_running()
+
+
+def gpus_needed(launcher: dict[str, Any], available: int) -> int:
+    if launcher.get("device") == "cpu" or not available:
+        return 0
+    if (needed := launcher.get("nproc") or available) > available:
+        raise ConfigError(f"launcher.nproc={needed}, but {available} GPUs are visible. Lower it.")
+    return needed
+
+
+@dataclass
+class Ending:
+    job: SweepJob
+    error: Exception | None
+
+
+@dataclass
+class _Running:
+    job: SweepJob
+    process: Any
+    account: Any
+    gpus: list[str]
+
+
+class Pool:
+    def __init__(self, work: Callable[[Config], None], *, gpus: Sequence[str], parallel: int, threads: int) -> None:
+        """`work` is a function that a new process can import. `threads` are shared among the jobs."""
+        self._work, self._parallel, self._threads = work, parallel, max(1, threads // parallel)
+        self._all, self._free = list(gpus), list(gpus)
+        self._running: list[_Running] = []
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def has_room(self, job: SweepJob | None = None) -> bool:
+        needed = gpus_needed(job.config["launcher"], len(self._all)) if job else 0
+        return len(self) < self._parallel and needed <= len(self._free)
+
+    def start(self, job: SweepJob) -> None:
+        count = gpus_needed(job.config["launcher"], len(self._all))
+        gpus, self._free = self._free[:count], self._free[count:]
+        variables = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if self._all else {})
+        output = None
+        if self._parallel > 1:  # their progress bars would write over each other
+            with writing(job.folder):
+                job.folder.mkdir(parents=True, exist_ok=True)
+            output = str(job.folder / OUTPUT)
+        account, sender = SERVER.Pipe(duplex=False)
+        process = SERVER.Process(target=_child, args=(self._work, job.config, variables, self._threads, output, sender))
+        process.start()
+        sender.close()
+        self._running.append(_Running(job, process, account, gpus))
+
+    def stop(self, job: SweepJob | None = None) -> None:
+        """Ask one job, or all, to save and end."""
+        for running in self._running:
+            if job in (None, running.job):
+                running.process.terminate()
+
+    def wait(self, seconds: float | None = None) -> list[Ending]:
+        ready = wait([end for own in self._running for end in (own.account, own.process.sentinel)], seconds)
+        endings = []
+        for running in [own for own in self._running if own.account in ready or own.process.sentinel in ready]:
+            endings.append(Ending(running.job, _outcome(running)))
+            self._running.remove(running)
+            self._free += running.gpus
+        return endings
+
+
+def _outcome(running: _Running) -> Exception | None:
+    try:
+        failure = running.account.recv() if running.account.poll() else None
+    except EOFError:
+        failure = None
+    running.process.join()  # its device is free only when it has gone
+    running.account.close()
+    if failure:
+        return getattr(errors, failure["kind"], errors.UserError)(*failure["arguments"])
+    if (code := running.process.exitcode) == -signal.SIGTERM:
+        return Stopped(signal.SIGTERM)
+    return WorkerFailed(f"Its process ended with {signal.Signals(-code).name if code < 0 else code}.") if code else None
+
+
+def _end_with_the_sweep() -> None:
+    sweep = multiprocessing.parent_process()
+    assert sweep is not None
+    sweep.join()
+    os._exit(1)
+
+
+def _child(
+    work: Callable[[Config], None],
+    config: Config,
+    variables: dict[str, str],
+    threads: int,
+    output: str | None,
+    sender: Any,
+) -> None:
+    import torch
+
+    threading.Thread(target=_end_with_the_sweep, daemon=True).start()
+    os.environ.clear()
+    os.environ.update(variables)
+    torch.set_num_threads(threads)
+    for descriptor in (1, 2) if output else ():
+        os.dup2(os.open(str(output), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), descriptor)
+    try:
+        work(config)
+    except BaseException as error:
+        sender.send(describe_failure(Stopped(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else error))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)

@@ -1,0 +1,163 @@
+"""From run folders to the report's content, which `report.json` holds as it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from nlpexp.errors import ConfigError, suggest
+from nlpexp.studies import statistics
+from nlpexp.studies.report.grouping import Block, System, group
+from nlpexp.studies.report.results import find_results, read_history
+
+FORMAT_VERSION = 1
+EXAMPLES_SHOWN = 15
+CURVE_POINTS = 100
+FEW_SEEDS = 5
+
+
+def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
+    results, left_out = find_results(folder)
+    blocks = group(results, tune)
+    names = {system.name for block in blocks for system in block.systems}
+    if baseline and not any(_matches(baseline, name) for name in names):
+        raise ConfigError(f"The baseline {baseline} is none of the systems. {suggest(baseline, names)}")
+    tables = [_table(block, baseline) for block in blocks]
+    return {"format_version": FORMAT_VERSION, "name": folder.resolve().name, "tables": tables, "left_out": left_out}
+
+
+def _matches(wanted: str, name: str) -> bool:
+    """`lora`, `adapter=lora`, or several such, with commas or spaces between them."""
+    parts = name.split()
+    known = {*parts, *(part.partition("=")[2] for part in parts)}
+    return wanted == name or set(wanted.replace(",", " ").split()) <= known
+
+
+def _samples(systems: Sequence[System]) -> tuple[list[statistics.Sample], bool]:
+    """And whether they reflect the examples. A task that gives no tallies is compared on its seeds alone."""
+    runs = [run for system in systems for run in system.runs]
+    formula = runs[0].summary.get("formula")
+    tallied = formula in statistics.FORMULAS and len({len(run.review) for run in runs}) == 1 and bool(runs[0].review)
+    scores = np.array([run.score(run.split) for run in runs])
+    resampled = scores[:, None]
+    if tallied:
+        resampled = statistics.resample(
+            str(formula), [np.array([row["tallies"] for row in run.review], float) for run in runs]
+        )
+    cuts = np.cumsum([len(system.runs) for system in systems])[:-1]
+    return list(map(statistics.Sample, np.split(scores, cuts), np.split(resampled, cuts))), tallied
+
+
+def _table(block: Block, wanted: str | None) -> dict[str, Any]:
+    systems = sorted(block.systems, key=lambda system: not (wanted and _matches(wanted, system.name)))
+    (samples, tallied), base = _samples(systems), systems[0]
+    first = base.runs[0]
+    rows = [_row(system, sample) for system, sample in zip(systems, samples, strict=True)]
+    gaps = [
+        statistics.difference(sample, samples[0], paired_seeds=_share_draws(system, base))
+        for system, sample in zip(systems[1:], samples[1:], strict=True)
+    ]
+    corrected = iter(statistics.holm([gap.p for gap in gaps if gap.p is not None]))
+    for system, row, gap in zip(systems[1:], rows[1:], gaps, strict=True):
+        gap.p = None if gap.p is None else next(corrected)
+        row["comparison"] = _comparison(system, base, gap) | (_changes(system, base) if tallied else {})
+    return {
+        "title": block.title,
+        "metric": first.metric,
+        "higher_is_better": first.summary["higher_is_better"],
+        "split": first.split,
+        "resamples_examples": tallied,
+        "baseline": base.name,
+        "systems": rows,
+    }
+
+
+def _share_draws(system: System, base: System) -> bool:
+    """Whether each seed drew one sample of the training data for both."""
+    draws = [[run.data["train"] for run in side.runs] for side in (system, base)]
+    return draws[0] == draws[1] and len(set(draws[0])) > 1
+
+
+def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
+    runs, estimate = system.runs, statistics.mean(sample)
+    scores = [run.metrics[run.split] for run in runs]
+    means = {name: fmean(own[name] for own in scores) for name in scores[0] if all(name in own for own in scores)}
+    histories = [read_history(run.folder) for run in runs]
+    return {
+        "name": system.name,
+        "chosen": system.chosen,
+        "settings_tried": system.tried,
+        "runs": [run.folder.name for run in runs],
+        "n": len(runs),
+        "scores": sample.scores.tolist(),
+        "mean": estimate.value,
+        "std": stdev(sample.scores.tolist()) if len(runs) > 1 else None,
+        "interval": None if estimate.low is None else [estimate.low, estimate.high],
+        "dev": fmean(run.score("dev") for run in runs),
+        "trainable_parameters": runs[0].summary["trainable_parameters"],
+        "seconds": fmean(run.summary["update_seconds"] for run in runs),
+        "other_scores": {name: value for name, value in means.items() if "/" not in name},
+        "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
+        "loss_curve": _curve([(row["step"], row["loss"]) for rows in histories for row in rows if "lr" in row]),
+        "dev_curve": _curve([(r["step"], r["dev"][runs[0].metric]) for rows in histories for r in rows if "dev" in r]),
+        "comparison": None,
+    }
+
+
+def _curve(points: list[tuple[int, float]]) -> list[list[float]]:
+    """The mean over the seeds, and over neighbouring updates where there are many."""
+    if not points:
+        return []
+    steps, values = np.array(points).T
+    distinct, bins = np.unique(steps, return_inverse=True)
+    bins //= -(-len(distinct) // CURVE_POINTS)
+    return (
+        (np.stack([np.bincount(bins, side) for side in (steps, values)], 1) / np.bincount(bins)[:, None])
+        .round(6)
+        .tolist()
+    )
+
+
+def _comparison(system: System, base: System, gap: statistics.Estimate) -> dict[str, Any]:
+    run, seeds = base.runs[0], min(len(system.runs), len(base.runs))
+    amount = f"{run.split} {run.metric} differs by {gap.value:+.4f}"
+    if gap.p is None:
+        verdict, sentence = (
+            "unknown",
+            f"Cannot tell with this many seeds ({seeds}) whether {system.name} differs from {base.name}: {amount}.",
+        )
+    else:
+        amount += f" (95% interval {gap.low:+.4f} to {gap.high:+.4f}, corrected p = {gap.p:.2g})"
+        if gap.p < statistics.LEVEL:
+            verdict = "better" if (gap.value > 0) == run.summary["higher_is_better"] else "worse"
+            sentence = f"{system.name} is {verdict} than {base.name}: {amount}."
+        else:
+            short = f"seeds ({seeds})" if seeds < FEW_SEEDS else f"seeds ({seeds}) and examples"
+            verdict, sentence = (
+                "unknown",
+                f"Cannot tell with this many {short} whether {system.name} differs from {base.name}: {amount}.",
+            )
+    interval = None if gap.p is None else [gap.low, gap.high]
+    return {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": verdict, "sentence": sentence}
+
+
+def _changes(system: System, base: System) -> dict[str, Any]:
+    """The examples on which it does better or worse than the baseline, over all seeds, the largest changes first."""
+    own, other = (np.array([[row["merit"] for row in run.review] for run in side.runs]) for side in (system, base))
+    gains = (own.mean(0) - other.mean(0)).round(9)
+
+    def shown(index: int) -> dict[str, Any]:
+        # From each side, the answer of the seed that is most like its mean.
+        typical = [
+            side.runs[np.abs(merits[:, index] - merits[:, index].mean()).argmin()].review[index]
+            for side, merits in ((system, own), (base, other))
+        ]
+        return {key: typical[0][key] for key in ("id", "text", "expected", "found")} | {"baseline": typical[1]["found"]}
+
+    changes: dict[str, Any] = {}
+    for name, sign in (("fixed", 1), ("broken", -1)):
+        order = [index for index in np.argsort(-sign * gains, kind="stable").tolist() if sign * gains[index] > 0]
+        changes |= {f"{name}_count": len(order), name: list(map(shown, order[:EXAMPLES_SHOWN]))}
+    return changes

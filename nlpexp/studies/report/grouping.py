@@ -1,0 +1,103 @@
+"""Sorts runs into tables and systems, and picks each system's hyper-parameters on dev."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from statistics import fmean
+from typing import Any, TypeVar
+
+from nlpexp.studies.report.results import Result
+
+T = TypeVar("T")
+
+TUNED = ("optimizer", "scheduler", "trainer")
+# What names a difference best, where several keys change together.
+TELLING = ("dataset.name", "dataset.train", "task._target_", "model.name", "task.head", "adapter._target_")
+
+
+@dataclass
+class System:
+    name: str
+    runs: list[Result]
+    """One for each seed, at the chosen hyper-parameters."""
+    chosen: str
+    tried: int
+
+
+@dataclass
+class Block:
+    """Systems that can be compared: one metric, on one set of examples."""
+
+    title: str
+    systems: list[System]
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _values(run: Result, keys: Iterable[str]) -> str:
+    return repr([run.settings.get(key) for key in keys])
+
+
+def _shown(key: str, value: Any, others: Sequence[Any]) -> str:
+    if key.endswith("._target_"):
+        return f"{key.partition('.')[0]}={str(value).rpartition('.')[2].lower()}"
+    if isinstance(value, str) and "/" in value:  # the shortest ending that tells the paths apart
+        paths = {PurePath(other).parts for other in others if isinstance(other, str)}
+        depth = next(n for n in range(1, 1000) if len({parts[-n:] for parts in paths}) == len(paths))
+        value = "/".join(PurePath(value).parts[-depth:])
+    return f"{key}={value:g}" if isinstance(value, float) else f"{key}={'null' if value is None else value}"
+
+
+def _names(groups: Sequence[Sequence[Result]], keys: Iterable[str]) -> list[str]:
+    """By the fewest keys that tell the groups apart."""
+    firsts, kept = [group[0] for group in groups], list[str]()
+    for key in sorted(keys, key=lambda key: (TELLING.index(key) if key in TELLING else len(TELLING), key)):
+        if len({_values(run, [*kept, key]) for run in firsts}) > len({_values(run, kept) for run in firsts}):
+            kept.append(key)
+    columns = {key: [run.settings.get(key) for run in firsts] for key in kept}
+    return [" ".join(_shown(key, run.settings.get(key), columns[key]) for key in kept) for run in firsts]
+
+
+def _under(key: str, prefixes: Iterable[str]) -> bool:
+    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
+    """Keys under `tune` are hyper-parameters. Those under `dataset` make tables, and the rest make systems."""
+    keys = sorted({key for run in results for key in run.settings})
+    tuned = [key for key in keys if _under(key, tune or TUNED)]
+    data = [key for key in keys if _under(key, ["dataset"]) and key not in tuned]
+    defining = [key for key in keys if key not in tuned]
+    tables = []
+    for same in _grouped(results, lambda run: (run.metric, run.split, run.data[run.split])):
+        parts = _grouped(same, lambda run: _values(run, data))
+        # Where only the training data differs, as in a learning curve, that is what is compared.
+        several = any(len({_values(run, defining) for run in part}) > 1 for part in parts)
+        tables += parts if several else [same]
+    blocks = []
+    for title, table in zip(_names(tables, defining), tables, strict=True):
+        systems = _grouped(table, lambda run: _values(run, defining))
+        names = _names(systems, defining)
+        blocks.append(Block(title, [_system(name, runs, tuned) for name, runs in zip(names, systems, strict=True)]))
+    return blocks
+
+
+def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
+    settings = [
+        list({run.seed: run for run in some}.values()) for some in _grouped(runs, lambda run: _values(run, tuned))
+    ]
+    sign = 1 if runs[0].summary["higher_is_better"] else -1
+    # A setting that ran under fewer seeds must not win by luck, so compare on the seeds that all have.
+    shared = set.intersection(*({run.seed for run in some} for some in settings))
+    means = [sign * fmean(run.score("dev") for run in some if run.seed in shared or not shared) for some in settings]
+    best = means.index(max(means))
+    own = runs[0].settings
+    plain = f"{PurePath(own['model.name']).name} {_shown('adapter._target_', own['adapter._target_'], [])}"
+    chosen = _names(settings, tuned)[best]
+    return System(name or plain, sorted(settings[best], key=lambda run: run.seed), chosen, len(settings))

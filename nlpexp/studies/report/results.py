@@ -1,0 +1,79 @@
+"""What a report reads from finished runs."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nlpexp.data.files import read_json
+from nlpexp.errors import RunError
+from nlpexp.runs.config import essentials
+
+PRUNED = "pruned.txt"
+
+
+def _read_rows(file: Path) -> list[dict[str, Any]]:
+    """A last line that is still being written is left out."""
+    try:
+        return [json.loads(line) for line in file.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        raise RunError(f"{file} is damaged: {error}. Restore it, or move its run out of the sweep.") from error
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    return _read_rows(folder / "history.jsonl")
+
+
+@dataclass(eq=False)
+class Result:
+    folder: Path
+    settings: dict[str, Any]
+    """By dotted key, without the seed."""
+    seed: int
+    metrics: dict[str, dict[str, float]]
+    summary: dict[str, Any]
+    data: dict[str, str]
+    """A digest of each split."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Result":
+        try:
+            config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
+            settings = {key: value for key, value in essentials(config).items() if key != "seed"}
+            files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
+            return cls(folder, settings, config["seed"], files[0], files[1], files[2]["data"])
+        except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"{folder} is damaged: {error!r}. Restore it, or move it out of the sweep.") from error
+
+    @property
+    def metric(self) -> str:
+        return self.summary["metric"]
+
+    @property
+    def split(self) -> str:
+        """The one to report."""
+        return "test" if self.metric in self.metrics.get("test", {}) else "dev"
+
+    def score(self, split: str) -> float:
+        return self.metrics[split][self.metric]
+
+    @cached_property
+    def review(self) -> list[dict[str, Any]]:
+        return _read_rows(self.folder / "predictions" / f"{self.split}_review.jsonl")
+
+
+def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
+    """The finished runs of a sweep, or a single run, and the names of the others with what became of them."""
+    folders = (
+        [folder] if (folder / "config.yaml").exists() else sorted(file.parent for file in folder.glob("*/config.yaml"))
+    )
+    finished = [own for own in folders if (own / "metrics.json").exists()]
+    if not finished:
+        raise RunError(f"{folder} holds no finished run. Name a sweep's folder, or a run's.")
+    others = {own.name: "pruned" if (own / PRUNED).exists() else "unfinished" for own in folders if own not in finished}
+    return [Result.read(own) for own in finished], others

@@ -1,0 +1,164 @@
+"""A sweep from its checks to its last job."""
+
+import logging
+import math
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from nlpexp.data.files import writing
+from nlpexp.errors import RunError, Stopped, UserError
+from nlpexp.runs import nodes
+from nlpexp.runs.config import Config
+from nlpexp.studies.pool import Ending, Pool, gpus_needed, warm_up
+from nlpexp.studies.sweep import Sweep, SweepJob, choices
+
+if TYPE_CHECKING:
+    from nlpexp.runs.preparation import Prepared
+    from nlpexp.studies.search import Search
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+
+
+class Runner:
+    def __init__(self, sweep: Sweep, work: Callable[[Config], None]) -> None:
+        self.sweep, self.work = sweep, work
+        self.failures: list[Ending] = []
+        self._finished: set[str] = set()
+        self._signum = 0
+
+    def run(self) -> None:
+        """Raises before any job starts if one of them could not, and raises Stopped after a signal."""
+        sweep, searching = self.sweep, self.sweep.settings.search == "tpe"
+        jobs = self._corners() if searching else sweep.grid()
+        warm_up([self.work.__module__, *_modules(jobs)])
+        prepared = [self._check(job) for job in jobs][-1]
+        self.pool = self._pool(jobs, sweep.settings.trials if searching else len(jobs))
+        with self._claimed(), self._noting_signals():
+            if searching:
+                from nlpexp.studies.search import Search
+
+                search = Search(sweep, prepared[0], prepared[1])
+                self._drive(search.next_job, search)
+                jobs = search.repeats_of_the_best()
+            waiting = deque(jobs)
+            self._drive(lambda: waiting.popleft() if waiting else None)
+        if self._signum:
+            raise Stopped(self._signum)
+
+    def _corners(self) -> list[SweepJob]:
+        """A search's jobs are not known yet, so check each listed value, and each end of a range, once."""
+        options = [choices(own) for own in self.sweep.swept]
+        options = [
+            some[:: max(1, len(some) - 1)] if own.is_range_sweep() else some
+            for own, some in zip(self.sweep.swept, options, strict=True)
+        ]
+        return [
+            self.sweep.job([some[n % len(some)] for some in options]) for n in range(max(map(len, options), default=1))
+        ]
+
+    def _check(self, job: SweepJob) -> tuple[str, bool]:
+        """This fills the cache too. Returns the job's metric, and whether higher is better."""
+        from nlpexp.runs.folder import RunFolder
+        from nlpexp.runs.preparation import prepare
+
+        try:
+            prepared: Prepared = prepare(job.config)
+            for name in ("launcher", "optimizer", "scheduler", "logger"):
+                nodes.build(job.config, name)
+            export = prepared.export
+            if RunFolder(job.folder).is_finished(job.config, prepared) and (
+                not export.format or export.destination(job.folder).exists()
+            ):
+                self._finished.add(job.name)
+        except UserError as error:
+            raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
+        return prepared.metric, prepared.task.metrics()[prepared.metric]
+
+    def _pool(self, jobs: Sequence[SweepJob], count: int) -> Pool:
+        import torch
+
+        wanted, launchers = self.sweep.settings.parallel, [job.config["launcher"] for job in jobs]
+        if all(nodes.build(job.config, "launcher").queues for job in jobs):  # its processes only wait
+            return Pool(self.work, gpus=[], parallel=wanted or count, threads=1)
+        named = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = [named.split(",")[index] if named else str(index) for index in range(torch.cuda.device_count())]
+        fitting = len(gpus) // (min(gpus_needed(launcher, len(gpus)) for launcher in launchers) or math.inf)
+        parallel = min(count, wanted or max(1, int(fitting)))
+        return Pool(self.work, gpus=gpus, parallel=parallel, threads=torch.get_num_threads())
+
+    @contextmanager
+    def _claimed(self) -> Iterator[None]:
+        with writing(self.sweep.folder):
+            self.sweep.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.sweep.folder / ".lock").acquire(timeout=1)
+            except Timeout:
+                raise RunError(f"Another sweep is running in {self.sweep.folder}. Wait for it to end.") from None
+        with lock:
+            yield
+
+    @contextmanager
+    def _noting_signals(self) -> Iterator[None]:
+        def note(signum: int, _frame: object) -> None:
+            self._signum = signum
+            if signum == signal.SIGTERM:  # Ctrl-C has reached the jobs by itself
+                self.pool.stop()
+
+        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _drive(self, next_job: Callable[[], SweepJob | None], search: "Search | None" = None) -> None:
+        job = None
+        while True:
+            halted = self._signum or (self.failures and not self.sweep.settings.keep_going)
+            # A search chooses better the later it is asked.
+            job = None if halted else job or (next_job() if self.pool.has_room() else None)
+            if job and job.name in self._finished:
+                log.info("%s is already finished", job.name)
+                self._note(Ending(job, None), search, quiet=True)
+                job = None
+            elif job and self.pool.has_room(job):
+                log.info("Starting %s", job.name)
+                self.pool.start(job)
+                job = None
+            elif not len(self.pool):
+                return
+            else:
+                for ending in self.pool.wait(POLL_SECONDS):
+                    self._note(ending, search)
+                for poor in search.to_prune() if search else ():
+                    self.pool.stop(poor)
+
+    def _note(self, ending: Ending, search: "Search | None", *, quiet: bool = False) -> None:
+        name = ending.job.name
+        if search and search.tell(ending):
+            log.info("%s was pruned", name)
+        elif ending.error is None:
+            self._finished.add(name)
+            log.log(logging.DEBUG if quiet else logging.INFO, "%s has finished", name)
+        elif not (self._signum and isinstance(ending.error, Stopped)):
+            stopped = isinstance(ending.error, Stopped)
+            self.failures.append(Ending(ending.job, RunError("It was stopped from outside.")) if stopped else ending)
+            log.warning("%s failed: %s", name, self.failures[-1].error)
+            if not self.sweep.settings.keep_going:
+                log.warning("No more jobs will start, because of sweep.keep_going=false")
+
+
+def _modules(jobs: Sequence[SweepJob]) -> list[str]:
+    """What the jobs will import."""
+    targets = {str(job.config[node].get("_target_")) for job in jobs for node in ("task", "adapter")}
+    modules = ["nlpexp.runs.training", "datasets", "seqeval.metrics", "transformers.models.auto.modeling_auto"]
+    modules += ["peft.utils.transformers_weight_conversion"] * any(name.endswith(("RA", "IA3")) for name in targets)
+    return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))

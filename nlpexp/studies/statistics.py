@@ -1,0 +1,127 @@
+"""Whether two systems differ, given that both the seeds and the test examples are samples.
+
+A corpus score is a function of per-example tallies, so resampling the examples, the same way for every run, gives the
+variance that comes from the examples. The spread of the runs' scores gives the variance that comes from the seeds. Both
+hold the runs' disagreement on single examples, which is counted once. Their sum goes into a t test with Satterthwaite's
+degrees of freedom: with three seeds a bootstrap over the seeds would be far too confident.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 1000
+LEVEL = 0.05
+BLOCK_WEIGHTS = 2**22
+
+
+def _ratios(tallies: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    totals = weights @ tallies
+    defined = totals[:, 1::2] != 0
+    return totals[:, ::2] / np.where(defined, totals[:, 1::2], 1), defined
+
+
+def _mean_of_ratios(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    ratios, defined = _ratios(tallies, weights)
+    return ratios.sum(1) / defined.sum(1).clip(min=1)
+
+
+def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    shares = weights / weights.sum(1, keepdims=True)
+    x, y = (side - (shares * side).sum(1, keepdims=True) for side in (x, y))
+    scale = np.sqrt((shares * x * x).sum(1) * (shares * y * y).sum(1))
+    return (shares * x * y).sum(1) / np.where(scale > 1e-12, scale, np.inf)
+
+
+def _by_value(values: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
+    return np.stack([np.bincount(values, row, size) for row in weights])
+
+
+def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(values, return_inverse=True)
+    counts = _by_value(places, weights, len(distinct))
+    return (counts.cumsum(1) - counts / 2)[:, places]
+
+
+def _matthews(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    true, guessed = (_by_value(side.astype(int), weights, int(tallies.max()) + 1) for side in tallies.T)
+    size, right = weights.sum(1), weights @ (tallies[:, 0] == tallies[:, 1])
+    scale = np.sqrt((size**2 - (true**2).sum(1)) * (size**2 - (guessed**2).sum(1)))
+    return (right * size - (true * guessed).sum(1)) / np.where(scale > 0, scale, np.inf)
+
+
+# Each takes [examples, tallies] and [resamples, examples]. `Task.formula` says what the tallies are.
+FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "sum_of_ratios": lambda tallies, weights: _ratios(tallies, weights)[0].sum(1),
+    "mean_of_ratios": _mean_of_ratios,
+    "pearson": lambda tallies, weights: _correlation(tallies[:, 0], tallies[:, 1], weights),
+    "spearman": lambda tallies, weights: _correlation(
+        _ranks(tallies[:, 0], weights), _ranks(tallies[:, 1], weights), weights
+    ),
+    "matthews": _matthews,
+}
+
+
+def resample(formula: str, runs: Sequence[np.ndarray], resamples: int = RESAMPLES) -> np.ndarray:
+    """[runs, resamples]: each run's score on the same resamples of the examples."""
+    rng, size, parts = np.random.default_rng(0), len(runs[0]), []
+    block = max(1, BLOCK_WEIGHTS // size)
+    for start in range(0, resamples, block):
+        drawn = rng.integers(size, size=(min(block, resamples - start), size))
+        weights = np.stack([np.bincount(row, minlength=size) for row in drawn]).astype(np.float64)
+        parts.append(np.stack([FORMULAS[formula](tallies, weights) for tallies in runs]))
+    return np.concatenate(parts, 1)
+
+
+@dataclass
+class Sample:
+    scores: np.ndarray  # [seeds]
+    resampled: np.ndarray  # [seeds, resamples]; a single column where there are no tallies
+
+
+@dataclass
+class Estimate:
+    """Interval and p are None where one seed leaves the spread unknown."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+
+def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
+    value = float(sum(sign * sample.scores.mean() for sign, sample in zip(signs, samples, strict=True)))
+    if min(len(sample.scores) for sample in samples) < 2:
+        return Estimate(value)
+    variance = float(np.var(sum(sign * sample.resampled.mean(0) for sign, sample in zip(signs, samples, strict=True))))
+    doubt = 0.0
+    for sample in samples:
+        seeds, spread = len(sample.scores), sample.scores.var(ddof=1)
+        disagreement = (sample.resampled - sample.resampled.mean(0)).var(1).sum() / (seeds - 1)
+        variance += max(0.0, spread - disagreement) / seeds
+        doubt += (max(spread, disagreement) / seeds) ** 2 / (seeds - 1)
+    if variance < 1e-20:
+        return Estimate(value, value, value, float(abs(value) < 1e-12))
+    curve = stats.t(max(1.0, variance**2 / max(doubt, 1e-30)), scale=variance**0.5)
+    half = float(curve.isf(LEVEL / 2))
+    return Estimate(value, value - half, value + half, float(2 * curve.sf(abs(value))))
+
+
+def mean(sample: Sample) -> Estimate:
+    return _estimate([1], [sample])
+
+
+def difference(system: Sample, baseline: Sample, *, paired_seeds: bool = False) -> Estimate:
+    """With `paired_seeds`, run i of both sides trained on the same draw of the data."""
+    if paired_seeds:
+        return mean(Sample(system.scores - baseline.scores, system.resampled - baseline.resampled))
+    return _estimate([1, -1], [system, baseline])
+
+
+def holm(values: Sequence[float]) -> list[float]:
+    """p values, corrected for being several."""
+    order, corrected = np.argsort(values), np.empty(len(values))
+    corrected[order] = np.maximum.accumulate(np.array(values)[order] * np.arange(len(values), 0, -1)).clip(max=1)
+    return corrected.tolist()

@@ -1,0 +1,147 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nlpexp.runs.config import compose
+from nlpexp.runs.preparation import prepare
+from nlpexp.studies.statistics import FORMULAS
+from tests.support.browser import page_at
+from tests.support.cases import CASES
+from tests.support.commands import refusal, succeed, train, write
+from tests.support.processes import Program
+from tests.support.tiny import SCRATCH
+
+SCRIPT = "<script>document.title='run'</script>"
+ODD = "a_%&#{}$^~\\<b>|"
+
+
+def report(folder, *keys):
+    succeed("report", f"sweep={folder}", *keys)
+    return json.loads(Path(folder, "report.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    """One system learns the labels, and the other, whose name is odd, cannot."""
+    rows = [{"text": f"{SCRIPT} {'good' if n % 2 else 'bad'} {n}", "label": ODD if n % 2 else "=b"} for n in range(40)]
+    data = write(SCRATCH / "odd.jsonl", rows)
+    common = ("task=classification", "dataset=files", *(f"dataset.{name}={data}" for name in ("train", "dev", "test")))
+    for seed in (1, 2, 3):
+        for name, *own in (
+            ("good", "optimizer.lr=1e-2"),
+            ("idle", "optimizer.lr=0"),
+            ("odd", "optimizer.lr=0", f"task.template={ODD}"),
+        ):
+            more = (f"seed={seed}", "trainer.max_steps=" + ("25" if name == "good" else "1"), "trainer.eval_every=10")
+            train(*common, *own, *more, f"run_dir={SCRATCH}/reported/{name}-{seed}")
+    return SCRATCH / "reported"
+
+
+def test_picks_on_dev_reports_test_and_gives_a_verdict(sweep):
+    [table] = report(sweep)["tables"]
+    good, odd = table["systems"]
+    assert (table["split"], good["runs"], good["chosen"], good["settings_tried"]) == (
+        "test",
+        ["good-1", "good-2", "good-3"],
+        "optimizer.lr=0.01",
+        2,
+    )
+    assert good["mean"] == pytest.approx(np.mean(good["scores"])) and good["std"] == pytest.approx(
+        np.std(good["scores"], ddof=1)
+    )
+    assert odd["comparison"]["sentence"].startswith(f"task.template={ODD} is worse than task.template=null")
+    assert odd["comparison"]["broken_count"] > odd["comparison"]["fixed_count"]
+    assert (
+        report(sweep, f"baseline=task.template={ODD}")["tables"][0]["systems"][1]["comparison"]["verdict"] == "better"
+    )
+    assert len(report(sweep, "tune=[task]")["tables"][0]["systems"]) == 2
+    assert "none of the systems" in refusal("report", f"sweep={sweep}", "baseline=prefix")
+
+
+def test_test_scores_choose_nothing(sweep):
+    shutil.copytree(sweep, "copy")
+    for file in Path("copy").glob("idle-*/metrics.json"):
+        file.write_text(json.dumps({"dev": {"accuracy": 0.1}, "test": {"accuracy": 2}}))
+    assert report("copy")["tables"][0]["systems"][0]["chosen"] == "optimizer.lr=0.01"
+
+
+def test_one_seed_cannot_tell(sweep):
+    for name in ("good-1", "odd-1"):
+        shutil.copytree(sweep / name, f"copy/{name}")
+    comparison = report("copy")["tables"][0]["systems"][1]["comparison"]
+    assert comparison["p"] is None
+    assert comparison["sentence"].startswith("Cannot tell with this many seeds (1)")
+
+
+def test_page_in_a_browser(sweep):
+    report(sweep)
+    with page_at((sweep / "report.html").as_uri()) as (page, problems, requests):
+        assert page.title() == "reported: report"
+        assert page.locator("script, b").count() == 0
+        assert page.locator(".main tr").count() == 3
+        assert ODD in page.locator(".f1_by_label").inner_text()
+        assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 4
+        page.get_by_text("Broken:").click()
+        assert page.locator(".examples td:visible").first.inner_text().startswith(SCRIPT)
+    assert (problems, len(requests)) == ([], 1)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(sweep):
+    report(sweep)
+    table = (sweep / "report.tex").read_text()
+    assert r"a\_\%\&\#\{\}\$" in table
+    write("paper.tex", rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}")
+    result = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout
+
+
+def test_markdown_and_csv_keep_their_columns(sweep):
+    report(sweep)
+    lines = [line for line in (sweep / "report.md").read_text().splitlines() if line.startswith("|")]
+    assert len({line.replace(r"\|", "").count("|") for line in lines}) == 1
+    assert "<b>" not in lines[-1]
+    rows = list(csv.DictReader((sweep / "report.csv").read_text().splitlines()))
+    assert [(row["system"], row["verdict"]) for row in rows] == [
+        ("task.template=null", ""),
+        (f"task.template={ODD}", "worse"),
+    ]
+
+
+def test_report_imports_no_torch(sweep):
+    script = (
+        f"import sys; from nlpexp.cli.main import run; print(run(['report', 'sweep={sweep}']), 'torch' in sys.modules)"
+    )
+    with Program(sys.executable, "-c", script) as program:
+        assert program.finish().endswith("0 False\n")
+
+
+def own_rows(label):
+    rows = [{"text": f"good {n}", "label": label(n)} for n in range(12)]
+    return ("task=classification", "dataset=files", "dataset.train=" + write("a.jsonl", rows), "dataset.dev=a.jsonl")
+
+
+@pytest.mark.parametrize("task", [*CASES, "binary", "several", "regression"])
+def test_single_run_reports_and_tallies_give_each_of_its_scores(task):
+    labels = {"binary": lambda n: n % 2, "several": lambda n: list("abc"[n % 3 :]), "regression": lambda n: n / 7}
+    overrides = CASES[task].overrides() if task in CASES else CASES["classification"].overrides(*own_rows(labels[task]))
+    run, prepared = train(*overrides), prepare(compose(overrides))
+    [table] = report("run")["tables"]
+    assert table["resamples_examples"]
+    assert table["systems"][0]["mean"] == run.metrics[table["split"]][table["metric"]]
+
+    records = [record for record in prepared.splits["dev"].records if not record.context]
+    for metric in prepared.task.metrics():
+        tallies = np.array(
+            [own.tallies for own in prepared.task.review(records, run.predictions("dev"), metric)], float
+        )
+        found = FORMULAS[prepared.task.formula(metric)](tallies, np.ones((1, len(records))))
+        assert found[0] == pytest.approx(run.metrics["dev"][metric], abs=1e-4), metric
