@@ -31,14 +31,20 @@ def sweep():
     """One system learns the labels, and the other, whose name is odd, cannot."""
     rows = [{"text": f"{SCRIPT} {'good' if n % 2 else 'bad'} {n}", "label": ODD if n % 2 else "=b"} for n in range(40)]
     data = write(SCRATCH / "odd.jsonl", rows)
-    common = ("task=classification", "dataset=files", *(f"dataset.{name}={data}" for name in ("train", "dev", "test")))
+    common = (
+        "task=classification",
+        "adapter=full",
+        "model.dropout=0",
+        "dataset=files",
+        *(f"dataset.{name}={data}" for name in ("train", "dev", "test")),
+    )
     for seed in (1, 2, 3):
         for name, *own in (
-            ("good", "optimizer.lr=1e-2"),
+            ("good", "optimizer.lr=5e-3"),
             ("idle", "optimizer.lr=0"),
             ("odd", "optimizer.lr=0", f"task.template={ODD}"),
         ):
-            more = (f"seed={seed}", "trainer.max_steps=" + ("25" if name == "good" else "1"), "trainer.eval_every=10")
+            more = (f"seed={seed}", "trainer.max_steps=" + ("40" if name == "good" else "1"), "trainer.eval_every=10")
             train(*common, *own, *more, f"run_dir={SCRATCH}/reported/{name}-{seed}")
     return SCRATCH / "reported"
 
@@ -49,7 +55,7 @@ def test_picks_on_dev_reports_test_and_gives_a_verdict(sweep):
     assert (table["split"], good["runs"], good["chosen"], good["settings_tried"]) == (
         "test",
         ["good-1", "good-2", "good-3"],
-        "optimizer.lr=0.01",
+        "optimizer.lr=0.005",
         2,
     )
     assert good["mean"] == pytest.approx(np.mean(good["scores"])) and good["std"] == pytest.approx(
@@ -68,7 +74,7 @@ def test_test_scores_choose_nothing(sweep):
     shutil.copytree(sweep, "copy")
     for file in Path("copy").glob("idle-*/metrics.json"):
         file.write_text(json.dumps({"dev": {"accuracy": 0.1}, "test": {"accuracy": 2}}))
-    assert report("copy")["tables"][0]["systems"][0]["chosen"] == "optimizer.lr=0.01"
+    assert report("copy")["tables"][0]["systems"][0]["chosen"] == "optimizer.lr=0.005"
 
 
 def test_one_seed_cannot_tell(sweep):

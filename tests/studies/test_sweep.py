@@ -119,7 +119,7 @@ def test_search_resumes_and_a_diverged_trial_fails_only_itself():
 
 def test_search_prunes_a_poor_trial(monkeypatch):
     monkeypatch.setattr("nlpexp.studies.search.RANDOM_TRIALS", 1)
-    search = sweep("sweep.search=tpe", "optimizer.lr=1e-2,0", "trainer.max_steps=100", "trainer.eval_every=25")
+    search = sweep("sweep.search=tpe", "optimizer.lr=0,1e-2", "trainer.max_steps=100", "trainer.eval_every=25")
     search += ("trainer.batch_size=4", "trainer.metric=accuracy", "task.head=linear")
     succeed(*search, "sweep.trials=1")
     study = optuna.load_study(study_name="sweep", storage=JournalStorage(JournalFileBackend("sweep/optuna.journal")))

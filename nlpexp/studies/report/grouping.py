@@ -96,7 +96,7 @@ def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
     # A setting that ran under fewer seeds must not win by luck, so compare on the seeds that all have.
     shared = set.intersection(*({run.seed for run in some} for some in settings))
     means = [sign * fmean(run.score("dev") for run in some if run.seed in shared or not shared) for some in settings]
-    best = means.index(max(means))
+    best = max(range(len(settings)), key=lambda index: (means[index], len(settings[index])))
     own = runs[0].settings
     plain = f"{PurePath(own['model.name']).name} {_shown('adapter._target_', own['adapter._target_'], [])}"
     chosen = _names(settings, tuned)[best]

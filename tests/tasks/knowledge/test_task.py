@@ -202,7 +202,8 @@ def run():
     learning = (
         "trainer.max_steps=150",
         "trainer.eval_every=150",
-        "task.new_lr=2e-2",
+        "task.new_lr=1e-2",
+        "task.graph_width=64",
         "optimizer.lr=1e-2",
         "model.dropout=0",
     )

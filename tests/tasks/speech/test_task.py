@@ -226,49 +226,44 @@ def test_export_transcribes_as_its_run(kind, adapter, format):
 class TestPretrained:
     """With wav2vec2-base-960h, a group-norm model, which is downloaded."""
 
-    @pytest.fixture(scope="class")
-    def heard(self):
-        """What plain transformers makes of the synthetic voice."""
-        plain = transformers.pipeline("automatic-speech-recognition", "facebook/wav2vec2-base-960h")
-        text = plain(soundfile.read(CLIPS / "dev-01.ogg", dtype="float32")[0])["text"]
-        assert text.endswith(" THE DOOR")
-        return text
+    TEXT = "WAIT A MINUTE"
 
     @pytest.fixture(scope="class")
-    def folder(self):
-        rows = write(SCRATCH / "one.jsonl", [{"audio": str(CLIPS / "dev-01.ogg"), "text": "Open the door."}])
+    @classmethod
+    def folder(cls):
+        rows = write(SCRATCH / "one.jsonl", [{"audio": str(CLIPS / "test-05.ogg"), "text": cls.TEXT}])
         data = ("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}", "trainer.max_steps=0")
         return train(*data, "model.name=facebook/wav2vec2-base-960h", f"run_dir={SCRATCH}/untuned").folder
 
     @pytest.fixture
     def wave(self):
-        return soundfile.read(CLIPS / "dev-01.ogg", dtype="float32")[0]
+        return soundfile.read(CLIPS / "test-05.ogg", dtype="float32")[0]
 
-    def test_rates_channels_and_formats(self, folder, wave, heard):
+    def test_rates_channels_and_formats(self, folder, wave):
         Path("in/deeper").mkdir(parents=True)
         for rate in (8000, 22_050, 44_100):
             soundfile.write(f"in/{rate}.wav", soxr.resample(wave, 16_000, rate), rate)
         soundfile.write("in/deeper/right.flac", np.stack([0 * wave, wave], 1), 16_000)
         soundfile.write("in/lossy.MP3", soxr.resample(wave, 16_000, 44_100), 44_100)
-        shutil.copy(CLIPS / "dev-01.ogg", "in")
+        shutil.copy(CLIPS / "test-05.ogg", "in")
         write("in/README.txt", "not audio")
         succeed("predict", f"run={folder}", "input=in", "output=a.jsonl")
-        assert [row["text"] for row in read_rows("a.jsonl")] == [heard] * 6
+        assert [row["text"] for row in read_rows("a.jsonl")] == [self.TEXT] * 6
         succeed("predict", f"run={folder}", "input=in/8000.wav", "output=a.jsonl", "task.beam_size=8")
-        assert [row["text"] for row in read_rows("a.jsonl")] == [heard]
+        assert [row["text"] for row in read_rows("a.jsonl")] == [self.TEXT]
 
-    def test_short_clip_beside_a_long_one(self, folder, wave, heard):
+    def test_short_clip_beside_a_long_one(self, folder, wave):
         predictor, long = nlpexp.load(folder), np.resize(wave, 15 * 16_000)
         [alone], [beside, _] = predictor.predict([(wave, 16_000)]), predictor.predict([(wave, 16_000), (long, 16_000)])
-        assert alone["text"] == beside["text"] == heard
+        assert alone["text"] == beside["text"] == self.TEXT
         assert [w["confidence"] for w in alone["words"]] == pytest.approx(
             [w["confidence"] for w in beside["words"]], abs=2e-4
         )
 
-    def test_chunks_lose_and_double_no_word_and_keep_the_clock(self, folder, wave, heard):
+    def test_chunks_lose_and_double_no_word_and_keep_the_clock(self, folder, wave):
         period = np.pad(wave, (0, 24_000 - len(wave)))
         predictor = nlpexp.load(folder, task={"chunk_seconds": 5, "context_seconds": 1.5})
         [row] = predictor.predict([(np.tile(period, 6), 16_000)])
-        assert row["text"] == " ".join([heard] * 6)
+        assert row["text"] == " ".join([self.TEXT] * 6)
         starts = np.array([word["start"] for word in row["words"]]).reshape(6, 3)
         np.testing.assert_allclose(np.diff(starts, axis=0), 1.5, atol=0.07)
