@@ -33,6 +33,4 @@ if __name__ == "__main__":
             while high - low > 0.001:
                 middle = (low + high) / 2
                 low, high = (middle, high) if share_called_different(middle, **setting) < 0.8 else (low, middle)
-            print(
-                f"{setting}: equal systems differ in {share_called_different(0, **setting):.1%}; 80% power at {high:.3f}"
-            )
+            print(f"{setting}: false alarms {share_called_different(0, **setting):.1%}; 80% power at {high:.3f}")

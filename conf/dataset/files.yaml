@@ -8,6 +8,7 @@ optional_test: false  # presets only: go on without a test file that is absent
 format: auto
 encoding: null  # by default UTF-8, or what a byte-order mark says
 limit: null  # train on a sample of this size, drawn by the seed
+skip_bad_rows: false  # count them and go on, instead of stopping at the first
 shots: null  # train on this many examples of each label, drawn by the seed
 dev_share: 0.1  # of train, where there is no dev split
 dev_seed: 0

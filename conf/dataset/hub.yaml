@@ -7,6 +7,7 @@ train: train
 dev: auto  # a split's name, auto for the usual one, or null
 test: auto
 limit: null  # train on a sample of this size, drawn by the seed
+skip_bad_rows: false  # count them and go on, instead of stopping at the first
 shots: null  # train on this many examples of each label, drawn by the seed
 dev_share: 0.1  # of train, where there is no dev split
 dev_seed: 0

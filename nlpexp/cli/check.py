@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
 
 from nlpexp.cli.arguments import override_parser
-from nlpexp.cli.console import out
+from nlpexp.cli.console import DETAILS_SHOWN, out
 from nlpexp.data.files import write_json
 from nlpexp.runs import nodes
 from nlpexp.runs.config import compose
@@ -23,4 +27,17 @@ def main(arguments: Sequence[str]) -> None:
     prepared.log_findings()
     if outputs:
         write_json(Path(outputs[-1].partition("=")[2]), prepared.report())
+    _show_splits(prepared.report())
     out.print("The config and the data are fit for training.")
+
+
+def _show_splits(report: dict[str, Any]) -> None:
+    splits = report["splits"]
+    table = Table("", *splits)
+    table.add_row("examples", *(f"{own['examples']:,}" for own in splits.values()))
+    for name in ("median", "p95", "max"):
+        table.add_row(f"length, {name}", *(f"{own['lengths'][name]:,}" for own in splits.values()))
+    table.add_row("unknown tokens", *(f"{own['unknown_token_rate']:.2%}" for own in splits.values()), end_section=True)
+    for label in list(splits["train"]["label_counts"])[:DETAILS_SHOWN]:
+        table.add_row(Text(label), *(f"{own['label_counts'].get(label, 0):,}" for own in splits.values()))
+    out.print(table)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.rows import Row, Table
+from nlpexp.data.rows import Reading, Row, Table
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError
 
@@ -18,6 +18,7 @@ SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".opus")
 # Beside the manifest, then where Common Voice and LJSpeech keep their clips.
 FOLDERS = ("", "clips", "wavs")
 BLOCK = 2**18
+MAX_HOURS = 12
 
 
 @dataclass
@@ -48,6 +49,10 @@ class Sound:
             raise DataError(f"{row.place()}: the audio is {value!r:.60}, not a path. Check dataset.columns.audio.")
         path = _find(str(value).strip(), row)
         with _opened(path, row.place()) as file:
+            if file.frames > MAX_HOURS * 3600 * file.samplerate:
+                raise DataError(
+                    f"{row.place()}: {path} is longer than the limit of {MAX_HOURS} hours. Cut it into parts."
+                )
             return cls(path, file.samplerate, file.frames, row.place())
 
     @classmethod
@@ -97,6 +102,7 @@ def _opened(path: Path, place: str) -> Iterator[Any]:
 
 def _find(name: str, row: Row) -> Path:
     home = Path(row.source).parent if Path(row.source).is_file() else Path()
+    name = name.replace("\\", "/")  # a manifest written on Windows
     for folder in FOLDERS:
         for suffix in ("", *SUFFIXES):
             if os.path.isfile(path := home / folder / f"{os.path.expanduser(name)}{suffix}"):  # noqa: PTH111, PTH113 (pathlib raises on a name that is too long)
@@ -104,7 +110,7 @@ def _find(name: str, row: Row) -> Path:
     raise DataError(f"{row.place()}: there is no audio file {home / name}. Paths start from the manifest's folder.")
 
 
-def read_audio_files(path: Path, encoding: str | None) -> Table:
+def read_audio_files(path: Path, reading: Reading) -> Table:
     """One audio file, or all those under a folder in the order of their names."""
     if not path.is_dir():
         return Table(str(path), ["audio"], [Row({"audio": path.name}, str(path), 1)])
@@ -114,15 +120,15 @@ def read_audio_files(path: Path, encoding: str | None) -> Table:
     return Table(str(path), ["audio"], [Row({"audio": str(file)}, str(path), n) for n, file in enumerate(files, 1)])
 
 
-def read_ljspeech(path: Path, encoding: str | None) -> Table:
+def read_ljspeech(path: Path, reading: Reading) -> Table:
     """`name|text` or `name|text|text with its numbers spelt out`, with no header and no quoting."""
 
     def rows() -> Iterator[Row]:
-        for number, line in read_lines(path, encoding):
+        for number, line in read_lines(path, reading.encoding):
             name, *texts = line.split("|")
             if line.strip() and len(texts) not in (1, 2):
-                raise DataError(f"{path}:{number}: expected `name|text|normalised text`, found {line[:80]!r}.")
-            if texts:
+                yield Row.bad(str(path), number, f"expected `name|text|normalised text`, found {line[:80]!r}.")
+            elif texts:
                 values = {"id": name, "raw": texts[0], "text": texts[-1] or texts[0], "audio": name}
                 yield Row(values, str(path), number)
 

@@ -1,12 +1,15 @@
-"""Picks the reader for a file."""
+"""Picks the reader for a file, by its content."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from nlpexp.data import audio, sentences, tables
-from nlpexp.data.rows import Field, Table
+from nlpexp.data import audio, delimited, excel, objects, sentences
+from nlpexp.data.grids import TITLE_ROWS
+from nlpexp.data.rows import ID, Field, Reading, Table, plain_name
+from nlpexp.data.text import first_lines, opening_bytes
+from nlpexp.errors import DataError
 
 Format = Literal[
     "auto",
@@ -16,6 +19,7 @@ Format = Literal[
     "parallel",
     "json",
     "delimited",
+    "excel",
     "parquet",
     "text",
     "audio",
@@ -23,58 +27,81 @@ Format = Literal[
     "notes",
 ]
 
-READERS: dict[str, Callable[[Path, str | None], Table]] = {
+READERS: dict[str, Callable[[Path, Reading], Table]] = {
     "columns": sentences.read_columns,
     "conllu": sentences.read_conllu,
     "inline": sentences.read_inline,
     "parallel": sentences.read_parallel,
-    "json": tables.read_json,
-    "delimited": tables.read_delimited,
-    "parquet": tables.read_parquet,
-    "text": tables.read_text,
+    "json": objects.read_json,
+    "delimited": delimited.read_delimited,
+    "excel": excel.read_excel,
+    "parquet": objects.read_parquet,
+    "text": objects.read_text,
     "audio": audio.read_audio_files,
     "ljspeech": audio.read_ljspeech,
-    "notes": tables.read_note_rows,
+    "notes": delimited.read_note_rows,
+}
+UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old Excel or Word file. Save it as .xlsx or CSV",
+    b"%PDF-": "a PDF file. Copy its text into a text file",
+    b"\x80\x04\x95": "a pickle, which could run code. Write it as JSON Lines or Parquet",
+    b"\x80\x05\x95": "a pickle, which could run code. Write it as JSON Lines or Parquet",
+    b"\xfd7zXZ": "packed with xz. Unpack it, or pack it with gzip",
+    b"BZh91AY": "packed with bzip2. Unpack it, or pack it with gzip",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or pack it with gzip",
 }
 
 
-def detect(
-    path: Path, encoding: str | None, fields: Sequence[Field], *, names: Collection[str], may_be_raw: bool
-) -> str:
-    """The format of a file, by its name and first lines.
+def open_table(
+    path: Path, fields: Sequence[Field], *, format: Format, encoding: str | None, names: Iterable[str], may_be_raw: bool
+) -> Table:
+    """`names` are columns that the user named. `may_be_raw` admits plain text, which only prediction can use."""
+    usual = [name for field in (*fields, ID) for name in (field.name, *field.aliases, *field.fallbacks)]
+    reading, wanted = Reading(encoding, set(map(plain_name, (*usual, *names))) - {""}), [field.name for field in fields]
+    kind = detect(path, reading, wanted, may_be_raw or wanted == ["text"]) if format == "auto" else format
+    table = READERS[kind](path, reading)
+    return sentences.grouped_words(table, fields) if "tokens" in wanted and kind in ("delimited", "excel") else table
 
-    `names` are columns that the user named, beside the fields' own. `may_be_raw` admits plain text, which only
-    prediction can use.
-    """
-    wants_audio = any(field.name == "audio" for field in fields)
-    if wants_audio and (path.is_dir() or path.suffix.lower() in audio.SUFFIXES):
+
+def detect(path: Path, reading: Reading, wanted: Sequence[str], may_be_raw: bool) -> str:
+    if "audio" in wanted and (path.is_dir() or path.suffix.lower() in audio.SUFFIXES):
         return "audio"
     if sentences.parallel_files(path) or path.is_dir():
         return "parallel"
-    if path.suffix == ".parquet":
-        return "parquet"
-    sample = tables.first_lines(path, encoding)
+    start = opening_bytes(excel.split_sheet(path)[0])
+    for mark, what in UNREADABLE.items():
+        if start.startswith(mark):
+            raise DataError(f"{path} is {what}.")
+    if start.startswith((b"PAR1", b"PK\x03\x04")):
+        return "parquet" if start.startswith(b"PAR1") else "excel"
+    sample, suffixes = first_lines(path, reading.encoding), {suffix.lower() for suffix in path.suffixes}
     filled = [line for line in sample if line.strip()] or [""]
-    if {".json", ".jsonl", ".ndjson"} & set(path.suffixes) or re.match(r'\s*(\[\s*)?\{\s*"', filled[0]):
+    opening = "".join(filled[:3])
+    if re.match(r'\s*(\[\s*)?\{\s*"', opening) or (
+        {".json", ".jsonl", ".ndjson"} & suffixes and re.match(r"\s*[\[{]", opening)
+    ):
         return "json"
-    usual = {name.lower() for field in fields for name in (field.name, *field.aliases)} | {n.lower() for n in names}
-    header = {cell.strip(' "').lower() for cell in re.split(f"[{tables.SEPARATORS}]", filled[0])}
-    if wants_audio and re.match(r"[^\t,;]+\|", filled[0]) and not header & usual:
-        return "ljspeech"
-    if any(field.name == "title" for field in fields) and not header & usual and tables.are_note_rows(sample):
+    cells = [re.split(f"[{delimited.SEPARATORS}]", line) for line in filled[:TITLE_ROWS]]
+    named = [len(set(map(plain_name, own)) & set(reading.names)) for own in cells]
+    has_header = max(named) > 1 or (named[0] > 0 and max(len(cell.split()) for cell in cells[0]) < 4)
+    if "audio" in wanted:
+        return "ljspeech" if re.match(r"[^\t,;]+\|", filled[0]) and not has_header else "delimited"
+    if "title" in wanted and not has_header and delimited.are_note_rows(sample):
         return "notes"
-    if wants_audio or ".csv" in path.suffixes:
-        return "delimited"
-    if not any(field.name == "tokens" for field in fields):
-        may_be_raw = may_be_raw or [field.name for field in fields] == ["text"]
-        return "text" if may_be_raw and not header & usual and ".tsv" not in path.suffixes else "delimited"
+    if "tokens" in wanted:
+        return _tagging_format(sample, filled, suffixes, max(named) > 1 or ".csv" in suffixes, may_be_raw)
+    is_table = has_header or {".csv", ".tsv"} & suffixes or all("\t" in line.strip() for line in filled[:-1] or filled)
+    return "text" if may_be_raw and not is_table else "delimited"
 
+
+def _tagging_format(sample: list[str], filled: list[str], suffixes: set[str], is_table: bool, may_be_raw: bool) -> str:
     words = [line for line in filled if not line.startswith("#")] or filled
-    if ".conllu" in path.suffixes or re.match(r"1(-\d+)?(\t[^\t]+){9}$", words[0]):
+    if ".conllu" in suffixes or re.match(r"1(-\d+)?(\t[^\t]+){9}\s*$", words[0]):
         return "conllu"
-    if re.search(r"####\S+=\S", filled[0]):
+    if re.search(r"####[^ ]+=[^ ]", filled[0]):
         return "inline"
-    if len(header & usual) > 1:
+    spaced_cells = sum(all(" " in cell.strip() for cell in line.split("\t")) and "\t" in line for line in words)
+    if is_table or 2 * spaced_cells >= len(words):
         return "delimited"
     return "text" if may_be_raw and not _looks_like_columns(sample, words) else "columns"
 
@@ -85,7 +112,7 @@ def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
     cells = [sentences.split_cells(line, tabs) for line in words if not line.startswith("-DOCSTART-")]
     if sum(len(row) == width for row in cells) < 0.9 * len(cells):
         return False
-    if width > 1 and (tabs or all(re.fullmatch(r"O|[BIESMLUT][-_].+", row[-1]) for row in cells)):
+    if width > 1 and (tabs or any(all(sentences.SPAN_TAG.fullmatch(row[end]) for row in cells) for end in (0, -1))):
         return True
     blocks = re.split(r"\n\s*\n", "\n".join(sample).strip())
     grouped = len(blocks) > 1 and len(words) >= 2 * len(blocks)

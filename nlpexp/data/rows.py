@@ -1,12 +1,18 @@
 """The shapes that data takes: rows as a file has them, and the records that a task makes of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import ast
+import re
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain, islice
+from typing import Any, Literal
 
-from nlpexp.errors import DataError, suggest
+from nlpexp.errors import DataError
 
 Column = str | int
+
+SAMPLE_ROWS = 1000
 
 
 @dataclass(slots=True)
@@ -18,9 +24,24 @@ class Row:
     line: int
     item_lines: Sequence[int] = ()
     """The line of each list item, where a row spans lines as a sentence in a column file does."""
+    problem: str | None = None
+    """A reader passes a bad row on instead of raising, so that it can be skipped."""
+
+    @classmethod
+    def bad(cls, source: str, line: int, problem: str) -> "Row":
+        return cls({}, source, line, (), problem)
+
+    def require_sound(self) -> None:
+        if self.problem:
+            raise DataError(f"{self.place()}: {self.problem}")
 
     def place(self, item: int = 0) -> str:
         return f"{self.source}:{self.item_lines[item] if item < len(self.item_lines) else self.line}"
+
+    def select(self, columns: Mapping[str, str]) -> "Row":
+        self.require_sound()
+        values = {name: self.values.get(column) for name, column in columns.items()}
+        return Row(values, self.source, self.line, self.item_lines)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -41,11 +62,25 @@ class Field:
     name: str
     aliases: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+    """Names that count, in this order, only where no other does."""
     required: bool = False
-    position: int | None = None
-    """Its usual column in a table without a header."""
+    content: Literal["text", "second_text", "label", "audio"] | None = None
+    """What its column looks like, for a table that does not name it."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
+
+
+ID = Field("id", fallbacks=("idx", "sent_id"))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader is told."""
+
+    encoding: str | None = None
+    names: Collection[str] = ()
+    """The column names that mark a header, as `plain_name` spells them."""
 
 
 @dataclass
@@ -58,68 +93,32 @@ class Table:
     defaults: dict[str, str] = field(default_factory=dict)
     """Columns that the format itself assigns to fields."""
     headerless: bool = False
+    remarks: list[str] = field(default_factory=list)
+    """What the user should hear of how it was read."""
+
+    def sample(self) -> list[Row]:
+        """The first sound rows, which `rows` still gives."""
+        rest = iter(self.rows)
+        first = list(islice(rest, SAMPLE_ROWS))
+        self.rows = chain(first, rest)
+        return [row for row in first if not row.problem]
 
 
-ID = Field("id", aliases=("idx", "sent_id"))
+def plain_name(name: str) -> str:
+    """`Sentence 1`, `sentence_1` and `SENTENCE1` are one name."""
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
-def choose_columns(
-    table: Table, fields: Sequence[Field], chosen: Mapping[str, Column | None], *, strict: bool
-) -> dict[str, str]:
-    """Map fields to columns: the user's choice, else the format's default, else a usual name.
-
-    With `strict`, a chosen column must exist. Without it, the choice is only tried first: a saved run remembers
-    its columns, yet must read files that use the field names, or that have no answers.
-    """
-    found: dict[str, str] = {}
-    for wanted in fields:
-        choice = chosen.get(wanted.name)
-        column = None if choice is None else _find(table, choice)
-        if not strict and isinstance(choice, int) and not table.headerless:
-            # The index was for another file. This one names its columns, and may lack the answers.
-            column = wanted.name if wanted.name in table.columns else column
-            column = None if column in found.values() else column
-        if choice is not None and column is None and strict:
-            raise DataError(
-                f"{table.source} has no column {choice!r} (dataset.columns.{wanted.name}; indices start at 0). "
-                + suggest(str(choice), table.columns)
-            )
-        column = column or table.defaults.get(wanted.name) or _usual(table, wanted)
-        if column is None and table.headerless and wanted.position is not None:
-            column = _find(table, wanted.position)
-            column = None if column in found.values() else column
-        if column is not None:
-            found[wanted.name] = column
-    for wanted in fields:
-        if wanted.name not in found and (wanted.required or (wanted.target and strict)):
-            raise DataError(
-                f"{table.source}: no column holds the {wanted.name}; its columns are {', '.join(table.columns)}. "
-                f"Name it with dataset.columns.{wanted.name}=<name or index>."
-            )
-    return found
-
-
-def _find(table: Table, choice: Column) -> str | None:
-    if str(choice) in table.columns:
-        return str(choice)
-    if isinstance(choice, int):
-        return table.columns[choice] if -len(table.columns) <= choice < len(table.columns) else None
-    return next((column for column in table.columns if column.lower() == choice.lower()), None)
-
-
-def _usual(table: Table, wanted: Field) -> str | None:
-    for name in (wanted.name, *wanted.aliases):
-        if column := _find(table, name):
-            return column
-    candidates = [column for column in table.columns if column.lower().endswith(wanted.suffixes)]
-    if len(candidates) > 1:
-        raise DataError(
-            f"{table.source}: the {wanted.name} could be any of {', '.join(candidates)}. "
-            f"Choose one, as in dataset.columns.{wanted.name}={candidates[0]}."
+def listed(value: Any) -> Any:
+    """A table's cell that spells a list, as pandas and JSON write one, becomes that list."""
+    if isinstance(value, str) and re.fullmatch(r"\s*\[(['\"\d\[{-].*)?\]\s*", value, re.DOTALL):
+        # NumPy leaves out the commas, and Python would then join the strings.
+        text = re.sub(
+            r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(\s+(?=['"\d]))?""", lambda m: m[1] + "," * bool(m[2]), value
         )
-    return candidates[0] if candidates else None
-
-
-def select(row: Row, columns: Mapping[str, str]) -> Row:
-    values = {name: row.values.get(column) for name, column in columns.items()}
-    return Row(values, row.source, row.line, row.item_lines)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.literal_eval(text.strip())
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            pass
+    return value

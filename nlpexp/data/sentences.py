@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from nlpexp.data.rows import Row, Table
-from nlpexp.data.text import read_lines
+from nlpexp.data.rows import Field, Reading, Row, Table, plain_name
+from nlpexp.data.text import first_lines, read_lines
 from nlpexp.errors import DataError
 
 CONLLU_COLUMNS = ["index", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 PARALLEL_NAMES = (("seq.in", "seq.out"), (".words.txt", ".tags.txt"), (".words", ".tags"), (".in", ".out"))
-SAMPLE_LINES = 2000
+SPAN_TAG = re.compile(r"O|[BIESMLUT]([-_].+)?")
+SENTENCE_NAMES = {"sentence", "sentenceid", "sentid", "sentenceidx", "sentenceno", "sentencenumber"}
+
+Block = list[tuple[int, list[str] | str]]
+"""The lines of a sentence, each with its cells or with what is wrong there."""
 
 _METADATA = re.compile(r"# ?[\w.-]+ = ")
 
@@ -39,30 +43,84 @@ def column_shape(sample: list[str]) -> tuple[int, bool]:
     return (widths.most_common(1)[0][0] if widths else 1), tabs
 
 
-def read_columns(path: Path, encoding: str | None) -> Table:
-    """A word a line and a blank line between sentences. The word comes first and the tag last."""
-    width, tabs = column_shape([line for _, line in islice(read_lines(path, encoding), SAMPLE_LINES)])
+def _word_and_tag_columns(rows: list[list[str]]) -> dict[str, str]:
+    """Usually the first and the last. A column that counts the words is passed over, and tags may come first."""
+    columns = list(zip(*rows, strict=True))
+    if len(columns) < 2:
+        return {"tokens": "0"}
+    counts = len(columns) > 2 and all(cell.isdecimal() for cell in columns[0])
+    first, last = int(counts), len(columns) - 1
+    tagged = [sum(bool(SPAN_TAG.fullmatch(cell)) for cell in columns[end]) >= 0.95 * len(rows) for end in (first, last)]
+    few = len(rows) >= 20 and 2 * len(set(columns[first])) <= len(set(columns[last]))
+    if not tagged[1] and (tagged[0] or few):
+        return {"tokens": str(first + 1), "tags": str(first)}
+    return {"tokens": str(first), "tags": str(last)}
+
+
+def read_columns(path: Path, reading: Reading) -> Table:
+    """A word a line and a blank line between sentences."""
+    sample = first_lines(path, reading.encoding)
+    width, tabs = column_shape(sample)
     names = [str(index) for index in range(width)]
+    usual = [cells for line in sample if len(cells := split_cells(line, tabs)) == width and line[0] not in "#-"]
+    header = usual.pop(0) if usual and width > 1 and sum(plain_name(c) in reading.names for c in usual[0]) > 1 else None
 
     def rows() -> Iterator[Row]:
-        block: list[tuple[int, list[str]]] = []
-        for number, line in read_lines(path, encoding):
+        block: Block = []
+        for number, line in read_lines(path, reading.encoding):
             cells = split_cells(line, tabs)
-            if not cells or cells[0] == "-DOCSTART-":
+            if not cells or "-DOCSTART-" in cells[:2]:
                 yield from _sentence(block, names, path)
                 block = []
-            elif line.startswith("#") and not block and _is_comment(line, cells, width, tabs):
+            elif cells == header or (line.startswith("#") and not block and _is_comment(line, cells, width, tabs)):
                 continue
             elif len(cells) != width:
-                raise DataError(
-                    f"{path}:{number}: {len(cells)} column(s) where the file has {width}: {line[:80]!r}. "
-                    "Give each word one line with all its columns, and leave a blank line between sentences."
-                )
+                advice = "Give each word one line with all its columns, and leave a blank line between sentences."
+                block.append((number, f"{len(cells)} column(s) where the file has {width}: {line[:80]!r}. {advice}"))
             else:
                 block.append((number, cells))
         yield from _sentence(block, names, path)
 
-    return Table(str(path), names, rows(), {"tokens": "0"} | ({"tags": names[-1]} if width > 1 else {}))
+    return Table(str(path), names, rows(), _word_and_tag_columns(usual or [names]))
+
+
+def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
+    """A table with a word in each row, as sentences. An empty row ends one, and so does a new sentence number."""
+    tokens = {plain_name(name) for own in fields if own.name == "tokens" for name in (own.name, *own.aliases)}
+    words = next((column for column in table.columns if plain_name(column) in tokens), None)
+    sample = table.sample()
+    if table.headerless and len(table.columns) > 1 and sample:
+        table.defaults = _word_and_tag_columns(
+            [[row.values[c].strip().partition(" ")[0] for c in table.columns] for row in sample]
+        )
+        words = table.defaults["tokens"]
+    if (
+        words is None
+        or not sample
+        or 10 * sum(bool(re.search(r"\S \S|^\[.+\]$", row.values[words])) for row in sample) > len(sample)
+    ):
+        return table
+    marks = next((column for column in table.columns if plain_name(column) in SENTENCE_NAMES), None)
+    if marks is None and len(sample) > 200 and all(b.line == a.line + 1 for a, b in pairwise(sample)):
+        raise DataError(
+            f"{table.source} has a word in each row, and nothing that ends a sentence. "
+            "Leave an empty row after each, or number them in a column called sentence_id."
+        )
+    names, source_rows = [column for column in table.columns if column != marks], table.rows
+
+    def rows() -> Iterator[Row]:
+        block: Block = []
+        mark = None
+        for row in source_rows:
+            own = row.values.get(marks, "").strip() if marks else ""
+            if block and (own not in ("", mark) if marks else row.line > block[-1][0] + 1):
+                yield from _sentence(block, names, Path(table.source))
+                block = []
+            mark = own or mark
+            block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
+        yield from _sentence(block, names, Path(table.source))
+
+    return Table(table.source, names, rows(), table.defaults, remarks=table.remarks)
 
 
 def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:
@@ -72,17 +130,19 @@ def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:
     return bool(_METADATA.match(line)) or (tabs and "\t" not in line) or (width == 1 and " " in line)
 
 
-def _sentence(block: list[tuple[int, list[str]]], names: list[str], path: Path) -> Iterator[Row]:
-    if block:
+def _sentence(block: Block, names: list[str], path: Path) -> Iterator[Row]:
+    if problems := [(number, cells) for number, cells in block if isinstance(cells, str)]:
+        yield Row.bad(str(path), *problems[0])
+    elif block:
         values = {name: [cells[index] for _, cells in block] for index, name in enumerate(names)}
         yield Row(values, str(path), block[0][0], [number for number, _ in block])
 
 
-def read_conllu(path: Path, encoding: str | None) -> Table:
+def read_conllu(path: Path, reading: Reading) -> Table:
     """Universal Dependencies. Multiword ranges (`3-4`) and empty nodes (`8.1`) are not words."""
 
     def rows() -> Iterator[Row]:
-        block: list[tuple[int, list[str]]] = []
+        block: Block = []
         sent_id = None
 
         def close() -> Iterator[Row]:
@@ -90,7 +150,7 @@ def read_conllu(path: Path, encoding: str | None) -> Table:
                 row.values["sent_id"] = sent_id
                 yield row
 
-        for number, line in read_lines(path, encoding):
+        for number, line in read_lines(path, reading.encoding):
             cells = line.rstrip(" \t").split("\t")
             if not line.strip():
                 yield from close()
@@ -99,10 +159,8 @@ def read_conllu(path: Path, encoding: str | None) -> Table:
                 key, _, value = line[1:].partition("=")
                 sent_id = value.strip() if key.strip() == "sent_id" else sent_id
             elif len(cells) != len(CONLLU_COLUMNS) or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
-                raise DataError(
-                    f"{path}:{number}: a CoNLL-U word line has a number and nine more columns, separated by tabs; "
-                    f"this one has {len(cells)}: {line[:80]!r}."
-                )
+                problem = "a CoNLL-U word line has a number and nine more columns, separated by tabs"
+                block.append((number, f"{problem}; this one has {len(cells)}: {line[:80]!r}."))
             elif cells[0].isdigit():
                 block.append((number, cells))
         yield from close()
@@ -110,16 +168,17 @@ def read_conllu(path: Path, encoding: str | None) -> Table:
     return Table(str(path), [*CONLLU_COLUMNS, "sent_id"], rows(), {"tokens": "form", "tags": "upos"})
 
 
-def read_inline(path: Path, encoding: str | None) -> Table:
+def read_inline(path: Path, reading: Reading) -> Table:
     """A sentence a line, as `raw sentence####word=TAG word=TAG`."""
 
     def rows() -> Iterator[Row]:
-        for number, line in read_lines(path, encoding):
+        for number, line in read_lines(path, reading.encoding):
             if not line.strip():
                 continue
             items = [item.rpartition("=") for item in split_words(line.partition("####")[2])]
             if not items or not all(word and tag for word, _, tag in items):
-                raise DataError(f"{path}:{number}: expected `sentence####word=TAG word=TAG ...`, found {line[:80]!r}.")
+                yield Row.bad(str(path), number, f"expected `sentence####word=TAG word=TAG ...`, found {line[:80]!r}.")
+                continue
             yield Row({"tokens": [item[0] for item in items], "tags": [item[2] for item in items]}, str(path), number)
 
     return Table(str(path), ["tokens", "tags"], rows())
@@ -136,7 +195,7 @@ def parallel_files(path: Path) -> dict[str, Path]:
     return {}
 
 
-def read_parallel(path: Path, encoding: str | None) -> Table:
+def read_parallel(path: Path, reading: Reading) -> Table:
     """Words in one file, tags in a second and perhaps a sentence label in a third, a sentence a line."""
     files = parallel_files(path)
     if not files:
@@ -144,14 +203,15 @@ def read_parallel(path: Path, encoding: str | None) -> Table:
         raise DataError(f"{path} is not one of a pair of parallel files. Name the words file: {pairs}.")
 
     def rows() -> Iterator[Row]:
-        streams = [read_lines(file, encoding) for file in files.values()]
+        streams = [read_lines(file, reading.encoding) for file in files.values()]
         for number, lines in enumerate(zip_longest(*streams, fillvalue=(0, "")), 1):
             texts = dict(zip(files, (text.strip(" \t") for _, text in lines), strict=True))
             empty = [str(files[name]) for name, text in texts.items() if not text]
             if len(empty) == len(files):
                 continue
             if empty:
-                raise DataError(f"{empty[0]}:{number} is empty or missing, but its parallel file has that line.")
+                yield Row.bad(empty[0], number, "this line is empty or missing, but its parallel file has it.")
+                continue
             values = {name: text if name == "label" else split_words(text) for name, text in texts.items()}
             yield Row(values | {"text": texts["tokens"]}, str(files["tokens"]), number)
 

@@ -1,5 +1,6 @@
 """Where the splits come from: files or a hub data set. These classes are the `dataset` config node."""
 
+import difflib
 import glob
 import hashlib
 import os
@@ -14,8 +15,9 @@ from annotated_types import Interval
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.excel import split_sheet
 from nlpexp.data.files import writing
-from nlpexp.data.formats import READERS, Format, detect
+from nlpexp.data.formats import Format, open_table
 from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import ConfigError, DataError, suggest
 
@@ -33,6 +35,7 @@ class Source(ABC):
     columns: dict[str, Column | None] = field(default_factory=dict)
     limit: PositiveInt | None = None
     """Train on a sample of this size, drawn by the run's seed."""
+    skip_bad_rows: bool = False
     shots: PositiveInt | None = None
     """Train on this many examples of each label, drawn by the run's seed."""
     dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
@@ -136,12 +139,14 @@ def open_files(
     names: Sequence[str],
     may_be_raw: bool = False,
 ) -> list[Table]:
-    tables = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
-        for path in find_files(pattern, key):
-            kind = detect(path, encoding, fields, names=names, may_be_raw=may_be_raw) if format == "auto" else format
-            tables.append(READERS[kind](path, encoding))
-    return tables
+    paths = [
+        path
+        for pattern in ([patterns] if isinstance(patterns, str) else patterns or [])
+        for path in find_files(pattern, key)
+    ]
+    return [
+        open_table(path, fields, format=format, encoding=encoding, names=names, may_be_raw=may_be_raw) for path in paths
+    ]
 
 
 def find_files(pattern: str, key: str) -> list[Path]:
@@ -155,12 +160,13 @@ def find_files(pattern: str, key: str) -> list[Path]:
         wanted = Path(os.environ["NLPEXP_DATA"] + first)
         pattern = str(next((path for path in (wanted, *map(wanted.with_name, others)) if path.exists()), wanted))
     path = Path(pattern).expanduser()
-    if path.exists():  # before globbing, since a real name may hold brackets
+    if split_sheet(path)[0].exists():  # before globbing, since a real name may hold brackets
         return [path]
     if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob refuses absolute patterns)
         return [Path(match) for match in matches]
     siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
-    hint = suggest(path.name, siblings) if 0 < len(siblings) <= 20 else "Check the path."
+    near = difflib.get_close_matches(path.name, siblings, 1)
+    hint = suggest(path.name, siblings) if near or 0 < len(siblings) <= 20 else "Check the path."
     raise DataError(f"{key}: no file matches {path}. {hint}")
 
 

@@ -15,7 +15,7 @@ from nlpexp.data.sources import open_files
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.runs.export.onnx import OnnxModel
 from nlpexp.runs.extra_metrics import ExtraMetrics, score_labelled
-from nlpexp.runs.preparation import read_records
+from nlpexp.runs.reading import Reader
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
 from nlpexp.training.inference import Inference, Predicted
@@ -70,7 +70,7 @@ class Predictor:
         )
 
     def read(self, tables: Iterable[Table], findings: Findings) -> Iterator[Record]:
-        return read_records(self.task, tables, self.saved.manifest["columns"], findings, strict=False)
+        return Reader(self.task, self.saved.manifest["columns"]).read(tables, findings, strict=False)
 
     def stream(self, tables: Iterable[Table]) -> Iterator[Predicted]:
         findings = Findings()

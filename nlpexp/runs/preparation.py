@@ -1,47 +1,40 @@
 """From a config to checked parts and encoded data. No weights are loaded here."""
 
+import difflib
 import hashlib
 import inspect
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 import nlpexp
-from nlpexp.data import splits
-from nlpexp.data.cache import Examples, cached, default_cache_dir
+from nlpexp.data.cache import Example, cached, default_cache_dir
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import ID, Column, Record, Table, choose_columns, select
-from nlpexp.data.sources import SIDE_FILES, SPLITS, Source
-from nlpexp.data.spool import Spool, keep
+from nlpexp.data.rows import ID, Column, Record
+from nlpexp.data.sources import SIDE_FILES, Source
+from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs import nodes
-from nlpexp.runs.config import Config, digest
+from nlpexp.runs.checks import check_labels, check_repeats, count_labels
+from nlpexp.runs.config import CONF, Config, digest
 from nlpexp.runs.export.request import Export
 from nlpexp.runs.extra_metrics import ExtraMetrics
 from nlpexp.runs.parent import adopt_parent
+from nlpexp.runs.reading import Reader, Split, read_splits
 from nlpexp.tasks.base import Task
 from nlpexp.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class Split:
-    records: Sequence[Record]
-    findings: Findings
-    examples: Examples = field(init=False)
-    digest: str = field(init=False)
-
-    @property
-    def size(self) -> int:
-        return sum(not record.context for record in self.records)
+NOTABLE_UNKNOWN_RATE = 0.005
 
 
 @dataclass
@@ -55,15 +48,28 @@ class Prepared:
     metric: str
     extra_metrics: ExtraMetrics
     export: Export
+    columns: dict[str, str]
+    """The column of each field in the first training file."""
+
+    def columns_to_remember(self) -> dict[str, Column | None]:
+        """The user's choices, and the names that were found. A position that was found would mislead on other files."""
+        found = {name: column for name, column in self.columns.items() if not column.isdecimal()}
+        return found | {name: column for name, column in self.source.columns.items() if column is not None}
 
     def report(self) -> dict[str, Any]:
-        return self.task.describe() | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
+        return (
+            self.task.describe()
+            | {"columns": self.columns, "max_length": self.task.limit}
+            | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
+        )
 
     def log_findings(self) -> None:
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
+        log.info("Columns: %s", ", ".join(f"{name}={column}" for name, column in self.columns.items()))
         for name, split in self.splits.items():
             for finding in split.findings.entries():
-                log.warning("%s: %s", name, finding)
+                if finding.kind != "unknown_tokens" or _unknown_rate(split) >= NOTABLE_UNKNOWN_RATE:
+                    log.warning("%s: %s", name, finding)
 
 
 def prepare(config: Config) -> Prepared:
@@ -79,7 +85,9 @@ def prepare(config: Config) -> Prepared:
 
     folder = task.cache_dir = Path(config["cache_dir"] or default_cache_dir())
     adopt_parent(pretrained)
-    data = _read_splits(task, source, config["seed"])
+    reader = Reader(task, source.columns, source.skip_bad_rows)
+    data = read_splits(reader, source, config["seed"])
+    _require_model(pretrained)
     task.bind(pretrained, adapter.extra_tokens)
     task.fit(data["train"].records, data["train"].findings)
     train = data["train"]
@@ -88,6 +96,9 @@ def prepare(config: Config) -> Prepared:
         raise DataError(f"No training row can be used. {train.findings.entries()[-1]}")
     for split in data.values():
         task.inspect(split.records, split.findings)
+        split.labels = count_labels(task, split.records)
+    check_labels(*({name: getattr(split, key) for name, split in data.items()} for key in ("labels", "findings")))
+    check_repeats(task, {name: (split.records, split.findings) for name, split in data.items()})
     if not any(record.labelled for record in data["dev"].records):
         raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
     extra_metrics = ExtraMetrics(config["metrics"])
@@ -110,71 +121,33 @@ def prepare(config: Config) -> Prepared:
     for split in data.values():
         split.digest = _stream_digest(map(repr, split.records))
         key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
-        split.examples = cached(folder, key[:32], lambda found, s=split: task.encode(s.records, found), split.findings)  # type: ignore[misc]
-    return Prepared(task, pretrained, adapter, source, settings, data, metric, extra_metrics, export)
+        split.examples = cached(folder, key[:32], partial(_encode, task, split.records), split.findings)
+    columns = next(iter(reader.chosen.values()))
+    return Prepared(task, pretrained, adapter, source, settings, data, metric, extra_metrics, export, columns)
 
 
-def read_records(
-    task: Task, tables: Iterable[Table], columns: Mapping[str, Column | None], findings: Findings, *, strict: bool
-) -> Iterator[Record]:
-    """A record without an id of its own gets its position, from 0."""
-    position = 0
-    for table in tables:
-        found = choose_columns(table, (*task.fields, ID), columns, strict=strict)
-        for row in table.rows:
-            row = select(row, found)
-            id = row.values.get("id")
-            record = task.read(row, id if isinstance(id, str | int) and id != "" else position, findings)
-            position += 1
-            if record is not None:
-                yield record
+def _require_model(pretrained: Pretrained) -> None:
+    try:
+        pretrained.config  # noqa: B018
+    except ConfigError as error:
+        names = [yaml.safe_load(file.read_text()).get("name") for file in (CONF / "model").glob("*.yaml")]
+        known = {short: name for name in names for short in (name, name.rpartition("/")[2])}
+        near = difflib.get_close_matches(pretrained.name, known, 1, 0.8)
+        if not near or known[near[0]] == pretrained.name:
+            raise
+        raise ConfigError(f"{error} Did you mean model.name={known[near[0]]}?") from error
 
 
-def _read_splits(task: Task, source: Source, seed: int) -> dict[str, Split]:
-    found: dict[str, Any] = {}
-    notes, sources = {name: Findings() for name in SPLITS}, {}
-    for name in SPLITS:
-        if tables := source.tables(name, task.fields):
-            read = read_records(task, tables, source.columns, notes[name], strict=name != "test")
-            found[name] = Spool.of(read, task.cache_dir) if task.streams else list(read)
-            sources[name] = tables[0].source
-    if found["train"]:
-        task.arrange(found, notes, source)
-    data = {}
-    for name, records in found.items():
-        for record in records:
-            if not record.labelled and not record.context:
-                fate = "get a prediction and no score" if name == "test" else "are skipped"
-                notes[name].add("unlabelled", record.place, f"Rows without a label {fate}")
-        records = records if name == "test" else keep(records, lambda record: record.labelled or record.context)
-        if not records:
-            raise DataError(f"dataset.{name}: {sources[name]} has no {'' if name == 'test' else 'labelled '}rows.")
-        data[name] = Split(records, notes[name])
-
-    train = data["train"]
-    if "dev" not in data:
-        train.records, dev = splits.hold_out(
-            train.records, share=source.dev_share, seed=source.dev_seed, stratum=task.stratum
-        )
-        data["dev"] = Split(dev, Findings())
-        data["dev"].findings.add(
-            "held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev)
-        )
-    if source.shots:
-        drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=task.labels_in)
-        _narrow(train, drawn, f"dataset.shots={source.shots}")
-    if source.limit:
-        _narrow(train, splits.sample(train.records, size=source.limit, seed=seed), f"dataset.limit={source.limit}")
-    return {name: data[name] for name in SPLITS if name in data}
+def _encode(task: Task, records: Sequence[Record], findings: Findings) -> Iterator[Example]:
+    message = "Some text is unknown to the tokenizer; if that is much, choose a model for this language and letter case"
+    for example in task.encode(records, findings):
+        if "ids" in example and (count := np.count_nonzero(example["ids"] == task.pretrained.tokenizer.unk_token_id)):
+            findings.add("unknown_tokens", records[example["record"]].place, message, int(count))
+        yield example
 
 
-def _narrow(split: Split, kept: Sequence[Record], cause: str) -> None:
-    if not kept:
-        raise DataError(f"{cause} leaves no training row, since none has a label. Drop it.")
-    if left_out := len(split.records) - len(kept):
-        first = next(record for record, own in zip_longest(split.records, kept) if record != own)
-        split.findings.add("limited", first.place, f"{cause} leaves rows out", left_out)
-        split.records = kept
+def _unknown_rate(split: Split) -> float:
+    return split.findings.count("unknown_tokens") / max(1, int(split.examples.lengths.sum()))
 
 
 def _describe(split: Split) -> dict[str, Any]:
@@ -186,6 +159,8 @@ def _describe(split: Split) -> dict[str, Any]:
         "lengths": {
             name: int(np.percentile(lengths, q)) for name, q in (("min", 0), ("median", 50), ("p95", 95), ("max", 100))
         },
+        "unknown_token_rate": _unknown_rate(split),
+        "label_counts": {str(label): count for label, (count, _) in split.labels.items()},
         "findings": split.findings.to_json(),
     }
 

@@ -55,7 +55,7 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
             "digest": base_digest,
             "load_in_bits": pretrained.load_in_bits,
         },
-        "columns": prepared.source.columns,
+        "columns": prepared.columns_to_remember(),
     }
     with staged(folder) as partial:
         write_json(partial / MANIFEST, manifest)

@@ -199,8 +199,13 @@ class Task(ABC, Generic[R]):
         return None
 
     def labels_in(self, record: R) -> Iterable[Hashable]:
-        """What `dataset.shots` counts."""
+        """What `dataset.shots` and the check of label balance count."""
         return [self.stratum(record)]
+
+    def content_of(self, record: R) -> tuple[Any, Any]:
+        """Its input and its answer, whose reprs are compared to find repeats."""
+        row, answers = self.as_row(record), [wanted.name for wanted in self.fields if wanted.target]
+        return [value for key, value in row.items() if key not in ("id", *answers)], [row.get(key) for key in answers]
 
     def inspect(self, records: Sequence[R], findings: Findings) -> None:
         """Note what the user should know about a split, after `fit`."""

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nlpexp.data.findings import Findings
 from nlpexp.data.sources import Files
 from nlpexp.errors import DataError
-from nlpexp.runs.preparation import read_records
+from nlpexp.runs.reading import Reader
 from nlpexp.tasks.classification import Classification
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import write
@@ -20,7 +20,11 @@ from tests.support.commands import write
 
 def records(task, path, **options):
     source = Files(train=path, **options)
-    return list(read_records(task, source.tables("train", task.fields), source.columns, Findings(), strict=True))
+    return list(
+        Reader(task, source.columns, source.skip_bad_rows).read(
+            source.tables("train", task.fields), Findings(), strict=True
+        )
+    )
 
 
 def sentences(path, **options):
@@ -151,7 +155,10 @@ def test_column_files_round_trip(content, gap, end):
     ]
 
 
-@given(st.lists(st.tuples(st.text('a ,;"\n青'), st.sampled_from(["x", "007"])), min_size=1), st.sampled_from(",;"))
+@given(
+    st.lists(st.tuples(st.text('a ,;"\n青').map(str.strip), st.sampled_from(["x", "007"])), min_size=1),
+    st.sampled_from(",;"),
+)
 def test_tables_round_trip(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("text", "label"), *rows])

@@ -1,6 +1,7 @@
 """The kind of problem and its labels, from the training split."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -22,8 +23,13 @@ def as_number(label: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def _has_decimal_comma(label: Any) -> bool:
+    return isinstance(label, str) and bool(re.fullmatch(r"[-+]?\d+,\d+", label))
+
+
 def number_of(record: Text) -> float:
-    if (number := as_number(record.label)) is None:
+    label = record.label.replace(",", ".") if _has_decimal_comma(record.label) else record.label  # type: ignore[union-attr]
+    if (number := as_number(label)) is None:
         raise DataError(
             f"{record.place}: the label {record.label!r} is not a number. Mend it, or set task.problem=single_label."
         )
@@ -35,6 +41,12 @@ def detect_problem(train: Sequence[Text]) -> str:
     if any(isinstance(record.label, list) for record in train):
         return "multi_label"
     numbers = [number for record in train if (number := as_number(record.label)) is not None]
+    commas = [record for record in train if _has_decimal_comma(record.label)]
+    if commas and 2 * (len(commas) + len(numbers)) > len(train):
+        raise DataError(
+            f"{commas[0].place}: the label {commas[0].label} may have a decimal comma, or be two labels. "
+            "Add task.problem=regression, or task.label_separator=\"','\"."
+        )
     fractional = any(not number.is_integer() for number in numbers)
     return "regression" if fractional and 2 * len(numbers) > len(train) else "single_label"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.errors import DataError
 
 FIELDS = (
@@ -12,20 +12,43 @@ FIELDS = (
         "text",
         aliases=(
             "sentence1",
+            "text1",
             "text_a",
             "premise",
             "question1",
             "#1 String",
-            "question",
             "sentence",
-            "content",
-            "review",
+            "texts",
+            "文本",
+            "句子",
         ),
+        fallbacks=("question", "review", "content", "tweet", "comment", "message", "utterance", "内容", "评论"),
         required=True,
-        position=0,
+        content="text",
     ),
-    Field("text_pair", aliases=("sentence2", "text_b", "hypothesis", "question2", "#2 String")),
-    Field("label", aliases=("labels", "gold_label", "score", "quality", "class", "category"), target=True, position=-1),
+    Field(
+        "text_pair",
+        aliases=("sentence2", "text2", "text_b", "hypothesis", "question2", "#2 String"),
+        content="second_text",
+    ),
+    Field(
+        "label",
+        aliases=(
+            "labels",
+            "gold_label",
+            "score",
+            "quality",
+            "class",
+            "category",
+            "target",
+            "sentiment",
+            "intent",
+            "标签",
+            "类别",
+        ),
+        target=True,
+        content="label",
+    ),
     Field("spans"),
 )
 
@@ -49,7 +72,8 @@ def name_of(label: Label) -> str:
 
 
 def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: str | None, marked: bool) -> Text:
-    label = row.values.get("label")
+    label = listed(row.values.get("label"))
+    label = [item.strip() if isinstance(item, str) else item for item in label] if isinstance(label, list) else label
     label = label.strip() if isinstance(label, str) else label
     if separator and isinstance(label, str):
         label = [part.strip() for part in label.split(separator) if part.strip()]
@@ -57,6 +81,7 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
         raise DataError(f"{row.place()}: a label is text, a number or a list of them, not {label!r:.60}.")
     absent = label is None or label != label or (not isinstance(label, list) and name_of(label) in ("", *ignored))
     text, pair = _text(row, "text"), _text(row, "text_pair") if "text_pair" in row.values else None
+    text = str(row.values["text"]) if marked else text  # offsets count every character
     spans = _checked_spans(text, row.values.get("spans"), row) if marked else None
     return Text(
         id=id,
@@ -77,7 +102,7 @@ def _text(row: Row, field: str) -> str:
         raise DataError(
             f"{row.place()}: the {field} is {value!r:.60}, not text. Mend it, or check dataset.columns.{field}."
         )
-    return str(value)
+    return str(value).strip().replace("\r\n", "\n")
 
 
 def _ranges(spans: dict[str, Any]) -> list[tuple[int, int]]:

@@ -78,7 +78,10 @@ class Classification(LabelTask[Text]):
         return None if isinstance(label, list) or "." in str(label) else str(label)
 
     def labels_in(self, record: Text) -> list[Hashable]:
-        return list(map(name_of, record.label)) if isinstance(record.label, list) else [self.stratum(record)]
+        return [] if getattr(self, "kind", self.problem) == "regression" else list(map(name_of, labels_of(record)))
+
+    def content_of(self, record: Text) -> tuple[Any, Any]:
+        return (record.text, record.pair, record.spans), sorted(map(name_of, labels_of(record)))
 
     def fit(self, train: Sequence[Text], findings: Findings) -> None:
         self.kind = detect_problem(train) if self.problem == "auto" else self.problem

@@ -42,7 +42,7 @@ Share = Annotated[float, Interval(ge=0, le=1)]
 @dataclass(kw_only=True)
 class KnowledgePretraining(Task[Passage]):
     name: ClassVar[str] = "knowledge"
-    fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, position=0),)
+    fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
     side_files = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
     streams = True
     is_backbone = True

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
+from nlpexp.data.columns import choose_columns
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Column, Field, Row, Table, choose_columns
+from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import DataError
 
 LOG_FIELDS = (
@@ -24,6 +25,7 @@ class Pair(NamedTuple):
 
 
 def _cell(row: Row, column: str) -> str:
+    row.require_sound()
     return str(row.values.get(column)).strip()
 
 

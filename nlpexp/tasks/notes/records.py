@@ -4,16 +4,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.errors import DataError
 
 FIELDS = (
-    Field(
-        "title", aliases=("headline", "name", "subject", "标题", "text"), suffixes=(" title", "_title"), required=True
-    ),
-    Field("body", aliases=("content", "abstract", "description", "text", "内容", "正文")),
+    Field("title", ("headline", "subject", "标题"), (" title", "_title"), fallbacks=("name", "text"), required=True),
+    Field("body", aliases=("content", "abstract", "description", "内容", "正文"), fallbacks=("text",)),
     Field("tags", aliases=("hashtags", "keywords", "topics", "话题", "标签"), suffixes=(" keywords", "_tags")),
-    Field("category", aliases=("categories", "label", "class", "类目", "分类")),
+    Field("category", aliases=("categories", "类目", "分类"), fallbacks=("label", "class")),
     Field("related"),
 )
 TAGS_KEPT = 10
@@ -44,7 +42,6 @@ class Note(Record):
 
 def read_note(row: Row, id: str | int, *, separator: str | None, levels: int) -> Note:
     title, body = _text(row, "title"), _text(row, "body")
-    body = "" if body == title else body  # one column may have matched both names
     if "tags" in row.values:
         tags = _items(row, "tags", re.escape(separator) if separator else _SEPARATORS)
     else:
@@ -66,6 +63,6 @@ def _text(row: Row, name: str) -> str:
 
 
 def _items(row: Row, name: str, separator: str) -> list[str]:
-    value = row.values.get(name)
+    value = listed(row.values.get(name))
     parts = value if isinstance(value, list | tuple) else re.split(separator, _text(row, name))
     return [item for part in parts if (item := " ".join(_clean(part, row, name).split()))]

@@ -120,6 +120,10 @@ class Notes(Task[Note]):
     def stratum(self, record: Note) -> Hashable:
         return record.content.category
 
+    def content_of(self, record: Note) -> tuple[Any, Any]:
+        note = record.content
+        return (note.title, note.body, record.partner and record.partner.key), (note.tags, note.category)
+
     def arrange(self, splits: dict[str, list[Note]], findings: Mapping[str, Findings], source: Source) -> None:
         known = dict.fromkeys(note.content.key for notes in splits.values() for note in notes)
         pairs = {

@@ -52,11 +52,12 @@ class Speech(Task[Utterance]):
     fields = (
         Field(
             "audio",
-            aliases=("path", "file", "audio_filepath", "audio_path", "file_name", "wav"),
+            aliases=("path", "audio_filepath", "audio_path", "file_path", "wav", "wav_filename"),
+            fallbacks=("file", "file_name"),
             required=True,
-            position=0,
+            content="audio",
         ),
-        Field("text", aliases=("sentence", "transcript", "transcription"), target=True, position=-1),
+        Field("text", aliases=("sentence", "transcript", "transcription"), target=True, content="text"),
     )
     adjustable = ("beam_size", "chunk_seconds", "context_seconds")
 
@@ -155,6 +156,9 @@ class Speech(Task[Utterance]):
             else {"array": source.tolist(), "sampling_rate": record.sound.rate}
         )
         return {"id": record.id, "audio": audio, "text": record.text}
+
+    def content_of(self, record: Utterance) -> tuple[Any, Any]:
+        return record.sound, record.text
 
     def _reference(self, record: Utterance) -> str:
         """Targets and references are both this."""

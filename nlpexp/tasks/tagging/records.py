@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import regex
 
-from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.data.sentences import split_words
 from nlpexp.errors import DataError
+from nlpexp.tasks.tagging.spans import are_spans, tag_by_spans
 
 FIELDS = (
     Field("tokens", aliases=("words", "token", "word")),
-    Field("tags", aliases=("ner_tags", "labels", "tag", "upos"), suffixes=("_tags",), target=True),
-    Field("text", aliases=("sentence",)),
+    Field(
+        "tags",
+        aliases=("ner_tags", "labels", "tag", "label", "ner", "entities", "spans"),
+        suffixes=("_tags",),
+        fallbacks=("upos", "pos"),
+        target=True,
+    ),
+    Field("text", aliases=("sentence",), fallbacks=("content", "data")),
 )
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
@@ -57,12 +65,14 @@ def segment(text: str, by_character: bool) -> list[str]:
 
 
 def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Sequence[str] | None) -> Sentence:
-    words, tags = row.values.get("tokens"), _items(row.values.get("tags"), "tags", row)
+    answers, raw = listed(row.values.get("tags")), row.values.get("text")
+    if isinstance(raw, str) and are_spans(answers) and (answers or not row.values.get("tokens")):
+        tokens, tags = tag_by_spans(raw, answers, partial(segment, by_character=by_character), row)
+        return Sentence(id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=raw)
+    words, tags = listed(row.values.get("tokens")), _items(answers, "tags", row)
     text = row.values.get("text") if words is None else None
     if words is None and text is None:
-        raise DataError(
-            f"{row.place()}: found no words. Name their column with dataset.columns.tokens=<name or index>."
-        )
+        raise DataError(f"{row.place()}: found no words. Set dataset.columns.tokens=<name or index>, or check task.")
     if isinstance(text, str) and not tags:
         tokens = segment(text, by_character)
     else:
@@ -71,7 +81,10 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
             tokens = list(text)
         text = None
     if tags and len(tags) != len(tokens):
-        raise DataError(f"{row.place()}: {len(tokens)} words but {len(tags)} tags. Give each word exactly one tag.")
+        other = " For one label a text, add task=classification." * (len(tags) == 1)
+        raise DataError(
+            f"{row.place()}: {len(tokens)} words but {len(tags)} tags. Give each word exactly one tag.{other}"
+        )
     tags = [tag.strip() for tag in tags]
     if set(tags) in ({"_"}, {"-1"}):  # how CoNLL-U and hub test sets withhold their answers
         tags = []

@@ -1,0 +1,162 @@
+"""Which column holds which field: the user's choice, else a usual name, else what the cells look like."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nlpexp.data.rows import Column, Field, Table, plain_name
+from nlpexp.errors import DataError, suggest
+
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_AUDIO = re.compile(r".*\.(wav|flac|mp3|ogg|opus)", re.IGNORECASE)
+
+
+@dataclass
+class _Look:
+    """A column's filled cells."""
+
+    cells: list[str]
+
+    def _mostly(self, pattern: re.Pattern[str]) -> bool:
+        return sum(bool(pattern.fullmatch(cell)) for cell in self.cells) > 0.8 * len(self.cells)
+
+    @property
+    def variety(self) -> float:
+        return len(set(self.cells)) / len(self.cells)
+
+    @property
+    def audio(self) -> bool:
+        return self._mostly(_AUDIO)
+
+    @property
+    def wordy(self) -> bool:
+        return not self.audio and not self._mostly(_NUMBER)
+
+    @property
+    def prose(self) -> bool:
+        words = sum(len(cell.split()) + len(re.findall("[\u4e00-\u9fff]", cell)) / 2 for cell in self.cells) / len(
+            self.cells
+        )
+        return self.wordy and (words >= 8 or (words >= 2.5 and self.variety > 0.5))
+
+    @property
+    def identifier(self) -> bool:
+        distinct = self.variety == 1 and len(self.cells) > 2
+        return distinct and all(
+            re.search(r"\d", cell) and not re.fullmatch(r"[-+]?\d*[.,]\d+", cell) for cell in self.cells
+        )
+
+
+def _looks(table: Table, taken: Mapping[str, str]) -> dict[str, _Look]:
+    rows, looks = table.sample(), {}
+    for column in (column for column in table.columns if column not in taken.values()):
+        values = (row.values.get(column) for row in rows)
+        texts = (" ".join(map(str, own)) if isinstance(own, list) else own for own in values)
+        if cells := [str(text).strip() for text in texts if isinstance(text, str | int | float) and str(text).strip()]:
+            looks[column] = _Look(cells)
+    return looks
+
+
+def choose_columns(
+    table: Table,
+    fields: Sequence[Field],
+    chosen: Mapping[str, Column | None],
+    *,
+    strict: bool,
+    before: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """Map fields to columns. `before` is the choice for another file with the same columns.
+
+    With `strict`, a chosen column must exist. Without it, the choice is only tried first: a saved run remembers
+    its columns, yet must read files that use the field names, or that have no answers.
+    """
+    found: dict[str, str] = {}
+    for wanted in fields:
+        choice = chosen.get(wanted.name)
+        column = None if choice is None else _find(table, choice)
+        if not strict and isinstance(choice, int) and not table.headerless:
+            # The index was for another file. This one names its columns, and may lack the answers.
+            column = wanted.name if wanted.name in table.columns else column
+        if choice is not None and column is None and strict:
+            raise DataError(
+                f"{table.source} has no column {choice!r} (dataset.columns.{wanted.name}; indices start at 0). "
+                + suggest(str(choice), table.columns)
+            )
+        if column is not None and (strict or column not in found.values()):
+            found[wanted.name] = column
+    for wanted in (wanted for wanted in fields if wanted.name not in found):
+        column = (before or table.defaults).get(wanted.name) or _usual(table, wanted, found)
+        if column is not None and column not in found.values():
+            found[wanted.name] = column
+    for wanted in sorted(fields, key=lambda wanted: wanted.content != "audio"):
+        needed = wanted.required or (wanted.target and strict)
+        if wanted.name not in found and wanted.content and (needed or table.headerless) and not before:
+            found |= _by_content(table, wanted, fields, found, needed=needed)
+        if wanted.name not in found and needed:
+            raise DataError(
+                f"{table.source}: no column holds the {wanted.name}; its columns are {_some(table.columns)}. "
+                f"Name it with dataset.columns.{wanted.name}=<name or index>, or check task."
+            )
+    return found
+
+
+def unread_texts(table: Table, found: Mapping[str, str]) -> list[str]:
+    return [column for column, look in _looks(table, found).items() if look.prose and column not in ("tokens", "tags")]
+
+
+def _some(columns: Sequence[str]) -> str:
+    return ", ".join(f"{name:.40}" for name in columns[:30]) + ", ..." * (len(columns) > 30)
+
+
+def _find(table: Table, choice: Column) -> str | None:
+    if str(choice) in table.columns:
+        return str(choice)
+    if isinstance(choice, int):
+        return table.columns[choice] if -len(table.columns) <= choice < len(table.columns) else None
+    return next((column for column in table.columns if plain_name(column) == plain_name(choice) != ""), None)
+
+
+def _only(table: Table, wanted: Field, candidates: Sequence[str]) -> str | None:
+    if len(candidates) > 1:
+        example = next(iter(re.findall(r" \((\d+)\)$", candidates[0])), candidates[0])
+        raise DataError(
+            f"{table.source}: the {wanted.name} could be in any of the columns {_some(candidates)}. "
+            f"Choose one, as in dataset.columns.{wanted.name}={example!r}.".replace("'", "'" * (" " in example))
+        )
+    return candidates[0] if candidates else None
+
+
+def _usual(table: Table, wanted: Field, found: Mapping[str, str]) -> str | None:
+    free = {column: re.sub(r" \(\d+\)$", "", column) for column in table.columns if column not in found.values()}
+
+    def named(*names: str) -> list[str]:
+        return [column for column, name in free.items() if plain_name(name) in map(plain_name, names)]
+
+    ending = [column for column, name in free.items() if name.lower().endswith(wanted.suffixes)]
+    tiers = ([wanted.name] * (wanted.name in free), named(wanted.name), named(*wanted.aliases), ending)
+    return _only(table, wanted, next(filter(None, (*tiers, *map(named, wanted.fallbacks))), []))
+
+
+def _by_content(
+    table: Table, wanted: Field, fields: Sequence[Field], found: Mapping[str, str], *, needed: bool
+) -> dict[str, str]:
+    looks = _looks(table, found)
+    prose = [column for column, look in looks.items() if look.prose]
+    if wanted.content == "audio":
+        candidates = [column for column, look in looks.items() if look.audio]
+    elif wanted.content == "label":
+        short = [column for column in looks if column not in prose]
+        candidates = [column for column in short if not looks[column].identifier]
+    elif wanted.content == "second_text":
+        candidates = prose
+    else:
+        wordy = [column for column, look in looks.items() if look.wordy and not look.identifier]
+        wordy = wordy or [column for column, look in looks.items() if look.wordy]
+        most = max((looks[column].variety for column in wordy), default=0)
+        candidates = prose or [column for column in wordy if looks[column].variety == most]
+        if table.headerless and len(prose) == 2 and any(own.content == "second_text" for own in fields):
+            candidates = prose[:1]
+    if len(candidates) > 1 and not needed and wanted.target:
+        return {}
+    column = _only(table, wanted, candidates)
+    return {} if column is None else {wanted.name: column}

@@ -1,0 +1,133 @@
+"""Readers for formats whose rows name their own fields: JSON Lines, JSON arrays, Parquet. And raw text."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.rows import Reading, Row, Table
+from nlpexp.data.text import first_lines, read_lines
+from nlpexp.errors import DataError
+
+MAX_DEPTH = 100
+MAX_DOCUMENT = 2**29  # characters; JSON Lines has no such limit
+
+_GAP = re.compile(r"[\s,]*")
+_WRAPPER = re.compile(r'\s*\{\s*"(data|rows|records|items|examples|results)"\s*:\s*\[(?=\s*\{)')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def read_json(path: Path, reading: Reading) -> Table:
+    """One object a line; or a document of objects: in an array, in `{"data": [...]}`, or one after another."""
+    opening = "\n".join(first_lines(path, reading.encoding)).lstrip()
+    by_line = opening[:1] != "[" and not _WRAPPER.match(opening) and opening.partition("\n")[0].strip() != "{"
+
+    def rows() -> Iterator[Row]:
+        for number, value, text in (_lines if by_line else _document)(path, reading.encoding):
+            if problem := _problem(value, text):
+                yield Row.bad(str(path), number, problem)
+            elif value:
+                yield Row(_without_wrapping(value), str(path), number)
+
+    # A first pass over the whole file: a column, such as the label, may be missing from the early rows.
+    columns = list(dict.fromkeys(key for row in rows() for key in row.values))
+    if not columns and (first := next(rows(), None)):
+        first.require_sound()
+    return Table(str(path), columns, rows())
+
+
+def _invalid(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg}, column {error.colno}). Write one object a line, or one array of objects."
+    return f"the JSON is nested above the limit of {MAX_DEPTH} levels, or holds an endless number. Flatten it."
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, Any, str]]:
+    for number, line in read_lines(path, encoding):
+        if line.strip():
+            try:
+                yield number, json.loads(line.rstrip().removesuffix(",")), line
+            except (RecursionError, ValueError) as error:
+                yield number, error, line
+
+
+def _document(path: Path, encoding: str | None) -> Iterator[tuple[int, Any, str]]:
+    parts, size = [], 0
+    for _, line in read_lines(path, encoding, limit=MAX_DOCUMENT):
+        parts.append(line)
+        if (size := size + len(line) + 1) > MAX_DOCUMENT:
+            raise DataError(f"{path} is one JSON document above {MAX_DOCUMENT:,} characters. Write one object a line.")
+    text, decoder, number, counted = "\n".join(parts), json.JSONDecoder(), 1, 0
+    del parts
+    wrapped = _WRAPPER.match(text)
+    opened = wrapped or re.match(r"\s*\[", text)
+    at = opened.end() if opened else 0
+    while (at := _GAP.match(text, at).end()) < len(text) and not (opened and text[at] == "]"):  # type: ignore[union-attr]
+        number, counted = number + text.count("\n", counted, at), at
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except (RecursionError, ValueError) as error:  # there is no telling where the next row starts
+            raise DataError(f"{path}:{getattr(error, 'lineno', number)}: {_invalid(error)}") from error
+        yield number, value, text[counted:at]
+    if opened and "".join(text[at:].split()) != ("]}" if wrapped else "]"):
+        line = number + text.count("\n", counted, at)
+        raise DataError(f"{path}:{line}: the array is cut short, or something follows it. Write one array of objects.")
+
+
+def _problem(value: Any, text: str) -> str | None:
+    if isinstance(value, Exception):
+        return _invalid(value)
+    if not isinstance(value, dict):
+        return f'expected an object such as {{"text": ...}}, found {value!r:.60}.'
+    level = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
+    for _ in range(MAX_DEPTH if level else 0):
+        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    if level:
+        return _invalid(RecursionError())
+    if _SURROGATE.search(text) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
+        return r"half of a character is left, as an escape from \ud800 to \udfff. Remove it."
+    return None
+
+
+def _without_wrapping(row: dict[str, Any]) -> dict[str, Any]:
+    """Label Studio keeps the input under `data`, and the answers deep inside `annotations`."""
+    if not isinstance(row.get("data"), dict) or not isinstance(row.get("annotations"), list):
+        return row
+    done = [own for own in row["annotations"] if isinstance(own, dict) and not own.get("was_cancelled")]
+    results = (done[-1].get("result") or []) if done else []
+    values = [
+        result["value"] for result in results if isinstance(result, dict) and isinstance(result.get("value"), dict)
+    ]
+    answers = [
+        item for value in values for item in value.get("choices") or value.get("text") or [] if "start" not in value
+    ]
+    label = answers[0] if len(answers) == 1 else answers or [value for value in values if "start" in value]
+    return {"id": row.get("id")} | row["data"] | {"label": label if done else None}
+
+
+def read_parquet(path: Path, reading: Reading) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    def rows() -> Iterator[Row]:
+        try:
+            values = (item for batch in file.iter_batches(4096) for item in batch.to_pylist())
+            yield from (Row(item, str(path), number) for number, item in enumerate(values, 1))
+        except (pyarrow.ArrowException, OSError) as error:
+            raise DataError(f"{path} is damaged: {error} Write it again.") from error
+
+    try:
+        file = pyarrow.parquet.ParquetFile(path)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise DataError(f"{path} is not a readable Parquet file: {error}") from error
+    return Table(str(path), file.schema_arrow.names, rows())
+
+
+def read_text(path: Path, reading: Reading) -> Table:
+    """Raw text, an input a line."""
+    lines = read_lines(path, reading.encoding)
+    return Table(
+        str(path), ["text"], (Row({"text": line}, str(path), number) for number, line in lines if line.strip())
+    )

@@ -1,0 +1,82 @@
+"""What can be wrong with any task's data: repeats, leaks into dev and test, and labels that are rare or look alike."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Record
+from nlpexp.tasks.base import Task
+
+RARE = 0.05  # of a label's even share
+DOMINANT = 0.9
+MIN_ROWS = 50  # fewer say nothing of balance
+
+
+def _hash(value: Any) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=8).digest())
+
+
+def _note(findings: Findings, records: Sequence[Record], flagged: np.ndarray, kind: str, message: str) -> None:
+    indices = np.flatnonzero(flagged)
+    for index in indices[:5].tolist():
+        findings.add(kind, records[index].place, message, len(indices) if index == indices[0] else 0)
+
+
+def _later(keys: np.ndarray) -> np.ndarray:
+    """True where the key has occurred before."""
+    seen = np.ones(len(keys), bool)
+    seen[np.unique(keys, return_index=True)[1]] = False
+    return seen
+
+
+def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> None:
+    trained = np.empty(0, np.uint64)
+    for name, (records, findings) in splits.items():
+        hashes = (_hash(part) for record in records for part in task.content_of(record))
+        inputs, answers = np.fromiter(hashes, np.uint64, 2 * len(records)).reshape(-1, 2).T
+        own = np.fromiter((not record.context for record in records), bool, len(records))
+        exact = _later(inputs ^ answers) & own
+        _note(
+            findings,
+            records,
+            exact,
+            "duplicates",
+            "Rows repeat earlier ones, and so weigh more; drop them unless that is meant",
+        )
+        message = "Rows repeat an earlier input with another answer; settle on one"
+        _note(findings, records, _later(inputs) & own & ~exact, "conflicts", message)
+        message = "Rows are in train too, which flatters the score; remove them from train"
+        _note(findings, records, np.isin(inputs, trained) & own, "leaks", message)
+        trained = inputs if name == "train" else trained
+
+
+def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[int, str]]:
+    """How many rows have each label, the commonest first, and the place of its first."""
+    counts, places = Counter[Hashable](), dict[Hashable, str]()
+    for record in records:
+        for label in task.labels_in(record) if record.labelled else ():
+            if label not in (None, ""):
+                counts[label] += 1
+                places.setdefault(label, record.place)
+    return {label: (count, places[label]) for label, count in sorted(counts.items(), key=lambda x: (-x[1], str(x[0])))}
+
+
+def check_labels(labels: Mapping[str, Mapping[Hashable, tuple[int, str]]], findings: Mapping[str, Findings]) -> None:
+    spellings: dict[str, Hashable] = {}
+    for name, own in labels.items():
+        for label, (count, place) in own.items():
+            if (usual := spellings.setdefault(" ".join(str(label).casefold().split()), label)) != label:
+                message = f"The labels '{usual}' and '{label}' count as two; spell them alike"
+                findings[name].add("label_spellings", place, message, count)
+    train = labels["train"]
+    total = sum(count for count, _ in train.values())
+    for label, (count, place) in train.items() if total >= MIN_ROWS and len(train) > 1 else ():
+        if count > DOMINANT * total:
+            message = f"The label '{label}' is {count / total:.0%} of all; select on an F1, with trainer.metric"
+            findings["train"].add("imbalance", place, message, count)
+        elif count < RARE * total / len(train):
+            findings["train"].add("rare_labels", place, "Some labels are very rare; add examples, or merge them", count)
