@@ -76,10 +76,8 @@ def detect(path: Path, reading: Reading, wanted: Sequence[str], may_be_raw: bool
         return "parquet" if start.startswith(b"PAR1") else "excel"
     sample, suffixes = first_lines(path, reading.encoding), {suffix.lower() for suffix in path.suffixes}
     filled = [line for line in sample if line.strip()] or [""]
-    opening = "".join(filled[:3])
-    if re.match(r'\s*(\[\s*)?\{\s*"', opening) or (
-        {".json", ".jsonl", ".ndjson"} & suffixes and re.match(r"\s*[\[{]", opening)
-    ):
+    opening, named_json = "\n".join(filled[:3]), {".json", ".jsonl", ".ndjson"} & suffixes
+    if re.match(r'\s*(\[\s*)?\{\s*"', opening) or (named_json and re.search(r"(?m)^\s*[\[{]", opening)):
         return "json"
     cells = [re.split(f"[{delimited.SEPARATORS}]", line) for line in filled[:TITLE_ROWS]]
     named = [len(set(map(plain_name, own)) & set(reading.names)) for own in cells]

@@ -61,6 +61,8 @@ def read_columns(path: Path, reading: Reading) -> Table:
     """A word a line and a blank line between sentences."""
     sample = first_lines(path, reading.encoding)
     width, tabs = column_shape(sample)
+    if not any(line.strip() for line in sample):
+        return Table(str(path), [], [])
     names = [str(index) for index in range(width)]
     usual = [cells for line in sample if len(cells := split_cells(line, tabs)) == width and line[0] not in "#-"]
     header = usual.pop(0) if usual and width > 1 and sum(plain_name(c) in reading.names for c in usual[0]) > 1 else None
@@ -175,7 +177,7 @@ def read_inline(path: Path, reading: Reading) -> Table:
         for number, line in read_lines(path, reading.encoding):
             if not line.strip():
                 continue
-            items = [item.rpartition("=") for item in split_words(line.partition("####")[2])]
+            items = [item.rpartition("=") for item in split_words(line.partition("####")[2].replace("\xa0", " "))]
             if not items or not all(word and tag for word, _, tag in items):
                 yield Row.bad(str(path), number, f"expected `sentence####word=TAG word=TAG ...`, found {line[:80]!r}.")
                 continue

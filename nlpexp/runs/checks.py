@@ -1,6 +1,7 @@
 """What can be wrong with any task's data: repeats, leaks into dev and test, and labels that are rare or look alike."""
 
 import hashlib
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from nlpexp.tasks.base import Task
 
 RARE = 0.05  # of a label's even share
 DOMINANT = 0.9
-MIN_ROWS = 50  # fewer say nothing of balance
+MIN_ROWS = 20  # fewer say nothing of balance
 
 
 def _hash(value: Any) -> int:
@@ -65,18 +66,25 @@ def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[
     return {label: (count, places[label]) for label, count in sorted(counts.items(), key=lambda x: (-x[1], str(x[0])))}
 
 
+def _bare(label: Hashable) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).removesuffix(".") or str(label)
+
+
 def check_labels(labels: Mapping[str, Mapping[Hashable, tuple[int, str]]], findings: Mapping[str, Findings]) -> None:
     spellings: dict[str, Hashable] = {}
     for name, own in labels.items():
         for label, (count, place) in own.items():
-            if (usual := spellings.setdefault(" ".join(str(label).casefold().split()), label)) != label:
+            if (usual := spellings.setdefault(_bare(label), label)) != label:
                 message = f"The labels '{usual}' and '{label}' count as two; spell them alike"
                 findings[name].add("label_spellings", place, message, count)
     train = labels["train"]
     total = sum(count for count, _ in train.values())
+    share = total / max(1, len(train))
+    rare = [label for label, (count, _) in train.items() if count < RARE * share or (count == 1 and share >= 5)]
+    named = f"The labels {', '.join(map(repr, rare[:5]))}" + " and more" * (len(rare) > 5)
     for label, (count, place) in train.items() if total >= MIN_ROWS and len(train) > 1 else ():
         if count > DOMINANT * total:
             message = f"The label '{label}' is {count / total:.0%} of all; select on an F1, with trainer.metric"
             findings["train"].add("imbalance", place, message, count)
-        elif count < RARE * total / len(train):
-            findings["train"].add("rare_labels", place, "Some labels are very rare; add examples, or merge them", count)
+        elif label in rare:
+            findings["train"].add("rare_labels", place, f"{named} are very rare; mend, merge or add to them", count)

@@ -63,6 +63,16 @@ def test_bad_rows_are_skipped_only_on_request_and_counted():
     assert "too many to skip" in refusal("check", *short(*mostly))
 
 
+def test_what_spreadsheets_leave_behind():
+    content = (
+        "text,label\n" + "".join(f"text {n},{['0', '1.0', '1', ' 0'][n % 4]}\n" for n in range(40)) + ",1\nTotal,21\n"
+    )
+    report = check(*own(content, "dataset.dev=a.csv", name="a.csv"))
+    assert report["splits"]["train"]["label_counts"] == {"1": 21, "0": 20, "21": 1}
+    places = {entry["kind"]: entry["places"] for entry in report["splits"]["train"]["findings"]}
+    assert places == {"empty_texts": ["a.csv:42"], "totals": ["a.csv:43"], "rare_labels": ["a.csv:43"]}
+
+
 def test_decimal_commas():
     overrides = own("text;score\n" + "".join(f"text {n};{n},5\n" for n in range(6)), name="a.csv")
     assert "task.problem=regression" in refusal("check", *short(*overrides))

@@ -1,5 +1,7 @@
 """Rows to texts with their labels, and the span marks of coreference tasks."""
 
+import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +54,8 @@ FIELDS = (
     Field("spans"),
 )
 
+_WHOLE = re.compile(r"-?\d\.\d+[eE]\+\d+|-?(0|[1-9]\d*)\.0+")
+
 Label = str | int | float | bool
 
 
@@ -65,7 +69,9 @@ class Text(Record):
 
 
 def name_of(label: Label) -> str:
-    """One label may be written 1, 1.0 or "1" in different files."""
+    """One label may be written 1, 1.0, "1" or "1.0" in different files."""
+    if isinstance(label, str) and _WHOLE.fullmatch(label):
+        label = float(label)
     if isinstance(label, bool):
         return str(label).lower()
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
@@ -73,8 +79,7 @@ def name_of(label: Label) -> str:
 
 def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: str | None, marked: bool) -> Text:
     label = listed(row.values.get("label"))
-    label = [item.strip() if isinstance(item, str) else item for item in label] if isinstance(label, list) else label
-    label = label.strip() if isinstance(label, str) else label
+    label = list(map(_tidy, label)) if isinstance(label, list) else _tidy(label)
     if separator and isinstance(label, str):
         label = [part.strip() for part in label.split(separator) if part.strip()]
     if not all(isinstance(item, Label | None) for item in (label if isinstance(label, list) else [label])):
@@ -92,6 +97,11 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
         label=None if absent else label,
         spans=spans,
     )
+
+
+def _tidy(label: Any) -> Any:
+    """Without what cannot be seen: spaces around it, and the two ways to store an accent."""
+    return unicodedata.normalize("NFC", label).strip("\0\u200b").strip() if isinstance(label, str) else label
 
 
 def _text(row: Row, field: str) -> str:

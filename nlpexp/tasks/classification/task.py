@@ -31,6 +31,7 @@ from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
 
 ENCODE_BATCH = 1000
+TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = "-1"
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
@@ -147,6 +148,10 @@ class Classification(LabelTask[Text]):
                 raise DataError(
                     f"{record.place}: several labels, in a {self.kind} problem. Set task.problem=multi_label."
                 )
+            if not record.text or record.pair == "":
+                findings.add("empty_texts", record.place, "Rows have an empty text; fill or remove them")
+            if record.text.casefold().rstrip(":") in TOTALS:
+                findings.add("totals", record.place, "A row looks like a spreadsheet's total; if it is, remove it")
             if withheld and record.labelled:
                 record.labelled, record.label = False, None
                 findings.add(
