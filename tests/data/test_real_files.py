@@ -1,4 +1,4 @@
-"""Files as people, Windows and spreadsheets save them: the records of the clean file, or a message that says why not."""
+"""Files as people, Windows and spreadsheets save them give the clean records, or a message that says why not."""
 
 import csv
 import gzip

@@ -36,6 +36,7 @@ CASES = {
         "mentions",
         "token_accuracy",
         1,
+        ("lora", "dora", "adalora", "full"),  # the others cannot steer a frozen random head to any token at any place
         to_overfit=("trainer.max_steps=400", f"dataset.triples={SAMPLES}/knowledge/triples.tsv"),
         usual=("task.graph_width=16", "task.transr_epochs=5"),
     ),

@@ -226,18 +226,18 @@ def test_export_transcribes_as_its_run(kind, adapter, format):
 class TestPretrained:
     """With wav2vec2-base-960h, a group-norm model, which is downloaded."""
 
-    TEXT = "WAIT A MINUTE"
+    TEXT = "WAIT FOR ME"
 
     @pytest.fixture(scope="class")
     @classmethod
     def folder(cls):
-        rows = write(SCRATCH / "one.jsonl", [{"audio": str(CLIPS / "test-05.ogg"), "text": cls.TEXT}])
+        rows = write(SCRATCH / "one.jsonl", [{"audio": str(CLIPS / "train-16.ogg"), "text": cls.TEXT}])
         data = ("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}", "trainer.max_steps=0")
         return train(*data, "model.name=facebook/wav2vec2-base-960h", f"run_dir={SCRATCH}/untuned").folder
 
     @pytest.fixture
     def wave(self):
-        return soundfile.read(CLIPS / "test-05.ogg", dtype="float32")[0]
+        return soundfile.read(CLIPS / "train-16.ogg", dtype="float32")[0]
 
     def test_rates_channels_and_formats(self, folder, wave):
         Path("in/deeper").mkdir(parents=True)
@@ -245,7 +245,7 @@ class TestPretrained:
             soundfile.write(f"in/{rate}.wav", soxr.resample(wave, 16_000, rate), rate)
         soundfile.write("in/deeper/right.flac", np.stack([0 * wave, wave], 1), 16_000)
         soundfile.write("in/lossy.MP3", soxr.resample(wave, 16_000, 44_100), 44_100)
-        shutil.copy(CLIPS / "test-05.ogg", "in")
+        shutil.copy(CLIPS / "train-16.ogg", "in")
         write("in/README.txt", "not audio")
         succeed("predict", f"run={folder}", "input=in", "output=a.jsonl")
         assert [row["text"] for row in read_rows("a.jsonl")] == [self.TEXT] * 6
