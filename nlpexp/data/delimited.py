@@ -81,7 +81,7 @@ def _quoting(path: Path, encoding: str | None, separator: str, sample: list[str]
         "quotechar": mark,
         "skipinitialspace": spaced or (any(f"{separator} {mark}" in x for x in filled) and separator != "\t"),
     }
-    choices = [usual, usual | {"escapechar": "\\", "doublequote": False}, {"quoting": csv.QUOTE_NONE}]
+    choices: list[Any] = [usual, usual | {"escapechar": "\\", "doublequote": False}, {"quoting": csv.QUOTE_NONE}]
 
     def faults(choice: dict[str, Any]) -> tuple[int, bool]:
         widths, joined = Counter[int](), False

@@ -25,6 +25,8 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     """Whether a row with no usual name in it is a record: a header's cells are short, and unlike those below them."""
     for index, cell in enumerate(first):
         below = {_shape(values[index].strip()) for values in rest if index < len(values)}
+        if re.fullmatch(r"(O|[BI]-\S+)( (O|[BI]-\S+))+", cell):
+            return True
         if cell and (
             _shape(cell) in below or re.fullmatch(r"-?\d+([.,]\d+)?|.*\w ?[.!?。！？]|.*\.(wav|flac|mp3|ogg)", cell)
         ):

@@ -54,9 +54,9 @@ def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, Any, str]]:
 
 def _document(path: Path, encoding: str | None) -> Iterator[tuple[int, Any, str]]:
     parts, size = [], 0
-    for _, line in read_lines(path, encoding, limit=MAX_DOCUMENT):
-        parts.append(line)
-        if (size := size + len(line) + 1) > MAX_DOCUMENT:
+    for _, part in read_lines(path, encoding, limit=MAX_DOCUMENT):
+        parts.append(part)
+        if (size := size + len(part) + 1) > MAX_DOCUMENT:
             raise DataError(f"{path} is one JSON document above {MAX_DOCUMENT:,} characters. Write one object a line.")
     text, decoder, number, counted = "\n".join(parts), json.JSONDecoder(), 1, 0
     del parts
@@ -80,7 +80,7 @@ def _problem(value: Any, text: str) -> str | None:
         return _invalid(value)
     if not isinstance(value, dict):
         return f'expected an object such as {{"text": ...}}, found {value!r:.60}.'
-    level = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
+    level: list[Any] = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
     for _ in range(MAX_DEPTH if level else 0):
         inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
         level = [item for item in inner if isinstance(item, dict | list)]

@@ -53,7 +53,7 @@ class Prepared:
 
     def columns_to_remember(self) -> dict[str, Column | None]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
-        found = {name: column for name, column in self.columns.items() if not column.isdecimal()}
+        found: dict[str, Any] = {name: column for name, column in self.columns.items() if not column.isdecimal()}
         return found | {name: column for name, column in self.source.columns.items() if column is not None}
 
     def report(self) -> dict[str, Any]:

@@ -75,7 +75,9 @@ def test_launchers_agree(task, adapter, launcher):
     nproc, *overrides = LAUNCHERS[launcher]
     # By default ZeRO 3 keeps small weights whole, and a tiny model has no others.
     write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
-    result = forked("train", *settings(task, adapter, *overrides, "trainer.max_tokens=70"), nproc=nproc)
+    result = forked(
+        "train", *settings(task, adapter, *overrides, f"trainer.max_tokens={CASES[task].few_examples}"), nproc=nproc
+    )
     assert result.status == 0, result.err
     assert Run("run").json("environment.json")["hardware"]["processes"] == nproc
     assert_same_result(task, Run("run"), alone(task, adapter))

@@ -22,6 +22,8 @@ class Case:
     adapters: tuple[str, ...] = (*ANY_MODEL, "prompt")
     to_overfit: tuple[str, ...] = ()
     usual: tuple[str, ...] = ()
+    few_examples: int = 70
+    """In tokens: a micro-batch that holds a few, so that ranks differ in both their examples and their passes."""
 
     def overrides(self, *more):
         return short(f"task={self.task}", f"model.name={self.model()}", *self.usual, *more)
@@ -39,6 +41,7 @@ CASES = {
         ("lora", "dora", "adalora", "full"),  # the others cannot steer a frozen random head to any token at any place
         to_overfit=("trainer.max_steps=400", f"dataset.triples={SAMPLES}/knowledge/triples.tsv"),
         usual=("task.graph_width=16", "task.transr_epochs=5"),
+        few_examples=130,
     ),
     "notes": Case(
         "notes",
@@ -48,8 +51,9 @@ CASES = {
         1,
         to_overfit=("trainer.max_steps=200",),
         usual=("task.max_new_tokens=12",),
+        few_examples=450,
     ),
-    "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",)),
+    "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",), few_examples=170),
 }
 
 

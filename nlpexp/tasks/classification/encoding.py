@@ -33,8 +33,8 @@ class Template:
     def __init__(self, source: str, tokenizer: Any, *, pair: bool, masked: bool) -> None:
         parts = [part for part in re.split(f"({'|'.join(map(re.escape, _SLOTS))})", source) if part]
         slots = [_SLOTS.get(part) for part in parts]
-        for slot, name, wanted in (("mask", "{mask}", masked), (0, "{text}", True), (1, "{text_pair}", pair)):
-            if slots.count(slot) != wanted:
+        for name, wanted in (("{mask}", masked), ("{text}", True), ("{text_pair}", pair)):
+            if slots.count(_SLOTS[name]) != wanted:
                 raise ConfigError(
                     f"task.template={source!r} must hold {name} {'once' if wanted else 'nowhere'} for this data."
                 )

@@ -119,11 +119,11 @@ class Collator:
             start, asked = start + len(row), asked + len(predicted)
 
         lists = ("positions", "targets", "firsts", "swapped", "hidden_ids", "asking", "kinds", "candidates")
-        positions, spans = _gathered(np.concatenate([*parts["hidden"], *parts["predicted"]]))
+        positions, mention_spans = _gathered(np.concatenate([*parts["hidden"], *parts["predicted"]]))
         return Masked(
             tokens=Tokens.join(parts["rows"], parts["types"], parts["links"]),
             mention_positions=positions,
-            mention_spans=spans,
+            mention_spans=mention_spans,
             hidden=sum(map(len, parts["hidden"])),
             corrections=torch.from_numpy(np.concatenate(parts["corrections"] or [[]])),
             owners={term: np.concatenate(parts[f"of_{term}"]) for term in self.terms},

@@ -5,19 +5,21 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from nlpexp.models.backbone import Backbone
-from nlpexp.models.speech import Clips
+from nlpexp.models.speech import Clips, CtcBackbone
 from nlpexp.tasks.base import TaskModel
 
 
 class Recogniser(TaskModel):
-    def __init__(self, backbone: Backbone, blank: int) -> None:
+    backbone: CtcBackbone
+
+    def __init__(self, backbone: CtcBackbone, blank: int) -> None:
         super().__init__()
         self.backbone, self.blank = backbone, blank
 
     def losses(self, clips: Clips, targets: Tensor, sizes: list[int]) -> dict[str, Tensor]:
         """`targets` holds all clips' symbols end to end, `sizes[i]` of them for clip i."""
-        logits = self.backbone(clips)
+        # Not through the module's hooks: ZeRO 3 takes a step for each tensor returned, and ranks differ in their clips.
+        logits = self.backbone.forward(clips)
         scores = pad_sequence([part.float().log_softmax(-1) for part in logits])  # [frames, clips, symbols]
         frames = tuple(len(part) for part in logits)
         # Preparation has removed impossible alignments where it can count the frames; zero_infinity is for the rest.

@@ -70,7 +70,7 @@ class Tagging(LabelTask[Sentence]):
     def stratum(self, record: Sentence) -> Hashable:
         return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
 
-    def labels_in(self, record: Sentence) -> set[Hashable]:
+    def labels_in(self, record: Sentence) -> set[str]:
         return {re.sub(r"^[BIESMLU][-_]", "", tag) for tag in record.tags} - {OUTSIDE}
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
