@@ -6,10 +6,10 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare evaluate predict export report study demo lint format test test-all constraints
+.PHONY: help install train sweep check prepare evaluate predict export report serve study bench demo lint format test test-all constraints
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(INSTALLED) ## put pip, nlpexp and every extra into .venv
 
@@ -45,13 +45,23 @@ export: install ## ARGS="run=DIR format=onnx output=DIR"
 report: install ## ARGS="sweep=DIR"
 	$(BIN)/nlpexp report $(ARGS)
 
+serve: install ## ARGS="runs=[DIR,DIR]"
+	$(BIN)/nlpexp serve $(ARGS)
+
 study: install ## run experiments/NAME/study.txt and keep its table: NAME=heads_and_adapters
 	$(BIN)/python train.py -m @experiments/$(NAME)/study.txt hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
 	cp sweeps/$(NAME)/report.md experiments/$(NAME)/results.md
 
+bench: install ## time nlpexp against the Hugging Face Trainer: ARGS="--only tagging"
+	$(BIN)/python -m experiments.speed.bench $(ARGS)
+
 demo: install ## train a tagger on the bundled sample and tag a few sentences
 	$(BIN)/python train.py task=tagging adapter=lora task.head=label_words run_dir=runs/demo
 	$(BIN)/python examples/tag_text.py runs/demo
+
+demo-%: install ## the same for classification, notes, knowledge, speech or tagging: make demo-speech
+	$(BIN)/python train.py task=$* run_dir=runs/demo-$*
+	@head -n 3 runs/demo-$*/predictions/test.jsonl
 
 lint: install ## ruff, mypy and the import layers
 	$(BIN)/ruff check .

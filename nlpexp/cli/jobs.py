@@ -14,7 +14,7 @@ from nlpexp.runs import nodes
 
 def submit(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) -> Callable[[], None]:
     """Calling the result has the command's `work(arguments, world, engine)` done on each process."""
-    _keep_freed_memory()
+    keep_freed_memory()
     work = importlib.import_module(f"nlpexp.cli.{command}").work
     job = Job(
         run=lambda world, engine: work(arguments, world, engine),
@@ -25,7 +25,7 @@ def submit(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) ->
     return nodes.build({"launcher": launcher}, "launcher").submit(job)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands freed activations back to the system after each pass, and the next pass faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

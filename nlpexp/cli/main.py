@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "write a saved run's predictions for a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
     "report": "compare a sweep's systems, and write tables and a page",
+    "serve": "serve saved runs over HTTP, on one copy of their base model",
 }
 
 

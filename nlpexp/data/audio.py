@@ -45,6 +45,8 @@ class Sound:
         """From a path, relative to the row's file, or from `{"array": ..., "sampling_rate": ...}`."""
         if isinstance(value, dict) and "array" in value:
             return cls._of_array(value, row.place())
+        if not row.may_name_files:
+            raise DataError(f"{row.place()}: send the audio itself, since paths are not read here.")
         if not isinstance(value, str | os.PathLike) or not str(value).strip():
             raise DataError(f"{row.place()}: the audio is {value!r:.60}, not a path. Check dataset.columns.audio.")
         path = _find(str(value).strip(), row)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,3 +82,8 @@ def csv_cell(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not value[1:].replace(".", "", 1).isdecimal():
         return f"'{value}"
     return value
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text on one line of Markdown, in a table too."""
+    return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -26,6 +26,8 @@ class Row:
     """The line of each list item, where a row spans lines as a sentence in a column file does."""
     problem: str | None = None
     """A reader passes a bad row on instead of raising, so that it can be skipped."""
+    may_name_files: bool = True
+    """False for what a stranger sent."""
 
     @classmethod
     def bad(cls, source: str, line: int, problem: str) -> "Row":
@@ -41,7 +43,7 @@ class Row:
     def select(self, columns: Mapping[str, str]) -> "Row":
         self.require_sound()
         values = {name: self.values.get(column) for name, column in columns.items()}
-        return Row(values, self.source, self.line, self.item_lines)
+        return Row(values, self.source, self.line, self.item_lines, None, self.may_name_files)
 
 
 @dataclass(slots=True, kw_only=True)

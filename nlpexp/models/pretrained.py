@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from weakref import WeakValueDictionary
 
 import torch
 import transformers
@@ -32,6 +33,7 @@ AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
 }
 
+_TOKENIZERS: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
 _DROPOUT = re.compile(r"dropout|pdrop")
 _OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
 
@@ -98,7 +100,13 @@ class Pretrained:
 
     @cached_property
     def tokenizer(self) -> Any:
-        return self.load_tokenizer()
+        """Saved models with equal tokenizer files share one, which takes tens of megabytes."""
+        files = sorted(Path(self.config_from).glob("tokenizer*")) if self.config_from else []
+        if not files:
+            return self.load_tokenizer()
+        key = hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+        _TOKENIZERS[key] = tokenizer = _TOKENIZERS.get(key) or self.load_tokenizer()
+        return tokenizer
 
     def load_tokenizer(self) -> Any:
         """A new copy. Calls leave their truncation settings in a tokenizer, so only a new one saves the same bytes."""

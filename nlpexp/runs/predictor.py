@@ -31,7 +31,8 @@ TOKENS_HELD = 200_000
 class Predictor:
     """Predicts in fp32, whatever the precision of training."""
 
-    def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None) -> None:
+    def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None, *, merge: bool = True) -> None:
+        """`merge` folds the adapter into the weights where it can be, which makes it free."""
         self.saved, self.task = saved, saved.task
         self.run: Callable[[Batch], Any]
         self.pairs: Sequence[Table] = ()
@@ -40,7 +41,10 @@ class Predictor:
         if saved.export_format == "onnx":
             self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
         else:
-            model = self.model = saved.load().to(world.device)
+            model = self.model = saved.load()
+            if merge and not model.backbone.bits:
+                saved.adapter.merge(model.backbone)
+            model.to(world.device)
             self.run, packed = lambda batch: model("outputs", batch.on(world.device)), model.backbone.packed
             max_tokens = min(max_tokens, model.backbone.max_tokens)
         self.inference = Inference(self.task, self.run, world, max_tokens, packed)
@@ -56,7 +60,7 @@ class Predictor:
         records = list(self.read(self.tables_of(inputs), Findings()))
         for record in records:
             record.context = True
-        vectors = self.task.relate(records, self._decode(records, Findings())) if records else None
+        vectors = self.task.relate(records, self.decode(records, Findings())) if records else None
         return np.empty((0, 0), np.float32) if vectors is None else vectors
 
     def evaluate(self, inputs: Iterable[dict[str, Any]]) -> Scores:
@@ -79,11 +83,11 @@ class Predictor:
             if self.pairs:
                 self.task.link(chunk, self.pairs, findings)
             self.task.inspect(chunk, findings)
-            yield Predicted.related(self.task, chunk, self._decode(chunk, findings))
+            yield Predicted.related(self.task, chunk, self.decode(chunk, findings))
         for finding in findings.entries():
             log.warning("%s", finding)
 
-    def _decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
+    def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
         return [
             row for some, examples in self.encode(records, findings) for row in self.inference.decode(some, examples)
         ]
@@ -109,8 +113,11 @@ class Predictor:
             raise DataError(f"There is nothing to score in {source}: no row has {answer}. Use predict instead.")
         return scores
 
-    def tables_of(self, inputs: Iterable[Any]) -> Sequence[Table]:
+    def tables_of(self, inputs: Iterable[Any], *, may_name_files: bool = True) -> Sequence[Table]:
         if isinstance(inputs, str | dict):
             raise DataError("Pass a list of inputs, even for one: predict([text]).")
         rows = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]
-        return [Table("input", list(values), [Row(values, "input", number)]) for number, values in enumerate(rows)]
+        return [
+            Table("input", list(values), [Row(values, "input", number, may_name_files=may_name_files)])
+            for number, values in enumerate(rows)
+        ]

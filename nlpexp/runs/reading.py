@@ -67,7 +67,7 @@ class Reader:
     def _choose(self, table: Table, findings: Findings, strict: bool) -> dict[str, str]:
         for remark in table.remarks:
             findings.add("layout", table.source, remark)
-        if not table.columns:  # it is empty, or all its rows are bad
+        if not table.columns and not table.sample():  # it is empty, or all its rows are bad
             return {}
         key, fields = tuple(table.columns), (*self.task.fields, ID)
         before = None if table.defaults else self.chosen.get(key)

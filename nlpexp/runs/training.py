@@ -16,6 +16,7 @@ from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.runs import nodes
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.runs.card import write_card
 from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, Comparison, export
 from nlpexp.runs.extra_metrics import score_labelled
@@ -64,6 +65,7 @@ def train(
         metrics = _score_saved_model(prepared, folder, world)
         for observer in observers:
             observer.conclude(metrics)
+        world.on_main(lambda: write_card(folder.model, config, prepared, metrics))
         world.on_main(lambda: write_json(folder.metrics, metrics))
         return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
 

@@ -62,10 +62,8 @@ class PeftAdapter(Adapter):
             parameter.requires_grad_(True)
 
     def merge(self, backbone: Backbone) -> None:
-        from peft.tuners.tuners_utils import BaseTunerLayer
-
         for name, module in list(backbone.model.named_modules()):
-            if isinstance(module, BaseTunerLayer):
+            if hasattr(module, "get_base_layer"):  # not isinstance: an export is loaded without importing peft
                 module.merge()
                 backbone.model.set_submodule(name, module.get_base_layer())
         vars(backbone.model).pop("peft_config", None)

@@ -56,7 +56,7 @@ def export(run: Path, request: Export, *, rows: str | None = None, base: str | N
     if output.exists() and (not output.is_dir() or (any(output.iterdir()) and not _is_export(output))):
         raise ConfigError(f"output={output} holds other files, and is left as it is. Name a new folder.")
 
-    source = Predictor(saved, cpu)
+    source = Predictor(saved, cpu, merge=False)
     records = list(islice(source.read(source.open(rows or str(kept)), Findings()), DEV_ROWS_KEPT))
     if not records:
         raise DataError(f"{rows or kept} has no rows to check the export on.")

@@ -2,10 +2,9 @@
 
 import csv
 import io
-import re
 from typing import Any
 
-from nlpexp.data.files import csv_cell
+from nlpexp.data.files import csv_cell, markdown_text
 
 Table = dict[str, Any]
 
@@ -75,15 +74,15 @@ def left_out(report: dict[str, Any]) -> list[str]:
 
 
 def markdown(report: dict[str, Any]) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
-
     parts = []
     for table in report["tables"]:
-        header, *rows = (f"| {' | '.join(map(plain, row))} |" for row in cells(table))
-        parts += [f"## {plain(table['title'])}"] * bool(table["title"])
-        parts += ["\n".join([header, "|---" * len(cells(table)[0]) + "|", *rows]), *map(plain, sentences(table))]
-    return "\n\n".join([*parts, *map(plain, left_out(report))]) + "\n"
+        header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in cells(table))
+        parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
+        parts += [
+            "\n".join([header, "|---" * len(cells(table)[0]) + "|", *rows]),
+            *map(markdown_text, sentences(table)),
+        ]
+    return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 
 def spreadsheet(report: dict[str, Any]) -> str:

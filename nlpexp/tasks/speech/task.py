@@ -77,7 +77,7 @@ class Speech(Task[Utterance]):
             raise ConfigError(
                 f"task.chunk_seconds must be at least three times task.context_seconds={self.context_seconds}."
             )
-        self.new_head = False
+        self.new_head, self.unknown_rate = False, 0.0
 
     # Setting up
 

@@ -1,0 +1,55 @@
+"""The model card, `model/README.md`. It holds no time and no folder, so equal runs have equal cards."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from nlpexp.data.files import markdown_text, write_text
+from nlpexp.data.sources import SIDE_FILES, SPLITS
+from nlpexp.runs.config import Config, essentials
+from nlpexp.runs.preparation import Prepared
+from nlpexp.tasks.base import Scores
+
+PLACES = {"model.name", "model.tokenizer_name", *(f"dataset.{key}" for key in (*SPLITS, *SIDE_FILES))}
+
+
+def _table(rows: list[list[str]]) -> str:
+    header, *rest = (f"| {' | '.join(map(markdown_text, row))} |" for row in rows)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *rest])
+
+
+def write_card(folder: Path, config: Config, prepared: Prepared, metrics: dict[str, Scores]) -> None:
+    pretrained, task = prepared.pretrained, prepared.task
+    is_local = Path(pretrained.name).is_dir()
+    base = Path(pretrained.name).resolve().name if is_local else pretrained.name
+    front = {"library_name": "nlpexp", "tags": [task.name, prepared.adapter.name]} | (
+        {} if is_local else {"base_model": base}
+    )
+    data = [["Split", "From", "Examples", "SHA-256 of the records"]]
+    for name, split in prepared.splits.items():
+        source = Path(split.records[0].place.rpartition(":")[0]).name
+        data.append([name, source, f"{split.size:,}", split.digest[:16]])
+    names = dict.fromkeys(name for scores in metrics.values() for name in scores if "/" not in name)
+    scores = [["", *metrics], *([n, *(f"{own[n]:.4f}" if n in own else "" for own in metrics.values())] for n in names)]
+    settings = [
+        [key, json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, ensure_ascii=False)]
+        for key, value in essentials(config).items()
+        if key not in PLACES
+    ]
+    revision = f", at revision {commit}" if (commit := pretrained.commit()) else ""
+    parts = [
+        f"---\n{yaml.safe_dump(front, allow_unicode=True)}---",
+        f"# {markdown_text(base)} for {task.name}",
+        f"Trained by nlpexp with adapter={prepared.adapter.name}, from {markdown_text(base)}{revision}. "
+        "The licences of that model and of the data apply to it.",
+        '```python\nimport nlpexp\n\nnlpexp.load("path/to/this/folder").predict([...])\n```',
+        "## Scores",
+        _table(scores),
+        f"Of this saved model, from one seed. Dev {prepared.metric} chose the checkpoint.",
+        "## Data",
+        _table(data),
+        "## Settings",
+        _table([["Key", "Value"], *settings]),
+    ]
+    write_text(folder / "README.md", "\n\n".join(parts) + "\n")

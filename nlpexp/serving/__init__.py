@@ -1,0 +1,1 @@
+"""Many saved runs on one loaded backbone, from Python or over HTTP."""

@@ -1,0 +1,70 @@
+"""A request's body to a task's inputs. Nothing in it can name a file."""
+
+import base64
+import binascii
+import io
+import json
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import soundfile
+from pydantic import PositiveFloat, PositiveInt
+
+from nlpexp.errors import DataError
+
+MAX_SAMPLES_A_SECOND = 2 * 192_000  # over all channels
+
+
+@dataclass(kw_only=True)
+class Limits:
+    max_megabytes: PositiveFloat = 16
+    max_inputs: PositiveInt = 256
+    max_characters: PositiveInt = 200_000
+    max_audio_seconds: PositiveFloat = 600
+    max_queue: PositiveInt = 256
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
+    try:
+        request = json.loads(body, parse_constant=_refuse_constant)
+        spelt = json.dumps(request, ensure_ascii=False, allow_nan=False)
+        spelt.encode()  # half of a surrogate pair is JSON, but no text
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"The body is not valid JSON in UTF-8: {str(error)[:200]}") from error
+    if not isinstance(request, dict) or set(request) != {"inputs"} or not isinstance(request["inputs"], list):
+        raise DataError('The body must be {"inputs": [...]}, with a text or an object of fields for each input.')
+    inputs = request["inputs"]
+    if len(inputs) > limits.max_inputs:
+        raise DataError(f"There are {len(inputs)} inputs, and the limit is {limits.max_inputs}. Send several requests.")
+    if not audio:
+        if len(spelt) > limits.max_characters:
+            raise DataError(
+                f"The inputs are above the limit of {limits.max_characters:,} characters. Send less at once."
+            )
+        return inputs
+    seconds, clips = limits.max_audio_seconds, []
+    for number, value in enumerate(inputs):
+        clips.append({"audio": (clip := _clip(value, f"input:{number}", seconds))})
+        clips[-1] |= {key: value[key] for key in ("id", "text") if key in value}
+        seconds -= len(clip["array"]) / clip["sampling_rate"]
+    return clips
+
+
+def _clip(value: Any, place: str, seconds: float) -> dict[str, Any]:
+    encoded = value.get("audio") if isinstance(value, dict) else None
+    if not isinstance(encoded, dict) or not isinstance(encoded.get("base64"), str):
+        raise DataError(f'{place}: send audio as {{"audio": {{"base64": "<the file>"}}}}. The server reads no paths.')
+    try:
+        with soundfile.SoundFile(io.BytesIO(base64.b64decode(encoded["base64"], validate=True))) as file:
+            # Checked before decoding: a small file can hold hours of silence.
+            if file.frames > seconds * file.samplerate or file.samplerate * file.channels > MAX_SAMPLES_A_SECOND:
+                raise DataError(f"{place}: the audio is too long, or has too many channels. Send less at once.")
+            samples: np.ndarray = file.read(dtype="float32", always_2d=True)
+            return {"array": samples, "sampling_rate": file.samplerate}
+    except (binascii.Error, ValueError, soundfile.SoundFileError) as error:
+        raise DataError(f"{place}: this is not the base64 of a WAV, FLAC, OGG or MP3 file.") from error

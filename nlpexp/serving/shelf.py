@@ -1,0 +1,73 @@
+"""Loads runs so that equal frozen weights exist once.
+
+Each run keeps its own modules, with its adapter unmerged, and only the frozen weights' storage is shared. There is
+therefore nothing to switch between one run's request and another's.
+"""
+
+import ctypes
+import gc
+import platform
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from nlpexp.errors import ConfigError
+from nlpexp.runs.predictor import Predictor
+from nlpexp.runs.saved import SavedModel
+from nlpexp.training.world import World, pick_device
+
+Runs = Sequence[str | PathLike[str]] | Mapping[str, str | PathLike[str]]
+
+
+def named(runs: Runs) -> dict[str, Path]:
+    """A run is named by its folder, and where two would clash, by the folders above it too."""
+    if isinstance(runs, Mapping):
+        return {name: Path(run) for name, run in runs.items()}
+    if isinstance(runs, str) or not runs:
+        raise ConfigError("Give a list of run folders, as in runs=[runs/ner,runs/topics].")
+    paths = list(dict.fromkeys(Path(run).resolve() for run in runs))
+    parts = [
+        path.parts[1 : -1 if path.name == "model" and (path.parent / "config.yaml").exists() else None]
+        for path in paths
+    ]
+    names = {}
+    for path, own in zip(paths, parts, strict=True):
+        depths = (n for n in range(1, len(own) + 1) if sum(other[-n:] == own[-n:] for other in parts) == 1)
+        names["-".join(own[-next(depths, len(own)) :])] = path
+    return names
+
+
+def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
+    saved = {
+        name: SavedModel.open(run) for name, run in named(runs).items()
+    }  # every folder is checked before any loads
+    held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
+    world, predictors = World(pick_device(device)), {}
+    for name, own in saved.items():
+        predictors[name] = Predictor(own, world, merge=False)
+        if own.export_format != "onnx":
+            _share(predictors[name].model, held, everything=bool(own.export_format))
+        _release()
+    return predictors
+
+
+def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, everything: bool) -> None:
+    for weight in model.parameters():
+        if type(weight) is nn.Parameter and (everything or not weight.requires_grad):  # not quantized ones
+            alike = held[weight.shape, weight.dtype, tuple(weight.detach().flatten()[-4:].tolist())]
+            same = next((other for other in alike if torch.equal(other, weight)), None)
+            if same is None:
+                alike.append(weight.data)
+            else:
+                weight.data = same
+
+
+def _release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
