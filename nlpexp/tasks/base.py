@@ -159,19 +159,18 @@ class Task(ABC, Generic[R]):
     def save_processor(self, folder: Path) -> None:
         self.pretrained.load_tokenizer().save_pretrained(folder)
 
-    @abstractmethod
     def fit(self, train: Sequence[R], findings: Findings) -> None:
         """Learn labels and the like from the training records."""
 
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         """Learn what needs the untuned model. Runs once, on one process; the result travels in `state`."""
 
-    @abstractmethod
     def state(self) -> dict[str, Any]:
         """What `fit` and `calibrate` learned, as JSON."""
+        return {}
 
-    @abstractmethod
-    def load_state(self, state: dict[str, Any]) -> None: ...
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Take back what `state` returned."""
 
     # Data
 

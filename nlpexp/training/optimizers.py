@@ -54,6 +54,21 @@ class AdamW(Optimizer):
 
 
 @dataclass(kw_only=True)
+class Lion(Optimizer):
+    """It steps by the sign of the momentum, so rounding can move a weight by a whole step."""
+
+    moments: ClassVar[tuple[str, ...]] = ("exp_avg",)
+
+    lr: PositiveFloat
+    betas: Annotated[list[Decay], Len(2, 2)] = field(default_factory=lambda: [0.9, 0.99])
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        import lion_pytorch
+
+        return lion_pytorch.Lion(groups, lr=self.lr, betas=(self.betas[0], self.betas[1]))
+
+
+@dataclass(kw_only=True)
 class SGD(Optimizer):
     moments: ClassVar[tuple[str, ...]] = ("momentum_buffer",)
 

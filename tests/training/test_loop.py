@@ -140,3 +140,10 @@ class TestOutOfMemory:
         path = write("a.txt", "Oslo B-LOC\n" + "the O\n" * 110)
         data = ("dataset=files", f"dataset.train={path}", f"dataset.dev={path}")
         assert "task.max_length" in refusal("train", *short(*data))
+
+
+def test_lion_steps_by_its_rate():
+    settings = ("optimizer=lion", "optimizer.lr=1e-3", "scheduler=constant", "trainer.max_steps=1")
+    steps = torch.cat([weight.flatten() for name, weight in train(*settings).weights.items() if "lora_B" in name])
+    assert steps.abs().unique().tolist()[-1:] == pytest.approx([1e-3])
+    assert steps.abs().median() == pytest.approx(1e-3)

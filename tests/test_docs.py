@@ -1,0 +1,111 @@
+"""The commands that the docs show, on small files of the names they use and with tiny models."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from nlpexp.cli import serve
+from nlpexp.cli.arguments import parse_keys
+from tests.support.cases import CASES
+from tests.support.commands import Run, succeed, train, write
+from tests.support.processes import ROOT, Program
+from tests.support.tiny import SAMPLES, tiny
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COPIES = {
+    "tagging/train.txt": [
+        "train.conll",
+        "ner.txt",
+        *(f"data/conll2003/{name}.txt" for name in ("train", "dev", "test")),
+    ],
+    "classification/train.tsv": ["data/sst2/train.tsv", "data/sst2/dev.tsv"],
+    "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt"],
+    "knowledge/triples.tsv": ["triples.tsv"],
+    "knowledge/types.tsv": ["types.tsv"],
+    "notes/notes.tsv": ["notes.csv"],
+    "notes/pairs.tsv": ["pairs.csv"],
+}
+
+
+def commands(page):
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+        for line in block.replace("\\\n", " ").splitlines():
+            line = re.sub(r"^(python|torchrun \S+|deepspeed) train\.py", "nlpexp train", line)
+            if line.startswith("nlpexp "):
+                yield shlex.split(line, comments=True)[1:]
+
+
+@pytest.fixture
+def files(monkeypatch):
+    for source, names in COPIES.items():
+        for name in names:
+            write(name, (SAMPLES / source).read_text())
+    clips = [{"audio": str(SAMPLES / f"speech/clips/dev-0{n}.ogg"), "text": "open"} for n in (1, 2)]
+    for name in ("clips/train", *(f"data/fsdd/{split}" for split in ("train", "dev", "test"))):
+        write(f"{name}.jsonl", clips)
+    soundfile.write("interview.mp3", *soundfile.read(clips[0]["audio"]))
+    write("reviews.csv", "review,stars\n" + "Fine.,4\nDull.,1\n" * 2)
+    write("new.csv", "title\nRye loaf\n")
+    write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
+    write("ds.json", "{}")
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / "examples/preference")
+    monkeypatch.setenv("NLPEXP_DATA", "data")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))], ids=lambda page: page.name)
+def test_commands(page, files):
+    for name, *arguments in commands(page):
+        keys = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+        case = CASES.get(keys.get("task", "tagging"), CASES["tagging"])
+        model = [] if keys.get("model.name") else [f"model.name={case.model()}"]
+        # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
+        if name == "serve":
+            assert parse_keys(serve.Keys, name, arguments).runs
+        elif name == "train" and "-m" in arguments:
+            assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
+        elif name == "train" and {"launcher", "export"} & keys.keys():
+            succeed("check", *arguments, *model)
+        elif name == "train":
+            succeed(name, *arguments, *model, *case.usual, "trainer.max_steps=1")
+        else:
+            if not Path(folder := keys.get("run") or keys["sweep"]).exists():
+                train(f"run_dir={folder}")
+            succeed(name, *(item for item in arguments if not item.startswith(("nproc=", "baseline="))))
+            assert Path(keys.get("output", f"{folder}/report.html")).exists()
+
+
+def test_own_task_learns(files):
+    own = ("--config-dir", "examples/preference/conf", "task=preference", "dataset.train=pairs.jsonl", "run_dir=run")
+    succeed("train", *own, f"model.name={tiny()}", "trainer.max_steps=20", "optimizer.lr=1e-2", "trainer.select=last")
+    losses = Run("run").column("loss")
+    assert losses[-1] < losses[0] / 2
+    assert Run("run").metrics["dev"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        file = page.parent / (target or page.name)
+        assert file.exists(), target
+        headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []
+        assert not heading or heading in [own.lower().replace(" ", "-") for own in headings], heading
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a git checkout")
+def test_package_from_a_git_url_holds_its_configs_samples_and_pages():
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target=site", f"git+{ROOT.as_uri()}"]
+    subprocess.run(install, check=True)
+    script = "import sys, nlpexp; from nlpexp.cli.main import run; "
+    script += "print(nlpexp.__file__, *map(run, map(str.split, sys.argv[1:])))"
+    lines = [" ".join(["train", *case.overrides(f"run_dir={task}")]) for task, case in CASES.items()]
+    with Program(sys.executable, "-c", script, *lines, "report sweep=tagging", PYTHONPATH="site") as program:
+        assert program.finish().endswith(f"{Path('site/nlpexp/__init__.py').resolve()}{' 0' * (len(CASES) + 1)}\n")
+    assert Path("site/nlpexp/serving/page.html").exists()
