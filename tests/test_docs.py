@@ -24,7 +24,11 @@ COPIES = {
         "ner.txt",
         *(f"data/conll2003/{name}.txt" for name in ("train", "dev", "test")),
     ],
-    "classification/train.tsv": ["data/sst2/train.tsv", "data/sst2/dev.tsv"],
+    "classification/train.tsv": [
+        "data/sst2/train.tsv",
+        "data/sst2/dev.tsv",
+        *(f"data/clue_tnews/{n}.json" for n in ("train", "dev")),
+    ],
     "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt"],
     "knowledge/triples.tsv": ["triples.tsv"],
     "knowledge/types.tsv": ["types.tsv"],
