@@ -107,7 +107,7 @@ def read_delimited(path: Path, reading: Reading) -> Table:
     separator = _separator(sample, reading, "," if ".csv" in path.name.lower() else "\t")
     grid = _grid(path, reading.encoding, delimiter=separator, **_quoting(path, reading.encoding, separator, sample))
     advice = f"Put quotes around a cell that holds {separator!r}, and give every row all its cells."
-    return table_of(str(path), grid, reading.names, advice)
+    return table_of(str(path), grid, reading, advice)
 
 
 def are_note_rows(sample: list[str]) -> bool:

@@ -62,6 +62,6 @@ def read_excel(path: Path, reading: Reading) -> Table:
         raise DataError(
             f"{file} has the sheets {', '.join(candidates)}. Name one, as in '{file}#{''.join(candidates[:1])}'."
         )
-    table = table_of(str(path), _grid(book[candidates[0]]), reading.names, "Keep the table's cells under its header.")
+    table = table_of(str(path), _grid(book[candidates[0]]), reading, "Keep the table's cells under its header.")
     table.remarks += [f"Of several sheets, {candidates[0]} is read"] * (len(filled) > 1 and not wanted)
     return table

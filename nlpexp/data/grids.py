@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from nlpexp.data.rows import SAMPLE_ROWS, Row, Table, plain_name
+from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, plain_name
 
 Cells = tuple[int, list[str] | str]
 """A line number with its cells, or with what is wrong there."""
@@ -36,12 +36,12 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
-def _find_start(rows: list[list[str]], names: Collection[str]) -> tuple[int, bool]:
+def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
     """How many rows are a title, and whether the next is a header."""
     usual = Counter(map(_filled, rows)).most_common(1)[0][0]
     for index, cells in enumerate(rows[:TITLE_ROWS]):
         cells = [cell.strip() for cell in cells]
-        known = [column for column, cell in enumerate(cells) if plain_name(cell) in names]
+        known = [column for column, cell in enumerate(cells) if plain_name(cell) in reading.names]
         # A label may be called "text" too, but then it recurs.
         repeats = [own for own in rows[index + 1 :] if [cell.strip() for cell in own] != cells]
         known = [n for n in known if len(known) > 1 or not any(own[n : n + 1] == [cells[n]] for own in repeats)]
@@ -50,19 +50,19 @@ def _find_start(rows: list[list[str]], names: Collection[str]) -> tuple[int, boo
         if _filled(cells) >= usual and not cells[0].startswith("#") and _is_data(cells, rows[index + 1 :]):
             break
     start = next(index for index, cells in enumerate(rows) if _filled(cells) >= usual)
-    is_header = not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
+    is_header = reading.other_headers and not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
     # With no header, a short first row is more likely a record with an empty cell than a title.
     return (start, True) if is_header and start < TITLE_ROWS else (0, False)
 
 
-def table_of(source: str, grid: Iterable[Cells], names: Collection[str], advice: str) -> Table:
+def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) -> Table:
     """Every cell stays text, so `NA` and `007` survive. `advice` says how to mend a row of the wrong width."""
     grid = (row for row in grid if isinstance(row[1], str) or _filled(row[1]))
     sample = list(islice(grid, SAMPLE_ROWS))
     sound = [(number, cells) for number, cells in sample if isinstance(cells, list)]
     if not sound:
         return Table(source, [], [Row.bad(source, number, str(problem)) for number, problem in sample])
-    start, has_header = _find_start([cells for _, cells in sound], names)
+    start, has_header = _find_start([cells for _, cells in sound], reading)
     first_line, header = sound[start][0], [cell.strip() for cell in sound[start][1]]
     if not has_header:
         header = [""] * Counter(len(cells) for _, cells in sound).most_common(1)[0][0]

@@ -83,6 +83,8 @@ class Reading:
     encoding: str | None = None
     names: Collection[str] = ()
     """The column names that mark a header, as `plain_name` spells them."""
+    other_headers: bool = True
+    """Whether a first row with none of those names may be a header too."""
 
 
 @dataclass

@@ -47,8 +47,19 @@ def test_ids_do_not_depend_on_the_order_of_the_lines():
     assert (findings.count("repeated_triples"), findings.count("untyped")) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"感冒";"症状";"发热"\n"布洛芬";"治疗";"发热"\n',
+        "Our graph\n\nObject,Predicate,Subject,Remark\n发热,症状,感冒,\n发热,治疗,布洛芬,sure\n",
+    ],
+)
+def test_triples_as_spreadsheets_save_them(text):
+    assert graph_of(text).digest == graph_of(TRIPLES).digest
+
+
 def test_bad_triple_is_named():
-    with pytest.raises(DataError, match=r"t\.tsv:3: expected head, relation, tail"):
+    with pytest.raises(DataError, match=r"t\.tsv:3: 2 cells where the table has 3"):
         graph_of(TRIPLES + "a\tb\n")
 
 

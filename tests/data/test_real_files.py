@@ -17,6 +17,8 @@ from hypothesis import strategies as st
 from nlpexp.data import audio, text
 from nlpexp.errors import DataError
 from nlpexp.tasks.classification import Classification
+from nlpexp.tasks.knowledge import KnowledgePretraining
+from nlpexp.tasks.notes import Notes
 from nlpexp.tasks.speech import Speech
 from nlpexp.tasks.tagging import Tagging
 from tests.data.test_readers import SENTENCES, TWO, records, sentences, texts
@@ -245,3 +247,17 @@ def test_spans_round_trip(parts):
 def test_workbooks_and_tabs_round_trip(rows):
     assert texts(workbook("a.xlsx", Data=[("text", "label"), *rows])) == rows
     assert texts(write("a.tsv", table(rows, delimiter="\t"))) == rows
+
+
+PHRASES = st.text('ab ,"青', max_size=8).map("x{}x".format)
+
+
+@given(st.lists(PHRASES, min_size=1, max_size=5))
+def test_notes_transcripts_and_raw_text_round_trip(phrases):
+    rows = [(f"n{n}", own, f"{own}\n{own}", "img", "a@b@") for n, own in enumerate(phrases)]
+    notes = [record.content for record in records(Notes(), write("a.csv", table(rows, None)))]
+    assert [(note.key, note.title, note.body) for note in notes] == [row[:3] for row in rows]
+    soundfile.write("clip.wav", np.zeros(80), 8000)
+    listed = write("metadata.csv", "".join(f"clip|raw|{own}\n" for own in phrases))
+    assert [record.text for record in records(Speech(), listed)] == phrases
+    assert [record.text for record in records(KnowledgePretraining(), write("a.txt", "\n".join(phrases)))] == phrases

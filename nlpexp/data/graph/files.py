@@ -1,8 +1,8 @@
 """Graph files: triples and types as tables, and the id tables, JSON dumps and pickles of SMedBERT's own code."""
 
 import collections
-import csv
 import pickle
+import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,14 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from nlpexp.data.columns import choose_columns
 from nlpexp.data.files import read_json
 from nlpexp.data.findings import Findings
+from nlpexp.data.formats import READERS, detect
 from nlpexp.data.graph.tables import Graph
+from nlpexp.data.rows import Field, Reading, plain_name
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError, RunError
 
 UNTYPED = "untyped"
-HEADERS = {("head", "relation", "tail"), ("subject", "predicate", "object"), ("entity", "type"), ("name", "type")}
+TRIPLE = (
+    Field("head", ("subject", "source"), required=True),
+    Field("relation", ("predicate",), required=True),
+    Field("tail", ("object", "target"), required=True),
+)
+TYPED = (Field("entity", ("name",), required=True), Field("type", required=True))
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -46,20 +54,26 @@ def _read_mapping(path: Path) -> dict[Any, Any]:
     return value
 
 
-def _cells(path: Path, encoding: str | None, names: Sequence[str], skip: int = 0) -> Iterator[tuple[str, list[str]]]:
-    for number, line in read_lines(path, encoding):
-        if number <= skip or not line.strip():
-            continue
-        cells = [cell.strip() for cell in (line.rstrip("\t").split("\t") if "\t" in line else next(csv.reader([line])))]
-        if len(cells) != len(names) or not all(cells):
-            raise DataError(f"{path}:{number}: expected {', '.join(names)}, separated by tabs; found {line[:80]!r}.")
-        if number > 1 or tuple(cell.lower() for cell in cells) not in HEADERS:
-            yield f"{path}:{number}", cells
+def _cells(path: Path, encoding: str | None, fields: Sequence[Field]) -> Iterator[tuple[str, list[str]]]:
+    """By their names if the table has a header, and else in order."""
+    names = {plain_name(name) for field in fields for name in (field.name, *field.aliases)}
+    reading = Reading(encoding, names, other_headers=False)
+    table = READERS[detect(path, reading, (), may_be_raw=False)](path, reading)
+    columns = table.columns
+    if table.columns and not table.headerless:
+        columns = list(choose_columns(table, fields, {}, strict=True).values())
+    for row in table.rows:
+        row.require_sound()
+        cells = [unicodedata.normalize("NFC", str(row.values.get(column, ""))).strip() for column in columns]
+        if len(cells) != len(fields) or not all(cells):
+            expected = ", ".join(field.name for field in fields)
+            raise DataError(f"{row.place()}: expected {expected}; found {cells!r:.80}. Mend it, or add such a header.")
+        yield row.place(), cells
 
 
 def _triples(path: Path, encoding: str | None) -> Iterator[tuple[str, Sequence[str]]]:
     if path.suffix not in (".pkl", ".pickle", ".json"):
-        yield from _cells(path, encoding, ("head", "relation", "tail"))
+        yield from _cells(path, encoding, TRIPLE)
         return
     inward = "inrel" in path.name.lower()  # ent2inRel.pkl is keyed by the tail
     for name, edges in _read_mapping(path).items():
@@ -73,8 +87,8 @@ def _triples(path: Path, encoding: str | None) -> Iterator[tuple[str, Sequence[s
 
 def _read_ids(path: Path, encoding: str | None) -> list[str]:
     """The names in the order of their ids. The first line holds their number."""
-    rows = [cells for _, cells in _cells(path, encoding, ("name", "id"), skip=1)]
-    names = {id: name for name, id in rows}
+    rows = [line.rpartition("\t") for number, line in read_lines(path, encoding) if number > 1 and line.strip()]
+    names = {id.strip(): name.strip() for name, _, id in rows}
     if names.keys() != set(map(str, range(len(rows)))) or len(set(names.values())) < len(rows):
         raise DataError(f"{path}: after its first line, each name must have its own id, from 0 to {len(rows) - 1}.")
     return [names[str(id)] for id in range(len(rows))]
@@ -121,7 +135,7 @@ def read_graph(
     for path in types:
         is_mapping = path.suffix in (".pkl", ".pickle", ".json")
         rows = ((str(path), item) for item in _read_mapping(path).items()) if is_mapping else None
-        for place, (name, kind) in rows or _cells(path, encoding, ("entity", "type")):
+        for place, (name, kind) in rows or _cells(path, encoding, TYPED):
             if type_of.setdefault(str(name), str(kind)) != str(kind):
                 findings.add("several_types", place, "Entities with several types keep their first")
     for name in names:

@@ -54,7 +54,7 @@ FIELDS = (
     Field("spans"),
 )
 
-_WHOLE = re.compile(r"-?\d\.\d+[eE]\+\d+|-?(0|[1-9]\d*)\.0+")
+_WHOLE = re.compile(r"-?\d(\.\d+)?[eE]\+?0+|-?\d\.\d+[eE]\+\d+|-?(0|[1-9]\d*)\.0+")
 
 Label = str | int | float | bool
 
