@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-import torch
 from annotated_types import Interval, Len, MinLen
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from nlpexp.data.cache import Example
-from nlpexp.data.files import csv_cell, write_json
+from nlpexp.data.files import csv_cell
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row, Table
 from nlpexp.data.sources import Source
@@ -27,7 +25,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Task, TaskModel
-from nlpexp.tasks.notes import batches, retrieval, scoring
+from nlpexp.tasks.notes import batches, export, retrieval, scoring
 from nlpexp.tasks.notes.models import NoteModel, Outputs, contrastive_loss
 from nlpexp.tasks.notes.pairs import LOG_FIELDS, Pair, mine_pairs, read_pairs
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts, check_template
@@ -36,7 +34,6 @@ from nlpexp.tasks.notes.splitting import require_unique, split_by_pairs
 
 log = logging.getLogger(__name__)
 
-HEAD_FILE = "notes_head.safetensors"
 LARGE_POOL = 1000  # below it recall@100 is too often 1 to select on
 PAIR_KEYS = {"train": "pairs", "dev": "dev_pairs", "test": "test_pairs"}
 Share = Annotated[float, Interval(ge=0, le=1)]
@@ -349,29 +346,11 @@ class Notes(Task[Note]):
     def comparable(self, outputs: Outputs) -> Tensor:
         return 10 * outputs.vectors  # unit vectors, brought to the size of logits
 
-    @torch.no_grad()
     def write_plain(self, model: Any, folder: Path) -> None:
-        """The marker becomes a real token, and the projection and the templates go into files of their own."""
-        plain, tokenizer, id = model.backbone.plain(), self.pretrained.load_tokenizer(), self.prompts.marker_id
-        tokenizer.add_tokens([MARKER], special_tokens=True)
-        if tokenizer.encode(MARKER, add_special_tokens=False) != [id]:
-            raise ConfigError(f"The tokenizer of {self.pretrained.name} cannot take {MARKER} as its token {id}.")
-        if id >= plain.config.vocab_size:
-            plain.resize_token_embeddings(id + 1, mean_resizing=False)
-        head = plain.get_output_embeddings().weight
-        head[id] = head[:id].mean(0)
-        plain.get_input_embeddings().weight[id] = model.head.marker
-        settings, end = plain.generation_config, tokenizer.eos_token_id
-        settings.suppress_tokens = list(range(id, plain.config.vocab_size))
-        settings.eos_token_id = settings.pad_token_id = end
-        plain.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        save_file(model.head.state_dict(), folder / HEAD_FILE)
-        wording = self.prompts.wording
-        write_json(folder / "templates.json", {"category": wording.category, "tags": wording.tags})
+        export.write_plain(model, self.pretrained, self.prompts, folder)
 
     def read_plain(self, model: Any, folder: Path) -> None:
-        model.head.load_state_dict(load_file(folder / HEAD_FILE))
+        export.read_plain(model, folder)
 
 
 def _notes_of(record: Note) -> list[Content]:
