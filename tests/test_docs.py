@@ -27,7 +27,7 @@ COPIES = {
     "classification/train.tsv": [
         "data/sst2/train.tsv",
         "data/sst2/dev.tsv",
-        *(f"data/clue_tnews/{n}.json" for n in ("train", "dev")),
+        *(f"data/{n}" for n in ("clue_tnews/train.json", "clue_tnews/dev.json")),
     ],
     "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt"],
     "knowledge/triples.tsv": ["triples.tsv"],
@@ -55,6 +55,8 @@ def files(monkeypatch):
         write(f"{name}.jsonl", clips)
     soundfile.write("interview.mp3", *soundfile.read(clips[0]["audio"]))
     write("reviews.csv", "review,stars\n" + "Fine.,4\nDull.,1\n" * 2)
+    for split in ("train", "dev"):
+        write(f"data/stsb/{split}.tsv", "sentence1\tsentence2\tscore\na\tb\t0.5\nc\td\t4.5\n")
     write("new.csv", "title\nRye loaf\n")
     write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
     write("ds.json", "{}")
@@ -76,6 +78,8 @@ def test_commands(page, files):
             assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train" and {"launcher", "export"} & keys.keys():
             succeed("check", *arguments, *model)
+        elif "task.label_words" in keys:  # a published table fits only its own model's vocabulary
+            assert "label_words:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train":
             succeed(name, *arguments, *model, *case.usual, "trainer.max_steps=1")
         else:
