@@ -42,7 +42,7 @@ class Predictor:
             self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
         else:
             model = self.model = saved.load()
-            if merge and not model.backbone.bits:
+            if merge and not saved.export_format and not model.backbone.bits:
                 saved.adapter.merge(model.backbone)
             model.to(world.device)
             self.run, packed = lambda batch: model("outputs", batch.on(world.device)), model.backbone.packed

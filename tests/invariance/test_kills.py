@@ -40,7 +40,7 @@ def moments(count, rng):
             *product(["tagging"], ["adalora", "prefix", "full"], ["local"], [5]),
         ],
         quick=[
-            *((task, "lora", "local", 20 if task == "tagging" else 3) for task in CASES),
+            *((task, "lora", "local", 3) for task in CASES),
             *(("tagging", "lora", launcher, 3) for launcher in ("ddp", "zero2")),
             ("tagging", "adalora", "local", 5),
         ],

@@ -61,13 +61,14 @@ def assert_same_result(task, run, expected):
             ("tagging", "adalora", "ddp3"),
         ],
         quick=[
-            *(("tagging", "lora", launcher) for launcher in ("ddp2", "zero1", "zero2", "zero3", "zero2-offload")),
+            *(("tagging", "lora", launcher) for launcher in ("zero1", "zero3")),
             ("tagging", "prefix", "fsdp"),
             ("tagging", "full", "zero3"),
             ("tagging", "adalora", "ddp3"),
-            *((task, "lora", "ddp3") for task in CASES),
-            *((task, "full", "fsdp") for task in CASES),
-            *((task, "prefix", "zero3") for task in CASES),
+            *((task, "lora", "ddp2") for task in CASES),
+            ("classification", "lora", "zero2"),
+            ("knowledge", "full", "fsdp"),
+            ("notes", "prefix", "zero3"),
         ],
     ),
 )

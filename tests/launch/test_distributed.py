@@ -65,6 +65,7 @@ def test_started_by_torchrun():
     assert_one_run("run")
 
 
+@pytest.mark.exhaustive
 def test_started_by_deepspeed_with_the_users_json():
     given = {
         "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto"},
@@ -78,6 +79,7 @@ def test_started_by_deepspeed_with_the_users_json():
     assert_one_run("run")
 
 
+@pytest.mark.exhaustive
 def test_two_nodes_on_loopback():
     meeting = (
         "launcher=ddp",
@@ -122,6 +124,7 @@ class Faulty(Tagging):
     assert text.rstrip().endswith("ZeroDivisionError: only on the second worker")
 
 
+@pytest.mark.exhaustive
 def test_launcher_passes_on_sigterm_and_its_workers_do_not_outlive_sigkill():
     with train_py(*short(*ENDLESS)) as program:
         program.wait_for_update("run/history.jsonl", 2)

@@ -101,6 +101,7 @@ def trials(folder="sweep"):
     ).trials
 
 
+@pytest.mark.exhaustive
 def test_search_resumes_and_a_diverged_trial_fails_only_itself():
     search = ("sweep.search=tpe", "optimizer.lr=tag(log,interval(1e-4,1e-1))", "adapter.alpha=8,1e38", "seed=1,2")
     command(*sweep(*search, "sweep.trials=2"))
@@ -132,7 +133,8 @@ def test_search_prunes_a_poor_trial(monkeypatch):
     assert Run("sweep/lr-0").column("step")[-1] < 100
 
 
-@pytest.mark.parametrize("launcher", ["local", pytest.param("ddp", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("launcher", ["local", "ddp"])
 def test_killed_sweep_gives_the_report_of_an_unbroken_one(launcher):
     settings = (
         "adapter=full",
@@ -165,6 +167,7 @@ def test_shots_draw_each_label_by_the_seed():
     assert 2 <= check("dataset.shots=2")["splits"]["train"]["examples"] <= 6  # of three entity types
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("study", sorted((ROOT / "experiments").glob("*/study.txt")), ids=lambda path: path.parent.name)
 def test_study_definitions_compose(study):
     assert succeed("train", "-m", f"@{study}", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3

@@ -63,7 +63,7 @@ class PeftAdapter(Adapter):
 
     def merge(self, backbone: Backbone) -> None:
         for name, module in list(backbone.model.named_modules()):
-            if hasattr(module, "get_base_layer"):  # not isinstance: an export is loaded without importing peft
+            if hasattr(module, "get_base_layer"):
                 module.merge()
                 backbone.model.set_submodule(name, module.get_base_layer())
         vars(backbone.model).pop("peft_config", None)

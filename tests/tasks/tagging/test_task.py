@@ -90,7 +90,8 @@ def test_untuned_model_still_gives_valid_sequences():
 def test_test_data_decides_nothing():
     first = train("run_dir=a")
     second = train("run_dir=b", "dataset.test=" + write("other.txt", "Zed B-NEW\nwent O\n"))
-    assert first.model_bytes == second.model_bytes
+    card = {"model/README.md": None}  # which states the test scores
+    assert first.model_bytes | card == second.model_bytes | card
 
 
 class TestLabelWords:
