@@ -40,6 +40,25 @@ class NeighbourQuery(nn.Module):
         return F.normalize(queries.float(), dim=-1)[:, :-1]
 
 
+class MentionTarget(nn.Module):
+    """`Summary`'s formula with weights that never move: a mean, and a fixed random map.
+
+    Stopping the gradient is not enough. A target that shares the summary's weights follows it towards a constant.
+    """
+
+    map: Tensor
+
+    def __init__(self, width: int, graph_width: int) -> None:
+        super().__init__()
+        drawn = np.random.RandomState(0).randn(graph_width, width)  # NumPy never changes this stream, so none is saved
+        self.register_buffer("map", torch.tensor(drawn, dtype=torch.float32), persistent=False)
+
+    def forward(self, embedded: Tensor, real: Tensor) -> Tensor:
+        with torch.autocast(embedded.device.type, enabled=False):
+            means = (embedded.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)
+            return F.layer_norm(F.gelu(means @ self.map.float().T), (len(self.map),))
+
+
 @dataclass
 class Outputs:
     items: dict[str, tuple[np.ndarray, np.ndarray]]
@@ -62,8 +81,8 @@ class Pretrainer(TaskModel):
             self.heads["order"] = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 2))
         if {"mention", "neighbour"} & set(terms):
             self.heads["summary"] = Summary(width, graph_width)
-        if "mention" in terms and (own := backbone.model.get_input_embeddings().embedding_dim) != width:
-            self.heads["widen"] = nn.ZeroPad1d((0, width - own))  # ELECTRA's and ALBERT's embeddings are narrower
+        if "mention" in terms:
+            self.heads["target"] = MentionTarget(backbone.model.get_input_embeddings().embedding_dim, graph_width)
         if "neighbour" in terms and neighbours:
             self.heads["query"] = NeighbourQuery(len(neighbours.graph.relations), graph_width)
             if backbone.infusion is None:
@@ -117,11 +136,9 @@ class Pretrainer(TaskModel):
             items[f"{term}_accuracy"] = (scores.argmax(1) == targets).float()
         return items
 
-    @torch.no_grad()  # or both sides could collapse to one point
+    @torch.no_grad()
     def _mention_targets(self, ids: Tensor, spans: Spans) -> Tensor:
-        embedded = self.backbone.model.get_input_embeddings()(ids)
-        embedded = self.heads["widen"](embedded) if "widen" in self.heads else embedded
-        return self.heads["summary"](spans.gather(embedded), spans.real).float()
+        return self.heads["target"](spans.gather(self.backbone.model.get_input_embeddings()(ids)), spans.real)
 
     def losses(self, batch: Masked) -> dict[str, Tensor]:
         return {name: values.sum() for name, values in self._items(batch).items()}

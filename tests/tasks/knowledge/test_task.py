@@ -118,14 +118,13 @@ def test_loss_terms_against_plain_transformers_and_loops(architecture):
     }
 
     def summary(rows):
-        return heads["summary"](F.pad(rows, (0, 32 - rows.shape[1]))[None], torch.ones(1, len(rows), dtype=torch.bool))[
-            0
-        ]
+        return heads["summary"](rows[None], torch.ones(1, len(rows), dtype=torch.bool))[0]
 
     spans = [rows[real] for rows, real in zip(batch.mention_spans.rows, batch.mention_spans.real, strict=True)]
     summaries = [summary(states[batch.mention_positions[rows]]) for rows in spans]
     for own, rows in zip(summaries[: batch.hidden], spans, strict=False):
-        expected["mention"] += (own - summary(plain.get_input_embeddings()(batch.hidden_ids[rows]))).square().mean()
+        target = F.gelu(heads["target"].map @ plain.get_input_embeddings()(batch.hidden_ids[rows]).mean(0))
+        expected["mention"] += (own - F.layer_norm(target, target.shape)).square().mean()
     for mention, kind, entities, corrections in zip(
         batch.asking, batch.kinds, batch.candidates, batch.corrections, strict=True
     ):
@@ -136,6 +135,15 @@ def test_loss_terms_against_plain_transformers_and_loops(architecture):
         scores = 10 * F.cosine_similarity(query[None], F.pad(model.entities.weight[entities], (0, 1))) + corrections
         expected["neighbour"] -= scores.log_softmax(0)[0]
     torch.testing.assert_close({term: terms[term] for term in expected}, expected, atol=1e-3, rtol=1e-4)
+
+
+def test_mention_loss_cannot_be_lowered_by_a_summary_that_says_nothing():
+    ready = prepare(compose(knowledge("task.mask_share=0.4")))
+    task, indices = ready.task, list(range(30))
+    model = assemble(task, ready.adapter, load_backbone(task))
+    batch = task.collate(ready.splits["train"].examples.take(indices), Draws(0, 0, 1, indices)).inputs["batch"]
+    torch.nn.init.zeros_(model.heads["summary"].norm.weight)
+    assert model.losses(batch)["mention"].item() / batch.hidden == pytest.approx(1, abs=0.02)
 
 
 def test_nothing_to_mask_is_zero():
