@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from nlpexp.models import attention
 from nlpexp.models.architectures import architecture, first_position
 from nlpexp.models.dropout import speed_up_dropout
 from nlpexp.models.infusion import Infusion, Spans, follow_with
+from nlpexp.models.last_layer import LastLayer
 from nlpexp.models.linear import speed_up_linears
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens
@@ -55,6 +56,7 @@ class Backbone(nn.Module):
         self._freeze(missing)
         speed_up_linears(model)
         speed_up_dropout(model)
+        self.last_layer: LastLayer | None = LastLayer(model)
         self.parent = pretrained.parent
         self.infusion: Infusion | None = None
         if self.parent and self.parent.knowledge:
@@ -73,6 +75,8 @@ class Backbone(nn.Module):
         self.infusion = infusion.requires_grad_(False)
         speed_up_linears(infusion)
         follow_with(layers[infusion.layer - 1], self._inject)
+        if infusion.layer == len(layers):  # it reads the last layer at every mention
+            self.last_layer = None
 
     def _inject(self, hidden: Tensor) -> Tensor:
         assert self.infusion is not None
@@ -123,6 +127,8 @@ class Backbone(nn.Module):
         # The reentrant kind would drop the gradients of prefixes, which reach a layer as keyword arguments.
         self.model.activation_checkpointing_enable({"use_reentrant": False})
         self.model.disable_input_require_grads()
+        if self.packed and self.last_layer:  # its activations are needed first, and a replay would miss its hooks
+            self.model.get_submodule(self.last_layer.name).gradient_checkpointing = False
 
     def forward(self, tokens: Tokens, positions: Tensor | None = None, divert: Reshape = _same) -> Tensor:
         """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs].
@@ -178,15 +184,17 @@ class Backbone(nn.Module):
             assert slots is not None
             return embedded.index_copy(1, slots, self.prompt().to(embedded.dtype).repeat(len(tokens.lengths), 1)[None])
 
-        return self._run(
-            tokens.ids[None],
-            tokens.types[None],
-            write_prompt,
-            lambda hidden: divert(hidden.index_select(1, chosen)).transpose(0, int(pooled)),  # pooled: a row each
-            pooled=pooled,
-            position_ids=torch.from_numpy(tokens.offsets() + first_position(self.model.config)).to(device)[None],
-            layout=attention.Layout.plan(tokens.lengths, device),
-        )
+        last, length = self.last_layer, len(tokens.ids)
+        with last.only_at(self.model, chosen, length) if last else nullcontext():
+            return self._run(
+                tokens.ids[None],
+                tokens.types[None],
+                write_prompt,
+                lambda hidden: divert(hidden.index_select(1, chosen)).transpose(0, int(pooled)),  # pooled: a row each
+                pooled=pooled,
+                position_ids=torch.from_numpy(tokens.offsets() + first_position(self.model.config)).to(device)[None],
+                layout=attention.Layout.plan(tokens.lengths, device),
+            )
 
     def _run(
         self, ids: Tensor, types: Tensor, write_prompt: Reshape, choose: Reshape, *, pooled: bool, **inputs: Any

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from nlpexp.errors import ConfigError
 from nlpexp.models import adapters
+from nlpexp.models.adapters.fused import FusedLoRA
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
@@ -13,6 +15,7 @@ from tests.support.tiny import PACKED, PADDED, tiny
 
 ADAPTERS = {
     "lora": adapters.LoRA,
+    "lora-all": lambda: adapters.LoRA(targets=["all"], alpha=20),
     "dora": adapters.DoRA,
     "adalora": adapters.AdaLoRA,
     "ia3": adapters.IA3,
@@ -69,6 +72,37 @@ def test_packed_equals_padded_in_loss_and_gradients(architecture, adapter):
         assert all(gradient is not None for gradient in expected[1].values())
         assert all(gradient.any() for name, gradient in expected[1].items() if not name.endswith("key.bias"))
         torch.testing.assert_close(found, expected, atol=3e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_fused_lora_equals_peft(dtype, tolerance):
+    fused, plain = (build("roberta", "token_classifier", "lora-all") for _ in range(2))
+    layers = [module for module in plain.modules() if isinstance(module, FusedLoRA)]
+    assert len(layers) == 6 * plain.model.config.num_hidden_layers
+    for layer in layers:
+        layer.__class__ = FusedLoRA.__base__
+    results = []
+    for backbone in (fused, plain):
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            logits = outputs(backbone).float()
+        weights = [weight for weight in backbone.parameters() if weight.requires_grad]
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), weights)])
+    assert max((a - b).norm() / b.norm() for a, b in zip(*results, strict=True)) < tolerance
+
+
+@pytest.mark.parametrize("architecture", PACKED)
+def test_last_layer_runs_only_where_it_is_read(architecture):
+    narrow, whole = (build(architecture, "token_classifier", "lora-all") for _ in range(2))
+    whole.last_layer = None
+    results, products = [], []
+    for backbone in (narrow, whole):
+        with FlopCounterMode(display=False) as counter:
+            logits = backbone(batch(), torch.tensor([50, 3, 3, 111]))  # out of order, and one twice
+        weights = [weight for weight in backbone.parameters() if weight.requires_grad]
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), weights)])
+        products.append(counter.get_total_flops())
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+    assert products[0] < 0.85 * products[1]
 
 
 @pytest.mark.parametrize("head", HEADS)

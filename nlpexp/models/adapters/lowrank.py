@@ -85,6 +85,13 @@ class LoRA(PeftAdapter):
         dora = isinstance(self, DoRA)
         return LoraConfig(r=self.rank, lora_alpha=self.alpha, lora_dropout=self.dropout, use_dora=dora, **common)
 
+    def attach(self, backbone: Backbone) -> None:
+        from nlpexp.models.adapters.fused import fuse_lora
+
+        super().attach(backbone)
+        if not self.dropout and not isinstance(self, DoRA):
+            fuse_lora(backbone.model)
+
 
 @dataclass(kw_only=True)
 class DoRA(LoRA):
