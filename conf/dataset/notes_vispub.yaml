@@ -20,5 +20,7 @@ task:
   generation_weight: 0.2
   max_new_tokens: 32
 
+lora_targets: [all]
+
 trainer:
   epochs: 1

@@ -192,7 +192,7 @@ def _build_model(
 
 def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
     predictor = Predictor(SavedModel.open(folder.model), world)
-    task, metrics = predictor.task, {}
+    task, metrics, predictor.inference.context_outputs = predictor.task, {}, {}
 
     def write(name: str, predicted: Predicted) -> Scores:
         records, rows = predicted.records, predicted.rows

@@ -1,6 +1,7 @@
 """Predictions for records, shared out over the processes and returned in input order."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,8 @@ class Inference:
     packed: bool
     lockstep: bool = False
     """All processes must run the model equally often."""
+    context_outputs: dict[Any, Any] | None = None
+    """If given, keeps what was computed for context, so that a pool which splits share runs once."""
 
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
@@ -53,10 +56,14 @@ class Inference:
         """A row for each record, before `Task.relate`."""
         # The batches do not depend on the number of processes, so neither does their rounding.
         context = np.array([record.context for record in records], bool)[examples.records]
+        kept = {} if self.context_outputs is None else self.context_outputs
+        keys = {
+            index: self.task.content_of(records[examples.records[index]]) for index in np.flatnonzero(context).tolist()
+        }
         batches = [
             batch
-            for some in (np.flatnonzero(~context), np.flatnonzero(context))
-            for batch in micro_batches(some.tolist(), examples.lengths, self.max_tokens, packed=self.packed)
+            for some in (np.flatnonzero(~context).tolist(), [index for index, key in keys.items() if key not in kept])
+            for batch in micro_batches(some, examples.lengths, self.max_tokens, packed=self.packed)
         ]
         # Where the data decides how often the model runs, only equal batches keep the processes in step.
         world = World(self.world.device) if self.lockstep and not self.task.steady_calls else self.world
@@ -68,6 +75,8 @@ class Inference:
                 self._outputs(examples, batches[-1][-1:])
             between()
         outputs = {index: item for part in world.gather(mine) for index, item in part.items()}
+        for index, key in keys.items():
+            outputs[index] = copy(kept[key] if key in kept else kept.setdefault(key, outputs[index]))
         bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
         return [
             {"id": record.id} | self.task.decode(record, [outputs[index] for index in range(start, stop)])

@@ -1,5 +1,6 @@
 import csv
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from nlpexp.runs.assembly import assemble, load_backbone
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.base import SHARED, Draws
+from nlpexp.tasks.notes.batches import Asker
 from nlpexp.tasks.notes.models import contrastive_loss
 from nlpexp.training.engines.base import trainable
 from nlpexp.training.engines.replicated import Replicated
@@ -246,3 +248,14 @@ def test_tensor_parallel_prediction_is_the_plain_one():
     ]
     assert "needs a CUDA GPU" in forked("predict", *keys, "kernels=true", nproc=2).err
     assert "engine=deepspeed" in refusal("predict", *keys[:3], "kernels=true")
+
+
+def test_pool_that_dev_and_test_share_is_embedded_once(monkeypatch):
+    embedded, batch = [], Asker.batch
+    monkeypatch.setattr(Asker, "batch", lambda self, examples: embedded.extend(examples) or batch(self, examples))
+    run = train(*notes("trainer.max_steps=0"))
+    pool = Counter(example["notes"] for example in embedded if not example["asked"])
+    assert len(pool) > 20
+    assert set(pool.values()) == {1}
+    scores = succeed("evaluate", "run=run", f"input={NOTES}", f"pairs={NOTES.parent}/test_pairs.tsv").out
+    assert json.loads(scores)["mrr"] == pytest.approx(run.metrics["test"]["mrr"])
