@@ -12,7 +12,12 @@ from nlpexp.launch.base import Job
 from nlpexp.runs import nodes
 
 
-def submit(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) -> Callable[[], None]:
+def submit(
+    command: str,
+    arguments: dict[str, Any],
+    launcher: dict[str, Any],
+    forked_worker: Callable[[str], None] | None = None,
+) -> Callable[[], None]:
     """Calling the result has the command's `work(arguments, world, engine)` done on each process."""
     keep_freed_memory()
     work = importlib.import_module(f"nlpexp.cli.{command}").work
@@ -21,6 +26,7 @@ def submit(command: str, arguments: dict[str, Any], launcher: dict[str, Any]) ->
         payload={"command": command, "arguments": arguments, "launcher": launcher, "path": sys.path},
         worker=[sys.executable, "-P", "-m", "nlpexp.cli.worker"],
         folder=Path(arguments.get("run_dir", ".")),
+        forked_worker=forked_worker,
     )
     return nodes.build({"launcher": launcher}, "launcher").submit(job)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import yaml
 
+from nlpexp.cli import worker
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import out, show_log, show_scores
 from nlpexp.cli.export import show_comparison
@@ -53,8 +54,8 @@ def _check(config: Config) -> None:
     nodes.build(config, "launcher")
 
 
-def _start(config: Config) -> Callable[[], None]:
-    finish = submit("train", config, config["launcher"])
+def _start(config: Config, forked_worker: Callable[[str], None] | None = None) -> Callable[[], None]:
+    finish = submit("train", config, config["launcher"], forked_worker)
 
     def finish_and_show() -> None:
         finish()
@@ -81,7 +82,7 @@ def work(config: Config, world: "World", engine: "EngineFactory") -> None:
 def run_job(config: Config) -> None:
     """One job of a sweep, in its own process."""
     with show_log():
-        _start(config)()
+        _start(config, worker.forked)()
 
 
 def _run_sweep(sweep: Sweep) -> None:

@@ -1,7 +1,9 @@
 """The program that launchers start. It takes a job file, and leaves an account of any failure beside it."""
 
 import json
+import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -33,6 +35,18 @@ def main(file: Path) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status(error))  # an orderly exit would wait for peers that are waiting for this process
+
+
+def forked(file: str) -> None:
+    """The same in a fork of the launcher, whose signal handlers, log and thread count must not carry over."""
+    import torch
+
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    logging.getLogger("nlpexp").handlers.clear()
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    main(Path(file))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ class Job:
     """A command that takes that file and launches the job in its own process."""
     folder: Path = Path()
     """Where a launcher may keep its logs."""
+    forked_worker: Callable[[str], None] | None = None
+    """`worker` as a function, if this process has done the imports and nothing that a fork would break."""
 
 
 def job_command(worker: Sequence[str], payload: dict[str, Any], scratch: Path) -> list[str]:

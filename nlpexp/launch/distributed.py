@@ -100,12 +100,16 @@ class DDP(Launcher):
                 rdzv_configs={} if alone else {"rank": self.node_rank},
                 local_addr="127.0.0.1" if alone else None,
                 max_restarts=0,
+                start_method="fork",  # of a function; a command starts afresh
                 logs_specs=DefaultLogsSpecs(log_dir=folder),
                 shutdown_timeout=STOP_SECONDS,
             )
             program, *arguments = job_command(job.worker, job.payload, Path(folder))
             try:
-                elastic_launch(config, program)(*arguments)
+                if job.forked_worker:
+                    elastic_launch(config, job.forked_worker)(arguments[-1])
+                else:
+                    elastic_launch(config, program)(*arguments)
             except SignalException as error:
                 raise first_failure(left_failures(Path(folder))) or Stopped(int(error.sigval)) from None
             except ChildFailedError as error:

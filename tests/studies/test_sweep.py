@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import time
+from multiprocessing import forkserver
 from pathlib import Path
 
 import optuna
@@ -64,6 +65,19 @@ def test_called_again_it_skips_resumes_and_adds():
         ("adapter=prefix", 2),
         ("adapter=lora", 2),
     ]
+
+
+@pytest.mark.parametrize("launcher", ["ddp", pytest.param("deepspeed", marks=pytest.mark.exhaustive)])
+def test_workers_of_a_job_start_no_new_interpreter(launcher, monkeypatch):
+    forkserver.ensure_running()
+    monkeypatch.setenv("PYTHONHOME", "/nowhere")  # a new one would find no standard library
+    result = command(
+        *sweep("optimizer.lr=1e-3,1e30", "trainer.max_steps=4", f"launcher={launcher}", "launcher.nproc=2")
+    )
+    assert finished() == ["lr-0.001"]
+    assert "on 2 x cpu" in Path("sweep/lr-0.001/run.log").read_text()
+    assert "lr-1e" in result.err
+    assert "not finite" in result.err
 
 
 def note_devices(config):
