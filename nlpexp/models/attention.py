@@ -14,7 +14,9 @@ from torch.nn import functional as F
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
+from nlpexp.models import varlen
 from nlpexp.models.dropout import dropout as drop
+from nlpexp.models.tokens import moved
 
 PACKED = "nlpexp_packed"
 PADDED = "nlpexp_padded"
@@ -30,6 +32,7 @@ class Layout:
     gather: Tensor  # [cells]: the token in each cell of all blocks; spare cells repeat a token
     masks: list[Tensor]  # per block [sequences, 1, 1, longest]: true for real cells
     scatter: Tensor  # [tokens]: the cell of each token
+    bounds: Tensor  # [sequences + 1]: where each starts, and the end
 
     @classmethod
     def plan(cls, lengths: np.ndarray, device: torch.device) -> "Layout":
@@ -50,9 +53,10 @@ class Layout:
         scatter = np.empty_like(real)
         scatter[gather[real]] = real
         return cls(
-            torch.from_numpy(gather).to(device),
-            [torch.from_numpy(mask).to(device)[:, None, None] for mask in masks],
-            torch.from_numpy(scatter).to(device),
+            moved(torch.from_numpy(gather), device),
+            [moved(torch.from_numpy(mask), device)[:, None, None] for mask in masks],
+            moved(torch.from_numpy(scatter), device),
+            moved(torch.from_numpy(np.append(starts, lengths.sum()).astype(np.int32)), device),
         )
 
 
@@ -68,6 +72,12 @@ def packed_attention(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """[1, heads, tokens, width] three times, to [1, tokens, heads, width]."""
+    causal = getattr(module, "is_causal", False)
+    plain = not options.get("dropout") and options.get("prefixes") is None and sliding_window is None
+    if plain and varlen.fits(value, causal):
+        q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+        longest = layout.masks[0].shape[-1]
+        return varlen.attend(q, k, v, layout.bounds, longest, causal, options.get("scaling"))[None], None
     sizes = [mask.shape[0] * mask.shape[-1] for mask in layout.masks]
     parts = [x.squeeze(0).transpose(0, 1).index_select(0, layout.gather).split(sizes) for x in (query, key, value)]
     results = []
@@ -77,7 +87,7 @@ def packed_attention(
             steps = torch.arange(longest, device=mask.device)
             # Spare cells may see everything: a row with nothing to attend to would be NaN.
             mask = (mask & ((steps[:, None] - steps).abs() < sliding_window)) | ~mask.transpose(2, 3)
-        if getattr(module, "is_causal", False):
+        if causal:
             mask = mask & _past(longest, longest, mask.device)
         q, k, v = (x.unflatten(0, (count, longest)).transpose(1, 2) for x in block)
         results.append(padded_attention(module, q, k, v, mask, **options)[0].flatten(0, 1))

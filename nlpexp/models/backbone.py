@@ -22,7 +22,7 @@ from nlpexp.models.infusion import Infusion, Spans, follow_with
 from nlpexp.models.last_layer import LastLayer
 from nlpexp.models.linear import speed_up_linears
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.models.tokens import Tokens
+from nlpexp.models.tokens import Tokens, moved
 
 Reshape = Callable[[Tensor], Tensor]
 
@@ -171,28 +171,29 @@ class Backbone(nn.Module):
     def _run_packed(self, tokens: Tokens, positions: Tensor | None, divert: Reshape) -> Tensor:
         device, slots = tokens.ids.device, None
         pooled = positions is None
-        chosen = torch.from_numpy(tokens.starts).to(device) if positions is None else positions
+        chosen = moved(torch.from_numpy(tokens.starts), device) if positions is None else positions
         if self.prompt is not None:
             extra = self.prompt.length
-            moved = torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra).to(device)
+            places = torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra).to(device)
             blank = tokens.ids.new_zeros(len(tokens.ids) + extra * len(tokens.lengths))
-            spread = (blank.index_copy(0, moved, x) for x in (tokens.ids, tokens.types))
-            tokens, chosen = Tokens(next(spread), next(spread), tokens.lengths + extra), moved[chosen]
+            spread = (blank.index_copy(0, places, x) for x in (tokens.ids, tokens.types))
+            tokens, chosen = Tokens(next(spread), next(spread), tokens.lengths + extra), places[chosen]
             slots = torch.from_numpy(np.flatnonzero(tokens.offsets() < extra)).to(device)
 
         def write_prompt(embedded: Tensor) -> Tensor:
             assert slots is not None
             return embedded.index_copy(1, slots, self.prompt().to(embedded.dtype).repeat(len(tokens.lengths), 1)[None])
 
-        last, length = self.last_layer, len(tokens.ids)
-        with last.only_at(self.model, chosen, length) if last else nullcontext():
+        position_ids = torch.from_numpy(tokens.offsets() + first_position(self.model.config))
+        last = self.last_layer if device.type == "cpu" else None  # finding the distinct rows would wait for a GPU
+        with last.only_at(self.model, chosen, len(tokens.ids)) if last else nullcontext():
             return self._run(
                 tokens.ids[None],
                 tokens.types[None],
                 write_prompt,
                 lambda hidden: divert(hidden.index_select(1, chosen)).transpose(0, int(pooled)),  # pooled: a row each
                 pooled=pooled,
-                position_ids=torch.from_numpy(tokens.offsets() + first_position(self.model.config)).to(device)[None],
+                position_ids=moved(position_ids, device)[None],
                 layout=attention.Layout.plan(tokens.lengths, device),
             )
 

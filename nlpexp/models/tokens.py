@@ -31,7 +31,7 @@ class Tokens:
         return cls.join(ids, types, links)
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens(self.ids.to(device), self.types.to(device), self.lengths, self.links)
+        return Tokens(moved(self.ids, device), moved(self.types, device), self.lengths, self.links)
 
     @property
     def starts(self) -> np.ndarray:
@@ -51,10 +51,17 @@ class Tokens:
 
     def padded(self, pad_id: int) -> tuple[Tensor, Tensor, Tensor]:
         """Ids, attention mask and segment ids, each [sequences, longest]."""
-        mask = torch.from_numpy(np.arange(self.lengths.max()) < self.lengths[:, None]).to(self.ids.device)
+        mask = moved(torch.from_numpy(np.arange(self.lengths.max()) < self.lengths[:, None]), self.ids.device)
         ids = self.ids.new_full(mask.shape, pad_id).masked_scatter(mask, self.ids)
         return ids, mask.long(), self.ids.new_zeros(mask.shape).masked_scatter(mask, self.types)
 
 
 def concatenate(rows: Sequence[Any]) -> Tensor:
     return torch.from_numpy(np.concatenate(rows).astype(np.int64))
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """Anything with a `to` method. A copy to a GPU from pinned memory does not wait for the work queued before it."""
+    if isinstance(value, Tensor) and value.is_cpu and device.type == "cuda":
+        return value.pin_memory().to(device, non_blocking=True)
+    return value.to(device) if hasattr(value, "to") else value

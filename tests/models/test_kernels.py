@@ -1,10 +1,14 @@
 """Each fast path beside the plain one."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
-from nlpexp.models import vocabulary
+from nlpexp.models import varlen, vocabulary
+from nlpexp.models.attention import Layout, packed_attention
 from nlpexp.models.dropout import dropout
 from nlpexp.models.linear import OneDnnLinear
 
@@ -46,3 +50,38 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed():
     assert draw(0).mean().item() == pytest.approx(1, abs=0.003)
     assert torch.equal(draw(0), draw(0))
     assert not torch.equal(draw(0), draw(1))
+
+
+def documented_varlen(query, key, value, bounds, _key_bounds, longest, _longest_key, *, scale, window_size):
+    """What torch's documentation says of its kernel, which has no CPU build."""
+    sizes = bounds.diff().tolist()
+    assert (bounds.dtype, longest, key.shape) == (torch.int32, max(sizes), query.shape)
+    parts = zip(*(x.transpose(0, 1).split(sizes, dim=1) for x in (query, key, value)), strict=True)
+    options = {"scale": scale, "is_causal": window_size == (-1, 0)}
+    return torch.cat([F.scaled_dot_product_attention(*part, **options) for part in parts], 1).transpose(0, 1)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_variable_length_attention_equals_the_blocks(causal, monkeypatch):
+    on_gpu = torch.cuda.is_available()
+    device, dtype = (torch.device("cuda"), torch.bfloat16) if on_gpu else (torch.device("cpu"), torch.float32)
+    if not on_gpu:
+        monkeypatch.setattr(varlen.varlen, "varlen_attn", documented_varlen)
+    assert varlen.agrees.__wrapped__(device, dtype, 16, causal)
+    layout, module = Layout.plan(np.array([3, 40, 1, 20]), device), SimpleNamespace(is_causal=causal)
+
+    def attention(*inputs):
+        inputs = (x.to(device, dtype) for x in inputs)
+        return packed_attention(module, *inputs, None, layout=layout, scaling=0.3)[0].float().cpu()
+
+    results = []
+    for fits in (True, False):
+        monkeypatch.setattr(varlen, "fits", lambda *_, fits=fits: fits)
+        results.append(value_and_gradients(attention, (1, 4, 64, 16), (1, 2, 64, 16), (1, 2, 64, 16)))
+    torch.testing.assert_close(*results, atol=0.1 if on_gpu else 1e-5, rtol=1e-2)
+
+
+def test_variable_length_attention_is_left_out_where_it_fails_or_differs(monkeypatch):
+    assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
+    monkeypatch.setattr(varlen.varlen, "varlen_attn", lambda query, *_, **__: query)
+    assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
