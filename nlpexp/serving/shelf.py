@@ -42,9 +42,8 @@ def named(runs: Runs) -> dict[str, Path]:
 
 
 def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
-    saved = {
-        name: SavedModel.open(run) for name, run in named(runs).items()
-    }  # every folder is checked before any loads
+    # Every folder is checked before any loads.
+    saved = {name: SavedModel.open(run) for name, run in named(runs).items()}
     held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
     world, predictors = World(pick_device(device)), {}
     for name, own in saved.items():

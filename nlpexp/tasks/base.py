@@ -10,10 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
+from annotated_types import Interval
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -24,10 +25,12 @@ from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.models.tokens import moved
 
 R = TypeVar("R", bound=Record)
 Prediction = dict[str, Any]
 Scores = dict[str, float]
+Share = Annotated[float, Interval(ge=0, le=1)]
 
 DEFAULT_MAX_LENGTH = 256
 MIN_LENGTH = 4
@@ -43,7 +46,7 @@ class Batch:
     """For each loss term, how many items its sum runs over."""
 
     def on(self, device: torch.device) -> dict[str, Any]:
-        return {name: value.to(device) if hasattr(value, "to") else value for name, value in self.inputs.items()}
+        return {name: moved(value, device) for name, value in self.inputs.items()}
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,10 @@ class Graph:
         ids, mask = torch.full((2, 8), token), torch.ones(2, 8, dtype=torch.long)
         mask[1, -2:] = 0
         return cls(function, dict(zip(TOKEN_INPUTS, (ids, mask, torch.zeros_like(ids)), strict=True)))
+
+
+def note_unseen(findings: Findings, place: str, what: str) -> None:
+    findings.add("unseen_labels", place, f"The {what} is not in train, so it can only be scored as a miss")
 
 
 class TaskModel(nn.Module, ABC):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nlpexp.data.graph.linking import Linker, link_tokens
+from nlpexp.errors import ConfigError
 
 # A token carries its link above its id, so that windows and templates move both without knowing.
 LINK_SHIFT = 32
@@ -40,6 +41,13 @@ def id_columns(pieces: Sequence[int], linker: Linker | None) -> dict[str, np.nda
     """An example's `ids` and, with a linker, its `links`."""
     links, ids = np.divmod(np.array(pieces, np.int64), 1 << LINK_SHIFT)
     return {"ids": ids.astype(np.int32)} | ({"links": links.astype(np.int32)} if linker else {})
+
+
+def room_beside(limit: int, taken: int, what: str = "the tokenizer's own", least: int = 1) -> int:
+    """The tokens that are left for the user's text."""
+    if limit - taken < least:
+        raise ConfigError(f"task.max_length={limit} leaves no room beside {what} {taken} tokens. Raise it.")
+    return limit - taken
 
 
 @dataclass

@@ -12,7 +12,8 @@ from annotated_types import Interval, Len
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
-Share = Annotated[float, Interval(ge=0, le=1)]
+from nlpexp.tasks.base import Share
+
 Decay = Annotated[float, Interval(ge=0, lt=1)]
 
 

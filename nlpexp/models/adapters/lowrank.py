@@ -19,7 +19,7 @@ from nlpexp.models.adapters.base import Adapter, Weights
 from nlpexp.models.architectures import find_linears
 from nlpexp.models.backbone import Backbone
 
-Share = Annotated[float, Interval(ge=0, lt=1)]
+BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 
 
 @contextmanager
@@ -77,7 +77,7 @@ class LoRA(PeftAdapter):
 
     rank: PositiveInt = 8
     alpha: PositiveFloat = 8
-    dropout: Share = 0.0
+    dropout: BelowOne = 0.0
 
     def peft_config(self, backbone: Backbone, **common: Any) -> Any:
         from peft import LoraConfig
@@ -125,13 +125,13 @@ class AdaLoRA(PeftAdapter):
     rank: PositiveInt = 8
     initial_rank: PositiveInt = 12
     alpha: PositiveFloat = 32
-    dropout: Share = 0.0
+    dropout: BelowOne = 0.0
     orthogonality: NonNegativeFloat = 0.5
     beta: Annotated[float, Interval(gt=0, lt=1)] = 0.85
     """Smoothing of the importance scores."""
-    warmup_share: Share = 0.1
+    warmup_share: BelowOne = 0.1
     """Share of the updates before pruning starts."""
-    final_share: Share = 0.3
+    final_share: BelowOne = 0.3
     """Share of the updates, at the end, in which the ranks are fixed."""
 
     def __post_init__(self) -> None:

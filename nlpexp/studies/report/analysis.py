@@ -123,22 +123,14 @@ def _curve(points: list[tuple[int, float]]) -> list[list[float]]:
 def _comparison(system: System, base: System, gap: statistics.Estimate) -> dict[str, Any]:
     run, seeds = base.runs[0], min(len(system.runs), len(base.runs))
     amount = f"{run.split} {run.metric} differs by {gap.value:+.4f}"
-    if gap.p is None:
-        verdict, sentence = (
-            "unknown",
-            f"Cannot tell with this many seeds ({seeds}) whether {system.name} differs from {base.name}: {amount}.",
-        )
-    else:
+    if gap.p is not None:
         amount += f" (95% interval {gap.low:+.4f} to {gap.high:+.4f}, corrected p = {gap.p:.2g})"
-        if gap.p < statistics.LEVEL:
-            verdict = "better" if (gap.value > 0) == run.summary["higher_is_better"] else "worse"
-            sentence = f"{system.name} is {verdict} than {base.name}: {amount}."
-        else:
-            short = f"seeds ({seeds})" if seeds < FEW_SEEDS else f"seeds ({seeds}) and examples"
-            verdict, sentence = (
-                "unknown",
-                f"Cannot tell with this many {short} whether {system.name} differs from {base.name}: {amount}.",
-            )
+    if gap.p is not None and gap.p < statistics.LEVEL:
+        verdict = "better" if (gap.value > 0) == run.summary["higher_is_better"] else "worse"
+        sentence = f"{system.name} is {verdict} than {base.name}: {amount}."
+    else:
+        verdict, short = "unknown", f"seeds ({seeds})" + " and examples" * (seeds >= FEW_SEEDS)
+        sentence = f"Cannot tell with this many {short} whether {system.name} differs from {base.name}: {amount}."
     interval = None if gap.p is None else [gap.low, gap.high]
     return {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": verdict, "sentence": sentence}
 

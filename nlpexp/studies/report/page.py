@@ -12,16 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from nlpexp.studies.report import tables
 
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#555555",
-    "#882255",
-)  # safe for the colour-blind
+# Safe for the colour-blind.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#882255")
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "nlpexp",

@@ -10,7 +10,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.records import Text, marked_parts
-from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of
+from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of, room_beside
 
 LongInputs = Literal["window", "truncate"]
 
@@ -79,11 +79,7 @@ class TextEncoder:
     ) -> None:
         self.linker = linker
         self.tokenizer, self.template, self.long_inputs = tokenizer, template, long_inputs
-        self.room = limit - template.size
-        if self.room < len(template.segments):
-            raise ConfigError(
-                f"task.max_length={limit} leaves no room beside the template's {template.size} tokens. Raise it."
-            )
+        self.room = room_beside(limit, template.size, "the template's", least=len(template.segments))
 
     def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each example with the position of its record."""

@@ -20,7 +20,7 @@ from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.classification import layouts, scoring
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
 from nlpexp.tasks.classification.labels import Problem, detect_problem, find_labels, labels_of, number_of
@@ -159,11 +159,7 @@ class Classification(LabelTask[Text]):
                 )
             for label in map(name_of, labels_of(record) if self.kind != "regression" else ()):
                 if label not in self.spellings:
-                    findings.add(
-                        "unseen_labels",
-                        record.place,
-                        f"The label {label} is not in train, so it can only be scored as a miss",
-                    )
+                    note_unseen(findings, record.place, f"label {label}")
 
     def describe(self) -> dict[str, Any]:
         return {"labels": [] if self.kind == "regression" else list(self.spellings.values()), "problem": self.kind}

@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 from nlpexp.data.cache import Example
 from nlpexp.data.graph.linking import spans_of
 from nlpexp.models.infusion import Spans
-from nlpexp.models.tokens import Tokens, concatenate
+from nlpexp.models.tokens import Tokens, concatenate, moved
 from nlpexp.tasks.frame import Frame
 from nlpexp.tasks.knowledge.masking import Masker, corrupt
 from nlpexp.tasks.knowledge.neighbours import Neighbours
@@ -40,8 +40,7 @@ class Masked:
     """For each term, the example that each of its items comes from."""
 
     def to(self, device: torch.device) -> "Masked":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: value.to(device) for name, value in values.items() if hasattr(value, "to")})
+        return Masked(**{name: moved(value, device) for name, value in vars(self).items()})
 
 
 @dataclass

@@ -1,49 +1,46 @@
 """The knowledge pre-training task."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from annotated_types import Interval
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nlpexp.data.cache import Example, Examples, cached_arrays
+from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
-from nlpexp.data.graph import files, ranking
 from nlpexp.data.graph.linking import spans_of
-from nlpexp.data.graph.tables import Graph, Knowledge
+from nlpexp.data.graph.tables import Knowledge
 from nlpexp.data.rows import Field, Row
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head
-from nlpexp.models.transr import train_transr
-from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Task, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel
+from nlpexp.tasks.frame import room_beside
 from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
 from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
 from nlpexp.tasks.knowledge.neighbours import Neighbours
+from nlpexp.tasks.knowledge.supply import GRAPH_FILES, Supply
 
 log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 200
 OWN_WEIGHTS = "knowledge_weights.safetensors"
-Share = Annotated[float, Interval(ge=0, le=1)]
 
 
 @dataclass(kw_only=True)
 class KnowledgePretraining(Task[Passage]):
     name: ClassVar[str] = "knowledge"
     fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
-    side_files = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
+    side_files = GRAPH_FILES
     streams = True
     is_backbone = True
 
@@ -84,86 +81,41 @@ class KnowledgePretraining(Task[Passage]):
         self.terms = [term for term, on in wanted.items() if on]
         self.injects = self.knowledge and self.infusion
         self.tables: Knowledge | None = None
-        self._graph: Graph | None = None  # set in training only
-        self._given: dict[str, Any] = {}
+        self._supply: Supply | None = None  # set in training only
         self._state: dict[str, Any] = {}
 
     # The graph
 
     def arrange(self, splits: dict[str, Any], findings: Mapping[str, Findings], source: Source) -> None:
-        if not self.knowledge:
-            return
-        paths = {key: source.side_paths(key) for key in self.side_files}
-        first = {key: found[0] if found else None for key, found in paths.items()}
-        if not paths["triples"]:
-            raise ConfigError(
-                "task=knowledge needs dataset.triples=<file>. For plain pre-training: task.knowledge=false."
-            )
-        if paths["vectors"] and not (paths["entity_ids"] and paths["relation_ids"]):
-            raise ConfigError("dataset.vectors needs dataset.entity_ids and .relation_ids, which name its rows.")
-        if paths["pagerank"] and self.ranking != "global":
-            raise ConfigError("dataset.pagerank is one ranking for all entities. Add task.ranking=global.")
-        ids = {key: first[key] for key in ("entity_ids", "relation_ids")}
-        self._graph = files.read_graph(
-            paths["triples"], paths["types"], findings["train"], encoding=source.encoding, **ids
-        )
-        if first["vectors"]:
-            self._given["vectors"] = files.read_vectors(first["vectors"], self._graph, self.graph_width)
-        if first["pagerank"]:
-            self._given["scores"] = files.read_scores(first["pagerank"], self._graph)
+        if self.knowledge:
+            options: dict[str, Any] = {"width": self.graph_width, "cache_dir": self.cache_dir}
+            self._supply = Supply.read(source, findings["train"], personalised=self.ranking != "global", **options)
 
     def fit(self, train: Sequence[Passage], findings: Findings) -> None:
         if self.pretrained.parent:
             raise ConfigError("A knowledge run cannot be pre-trained again as it is. Export it with format=hf first.")
         if self.pretrained.tokenizer.mask_token_id is None:
             raise ConfigError(f"{self.pretrained.name} has no mask token. Choose a masked language model.")
-        if graph := self._graph:
-            key = hashlib.sha256(f"{graph.digest} {self.neighbours} {self.ranking}".encode())
-            key.update(self._given.get("scores", np.empty(0)).tobytes())
-            for passage in train:
-                key.update(passage.text.encode(errors="replace") + b"\n")
-            derived = cached_arrays(
-                self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._derive(graph, train)
-            )
-            self.tables = Knowledge(graph, derived["counts"], derived["neighbours"], self._infusion_settings())
-            self._state["coverage"] = {
-                "entities": len(graph.entities),
-                "triples": len(graph.triples),
-                "entities_mentioned": float(np.mean(derived["counts"] > 0)),
-                "passages_with_a_mention": int(derived["linked"][0]) / len(train),
-                "mentions_per_passage": int(derived["counts"].sum()) / len(train),
-            }
-            if not derived["counts"].any():
+        if self._supply:
+            survey = self._supply.survey(train, self.neighbours)
+            self.tables = Knowledge(self._supply.graph, survey.counts, survey.neighbours, self._infusion_settings())
+            self._state["coverage"] = survey.coverage
+            if not survey.counts.any():
                 message = "No entity of the graph occurs in the corpus, so it teaches nothing; check dataset.triples"
                 findings.add("no_mentions", train[0].place, message)
         self._equip()
-
-    def _derive(self, graph: Graph, train: Sequence[Passage]) -> dict[str, np.ndarray]:
-        counts, linked = np.zeros(len(graph.entities), np.int64), 0
-        for passage in train:
-            mentions = graph.linker.link(passage.cleaned)
-            np.add.at(counts, [mention.entity for mention in mentions], 1)
-            linked += bool(mentions)
-        scores = self._given.get("scores")
-        scores = ranking.pagerank(graph) if scores is None and self.ranking == "global" else scores
-        neighbours = ranking.best_neighbours(graph, self.neighbours, counts, len(train), scores)
-        return {"counts": counts, "neighbours": neighbours, "linked": np.array([linked])}
 
     def _infusion_settings(self) -> dict[str, Any] | None:
         depth = self.pretrained.config.num_hidden_layers
         settings = {key: getattr(self, key) for key in ("graph_width", "type_attention", "node_attention", "gate")}
         return settings | {"layer": self.infusion_layer or max(1, depth * 10 // 12)} if self.injects else None
 
-    def _vectors(self) -> Mapping[str, np.ndarray] | None:
-        if (graph := self._graph) is None or not (self.injects or "neighbour" in self.terms):
-            return None
-        key = f"transr-{graph.digest[:32]}-{self.graph_width}-{self.transr_epochs}"
-        return self._given.get("vectors") or cached_arrays(
-            self.cache_dir, key, lambda: train_transr(graph, self.graph_width, self.transr_epochs)
-        )
+    def _vectors(self) -> Mapping[str, np.ndarray]:
+        needed = self.injects or "neighbour" in self.terms
+        return self._supply.vectors(self.transr_epochs) if self._supply and needed else {}
 
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
-        if len(ranks := (self._vectors() or {}).get("ranks", np.empty(0))):
+        if len(ranks := self._vectors().get("ranks", np.empty(0))):
             self._state["transr"] = {"hits@10": float(np.mean(ranks <= 10)), "mrr": float(np.mean(1 / ranks))}
             log.info("TransR on held-out triples, filtered: hits@10 %.3f, MRR %.3f", *self._state["transr"].values())
 
@@ -182,17 +134,12 @@ class KnowledgePretraining(Task[Passage]):
         neighbours = Neighbours(tables) if tables and "neighbour" in self.terms else None
         self.collator = Collator(tokenizer, masker, neighbours, self.negatives, self.terms)
         self.frame_size = len(self.collator.pair if self.sentence_order else self.collator.single)
-        if self.limit < self.frame_size + 2:
-            raise ConfigError(f"task.max_length={self.limit} leaves no room beside the special tokens. Raise it.")
+        room = room_beside(self.limit, self.frame_size, least=2)
         linker = tables.graph.linker if tables else None
-        self.encoder = PassageEncoder(tokenizer, linker, self.limit - self.frame_size, self.whole_words)
+        self.encoder = PassageEncoder(tokenizer, linker, room, self.whole_words)
 
     def processor_digest(self) -> str:
-        given = [self._given.get("scores", np.empty(0)), *self._given.get("vectors", {}).values()]
-        graph = self.tables.graph.digest if self.tables else ""
-        return hashlib.sha256(
-            b"".join([f"{super().processor_digest()}{graph}".encode(), *map(bytes, given)])
-        ).hexdigest()
+        return super().processor_digest() + (self._supply.digest() if self._supply else "")
 
     def save_processor(self, folder: Path) -> None:
         super().save_processor(folder)

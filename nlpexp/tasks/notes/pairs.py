@@ -9,6 +9,7 @@ from nlpexp.data.columns import choose_columns
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Column, Field, Row, Table
 from nlpexp.errors import DataError
+from nlpexp.tasks.notes.records import Note
 
 LOG_FIELDS = (
     Field("user", aliases=("user_id", "userid", "uid"), required=True),
@@ -59,6 +60,19 @@ def read_pairs(tables: Iterable[Table], known: Collection[str], findings: Findin
                 "Check dataset.columns.id."
             )
     return list(pairs.values())
+
+
+def take_listed_pairs(notes: Iterable[Note], known: Collection[str], findings: Findings) -> list[Pair]:
+    """Those of the notes' own `related` column, which is left empty."""
+    pairs = []
+    for note in notes:
+        for key in note.related:
+            if key in known and key != note.content.key:
+                pairs.append(Pair(note.content.key, key, note.place))
+            else:
+                findings.add("unknown_notes", note.place, "Pairs that name an unknown note are skipped")
+        note.related, note.labelled = [], bool(note.content.tags or note.content.category)
+    return pairs
 
 
 def _steps(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.frame import pieces_of, pieces_with_offsets
+from nlpexp.tasks.frame import pieces_of, pieces_with_offsets, room_beside
 from nlpexp.tasks.notes.records import Content
 
 MARKER = "<TEXT_EMB>"
@@ -73,11 +73,7 @@ class Prompts:
         # Some tokenizers open with a special token, and some do not.
         probe = self.tokenizer("a")
         self._opening = probe["input_ids"][: probe.sequence_ids().index(0)]
-        bare = self.longest(Content("", "", "", (), ""))
-        if bare >= self.limit:
-            raise ConfigError(
-                f"task.max_length={self.limit} leaves no room beside the template's {bare} tokens. Raise it."
-            )
+        room_beside(self.limit, self.longest(Content("", "", "", (), "")), "the template's")
 
     def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
         """The category prompt, or the one that asks for `count` tags, and the position that embeds the note."""

@@ -1,8 +1,5 @@
 """The notes task."""
 
-import csv
-import io
-import logging
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from annotated_types import Interval, Len, MinLen
+from annotated_types import Len, MinLen
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from nlpexp.data.cache import Example
-from nlpexp.data.files import csv_cell
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row, Table
 from nlpexp.data.sources import Source
@@ -24,19 +20,16 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Task, TaskModel
-from nlpexp.tasks.notes import batches, export, retrieval, scoring
+from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel, note_unseen
+from nlpexp.tasks.notes import batches, export, layouts, retrieval, scoring
 from nlpexp.tasks.notes.models import NoteModel, Outputs, contrastive_loss
-from nlpexp.tasks.notes.pairs import LOG_FIELDS, Pair, mine_pairs, read_pairs
+from nlpexp.tasks.notes.pairs import LOG_FIELDS, mine_pairs, read_pairs, take_listed_pairs
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts, check_template
 from nlpexp.tasks.notes.records import FIELDS, Content, Note, read_note
 from nlpexp.tasks.notes.splitting import require_unique, split_by_pairs
 
-log = logging.getLogger(__name__)
-
 LARGE_POOL = 1000  # below it recall@100 is too often 1 to select on
 PAIR_KEYS = {"train": "pairs", "dev": "dev_pairs", "test": "test_pairs"}
-Share = Annotated[float, Interval(ge=0, le=1)]
 
 
 @dataclass(kw_only=True)
@@ -122,13 +115,14 @@ class Notes(Task[Note]):
         return (note.title, note.body, record.partner and record.partner.key), (note.tags, note.category)
 
     def arrange(self, splits: dict[str, list[Note]], findings: Mapping[str, Findings], source: Source) -> None:
-        known = dict.fromkeys(note.content.key for notes in splits.values() for note in notes)
+        everyone = [note for notes in splits.values() for note in notes]
+        known = dict.fromkeys(note.content.key for note in everyone)
         pairs = {
             name: read_pairs(tables, known, findings[name])
             for name, key in PAIR_KEYS.items()
             if (tables := source.side_tables(key))
         }
-        training = [*pairs.pop("train", ()), *self._listed_pairs(splits, known, findings["train"])]
+        training = [*pairs.pop("train", ()), *take_listed_pairs(everyone, known, findings["train"])]
         if tables := source.side_tables("interactions"):
             rules: dict[str, Any] = {"bounds": tuple(self.pair_scores), "per_note": self.partners_per_note}
             training += mine_pairs(tables, known, source.columns, findings["train"], **rules)
@@ -143,18 +137,6 @@ class Notes(Task[Note]):
         pairs["train"] = list({pair[:2]: pair for pair in training}.values())
         splits |= split_by_pairs(splits, pairs, findings, share=source.dev_share, seed=source.dev_seed)
         self.pool_size = len(splits["dev"]) * any(note.related for note in splits["dev"])
-
-    def _listed_pairs(self, splits: dict[str, list[Note]], known: Mapping[str, None], findings: Findings) -> list[Pair]:
-        """Those of the notes' own `related` column."""
-        pairs = []
-        for note in (note for notes in splits.values() for note in notes):
-            for key in note.related:
-                if key in known and key != note.content.key:
-                    pairs.append(Pair(note.content.key, key, note.place))
-                else:
-                    findings.add("unknown_notes", note.place, "Pairs that name an unknown note are skipped")
-            note.related, note.labelled = [], bool(note.content.tags or note.content.category)
-        return pairs
 
     def link(self, records: Sequence[Note], tables: Sequence[Table], findings: Findings) -> None:
         require_unique(records)
@@ -207,8 +189,7 @@ class Notes(Task[Note]):
         known = {"", *self.categories}
         for note in records:
             if note.content.category not in known and not note.context:
-                message = f"The category {note.content.category} is not in train, so it can only be scored as a miss"
-                findings.add("unseen_labels", note.place, message)
+                note_unseen(findings, note.place, f"category {note.content.category}")
 
     def describe(self) -> dict[str, Any]:
         return {"labels": self.categories, "language": self._state["language"]}
@@ -278,20 +259,7 @@ class Notes(Task[Note]):
         return outputs[0]
 
     def relate(self, records: Sequence[Note], predictions: Sequence[Prediction]) -> np.ndarray:
-        pool = np.stack([row.pop("vector") for row in predictions])
-        index_of = {note.content.key: index for index, note in enumerate(records)}
-        queries = [index for index, note in enumerate(records) if not note.context]
-        partners = [[index_of[key] for key in records[i].related if index_of.get(key, i) != i] for i in queries]
-        if unknown := sum(len(records[index].related) for index in queries) - sum(map(len, partners)):
-            log.warning("%d related ids name no other note of the input, and are not ranked", unknown)
-        results = retrieval.search(pool, queries, partners, self.neighbours)
-        for index, wanted, (nearest, cosines, ranks) in zip(queries, partners, results, strict=True):
-            row = predictions[index]
-            row["nearest"] = [
-                {"id": records[i].id, "score": round(c, 4)} for i, c in zip(nearest, cosines, strict=True)
-            ]
-            row["related"] = [{"id": records[i].id, "rank": rank} for i, rank in zip(wanted, ranks, strict=True)]
-        return pool
+        return retrieval.relate(records, predictions, self.neighbours)
 
     def score(self, records: Sequence[Note], predictions: Sequence[Prediction]) -> Scores:
         rows = list(zip((record.content for record in records), predictions, strict=True))
@@ -325,17 +293,8 @@ class Notes(Task[Note]):
         return dict.fromkeys([*ranked, *written] if self.coupled else [*written, *ranked], True)
 
     def layouts(self) -> dict[str, Callable[[Sequence[Note], Sequence[Prediction]], str]]:
-        return {"generation_category": partial(self._two_columns, "category")} | {
-            name: partial(self._two_columns, "tags") for name in ("generation_tags", "generation_topic")
-        }
-
-    def _two_columns(self, kind: str, records: Sequence[Note], predictions: Sequence[Prediction]) -> str:
-        """Prediction and reference, with no header."""
-        text, joint = io.StringIO(), self.prompts.wording.joint
-        for record, row in zip(records, predictions, strict=True):
-            sides = (row[kind] or "", getattr(record.content, kind))
-            csv.writer(text).writerow(csv_cell(side if kind == "category" else joint.join(side)) for side in sides)
-        return text.getvalue()
+        kinds = {"generation_category": "category", "generation_tags": "tags", "generation_topic": "tags"}
+        return {name: partial(layouts.two_columns, kind, self.prompts.wording.joint) for name, kind in kinds.items()}
 
     # Export
 

@@ -55,10 +55,8 @@ def search(
 
     def ranking(label: int) -> list[int]:
         def score(id: int) -> tuple[int, int]:
-            guessed = max(guesses[label][id], guesses[label][bare[id]])
-            return {"data": counts[label][id], "lm": guessed, "both": counts[label][id] * guessed}[evidence], counts[
-                label
-            ][id]
+            counted, guessed = counts[label][id], max(guesses[label][id], guesses[label][bare[id]])
+            return {"data": counted, "lm": guessed, "both": counted * guessed}[evidence], counted
 
         pure = [id for id, count in counts[label].items() if id in bare and count > PURITY * totals[id]]
         return [bare[id] for id in sorted(pure, key=lambda id: (*(-x for x in score(id)), id))]

@@ -19,7 +19,7 @@ from nlpexp.errors import DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.tagging import schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
@@ -135,8 +135,7 @@ class Tagging(LabelTask[Sentence]):
         for sentence in records:
             for index, label in enumerate(self._model_labels(sentence)):
                 if label not in known:
-                    message = f"The tag {sentence.tags[index]} is not in train, so it can only be scored as a miss"
-                    findings.add("unseen_labels", sentence.place_of(index), message)
+                    note_unseen(findings, sentence.place_of(index), f"tag {sentence.tags[index]}")
             if self.spelling.has_spans:
                 valid = self.spelling.tags(self.spelling.spans(sentence.tags), len(sentence.tags))
                 if wrong := [index for index, tag in enumerate(sentence.tags) if tag != valid[index]]:
@@ -221,9 +220,8 @@ class Tagging(LabelTask[Sentence]):
         doubles = [
             i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
         ]
-        scores = logits - np.logaddexp.reduce(
-            np.delete(logits, doubles, 1), 1, keepdims=True
-        )  # a shared word counts once
+        distinct = np.delete(logits, doubles, 1)  # a shared word counts once
+        scores = logits - np.logaddexp.reduce(distinct, 1, keepdims=True)
         if spans and self.decoding == "viterbi":
             path = self._viterbi(scores)
         else:

@@ -8,8 +8,7 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker, link_tokens
-from nlpexp.errors import ConfigError
-from nlpexp.tasks.frame import LINK_SHIFT, Frame, id_columns, pieces_of
+from nlpexp.tasks.frame import LINK_SHIFT, Frame, id_columns, pieces_of, room_beside
 from nlpexp.tasks.tagging.records import Sentence
 
 WORDS_REMEMBERED = 500_000
@@ -49,9 +48,7 @@ class WindowEncoder:
     def __init__(self, tokenizer: Any, limit: int, overlap: float, linker: Linker | None = None) -> None:
         self.tokenizer, self.overlap, self.linker = tokenizer, overlap, linker
         self.opening, self.closing = Frame.of(tokenizer, pair=False).specials
-        self.room = limit - len(self.opening) - len(self.closing)
-        if self.room < 1:
-            raise ConfigError(f"task.max_length={limit} leaves no room beside the special tokens. Raise it.")
+        self.room = room_beside(limit, len(self.opening) + len(self.closing))
         self.unknown = tokenizer.unk_token_id if tokenizer.unk_token_id is not None else tokenizer.eos_token_id
         self._pieces: dict[str, list[int]] = {}
 

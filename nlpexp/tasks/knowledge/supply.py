@@ -1,0 +1,91 @@
+"""The graph's side of a training run: what the user's files give, and what is derived from them and cached."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nlpexp.data.cache import cached_arrays
+from nlpexp.data.findings import Findings
+from nlpexp.data.graph import files, ranking
+from nlpexp.data.graph.tables import Graph
+from nlpexp.data.sources import Source
+from nlpexp.errors import ConfigError
+from nlpexp.models.transr import train_transr
+from nlpexp.tasks.knowledge.encoding import Passage
+
+GRAPH_FILES = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
+
+
+@dataclass
+class Survey:
+    """How a corpus meets the graph."""
+
+    counts: np.ndarray  # [entities]: mentions
+    neighbours: np.ndarray  # as in `Knowledge`
+    coverage: dict[str, float]
+
+
+@dataclass
+class Supply:
+    graph: Graph
+    given_vectors: Mapping[str, np.ndarray]
+    given_scores: np.ndarray | None
+    personalised: bool
+    width: int
+    cache_dir: Path
+
+    @classmethod
+    def read(cls, source: Source, findings: Findings, *, personalised: bool, width: int, cache_dir: Path) -> "Supply":
+        paths = {key: source.side_paths(key) for key in GRAPH_FILES}
+        if not paths["triples"]:
+            raise ConfigError(
+                "task=knowledge needs dataset.triples=<file>. For plain pre-training: task.knowledge=false."
+            )
+        if paths["vectors"] and not (paths["entity_ids"] and paths["relation_ids"]):
+            raise ConfigError("dataset.vectors needs dataset.entity_ids and .relation_ids, which name its rows.")
+        if paths["pagerank"] and personalised:
+            raise ConfigError("dataset.pagerank is one ranking for all entities. Add task.ranking=global.")
+        ids = {key: paths[key][0] if paths[key] else None for key in ("entity_ids", "relation_ids")}
+        graph = files.read_graph(paths["triples"], paths["types"], findings, encoding=source.encoding, **ids)
+        vectors = files.read_vectors(paths["vectors"][0], graph, width) if paths["vectors"] else {}
+        scores = files.read_scores(paths["pagerank"][0], graph) if paths["pagerank"] else None
+        return cls(graph, vectors, scores, personalised, width, cache_dir)
+
+    def digest(self) -> str:
+        given = [x for x in (self.given_scores, *self.given_vectors.values()) if x is not None]
+        return hashlib.sha256(b"".join([self.graph.digest.encode(), *map(bytes, given)])).hexdigest()
+
+    def survey(self, train: Sequence[Passage], neighbours: int) -> Survey:
+        key = hashlib.sha256(f"{self.digest()} {neighbours} {self.personalised}".encode())
+        for passage in train:
+            key.update(passage.text.encode(errors="replace") + b"\n")
+        found = cached_arrays(self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._rank(train, neighbours))
+        coverage = {
+            "entities": len(self.graph.entities),
+            "triples": len(self.graph.triples),
+            "entities_mentioned": float(np.mean(found["counts"] > 0)),
+            "passages_with_a_mention": int(found["linked"][0]) / len(train),
+            "mentions_per_passage": int(found["counts"].sum()) / len(train),
+        }
+        return Survey(found["counts"], found["neighbours"], coverage)
+
+    def _rank(self, train: Sequence[Passage], neighbours: int) -> dict[str, np.ndarray]:
+        counts, linked = np.zeros(len(self.graph.entities), np.int64), 0
+        for passage in train:
+            mentions = self.graph.linker.link(passage.cleaned)
+            np.add.at(counts, [mention.entity for mention in mentions], 1)
+            linked += bool(mentions)
+        scores = self.given_scores
+        if scores is None and not self.personalised:
+            scores = ranking.pagerank(self.graph)
+        best = ranking.best_neighbours(self.graph, neighbours, counts, len(train), scores)
+        return {"counts": counts, "neighbours": best, "linked": np.array([linked])}
+
+    def vectors(self, epochs: int) -> Mapping[str, np.ndarray]:
+        key = f"transr-{self.graph.digest[:32]}-{self.width}-{epochs}"
+        return self.given_vectors or cached_arrays(
+            self.cache_dir, key, lambda: train_transr(self.graph, self.width, epochs)
+        )

@@ -1,0 +1,18 @@
+"""The original's `generation_<type>.csv`."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from nlpexp.data.files import csv_cell
+from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.notes.records import Note
+
+
+def two_columns(kind: str, joint: str, records: Sequence[Note], predictions: Sequence[Prediction]) -> str:
+    """The `category` or the `tags` as predicted and as given, with no header."""
+    text = io.StringIO()
+    for record, row in zip(records, predictions, strict=True):
+        sides = (row[kind] or "", getattr(record.content, kind))
+        csv.writer(text).writerow(csv_cell(side if kind == "category" else joint.join(side)) for side in sides)
+    return text.getvalue()
