@@ -2,12 +2,19 @@
 
 import logging
 import warnings
+from functools import cache
+from typing import Any
 
 
-def chinese_words(text: str) -> list[str]:
-    """jieba's words, which join up to the text again. It leaves spaced languages at their spaces."""
+@cache
+def _jieba() -> Any:
     with warnings.catch_warnings(action="ignore"):
         import jieba
 
     jieba.setLogLevel(logging.ERROR)
-    return jieba.lcut(text)
+    return jieba
+
+
+def chinese_words(text: str) -> list[str]:
+    """jieba's words, which join up to the text again. It leaves spaced languages at their spaces."""
+    return _jieba().lcut(text)

@@ -23,6 +23,7 @@ PADDED = "nlpexp_padded"
 
 # Below this length a block costs less than the calls that another block would take.
 SHORT = 16
+LONG = 512  # above it, the memory that a fused kernel saves matters more than time
 
 
 @dataclass
@@ -121,11 +122,14 @@ def padded_attention(
             attention_mask = torch.cat([visible, attention_mask], dim=-1)
     if key.shape[1] != query.shape[1]:  # several query heads share one key head
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
-    if dropout and query.is_cpu:  # torch has no fused kernel for this case, and its own dropout is slow
+    # On a CPU torch has no fused kernel with dropout, and the backward pass of its bf16 one takes twice as long.
+    slow_backward = value.dtype == torch.bfloat16 and value.requires_grad and key.shape[2] <= LONG
+    if query.is_cpu and (dropout or slow_backward):
         scores = (query * (scaling or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
-        if attention_mask is not None:
-            scores = scores.masked_fill(~attention_mask, torch.finfo(scores.dtype).min)
-        return (drop(scores.softmax(-1), dropout) @ value).transpose(1, 2), None
+        if attention_mask is not None:  # added, since a sum passes its gradient on as it is
+            scores += scores.new_zeros(()).where(attention_mask, torch.finfo(scores.dtype).min / 2)
+        shares = scores.softmax(-1)
+        return ((drop(shares, dropout) if dropout else shares) @ value).transpose(1, 2), None
     output = F.scaled_dot_product_attention(query, key, value, attention_mask, dropout_p=dropout, scale=scaling)
     return output.transpose(1, 2), None
 

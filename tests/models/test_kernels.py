@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from nlpexp.models import varlen, vocabulary
-from nlpexp.models.attention import Layout, packed_attention
+from nlpexp.models.attention import Layout, packed_attention, padded_attention
 from nlpexp.models.dropout import dropout
 from nlpexp.models.linear import OneDnnLinear
 
@@ -85,3 +85,19 @@ def test_variable_length_attention_is_left_out_where_it_fails_or_differs(monkeyp
     assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
     monkeypatch.setattr(varlen.varlen, "varlen_attn", lambda query, *_, **__: query)
     assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_in_bf16_equals_torchs(causal):
+    mask = (torch.arange(20) < torch.tensor([[20], [7]]))[:, None, None]
+    mask = mask & torch.ones(20, 20, dtype=torch.bool).tril() if causal else mask
+
+    def own(*inputs):
+        return padded_attention(None, *(x.bfloat16() for x in inputs), mask)[0].float()
+
+    def plain(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
+
+    torch.testing.assert_close(
+        *(value_and_gradients(f, *[(2, 3, 20, 16)] * 3) for f in (own, plain)), atol=0.05, rtol=0.02
+    )
