@@ -56,5 +56,5 @@ def import_extra(module: str, *, extra: str, needed_by: str) -> ModuleType:
     except Exception as error:  # a broken native install raises all sorts, not only ImportError
         raise ConfigError(
             f"{needed_by} needs {module}, which cannot be imported ({error}). "
-            f'Install it from the nlpexp checkout with: pip install ".[{extra}]"'
+            f'Install it with: pip install "nlpexp[{extra}]"'
         ) from error

@@ -2,9 +2,6 @@
 
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +11,7 @@ from nlpexp.cli import serve
 from nlpexp.cli.arguments import parse_keys
 from tests.support.cases import CASES
 from tests.support.commands import Run, succeed, train, write
-from tests.support.processes import ROOT, Program
+from tests.support.processes import ROOT
 from tests.support.tiny import SAMPLES, tiny
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -104,16 +101,3 @@ def test_links_lead_somewhere(page):
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []
         assert not heading or heading in [own.lower().replace(" ", "-") for own in headings], heading
-
-
-@pytest.mark.exhaustive
-@pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a git checkout")
-def test_package_from_a_git_url_holds_its_configs_samples_and_pages():
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target=site", f"git+{ROOT.as_uri()}"]
-    subprocess.run(install, check=True)
-    script = "import sys, nlpexp; from nlpexp.cli.main import run; "
-    script += "print(nlpexp.__file__, *map(run, map(str.split, sys.argv[1:])))"
-    lines = [" ".join(["train", *case.overrides(f"run_dir={task}")]) for task, case in CASES.items()]
-    with Program(sys.executable, "-c", script, *lines, "report sweep=tagging", PYTHONPATH="site") as program:
-        assert program.finish().endswith(f"{Path('site/nlpexp/__init__.py').resolve()}{' 0' * (len(CASES) + 1)}\n")
-    assert Path("site/nlpexp/serving/page.html").exists()

@@ -1,5 +1,5 @@
 # Anything that datasets.load_dataset opens: dataset.name=<hub id or folder>
-_target_: nlpexp.data.sources.Hub
+_target_: nlpexp.data.hub.Hub
 name: null
 subset: null
 revision: null

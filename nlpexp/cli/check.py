@@ -10,7 +10,6 @@ from rich.text import Text
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import DETAILS_SHOWN, out
 from nlpexp.data.files import write_json
-from nlpexp.runs import nodes
 from nlpexp.runs.config import compose
 
 
@@ -19,11 +18,9 @@ def main(arguments: Sequence[str]) -> None:
     outputs = [item for item in options.overrides if item.startswith("output=")]
     config = compose([item for item in options.overrides if item not in outputs], options.config_dir)
 
-    from nlpexp.runs.preparation import prepare
+    from nlpexp.runs.preparation import check
 
-    prepared = prepare(config)
-    for name in ("launcher", "optimizer", "scheduler", "logger"):
-        nodes.build(config, name)
+    prepared = check(config)
     prepared.log_findings()
     if outputs:
         write_json(Path(outputs[-1].partition("=")[2]), prepared.report())

@@ -39,19 +39,14 @@ def main(arguments: Sequence[str]) -> None:
         config = compose(options.overrides, options.config_dir)
         nodes.validate(config, ["launcher"])  # the workers check the rest, and this process need not import it
         if _is_queued(config):
-            _check(config)
+            from nlpexp.runs.preparation import check
+
+            check(config)
         _start(config)()
 
 
 def _is_queued(config: Config) -> bool:
     return nodes.build(config, "launcher").queues
-
-
-def _check(config: Config) -> None:
-    from nlpexp.runs.preparation import prepare
-
-    prepare(config)
-    nodes.build(config, "launcher")
 
 
 def _start(config: Config, forked_worker: Callable[[str], None] | None = None) -> Callable[[], None]:

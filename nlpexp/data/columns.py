@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from nlpexp.data.rows import Column, Field, Table, plain_name
 from nlpexp.errors import DataError, suggest
@@ -34,9 +35,7 @@ class _Look:
 
     @property
     def prose(self) -> bool:
-        words = sum(len(cell.split()) + len(re.findall("[\u4e00-\u9fff]", cell)) / 2 for cell in self.cells) / len(
-            self.cells
-        )
+        words = fmean(len(cell.split()) + len(re.findall("[\u4e00-\u9fff]", cell)) / 2 for cell in self.cells)
         return self.wordy and (words >= 8 or (words >= 2.5 and self.variety > 0.5))
 
     @property

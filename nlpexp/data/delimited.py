@@ -70,17 +70,11 @@ def _separator(sample: list[str], reading: Reading, usual: str) -> str:
 def _quoting(path: Path, encoding: str | None, separator: str, sample: list[str]) -> dict[str, Any]:
     """Whether quotes are CSV's (as in RTE), escaped by a backslash, or part of the text (as in MRPC)."""
     filled = [line for line in sample if line.strip()]
-    mark = (
-        "'"
-        if 2 * sum(bool(re.match(rf"'.*'{re.escape(separator)}|.*{re.escape(separator)}'.*'$", x)) for x in filled)
-        > len(filled)
-        else '"'
-    )
-    spaced = 2 * sum(f"{separator} " in line for line in filled[:1]) > 0 and separator != "\t"
-    usual = {
-        "quotechar": mark,
-        "skipinitialspace": spaced or (any(f"{separator} {mark}" in x for x in filled) and separator != "\t"),
-    }
+    cut = re.escape(separator)
+    single_quoted = sum(bool(re.match(rf"'.*'{cut}|.*{cut}'.*'$", line)) for line in filled)
+    mark = "'" if 2 * single_quoted > len(filled) else '"'
+    spaced = any(f"{separator} " in line for line in filled[:1]) or any(f"{separator} {mark}" in x for x in filled)
+    usual = {"quotechar": mark, "skipinitialspace": spaced and separator != "\t"}
     choices: list[Any] = [usual, usual | {"escapechar": "\\", "doublequote": False}, {"quoting": csv.QUOTE_NONE}]
 
     def faults(choice: dict[str, Any]) -> tuple[int, bool]:

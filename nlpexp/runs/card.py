@@ -5,7 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from nlpexp.data.files import markdown_text, write_text
+from nlpexp.data.escaping import markdown_table, markdown_text
+from nlpexp.data.files import write_text
 from nlpexp.data.sources import SIDE_FILES, SPLITS
 from nlpexp.runs.config import Config, essentials
 from nlpexp.runs.preparation import Prepared
@@ -14,18 +15,12 @@ from nlpexp.tasks.base import Scores
 PLACES = {"model.name", "model.tokenizer_name", *(f"dataset.{key}" for key in (*SPLITS, *SIDE_FILES))}
 
 
-def _table(rows: list[list[str]]) -> str:
-    header, *rest = (f"| {' | '.join(map(markdown_text, row))} |" for row in rows)
-    return "\n".join([header, "|---" * len(rows[0]) + "|", *rest])
-
-
 def write_card(folder: Path, config: Config, prepared: Prepared, metrics: dict[str, Scores]) -> None:
     pretrained, task = prepared.pretrained, prepared.task
     is_local = Path(pretrained.name).is_dir()
     base = Path(pretrained.name).resolve().name if is_local else pretrained.name
-    front = {"library_name": "nlpexp", "tags": [task.name, prepared.adapter.name]} | (
-        {} if is_local else {"base_model": base}
-    )
+    front: dict[str, object] = {"library_name": "nlpexp", "tags": [task.name, prepared.adapter.name]}
+    front |= {} if is_local else {"base_model": base}
     data = [["Split", "From", "Examples", "SHA-256 of the records"]]
     for name, split in prepared.splits.items():
         source = Path(split.records[0].place.rpartition(":")[0]).name
@@ -45,11 +40,11 @@ def write_card(folder: Path, config: Config, prepared: Prepared, metrics: dict[s
         "The licences of that model and of the data apply to it.",
         '```python\nimport nlpexp\n\nnlpexp.load("path/to/this/folder").predict([...])\n```',
         "## Scores",
-        _table(scores),
+        markdown_table(scores),
         f"Of this saved model, from one seed. Dev {prepared.metric} chose the checkpoint.",
         "## Data",
-        _table(data),
+        markdown_table(data),
         "## Settings",
-        _table([["Key", "Value"], *settings]),
+        markdown_table([["Key", "Value"], *settings]),
     ]
     write_text(folder / "README.md", "\n\n".join(parts) + "\n")

@@ -11,7 +11,7 @@ from typing import Any
 from nlpexp.data.rows import Record
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, import_extra
-from nlpexp.tasks.base import Prediction, Scores, Task
+from nlpexp.tasks.base import Prediction, Scores, Task, labelled
 
 
 class ExtraMetrics:
@@ -47,8 +47,7 @@ def score_labelled(
     task: Task, records: Sequence[Record], predictions: Sequence[Prediction], extra: ExtraMetrics | None = None
 ) -> Scores:
     """Scores over the records that have a reference; empty if none has."""
-    rows = [row for record, row in zip(records, predictions, strict=True) if record.labelled]
-    records = [record for record in records if record.labelled]
+    records, rows = labelled(records, predictions)
     scores = task.score(records, rows) if records else {}
     if scores and extra and extra.modules:
         extra.add_to(scores, *task.metric_inputs(records, rows))

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.files import csv_cell, staged, write_json
-from nlpexp.tasks.base import Prediction, Task
+from nlpexp.data.escaping import csv_cell
+from nlpexp.data.files import staged, write_json
+from nlpexp.tasks.base import Prediction, Task, labelled
 from nlpexp.training.inference import Predicted
 
 REVIEWED_CHARACTERS = 500
@@ -40,7 +41,6 @@ def write_vectors(path: Path, predicted: Predicted) -> None:
 
 def reviews(task: Task, predicted: Predicted, metric: str) -> Iterator[dict[str, Any]]:
     """Each labelled record's part in the score."""
-    records = [record for record in predicted.records if record.labelled]
-    rows = [row for record, row in zip(predicted.records, predicted.rows, strict=True) if record.labelled]
+    records, rows = labelled(predicted.records, predicted.rows)
     for record, review in zip(records, task.review(records, rows, metric) if records else (), strict=False):
         yield {"id": record.id} | asdict(review) | {"text": review.text[:REVIEWED_CHARACTERS]}

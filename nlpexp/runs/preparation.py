@@ -126,6 +126,14 @@ def prepare(config: Config) -> Prepared:
     return Prepared(task, pretrained, adapter, source, settings, data, metric, extra_metrics, export, columns)
 
 
+def check(config: Config) -> Prepared:
+    """`prepare`, and the nodes that only training would build."""
+    prepared = prepare(config)
+    for name in ("launcher", "optimizer", "scheduler", "logger"):
+        nodes.build(config, name)
+    return prepared
+
+
 def _require_model(pretrained: Pretrained) -> None:
     try:
         pretrained.config  # noqa: B018

@@ -36,7 +36,6 @@ def split_model(predictor: Predictor, *, kernels: bool) -> None:
 
     vectors, answers = probe()
     backbone = predictor.model.backbone
-    adapter.merge(backbone)
     try:
         deepspeed.init_inference(
             backbone.plain(),

@@ -19,7 +19,6 @@ from nlpexp.studies.pool import Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.sweep import Sweep, SweepJob, choices
 
 if TYPE_CHECKING:
-    from nlpexp.runs.preparation import Prepared
     from nlpexp.studies.search import Search
 
 log = logging.getLogger(__name__)
@@ -67,12 +66,10 @@ class Runner:
     def _check(self, job: SweepJob) -> tuple[str, bool]:
         """This fills the cache too. Returns the job's metric, and whether higher is better."""
         from nlpexp.runs.folder import RunFolder
-        from nlpexp.runs.preparation import prepare
+        from nlpexp.runs.preparation import check
 
         try:
-            prepared: Prepared = prepare(job.config)
-            for name in ("launcher", "optimizer", "scheduler", "logger"):
-                nodes.build(job.config, name)
+            prepared = check(job.config)
             export = prepared.export
             if RunFolder(job.folder).is_finished(job.config, prepared) and (
                 not export.format or export.destination(job.folder).exists()

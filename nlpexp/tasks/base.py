@@ -95,6 +95,12 @@ class Graph:
         return cls(function, dict(zip(TOKEN_INPUTS, (ids, mask, torch.zeros_like(ids)), strict=True)))
 
 
+def labelled(records: Sequence[R], predictions: Sequence[Prediction]) -> tuple[list[R], list[Prediction]]:
+    """The records that have a reference, and their predictions."""
+    rows = [row for record, row in zip(records, predictions, strict=True) if record.labelled]
+    return [record for record in records if record.labelled], rows
+
+
 def note_unseen(findings: Findings, place: str, what: str) -> None:
     findings.add("unseen_labels", place, f"The {what} is not in train, so it can only be scored as a miss")
 

@@ -4,7 +4,7 @@ import csv
 import io
 from typing import Any
 
-from nlpexp.data.files import csv_cell, markdown_text
+from nlpexp.data.escaping import csv_cell, markdown_table, markdown_text
 
 Table = dict[str, Any]
 
@@ -76,12 +76,8 @@ def left_out(report: dict[str, Any]) -> list[str]:
 def markdown(report: dict[str, Any]) -> str:
     parts = []
     for table in report["tables"]:
-        header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in cells(table))
         parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
-        parts += [
-            "\n".join([header, "|---" * len(cells(table)[0]) + "|", *rows]),
-            *map(markdown_text, sentences(table)),
-        ]
+        parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 

@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from nlpexp.data.files import csv_cell
+from nlpexp.data.escaping import csv_cell
 from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.classification.records import name_of
 

@@ -20,7 +20,7 @@ from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, labelled, note_unseen
 from nlpexp.tasks.classification import layouts, scoring
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
 from nlpexp.tasks.classification.labels import Problem, detect_problem, find_labels, labels_of, number_of
@@ -286,10 +286,9 @@ class Classification(LabelTask[Text]):
         if self.kind == "single_label":
             if split == "test" and self.submission:
                 files[self.submission] = layouts.clue(predictions)
-            if pairs := [pair for pair in zip(records, predictions, strict=True) if pair[0].labelled]:
-                files[f"{split}_confusion.csv"] = layouts.confusion(
-                    *self._sides(*zip(*pairs, strict=True)), self.labels
-                )
+            gold, guesses = self._sides(*labelled(records, predictions))
+            if gold:
+                files[f"{split}_confusion.csv"] = layouts.confusion(gold, guesses, self.labels)
         return files
 
     # Export

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 
-from nlpexp.data.files import csv_cell
+from nlpexp.data.escaping import csv_cell
 from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.notes.records import Note
 

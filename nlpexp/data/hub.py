@@ -1,0 +1,94 @@
+"""A data set on the Hugging Face hub. This class is the `dataset=hub` config node."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.files import writing
+from nlpexp.data.rows import Field, Row, Table
+from nlpexp.data.sources import Source
+from nlpexp.errors import ConfigError, DataError, suggest
+
+
+@dataclass(kw_only=True)
+class Hub(Source):
+    """A data set that `datasets.load_dataset` can open. ClassLabel numbers are turned back into their names."""
+
+    name: str | None = None
+    subset: str | None = None
+    revision: str | None = None
+    train: str = "train"
+    dev: str | None = "auto"
+    """A split's name. `auto` takes the usual one if the data set has it."""
+    test: str | None = "auto"
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise ConfigError("dataset=hub needs dataset.name=<hub id or folder>.")
+        self._loaded: Any = None
+
+    def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
+        available, wanted = self._load(), getattr(self, split)
+        if wanted == "auto":
+            usual = ("validation", "dev", "valid") if split == "dev" else ("test",)
+            wanted = next((name for name in usual if name in available), None)
+        if wanted is None:
+            return []
+        if wanted not in available:
+            raise DataError(f"dataset.{split}: {self.name} has no split '{wanted}'. {suggest(wanted, available)}")
+        data, source = available[wanted], f"{self.name}[{wanted}]"
+        return [Table(source, list(data.column_names), _hub_rows(data, source))]
+
+    def _load(self) -> Any:
+        import datasets
+
+        if self._loaded is None:
+            datasets.disable_progress_bars()
+            try:
+                self._loaded = datasets.load_dataset(self.name, self.subset, revision=self.revision)
+            except Exception as error:  # the hub client, Arrow and the builders each raise their own
+                raise DataError(
+                    f"dataset.name={self.name} cannot be loaded: {str(error).splitlines()[0]} "
+                    "Check the name, dataset.subset and the network."
+                ) from error
+        return self._loaded
+
+
+def _audio_path(value: dict[str, Any] | None) -> str | None:
+    """Audio that is stored in the table goes to a file, so that records need not hold it."""
+    if value is None or value["bytes"] is None:
+        return value and value["path"]  # type: ignore[return-value]
+    path = default_cache_dir() / "audio" / hashlib.sha256(value["bytes"]).hexdigest()
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            own = path.with_suffix(f".{uuid.uuid4().hex}")  # every process of a run reads the rows
+            own.write_bytes(value["bytes"])
+            own.replace(path)
+    return str(path)
+
+
+def _hub_rows(data: Any, source: str) -> Iterator[Row]:
+    from datasets import Audio
+
+    sounds = [column for column, feature in data.features.items() if isinstance(feature, Audio)]
+    for column in sounds:
+        data = data.cast_column(column, Audio(decode=False))  # its own decoding needs FFmpeg
+    names = {
+        column: labels
+        for column, feature in data.features.items()
+        if (labels := getattr(getattr(feature, "feature", feature), "names", None))
+    }
+
+    def spell(value: Any, labels: list[str]) -> Any:
+        if isinstance(value, list):
+            spelt = [spell(item, labels) for item in value]
+            return None if spelt and not any(spelt) else spelt
+        return labels[value] if value is not None and value >= 0 else None  # -1 marks a withheld label
+
+    for number, values in enumerate(data, 1):
+        values |= {column: _audio_path(values[column]) for column in sounds}
+        yield Row(values | {column: spell(values[column], labels) for column, labels in names.items()}, source, number)
