@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 import nlpexp
-from nlpexp.cli.jobs import keep_freed_memory
+from nlpexp.cli.process import tune_for_batches
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
 from nlpexp.runs.training import train
@@ -55,7 +55,7 @@ def time_training(variant: str, updates: int, overrides: Sequence[str]) -> float
     plan = UpdatePlan(len(prepared.splits["train"].examples), prepared.settings.batch_size, config["seed"])
     first = 1 + plan.per_epoch * (prepared.task.name == "speech")
     if variant == "nlpexp":
-        keep_freed_memory()
+        tune_for_batches()
         clock = _Clock(first, first + updates)
         with suppress(_Enough):
             train(config, World(pick_device("auto")), observers=[clock])
@@ -87,7 +87,7 @@ def time_prediction(variant: str, count: int, folder: Path, overrides: Sequence[
             f"{kind}-classification", str(run / "export/hf"), batch_size=PIPELINE_BATCH, **options
         )
     else:
-        keep_freed_memory()
+        tune_for_batches()
         predict = nlpexp.load(run / "export/onnx-int8" if variant == "int8" else run).predict
     predict(texts[:PIPELINE_BATCH])
     started = time.perf_counter()

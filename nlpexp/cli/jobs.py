@@ -1,13 +1,12 @@
 """Hands a command's work to a launcher."""
 
-import ctypes
 import importlib
-import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from nlpexp.cli.process import tune_for_batches
 from nlpexp.launch.base import Job
 from nlpexp.runs import nodes
 
@@ -19,7 +18,7 @@ def submit(
     forked_worker: Callable[[str], None] | None = None,
 ) -> Callable[[], None]:
     """Calling the result has the command's `work(arguments, world, engine)` done on each process."""
-    keep_freed_memory()
+    tune_for_batches()
     work = importlib.import_module(f"nlpexp.cli.{command}").work
     job = Job(
         run=lambda world, engine: work(arguments, world, engine),
@@ -29,11 +28,3 @@ def submit(
         forked_worker=forked_worker,
     )
     return nodes.build({"launcher": launcher}, "launcher").submit(job)
-
-
-def keep_freed_memory() -> None:
-    """glibc hands freed activations back to the system after each pass, and the next pass faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -9,6 +9,7 @@ from annotated_types import Interval
 
 import nlpexp
 from nlpexp.cli.arguments import parse_keys
+from nlpexp.cli.process import keep_few_kernels
 from nlpexp.launch.base import Device
 from nlpexp.serving.inputs import Limits
 
@@ -38,4 +39,5 @@ def main(arguments: Sequence[str]) -> None:
     keys = parse_keys(Keys, "serve", arguments)
     limits = {field.name: getattr(keys, field.name) for field in fields(Limits)}
     key = os.environ.get("NLPEXP_API_KEY")  # not an argument, which other users could read in the process list
+    keep_few_kernels()
     nlpexp.serve(keys.runs, host=keys.host, port=keys.port, device=keys.device, api_key=key, **limits)
