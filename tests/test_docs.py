@@ -19,16 +19,16 @@ COPIES = {
     "tagging/train.txt": [
         "train.conll",
         "ner.txt",
-        *(f"data/conll2003/{name}.txt" for name in ("train", "dev", "test")),
+        *(f"data/{folder}/{name}.txt" for folder in ("conll2003", "cmedqaner") for name in ("train", "dev", "test")),
     ],
     "classification/train.tsv": [
         "data/sst2/train.tsv",
         "data/sst2/dev.tsv",
         *(f"data/{n}" for n in ("clue_tnews/train.json", "clue_tnews/dev.json")),
     ],
-    "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt"],
-    "knowledge/triples.tsv": ["triples.tsv"],
-    "knowledge/types.tsv": ["types.tsv"],
+    "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt", "data/medkg_zh/corpus.txt"],
+    "knowledge/triples.tsv": ["triples.tsv", "data/medkg_zh/triples.tsv"],
+    "knowledge/types.tsv": ["types.tsv", "data/medkg_zh/types.tsv"],
     "notes/notes.tsv": ["notes.csv"],
     "notes/pairs.tsv": ["pairs.csv"],
 }
