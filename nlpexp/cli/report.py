@@ -48,7 +48,9 @@ def write_report(folder: Path, baseline: str | None, tune: Sequence[str]) -> Non
         write_text(folder / f"report.{suffix}", render(report))
     for table in report["tables"]:
         header, *rows = tables.cells(table)
-        shown = Table(*(Column(Text(name), overflow="fold") for name in header), title=Text(table["title"]))
+        # In a narrow terminal only names and ranges wrap, and single figures stay whole.
+        columns = (Column(Text(name), overflow="fold", no_wrap=name != "System" and " " not in name) for name in header)
+        shown = Table(*columns, title=Text(table["title"]), box=None, pad_edge=False)
         for row in rows:
             shown.add_row(*map(Text, row))
         out.print(shown)

@@ -85,6 +85,13 @@ def test_one_seed_cannot_tell(sweep):
     assert comparison["sentence"].startswith("Cannot tell with this many seeds (1)")
 
 
+def test_printed_table_keeps_its_figures_whole_in_80_columns(sweep, monkeypatch):
+    monkeypatch.setattr("nlpexp.cli.console.out.width", 80)
+    shown = succeed("report", f"sweep={sweep}").out.split()
+    good = max(report(sweep)["tables"][0]["systems"], key=lambda system: system["mean"])
+    assert {"Difference", "Trainable", f"{good['trainable_parameters']:,}", f"{good['mean']:.4f}"} <= set(shown)
+
+
 def test_page_in_a_browser(sweep):
     report(sweep)
     with page_at((sweep / "report.html").as_uri()) as (page, problems, requests):

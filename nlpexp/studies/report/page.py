@@ -49,7 +49,7 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
         axes.set(xlabel=across, ylabel=up)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.06 * max(1, axes.dataLim.xmax))  # room for the last marker
         drawn = io.StringIO()
         figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         yield title, drawn.getvalue()[drawn.getvalue().index("<svg") :]
