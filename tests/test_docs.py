@@ -54,6 +54,16 @@ def files(monkeypatch):
     write("reviews.csv", "review,stars\n" + "Fine.,4\nDull.,1\n" * 2)
     for split in ("train", "dev"):
         write(f"data/stsb/{split}.tsv", "sentence1\tsentence2\tscore\na\tb\t0.5\nc\td\t4.5\n")
+    notes = [
+        {"id": f"n{n}", "title": f"Note {n}", "body": "Text.", "tags": "a", "category": "ab"[n % 2]} for n in range(24)
+    ]
+    write("data/notes_stackexchange/notes.jsonl", notes)
+    visits = (f"u{n // 2}\tn{n}\n" for n in range(24))
+    write("data/notes_stackexchange/interactions.tsv", "user\tnote\n" + "".join(visits))
+    write("data/notes_csl/train.tsv", "".join(f"标题{n}\t摘要\t甲_乙\t物理\t理学\n" for n in range(24)))
+    papers = (f"n{n},{2012 + n // 6},{'ab'[n % 2]},Paper {n}\n" for n in range(24))
+    write("data/notes_vispub/papers.csv", "Paper DOI,Year,Conference,Paper Title\n" + "".join(papers))
+    write("data/notes_vispub/citations.tsv", "citing\tcited\n" + "".join(f"n{n}\tn{n // 2}\n" for n in range(1, 24)))
     write("new.csv", "title\nRye loaf\n")
     write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
     write("ds.json", "{}")
