@@ -100,4 +100,6 @@ class Asker:
 
     def tags(self, ids: list[int]) -> list[str]:
         parts = self.prompts.read_answer(self._ended(ids)).split(self.prompts.wording.joint.strip())
+        if self._end not in ids:  # max_new_tokens cut the last tag short, perhaps within a character
+            parts = parts[:-1] or [parts[0].rstrip("\ufffd")]
         return list(dict.fromkeys(part.strip() for part in parts if part.strip()))

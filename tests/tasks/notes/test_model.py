@@ -237,6 +237,14 @@ def test_export_runs_in_plain_transformers(run):
     assert written == f" {', '.join(row['tags'])}."
 
 
+def test_tag_that_the_limit_cuts_short_is_dropped_unless_it_is_the_only_one():
+    asker = prepare(compose(notes())).task.asker
+    both, alone = asker.prompts.answer(["bread", "山顶风景"]), asker.prompts.answer(["山顶风景"])
+    assert asker.tags(both) == ["bread", "山顶风景"]
+    assert asker.tags(both[:-3]) == ["bread"]
+    assert asker.tags(alone[:-3]) == ["山顶风"]
+
+
 def test_tensor_parallel_prediction_is_the_plain_one():
     run = train(*notes(f"model.name={tiny('qwen3')}", "optimizer.lr=1e-2"))
     keys = ("run=run", "input=" + write("a.jsonl", UNEQUAL), "output=a.out", "engine=deepspeed")
