@@ -1,5 +1,6 @@
 """`nlpexp COMMAND key=value ...`: finds the command, and turns failures into messages and exit statuses."""
 
+import gc
 import importlib
 import os
 import signal
@@ -10,6 +11,7 @@ from typing import NoReturn
 
 import nlpexp
 from nlpexp.cli.console import show_log
+from nlpexp.cli.process import collect_old_objects_seldom
 from nlpexp.errors import ConfigError, Stopped, UserError, WorkerFailed, suggest
 
 COMMANDS = {
@@ -25,11 +27,18 @@ COMMANDS = {
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    _run_and_exit(sys.argv[1:])
 
 
 def train() -> NoReturn:
-    sys.exit(run(["train", *sys.argv[1:]]))
+    _run_and_exit(["train", *sys.argv[1:]])
+
+
+def _run_and_exit(arguments: Sequence[str]) -> NoReturn:
+    collect_old_objects_seldom()
+    code = run(arguments)
+    gc.freeze()  # or the interpreter spends seconds freeing what the system takes back anyway
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,6 +1,7 @@
 """Settings of the whole process, which a command may change and a library must not."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -22,6 +23,12 @@ def keep_few_kernels() -> None:
     """
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, str(KERNELS_KEPT))
+
+
+def collect_old_objects_seldom() -> None:
+    """Importing torch and transformers makes a million lasting objects, and each full collection walks them all."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
 
 
 def tune_for_batches() -> None:

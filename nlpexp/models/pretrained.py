@@ -1,7 +1,6 @@
 """A Hugging Face checkpoint, by hub id or folder. This class is the `model` config node."""
 
 import copy
-import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from weakref import WeakValueDictionary
 
 import torch
 import transformers
@@ -20,6 +18,7 @@ from huggingface_hub.errors import StrictDataclassError
 from nlpexp.data.graph.linking import Linker
 from nlpexp.data.graph.tables import Knowledge
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
 from nlpexp.models.quantized import loading_options, require_gpu
 
@@ -33,7 +32,6 @@ AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
 }
 
-_TOKENIZERS: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
 _DROPOUT = re.compile(r"dropout|pdrop")
 _OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
 
@@ -99,14 +97,19 @@ class Pretrained:
         return config
 
     @cached_property
+    def _loaded(self) -> tokenizers.Loaded:
+        if self.config_from:
+            return tokenizers.shared(tokenizers.content_key(Path(self.config_from)), self.load_tokenizer)
+        source = self.tokenizer_name or self.name
+        folder = source  # a name that is not one fails in loading, with its message
+        with suppress(ValueError):
+            folder = self._downloaded(source) or source
+        return tokenizers.shared(tokenizers.folder_key(Path(folder)), self.load_tokenizer)
+
+    @property
     def tokenizer(self) -> Any:
-        """Saved models with equal tokenizer files share one, which takes tens of megabytes."""
-        files = sorted(Path(self.config_from).glob("tokenizer*")) if self.config_from else []
-        if not files:
-            return self.load_tokenizer()
-        key = hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
-        _TOKENIZERS[key] = tokenizer = _TOKENIZERS.get(key) or self.load_tokenizer()
-        return tokenizer
+        """Other models may share it, so change only a copy from `load_tokenizer`."""
+        return self._loaded.tokenizer
 
     def load_tokenizer(self) -> Any:
         """A new copy. Calls leave their truncation settings in a tokenizer, so only a new one saves the same bytes."""
@@ -123,9 +126,7 @@ class Pretrained:
         return self._fetch(auto.from_pretrained, self.config_from or tokenizer_name or self.name, key)
 
     def tokenizer_digest(self) -> str:
-        tokenizer = self.load_tokenizer()
-        described = tokenizer.backend_tokenizer.to_str() + repr(sorted(tokenizer.special_tokens_map.items()))
-        return hashlib.sha256(described.encode()).hexdigest()
+        return self._loaded.digest
 
     @property
     def pad_id(self) -> int:

@@ -4,6 +4,7 @@ The processes are forked from a server that has done the imports and nothing els
 it has used thread pools, which do not survive a fork.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -131,6 +132,7 @@ def _child(
 ) -> None:
     import torch
 
+    gc.freeze()  # a collection would copy every page that the server filled
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     os.environ.clear()
     os.environ.update(variables)
