@@ -1,6 +1,6 @@
 """nlpexp against its peers, in turn, on real data: `make bench`. It needs $NLPEXP_DATA and an idle machine.
 
-A ratio is the peer's time over nlpexp's, for the same examples, model, adapter, precision and threads.
+A ratio is the peer's time for a real token or text over nlpexp's, at the same model, adapter, precision and threads.
 """
 
 import argparse
@@ -9,20 +9,31 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from statistics import median
 
 import torch
+
+Round = dict[str, float]
 
 
 @dataclass
 class Work:
     overrides: str
     amount: int
-    """Updates, texts or jobs."""
-    own: str = "nlpexp"
-    peers: dict[str, str] = field(default_factory=lambda: {"Trainer": "trainer", "length grouping": "grouped"})
-    """By name: a variant of `measure`, and any overrides of its own."""
+    """Updates, texts or jobs in a round."""
+    rows: dict[str, tuple[str, ...]]
+    """By name, nlpexp's variant and its peer's, if any. Each is a variant of `measure`, and overrides of its own."""
+
+    @property
+    def variants(self) -> list[str]:
+        return list(dict.fromkeys(variant for pair in self.rows.values() for variant in pair))
+
+
+def against_the_trainer(own: str = "") -> dict[str, tuple[str, ...]]:
+    ours, plain, grouped = (f"{name} {own}".strip() for name in ("nlpexp", "trainer", "grouped"))
+    return {"Trainer": (ours, plain), "length grouping": (ours, grouped)}
 
 
 ROBERTA = "model=roberta_base adapter=lora adapter.targets=[query,value] trainer.batch_size=16"
@@ -31,63 +42,98 @@ SST2 = f"task=classification dataset=sst2 {ROBERTA}"
 MEDICAL = "task=knowledge dataset=medkg_zh adapter=lora adapter.targets=[query,value]"
 PLAIN = "task.knowledge=false task.sentence_order=false"
 FEW_DEV = "dataset.dev=null dataset.test=null dataset.dev_share=0.02"
+PREDICTING = {"pipeline": ("predict", "pipeline"), "pipeline, against int8": ("int8", "pipeline")}
 
 WORKS = {
-    "tagging": Work(
-        f"{CONLL} task.head=linear",
-        12,
-        peers={"Trainer": "trainer", "length grouping": "grouped", "the limit": "limit"},
+    "tagging": Work(f"{CONLL} task.head=linear", 6, against_the_trainer() | {"the limit": ("nlpexp", "limit")}),
+    "label_words": Work(f"{CONLL} task.label_words=conll2003", 4, {"whole vocabulary, padded": ("nlpexp", "trainer")}),
+    "classification": Work(SST2, 6, against_the_trainer()),
+    "masked_lm": Work(
+        MEDICAL, 1, against_the_trainer(PLAIN) | {"nlpexp with knowledge": (f"nlpexp {PLAIN}", "nlpexp")}
     ),
-    "label_words": Work(f"{CONLL} task.label_words=conll2003", 8, peers={"whole vocabulary, padded": "trainer"}),
-    "classification": Work(SST2, 16),
-    "masked_lm": Work(f"{MEDICAL} {PLAIN}", 3),
-    "knowledge": Work(MEDICAL, 3, peers={"nlpexp, knowledge off": f"nlpexp {PLAIN}"}),
-    "notes": Work("task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8", 4),
-    "speech": Work("task=speech dataset=fsdd dataset.limit=96 task.speeds=[1.0]", 10),
-    "tagging_prediction": Work(f"{CONLL} task.head=linear {FEW_DEV}", 256, "predict", {"pipeline": "pipeline"}),
-    "tagging_int8": Work(f"{CONLL} task.head=linear {FEW_DEV}", 256, "int8", {"pipeline": "pipeline"}),
-    "classification_prediction": Work(f"{SST2} dataset.test=null", 256, "predict", {"pipeline": "pipeline"}),
-    "classification_int8": Work(f"{SST2} dataset.test=null", 256, "int8", {"pipeline": "pipeline"}),
+    "notes": Work(
+        "task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8",
+        1,
+        against_the_trainer(),
+    ),
+    # A short first epoch, but the whole set to group by length.
+    "speech": Work(
+        "task=speech dataset=fsdd task.speeds=[1.0]",
+        4,
+        against_the_trainer("dataset.limit=160") | {"length grouping": ("nlpexp dataset.limit=160", "grouped")},
+    ),
+    "tagging_prediction": Work(f"{CONLL} task.head=linear {FEW_DEV}", 128, PREDICTING),
+    "classification_prediction": Work(f"{SST2} dataset.test=null", 128, PREDICTING),
     "tenfold_data": Work(
-        f"{CONLL} task.head=linear", 24, peers={"nlpexp, a tenth of the data": "nlpexp dataset.limit=1404"}
+        f"{CONLL} task.head=linear", 8, {"nlpexp, a tenth of the data": ("nlpexp", "nlpexp dataset.limit=1404")}
     ),
-    "sweep_overhead": Work("task=classification trainer.max_steps=2", 8, "sweep", {}),
+    "sweep_overhead": Work("task=classification trainer.max_steps=2", 8, {"": ("sweep",)}),
 }
 
 
-def measure(variant: str, work: Work, folder: str, more: Sequence[str]) -> dict[str, float]:
-    name, *own = variant.split()
-    command = [sys.executable, "-m", "experiments.speed.measure", name, str(work.amount), folder]
-    result = subprocess.run([*command, *work.overrides.split(), *own, *more], capture_output=True, text=True)
-    if result.returncode:
-        raise SystemExit(f"{variant} failed:\n{result.stderr}")
-    return json.loads(result.stdout.splitlines()[-1])
+class Contestant:
+    """The process of one variant. `Turns` is its other end."""
+
+    def __init__(self, stack: ExitStack, arguments: Sequence[str]) -> None:
+        self.name, self.errors = arguments[0], stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        command = [sys.executable, "-m", "experiments.speed.measure", *arguments]
+        self.process = stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True)
+        )
+
+    def answer(self) -> Round:
+        for line in self.process.stdout or ():
+            if line.startswith(('{"seconds"', "{}")):
+                return json.loads(line)
+        self.errors.seek(0)
+        raise SystemExit(f"{self.name} failed:\n{self.errors.read()}")
+
+    def take_turn(self) -> Round:
+        print(file=self.process.stdin, flush=True)
+        return self.answer()
 
 
-def rows(name: str, work: Work, repeats: int, more: Sequence[str] = ()) -> Iterator[str]:
-    variants = [work.own, *work.peers.values()]
-    with tempfile.TemporaryDirectory() as folder:
-        rounds = [{variant: measure(variant, work, folder, more) for variant in variants} for _ in range(repeats)]
-    seconds, memory = (median(own[work.own][key] for own in rounds) for key in ("seconds", "megabytes"))
-    if not work.peers:
-        yield f"| {name} | {seconds:.2f} | | | | |"
-    for peer, variant in work.peers.items():
-        ratios = [own[variant]["seconds"] / own[work.own]["seconds"] for own in rounds]
-        spread, other = f"{min(ratios):.2f} to {max(ratios):.2f}", median(own[variant]["megabytes"] for own in rounds)
-        yield f"| {name} | {seconds:.2f} | {peer} | {median(ratios):.2f} | {spread} | {memory:,.0f} / {other:,.0f} |"
+def measure(work: Work, repeats: int, more: Sequence[str]) -> list[dict[str, Round]]:
+    """All variants load and warm up, and then take turns, so that a slow spell of the machine hits them alike."""
+    with ExitStack() as stack:
+        folder, shared = stack.enter_context(tempfile.TemporaryDirectory()), [*work.overrides.split(), *more]
+        for export in ("hf", "onnx_int8") if "pipeline" in work.variants else ():
+            command = ["train", *shared, "trainer.max_steps=1", f"export={export}", f"run_dir={folder}/run"]
+            result = subprocess.run([sys.executable, "-m", "nlpexp", *command], capture_output=True, text=True)
+            if result.returncode:
+                raise SystemExit(result.stderr)
+        contestants = {}
+        for variant in work.variants:
+            name, *own = variant.split()
+            contestants[variant] = Contestant(stack, [name, str(repeats), str(work.amount), folder, *shared, *own])
+        for contestant in contestants.values():
+            contestant.answer()
+        return [{variant: own.take_turn() for variant, own in contestants.items()} for _ in range(repeats)]
+
+
+def rows(name: str, work: Work, rounds: Sequence[dict[str, Round]]) -> Iterator[str]:
+    for label, pair in work.rows.items():
+        costs = [[own[variant]["seconds"] / own[variant]["units"] for own in rounds] for variant in pair]
+        # Without a peer, the spread is that of the time itself.
+        values = [peer / own for own, peer in zip(*costs, strict=True)] if pair[1:] else costs[0]
+        memory = " / ".join(f"{rounds[-1][variant]['megabytes']:,.0f}" for variant in pair) if pair[1:] else ""
+        seconds = median(own[pair[0]]["seconds"] for own in rounds) / work.amount
+        ratio, spread = f"{median(values):.2f}" if pair[1:] else "", f"{min(values):.2f} to {max(values):.2f}"
+        yield f"| {name} | {seconds:.3f} | {label} | {ratio} | {spread} | {memory} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKS)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("overrides", nargs="*", help="for every measurement, such as trainer.precision=bf16")
     options = parser.parse_args()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.cpu.get_capabilities()["cpu_name"]
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}, median of {options.repeats}\n")
-    print("| Work | Seconds | Peer | Ratio | Spread | Peak MB, own / peer |\n|---|---|---|---|---|---|")
+    print("| Work | Seconds an update, text or job | Peer | Ratio | Spread | Peak MB, own / peer |")
+    print("|---|---|---|---|---|---|")
     for name in options.only or WORKS:
-        for row in rows(name, WORKS[name], options.repeats, options.overrides):
+        for row in rows(name, WORKS[name], measure(WORKS[name], options.repeats, options.overrides)):
             print(row, flush=True)
 
 

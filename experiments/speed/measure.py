@@ -1,22 +1,20 @@
-"""One measurement, in a process of its own so that its peak memory is its own. It prints seconds and megabytes as JSON.
+"""One variant of a work, in a process of its own so that its peak memory is its own. `bench` starts and paces it.
 
-python -m experiments.speed.measure VARIANT AMOUNT FOLDER OVERRIDE...
+python -m experiments.speed.measure VARIANT ROUNDS AMOUNT FOLDER OVERRIDE...
 """
 
 import json
-import resource
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import nlpexp
+from experiments.speed.turns import Turns
 from nlpexp.cli.process import tune_for_batches
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
@@ -28,55 +26,46 @@ from nlpexp.training.world import World, pick_device
 PIPELINE_BATCH = 32
 
 
-class _Enough(Exception):
-    pass
-
-
 class _Clock(Observer):
     """Reads the wall clock between updates, so that all that the loop does is counted."""
 
-    def __init__(self, first: int, last: int) -> None:
-        self.first, self.last = first, last
+    def __init__(self, turns: Turns, warm_up: int, updates: int) -> None:
+        self.turns, self.warm_up, self.updates, self.tokens = turns, warm_up, updates, 0
 
     def record(self, row: HistoryRow) -> None:
-        if row["step"] == self.first:
-            self.started = time.perf_counter()
-        if row["step"] == self.last:
-            self.seconds = time.perf_counter() - self.started
-            raise _Enough
+        self.tokens += row["tokens"]
+        if (timed := row["step"] - self.warm_up) >= 0 and timed % self.updates == 0:
+            if timed:
+                self.turns.end(self.tokens)
+            self.tokens = 0
+            self.turns.begin()
 
 
-def time_training(variant: str, updates: int, overrides: Sequence[str]) -> float:
-    """All variants time the same examples: those of `updates` updates after the first; for speech, in epoch 2."""
+def time_training(variant: str, turns: Turns, updates: int, overrides: Sequence[str]) -> None:
+    """A round is the next `updates` updates, after one to warm up; for speech, after one epoch."""
     config = compose(
         [*overrides, "trainer.max_steps=100000", "trainer.eval_every=100000", "trainer.checkpoint_minutes=null"]
     )
     prepared = prepare(config)
     plan = UpdatePlan(len(prepared.splits["train"].examples), prepared.settings.batch_size, config["seed"])
-    first = 1 + plan.per_epoch * (prepared.task.name == "speech")
+    warm_up = plan.per_epoch if prepared.task.name == "speech" else 1
     if variant == "nlpexp":
+        del prepared  # `train` makes its own
         tune_for_batches()
-        clock = _Clock(first, first + updates)
-        with suppress(_Enough):
-            train(config, World(pick_device("auto")), observers=[clock])
-        return clock.seconds
+        train(config, World(pick_device("auto")), observers=[_Clock(turns, warm_up, updates)])
+        return
 
     from experiments.speed import peers
 
-    indices = [index for step in range(first, first + updates + 1) for index in plan.update(step)[1]]
-    if variant == "limit":
-        return peers.time_limit(prepared, indices)
-    return peers.time_trainer(prepared, indices, grouped=variant == "grouped")
+    batches = [plan.update(warm_up + step)[1] for step in range(1 + turns.rounds * updates)]
+    if variant == "grouped":
+        batches = peers.grouped_batches(prepared, turns.rounds, updates)
+    (peers.time_limit if variant == "limit" else peers.time_trainer)(prepared, turns, batches, updates)
 
 
-def time_prediction(variant: str, count: int, folder: Path, overrides: Sequence[str]) -> float:
-    """Of dev texts, by a run of one update, its int8 export, or its merged export in a pipeline."""
-    run = folder / "predicting"
-    if not (run / "export/onnx-int8").exists():
-        for export in ("hf", "onnx_int8"):
-            command = ["train", *overrides, "trainer.max_steps=1", f"export={export}", f"run_dir={run}"]
-            subprocess.run([sys.executable, "-m", "nlpexp", *command], check=True, capture_output=True)
-    rows = [json.loads(line) for line in (run / "dev_rows.jsonl").read_text(encoding="utf-8").split("\n")[:-1][:count]]
+def time_prediction(variant: str, turns: Turns, amount: int, run: Path) -> None:
+    """Of dev texts, by a run, its int8 export, or its merged export in a pipeline."""
+    rows = [json.loads(line) for line in (run / "dev_rows.jsonl").read_text(encoding="utf-8").split("\n")[:-1]]
     texts = [row.get("text") or " ".join(row["tokens"]) for row in rows]
     predict: Any
     if variant == "pipeline":
@@ -89,35 +78,33 @@ def time_prediction(variant: str, count: int, folder: Path, overrides: Sequence[
     else:
         tune_for_batches()
         predict = nlpexp.load(run / "export/onnx-int8" if variant == "int8" else run).predict
-    predict(texts[:PIPELINE_BATCH])
-    started = time.perf_counter()
-    predict(texts)
-    return time.perf_counter() - started
+    predict(texts[-PIPELINE_BATCH:])
+    for start in count(0, amount):
+        some = [texts[index % len(texts)] for index in range(start, start + amount)]
+        turns.begin()
+        predict(some)
+        turns.end(amount)
 
 
-def time_sweep_overhead(jobs: int, folder: Path, overrides: Sequence[str]) -> float:
-    """For each job: the whole command's time, imports and report included, less what the runs' own logs span."""
-    command = ["train", "-m", *overrides, f"seed=range({jobs})", "sweep.parallel=1", f"hydra.sweep.dir={folder}"]
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "nlpexp", *command], check=True, capture_output=True)
-    seconds = time.perf_counter() - started
-    for file in folder.glob("*/run.log"):
-        first, *_, last = (datetime.fromisoformat(line[:23]) for line in file.read_text(encoding="utf-8").splitlines())
-        seconds -= (last - first).total_seconds()
-    return seconds / jobs
+def time_sweep_overhead(turns: Turns, jobs: int, folder: Path, overrides: Sequence[str]) -> None:
+    """The whole command's time, imports and report included, less what the runs' own logs span."""
+    for own in (folder / str(number) for number in count()):
+        command = ["train", "-m", *overrides, f"seed=range({jobs})", "sweep.parallel=1", f"hydra.sweep.dir={own}"]
+        turns.begin()
+        subprocess.run([sys.executable, "-m", "nlpexp", *command], check=True, capture_output=True)
+        logs = [file.read_text(encoding="utf-8").splitlines() for file in own.glob("*/run.log")]
+        spans = [datetime.fromisoformat(lines[-1][:23]) - datetime.fromisoformat(lines[0][:23]) for lines in logs]
+        turns.end(jobs, less=sum(span.total_seconds() for span in spans))
 
 
-def main(variant: str, amount: str, folder: str, *overrides: str) -> None:
-    fresh = Path(folder) / str(time.time_ns())
+def main(variant: str, rounds: str, amount: str, folder: str, *overrides: str) -> None:
+    turns, fresh = Turns(int(rounds)), Path(tempfile.mkdtemp(dir=folder))
     if variant == "sweep":
-        seconds = time_sweep_overhead(int(amount), fresh, overrides)
+        time_sweep_overhead(turns, int(amount), fresh, overrides)
     elif variant in ("predict", "int8", "pipeline"):
-        seconds = time_prediction(variant, int(amount), Path(folder), overrides)
+        time_prediction(variant, turns, int(amount), Path(folder) / "run")
     else:
-        seconds = time_training(variant, int(amount), [*overrides, f"run_dir={fresh}"])
-    on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else on_host
-    print(json.dumps({"seconds": seconds, "megabytes": peak / 1e6}))
+        time_training(variant, turns, int(amount), [*overrides, f"run_dir={fresh}"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The Hugging Face Trainer with peft and dynamic padding, on the examples that nlpexp encoded, and the limit."""
 
 import tempfile
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +8,19 @@ import numpy as np
 import peft
 import torch
 import transformers
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from experiments.speed.turns import Turns
+from nlpexp.cli.process import tune_for_batches
 from nlpexp.data.cache import Example
 from nlpexp.models.architectures import ROLES, find_linears
 from nlpexp.models.linear import linear
 from nlpexp.runs.assembly import load_backbone
 from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Draws
+from nlpexp.training.world import pick_device
 
 IGNORED = -100
-
-
-def now() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
@@ -86,27 +83,40 @@ def _model(prepared: Prepared) -> Any:
     return peft.get_peft_model(model, config)
 
 
+def grouped_batches(prepared: Prepared, rounds: int, updates: int) -> list[list[int]]:
+    """Batches that the Trainer's length grouping makes of the whole set, spread evenly from shortest to longest.
+
+    Grouping only the timed examples would pad more than a real epoch does. The first batch is for warming up.
+    """
+    lengths, size = prepared.splits["train"].examples.lengths, prepared.settings.batch_size
+    order = get_length_grouped_indices(lengths.tolist(), size, generator=torch.Generator().manual_seed(0))
+    epoch = sorted(np.reshape(order[: len(order) // size * size], (-1, size)).tolist(), key=lambda b: lengths[b].sum())
+    chosen = [epoch[int((n + 0.5) * len(epoch) / (rounds * updates))] for n in range(rounds * updates)]
+    return [chosen[len(chosen) // 2], *(batch for first in range(rounds) for batch in chosen[first::rounds])]
+
+
 class _Clock(transformers.TrainerCallback):
-    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
-        self.started = now()
+    def __init__(self, turns: Turns, tokens: Sequence[int], updates: int) -> None:
+        self.turns, self.tokens, self.updates = turns, tokens, updates
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds = now() - self.started
+    def on_step_end(self, _arguments: Any, state: Any, *_: Any, **__: Any) -> None:
+        if ((step := state.global_step) - 1) % self.updates == 0:
+            if step > 1:
+                self.turns.end(sum(self.tokens[step - self.updates : step]))
+            self.turns.begin()
 
 
-def time_trainer(prepared: Prepared, indices: Sequence[int], *, grouped: bool) -> float:
-    """Seconds for the updates after the first, which warms it up."""
-    task, size = prepared.task, prepared.settings.batch_size
-    examples = prepared.splits["train"].examples.take(indices)
-    rows = [_features(task, example, index) for example, index in zip(examples, indices, strict=True)]
-    dtype = prepared.settings.dtype(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    model, clock = _model(prepared), _Clock()
+def time_trainer(prepared: Prepared, turns: Turns, batches: Sequence[list[int]], updates: int) -> None:
+    """The first batch warms it up."""
+    task, examples = prepared.task, prepared.splits["train"].examples
+    rows = [[_features(task, *pair) for pair in zip(examples.take(batch), batch, strict=True)] for batch in batches]
+    dtype, collate = prepared.settings.dtype(pick_device("auto")), _collator(task)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            per_device_train_batch_size=size,
+            per_device_train_batch_size=1,  # an item is a whole batch, since the last of an epoch may be short
             num_train_epochs=1,
-            train_sampling_strategy="group_by_length" if grouped else "sequential",
+            train_sampling_strategy="sequential",
             use_cpu=not torch.cuda.is_available(),
             bf16=dtype == torch.bfloat16,
             fp16=dtype == torch.float16,
@@ -116,31 +126,35 @@ def time_trainer(prepared: Prepared, indices: Sequence[int], *, grouped: bool) -
             report_to=[],
             disable_tqdm=True,
         )
-        for part in (rows[:size], rows[size:]):
-            options = {"train_dataset": part, "data_collator": _collator(task), "callbacks": [clock]}
-            processor = task.extractor if task.name == "speech" else None
-            transformers.Trainer(model, arguments, processing_class=processor, **options).train()
-    return clock.seconds
+        transformers.Trainer(
+            _model(prepared),
+            arguments,
+            train_dataset=[{"rows": batch} for batch in rows],
+            data_collator=lambda items: collate(items[0]["rows"]),
+            callbacks=[_Clock(turns, [int(examples.lengths[batch].sum()) for batch in batches], updates)],
+        ).train()
 
 
 @torch.no_grad()
-def time_limit(prepared: Prepared, indices: Sequence[int]) -> float:
-    """Seconds for only the frozen matrix products of the real tokens, forward and backward, by nlpexp's own kernel."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model, dtype, size = (
-        load_backbone(prepared.task).model,
-        prepared.settings.dtype(device),
-        prepared.settings.batch_size,
-    )
+def time_limit(prepared: Prepared, turns: Turns, batches: Sequence[list[int]], updates: int) -> None:
+    """Only the frozen matrix products of the real tokens, forward and backward, by nlpexp's own kernel."""
+    tune_for_batches()
+    device, model = pick_device("auto"), load_backbone(prepared.task).model
+    dtype, lengths = prepared.settings.dtype(device), prepared.splits["train"].examples.lengths
     names = sorted({name for role in ROLES for name in find_linears(model, role)})
     weights = [model.get_submodule(name).weight.to(device, dtype) for name in names]
-    seconds = []
-    for start in range(0, len(indices), size):
-        tokens = int(prepared.splits["train"].examples.lengths[indices[start : start + size]].sum())
-        inputs = {width: torch.randn(tokens, width, device=device, dtype=dtype) for w in weights for width in w.shape}
-        started = now()
+    tokens = [int(lengths[batch].sum()) for batch in batches]
+    widths = {width for weight in weights for width in weight.shape}
+    inputs = {width: torch.randn(max(tokens), width, device=device, dtype=dtype) for width in widths}
+
+    def multiply(count: int) -> None:
         for weight in weights:
-            linear(inputs[weight.shape[1]], weight)
-            linear(inputs[weight.shape[0]], weight.t())
-        seconds.append(now() - started)
-    return sum(seconds[1:])
+            linear(inputs[weight.shape[1]][:count], weight)
+            linear(inputs[weight.shape[0]][:count], weight.t())
+
+    multiply(tokens[0])
+    for start in range(1, len(tokens), updates):
+        turns.begin()
+        for count in tokens[start : start + updates]:
+            multiply(count)
+        turns.end(sum(tokens[start : start + updates]))

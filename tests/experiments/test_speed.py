@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from experiments.speed import measure, peers
+from experiments.speed import bench, peers
 from experiments.speed.bench import WORKS
 from nlpexp.runs.assembly import assemble, load_backbone
 from nlpexp.runs.config import compose
@@ -11,6 +11,7 @@ from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.base import Draws
 from tests.support.cases import CASES
 from tests.support.commands import write
+from tests.support.processes import ROOT
 from tests.support.tiny import tiny
 
 
@@ -44,10 +45,31 @@ def test_peer_has_the_same_loss_and_trains_as_many_weights(task, more):
     assert sizes[0] == sizes[1]
 
 
+def test_grouped_batches_pad_less_and_stand_for_the_epoch():
+    prepared = prepare(compose(CASES["tagging"].overrides("trainer.batch_size=4")))
+    lengths = prepared.splits["train"].examples.lengths
+    timed = lengths[peers.grouped_batches(prepared, 3, 4)[1:]]
+    assert timed.mean() == pytest.approx(lengths.mean(), rel=0.1)
+    assert timed.max(1).mean() / timed.mean() < 1.1 < lengths[:48].reshape(12, 4).max(1).mean() / lengths[:48].mean()
+
+
+def test_a_ratio_is_the_median_over_rounds_of_the_time_for_a_token():
+    def turn(seconds, units, megabytes=1000):
+        return {"seconds": seconds, "units": units, "megabytes": megabytes}
+
+    rounds = [{"own": turn(1, 10), "peer": turn(seconds, 20, 3000)} for seconds in (4, 18, 6)]
+    [row] = bench.rows("work", bench.Work("", 2, {"other": ("own", "peer")}), rounds)
+    assert row == "| work | 0.500 | other | 3.00 | 2.00 to 9.00 | 1,000 / 3,000 |"
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("variant", ["nlpexp", "trainer", "grouped", "limit"])
 @pytest.mark.parametrize("task", CASES)
-def test_each_variant_times_its_updates(task, variant):
+def test_variants_take_turns_on_the_same_tokens(task, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     more = {"tagging": ["task.head=linear"], "notes": ["dataset=files", "dataset.train=sample://notes/notes.tsv"]}
     overrides = CASES[task].overrides("trainer.batch_size=4", *more.get(task, []))
-    assert 0 < measure.time_training(variant, 2, overrides) < 60
+    rounds = bench.measure(bench.Work("", 2, WORKS["tagging"].rows), 2, overrides)
+    assert len(rounds) == 2
+    for turns in rounds:
+        assert turns["nlpexp"]["units"] == turns["trainer"]["units"] == turns["limit"]["units"] > 0
+        assert all(0 < turn["seconds"] < 60 for turn in turns.values())
