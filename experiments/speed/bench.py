@@ -39,7 +39,7 @@ def against_the_trainer(own: str = "") -> dict[str, tuple[str, ...]]:
 ROBERTA = "model=roberta_base adapter=lora adapter.targets=[query,value] trainer.batch_size=16"
 CONLL = f"task=tagging dataset=conll2003 {ROBERTA}"
 SST2 = f"task=classification dataset=sst2 {ROBERTA}"
-MEDICAL = "task=knowledge dataset=medkg_zh adapter=lora adapter.targets=[query,value]"
+MEDICAL = "task=knowledge dataset=medkg_zh task.opening_share=0 adapter=lora adapter.targets=[query,value]"
 PLAIN = "task.knowledge=false task.sentence_order=false"
 FEW_DEV = "dataset.dev=null dataset.test=null dataset.dev_share=0.02"
 PREDICTING = {"pipeline": ("predict", "pipeline"), "pipeline, against int8": ("int8", "pipeline")}

@@ -120,18 +120,20 @@ def padded_attention(
         if attention_mask is not None:
             visible = attention_mask.new_ones(*attention_mask.shape[:-1], prefixes.shape[2])
             attention_mask = torch.cat([visible, attention_mask], dim=-1)
-    if key.shape[1] != query.shape[1]:  # several query heads share one key head
-        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
     # On a CPU torch has no fused kernel with dropout, and the backward pass of its bf16 one takes twice as long.
     slow_backward = value.dtype == torch.bfloat16 and value.requires_grad and key.shape[2] <= LONG
-    if query.is_cpu and (dropout or slow_backward):
+    by_hand = query.is_cpu and bool(dropout or slow_backward)
+    # Several query heads may share one key head. With a mask, only the CPU's fused kernel takes them as they are.
+    if key.shape[1] != query.shape[1] and (by_hand or not query.is_cpu or torch.compiler.is_compiling()):
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
+    if by_hand:
         scores = (query * (scaling or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
         if attention_mask is not None:  # added, since a sum passes its gradient on as it is
             scores += scores.new_zeros(()).where(attention_mask, torch.finfo(scores.dtype).min / 2)
         shares = scores.softmax(-1)
         return ((drop(shares, dropout) if dropout else shares) @ value).transpose(1, 2), None
-    output = F.scaled_dot_product_attention(query, key, value, attention_mask, dropout_p=dropout, scale=scaling)
-    return output.transpose(1, 2), None
+    options: dict[str, Any] = {"dropout_p": dropout, "scale": scaling, "enable_gqa": key.shape[1] != query.shape[1]}
+    return F.scaled_dot_product_attention(query, key, value, attention_mask, **options).transpose(1, 2), None
 
 
 def _past(queries: int, keys: int, device: torch.device) -> Tensor:

@@ -21,6 +21,7 @@ from nlpexp.models.dropout import speed_up_dropout
 from nlpexp.models.infusion import Infusion, Spans, follow_with
 from nlpexp.models.last_layer import LastLayer
 from nlpexp.models.linear import speed_up_linears
+from nlpexp.models.llama_parts import speed_up_llama_parts
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, moved
 
@@ -56,6 +57,7 @@ class Backbone(nn.Module):
         self._freeze(missing)
         speed_up_linears(model)
         speed_up_dropout(model)
+        speed_up_llama_parts(model)
         self.last_layer: LastLayer | None = LastLayer(model)
         self.parent = pretrained.parent
         self.infusion: Infusion | None = None

@@ -1,13 +1,15 @@
 """Each fast path beside the plain one."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch.nn import functional as F
 
-from nlpexp.models import varlen, vocabulary
+from nlpexp.models import llama_parts, varlen, vocabulary
 from nlpexp.models.attention import Layout, packed_attention, padded_attention
 from nlpexp.models.dropout import dropout
 from nlpexp.models.linear import OneDnnLinear
@@ -26,6 +28,30 @@ def test_onednn_linear(rows):
     shapes = ((*rows, 24), (40, 24), (40,))
     found, expected = (value_and_gradients(function, *shapes) for function in (OneDnnLinear.apply, F.linear))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", llama_parts.FAMILIES)
+def test_llama_parts_give_the_gradients_of_transformers_and_keep_less(family):
+    sizes = {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "num_key_value_heads": 1}
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(vocab_size=20, num_hidden_layers=2, head_dim=16, **sizes)
+    plain = transformers.AutoModel.from_config(config)
+    for weight in plain.parameters():  # a norm's weight starts at one, which would hide its part
+        weight.data += 0.3 * torch.randn_like(weight)
+    llama_parts.speed_up_llama_parts(fast := copy.deepcopy(plain))
+    ids, direction, results, kept = torch.randint(20, (2, 9)), torch.randn(2, 9, 32), [], []
+    for model in (fast, plain):
+        kept.append(0)
+
+        def count(tensor):
+            kept[-1] += tensor.numel()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            states = model(ids).last_hidden_state
+        results.append((states, torch.autograd.grad((states * direction).sum(), list(model.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert kept[0] <= kept[1] - 2 * ids.numel() * sizes["intermediate_size"]
 
 
 def test_log_partition_in_chunks(monkeypatch):
