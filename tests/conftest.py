@@ -27,6 +27,9 @@ os.environ.pop("NLPEXP_DATA", None)
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from nlpexp.cli.process import collect_old_objects_seldom  # noqa: E402
+
+collect_old_objects_seldom()
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")

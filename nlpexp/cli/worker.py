@@ -12,6 +12,7 @@ from pathlib import Path
 from nlpexp.cli.console import show_log
 from nlpexp.cli.jobs import submit
 from nlpexp.cli.main import status
+from nlpexp.cli.process import collect_old_objects_seldom
 from nlpexp.errors import Stopped
 from nlpexp.launch.base import leave_failure
 
@@ -50,4 +51,5 @@ def forked(file: str) -> None:
 
 
 if __name__ == "__main__":
+    collect_old_objects_seldom()
     main(Path(sys.argv[1]))

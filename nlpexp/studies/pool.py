@@ -30,7 +30,7 @@ SERVER = multiprocessing.get_context("forkserver")
 def warm_up(modules: Sequence[str]) -> None:
     """Start the server, whose imports then run beside the sweep's checks."""
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asking CUDA itself would spoil it for the forks
-    SERVER.set_forkserver_preload(list(modules))
+    SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules])
     forkserver.ensure_running()
 
 
@@ -133,6 +133,7 @@ def _child(
     import torch
 
     gc.freeze()  # a collection would copy every page that the server filled
+    gc.enable()
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     os.environ.clear()
     os.environ.update(variables)
