@@ -11,9 +11,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 import torch
+
+from nlpexp.runs.config import compose
+from nlpexp.runs.preparation import prepare
 
 Round = dict[str, float]
 
@@ -41,7 +45,6 @@ CONLL = f"task=tagging dataset=conll2003 {ROBERTA}"
 SST2 = f"task=classification dataset=sst2 {ROBERTA}"
 MEDICAL = "task=knowledge dataset=medkg_zh task.opening_share=0 adapter=lora adapter.targets=[query,value]"
 PLAIN = "task.knowledge=false task.sentence_order=false"
-FEW_DEV = "dataset.dev=null dataset.test=null dataset.dev_share=0.02"
 PREDICTING = {"pipeline": ("predict", "pipeline"), "pipeline, against int8": ("int8", "pipeline")}
 
 WORKS = {
@@ -53,7 +56,7 @@ WORKS = {
     ),
     "notes": Work(
         "task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8",
-        1,
+        2,
         against_the_trainer(),
     ),
     # A short first epoch, but the whole set to group by length.
@@ -62,8 +65,8 @@ WORKS = {
         4,
         against_the_trainer("dataset.limit=160") | {"length grouping": ("nlpexp dataset.limit=160", "grouped")},
     ),
-    "tagging_prediction": Work(f"{CONLL} task.head=linear {FEW_DEV}", 128, PREDICTING),
-    "classification_prediction": Work(f"{SST2} dataset.test=null", 128, PREDICTING),
+    "tagging_prediction": Work(f"{CONLL} task.head=linear", 128, PREDICTING),
+    "classification_prediction": Work(SST2, 128, PREDICTING),
     "tenfold_data": Work(
         f"{CONLL} task.head=linear", 8, {"nlpexp, a tenth of the data": ("nlpexp", "nlpexp dataset.limit=1404")}
     ),
@@ -93,15 +96,25 @@ class Contestant:
         return self.answer()
 
 
+def set_up_prediction(folder: Path, overrides: Sequence[str]) -> None:
+    """A run of one update with its two exports, and the dev texts."""
+    prepared = prepare(compose(overrides))
+    rows = map(prepared.task.as_row, prepared.splits["dev"].records)
+    (folder / "texts.json").write_text(json.dumps([row.get("text") or " ".join(row["tokens"]) for row in rows]))
+    brief = ["dataset.dev=null", "dataset.test=null", "dataset.dev_share=0.001", "trainer.max_steps=1"]
+    for export in ("hf", "onnx_int8"):
+        command = ["train", *overrides, *brief, f"export={export}", f"run_dir={folder}/run"]
+        result = subprocess.run([sys.executable, "-m", "nlpexp", *command], capture_output=True, text=True)
+        if result.returncode:
+            raise SystemExit(result.stderr)
+
+
 def measure(work: Work, repeats: int, more: Sequence[str]) -> list[dict[str, Round]]:
     """All variants load and warm up, and then take turns, so that a slow spell of the machine hits them alike."""
     with ExitStack() as stack:
         folder, shared = stack.enter_context(tempfile.TemporaryDirectory()), [*work.overrides.split(), *more]
-        for export in ("hf", "onnx_int8") if "pipeline" in work.variants else ():
-            command = ["train", *shared, "trainer.max_steps=1", f"export={export}", f"run_dir={folder}/run"]
-            result = subprocess.run([sys.executable, "-m", "nlpexp", *command], capture_output=True, text=True)
-            if result.returncode:
-                raise SystemExit(result.stderr)
+        if "pipeline" in work.variants:
+            set_up_prediction(Path(folder), shared)
         contestants = {}
         for variant in work.variants:
             name, *own = variant.split()

@@ -63,15 +63,15 @@ def time_training(variant: str, turns: Turns, updates: int, overrides: Sequence[
     (peers.time_limit if variant == "limit" else peers.time_trainer)(prepared, turns, batches, updates)
 
 
-def time_prediction(variant: str, turns: Turns, amount: int, run: Path) -> None:
-    """Of dev texts, by a run, its int8 export, or its merged export in a pipeline."""
-    rows = [json.loads(line) for line in (run / "dev_rows.jsonl").read_text(encoding="utf-8").split("\n")[:-1]]
-    texts = [row.get("text") or " ".join(row["tokens"]) for row in rows]
+def time_prediction(variant: str, turns: Turns, amount: int, folder: Path) -> None:
+    """Of dev texts in file order, by a run, its int8 export, or its merged export in a pipeline."""
+    run, texts = folder / "run", json.loads((folder / "texts.json").read_text())
     predict: Any
     if variant == "pipeline":
         import transformers
 
-        kind, options = ("token", {"aggregation_strategy": "first"}) if "tokens" in rows[0] else ("text", {})
+        tags = "Token" in transformers.AutoConfig.from_pretrained(run / "export/hf").architectures[0]
+        kind, options = ("token", {"aggregation_strategy": "first"}) if tags else ("text", {})
         predict = transformers.pipeline(
             f"{kind}-classification", str(run / "export/hf"), batch_size=PIPELINE_BATCH, **options
         )
@@ -102,7 +102,7 @@ def main(variant: str, rounds: str, amount: str, folder: str, *overrides: str) -
     if variant == "sweep":
         time_sweep_overhead(turns, int(amount), fresh, overrides)
     elif variant in ("predict", "int8", "pipeline"):
-        time_prediction(variant, turns, int(amount), Path(folder) / "run")
+        time_prediction(variant, turns, int(amount), Path(folder))
     else:
         time_training(variant, turns, int(amount), [*overrides, f"run_dir={fresh}"])
 

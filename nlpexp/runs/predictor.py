@@ -24,6 +24,7 @@ from nlpexp.training.world import World
 log = logging.getLogger(__name__)
 
 MAX_TOKENS = 2048
+ONNX_CPU_TOKENS = 512  # its batches are padded, and small ones keep a CPU as busy with less padding
 CHUNK = 10_000  # records in memory at once
 TOKENS_HELD = 200_000
 
@@ -37,7 +38,8 @@ class Predictor:
         self.run: Callable[[Batch], Any]
         self.pairs: Sequence[Table] = ()
         """Related pairs among the inputs, for a task that ranks them."""
-        max_tokens = max_tokens or MAX_TOKENS
+        small = saved.export_format == "onnx" and world.device.type == "cpu"
+        max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else MAX_TOKENS)
         if saved.export_format == "onnx":
             self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
         else:

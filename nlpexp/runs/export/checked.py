@@ -65,8 +65,9 @@ def export(run: Path, request: Export, *, rows: str | None = None, base: str | N
         partial.mkdir()
         source_bytes = _write(SavedModel.open(run, base), request, partial)
         copy = Predictor(SavedModel.open(partial), cpu)
-        before, expected = _measure(source, records, source_bytes)
-        after, found = _measure(copy, records, sum(file.stat().st_size for file in partial.rglob("*")))
+        max_tokens = min(side.inference.max_tokens for side in (source, copy))
+        before, expected = _measure(source, records, source_bytes, max_tokens)
+        after, found = _measure(copy, records, sum(file.stat().st_size for file in partial.rglob("*")), max_tokens)
         difference = float((expected - found).abs().max())
         limit = TOLERANCE * max(10.0, float(expected.abs().max()))
         if not difference <= (torch.inf if request.quantize else limit):
@@ -99,7 +100,7 @@ def _write(saved: SavedModel, request: Export, folder: Path) -> int:
 
 
 @torch.no_grad()
-def _measure(predictor: Predictor, records: list[Record], size: int) -> tuple[Side, torch.Tensor]:
+def _measure(predictor: Predictor, records: list[Record], size: int, max_tokens: int) -> tuple[Side, torch.Tensor]:
     """Its score and speed, and all its logits: of the rows in batches of many shapes, then of a few rows alone."""
     task, logits, rows, seconds = predictor.task, [], [], 0.0
 
@@ -108,7 +109,7 @@ def _measure(predictor: Predictor, records: list[Record], size: int) -> tuple[Si
         return outputs
 
     # Both sides get the batches that suit a padded model, so that their logits come in one order.
-    inference = replace(predictor.inference, run=run_and_keep, packed=False)
+    inference = replace(predictor.inference, run=run_and_keep, packed=False, max_tokens=max_tokens)
     for some, examples in predictor.encode(records, Findings()):
         for example in examples.take(range(min(SINGLE_ROWS, len(examples)))):  # these also warm it up
             run_and_keep(task.collate([example], None))
