@@ -64,4 +64,5 @@ def speed_up_llama_parts(model: nn.Module) -> None:
     parts = {family + name: part for family in FAMILIES for name, part in (("RMSNorm", _Norm), ("MLP", _FeedForward))}
     for module in model.modules():
         if (part := parts.get(type(module).__name__)) and not isinstance(module, part):
-            module.__class__ = _joined(part, type(module))
+            plain: type = type(module)
+            module.__class__ = _joined(part, plain)
