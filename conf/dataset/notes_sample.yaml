@@ -17,3 +17,4 @@ task:
 trainer:
   batch_size: 8
   epochs: 3
+  select: last  # in so small a pool recall is full from the start, and a tie would keep the first epoch

@@ -19,6 +19,8 @@ def serve(runs: Runs, *, host: str, port: int, device: str | None, api_key: str 
     except OSError as error:
         raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}. Set another port, or port=0.") from error
     with listener:
+        # Connections inherit this. Without it an answer's body waits 40 ms for its headers to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         predictors, local = load_many(runs, device), host in LOCAL_NAMES
         if not local and not api_key:
             log.warning("Anyone who can reach %s can use these models. Set NLPEXP_API_KEY to require a key.", host)

@@ -55,14 +55,24 @@ def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
 
 
 def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, everything: bool) -> None:
-    for weight in model.parameters():
-        if type(weight) is nn.Parameter and (everything or not weight.requires_grad):  # not quantized ones
-            alike = held[weight.shape, weight.dtype, tuple(weight.detach().flatten()[-4:].tolist())]
-            same = next((other for other in alike if torch.equal(other, weight)), None)
-            if same is None:
-                alike.append(weight.data)
-            else:
-                weight.data = same
+    weights = [weight for weight in model.parameters() if type(weight) is nn.Parameter]  # not quantized ones
+    own, offered = [], []
+    for weight in weights:
+        if not everything and weight.requires_grad:
+            own.append(weight)
+            continue
+        alike = held[weight.shape, weight.dtype, tuple(weight.detach().flatten()[-4:].tolist())]
+        if (same := next((other for other in alike if torch.equal(other, weight)), None)) is None:
+            own.append(weight)
+            offered.append((alike, weight))
+        else:
+            weight.data = same
+    # A weight that lies in a mapped checkpoint keeps all of that mapping alive, so the few that remain move out.
+    if 2 * sum(weight.numel() for weight in own) < sum(weight.numel() for weight in weights):
+        for weight in own:
+            weight.data = weight.data.clone()
+    for alike, weight in offered:
+        alike.append(weight.data)
 
 
 def _release() -> None:

@@ -1,7 +1,9 @@
 import base64
+import gc
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -17,7 +19,7 @@ from tests.support.browser import page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, train
 from tests.support.processes import BIN, Program, wait_until
-from tests.support.tiny import SAMPLES, SCRATCH
+from tests.support.tiny import SAMPLES, SCRATCH, tiny
 
 KEY = "open-sesame"
 CLIP = SAMPLES / "speech/clips/dev-01.ogg"
@@ -63,6 +65,18 @@ def test_runs_share_their_base_weights_and_predict_as_alone(runs):
     assert len(first & other) < len(first) / 2  # another checkpoint, but for biases that are all zero
     for name, predictor in shelf.items():
         assert predictor.predict(TEXTS) == rounded(nlpexp.load(runs[name]).predict(TEXTS))
+
+
+def test_a_shared_checkpoint_is_mapped_once(runs):
+    def mappings():
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count(f"{tiny()}/model.safetensors")
+
+    before = mappings()
+    linear = train("task.head=linear", "run_dir=linear").folder  # it lacks the word head that the others need
+    shelf = nlpexp.load_many([linear, runs["tagging"], runs["prefixed"]])
+    assert len(shelf) == 3
+    assert mappings() - before == 1
 
 
 def test_names_that_clash_get_their_parents():

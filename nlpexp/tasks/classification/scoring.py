@@ -1,4 +1,7 @@
-"""Scores by scikit-learn and SciPy. A label that train lacks counts as a class that is never predicted."""
+"""Scores by scikit-learn and SciPy. A label that train lacks counts as a class that is never predicted.
+
+They are imported on use, since prediction has no need of the time and memory that they take.
+"""
 
 import warnings
 from collections import Counter
@@ -6,15 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from sklearn import metrics
-from sklearn.preprocessing import MultiLabelBinarizer
 
 from nlpexp.tasks.base import Scores
 
 
 def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | None) -> Scores:
     """`f1` is that of the `positive` label, where the task has one."""
+    from sklearn import metrics
+
     names = sorted({*gold, *predicted})
     details = _per_class(gold, predicted, names, names)
     with warnings.catch_warnings(action="ignore"):  # about a single class in the sample
@@ -30,6 +32,9 @@ def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | 
 
 def score_multiple(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
     """`accuracy` asks for the exact set; `f1` is over all decisions."""
+    from sklearn import metrics
+    from sklearn.preprocessing import MultiLabelBinarizer
+
     names = sorted({name for side in (gold, predicted) for labels in side for name in labels})
     # Two spare columns: scikit-learn would read a table of one column as a binary problem.
     true, guess = (
@@ -44,6 +49,8 @@ def score_multiple(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[s
 
 
 def _per_class(gold: Any, predicted: Any, labels: list[Any], names: list[str]) -> Scores:
+    from sklearn import metrics
+
     with warnings.catch_warnings(action="ignore"):
         columns = metrics.precision_recall_fscore_support(gold, predicted, labels=labels, zero_division=0)
     kinds = ("precision", "recall", "f1", "support")
@@ -56,6 +63,8 @@ def _per_class(gold: Any, predicted: Any, labels: list[Any], names: list[str]) -
 
 def score_regression(gold: Sequence[float], predicted: Sequence[float]) -> Scores:
     """A correlation with something constant is reported as 0."""
+    from scipy import stats
+
     varies = len(set(gold)) > 1 and len(set(predicted)) > 1
     return {
         "spearman": float(stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
