@@ -56,23 +56,21 @@ def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
 
 def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, everything: bool) -> None:
     weights = [weight for weight in model.parameters() if type(weight) is nn.Parameter]  # not quantized ones
-    own, offered = [], []
+    equal = {}
     for weight in weights:
-        if not everything and weight.requires_grad:
-            own.append(weight)
-            continue
-        alike = held[weight.shape, weight.dtype, tuple(weight.detach().flatten()[-4:].tolist())]
-        if (same := next((other for other in alike if torch.equal(other, weight)), None)) is None:
-            own.append(weight)
-            offered.append((alike, weight))
-        else:
-            weight.data = same
-    # A weight that lies in a mapped checkpoint keeps all of that mapping alive, so the few that remain move out.
-    if 2 * sum(weight.numel() for weight in own) < sum(weight.numel() for weight in weights):
+        if everything or not weight.requires_grad:
+            alike = held[weight.shape, weight.dtype, tuple(weight.detach().flatten()[-4:].tolist())]
+            if (same := next((other for other in alike if torch.equal(other, weight)), None)) is None:
+                alike.append(weight)
+            else:
+                equal[weight] = same
+    # A weight that lies in a mapped checkpoint keeps all of that mapping alive, so where few remain they move out.
+    own = [weight for weight in weights if weight not in equal]
+    if sum(weight.numel() for weight in own) < sum(weight.numel() for weight in equal):
         for weight in own:
             weight.data = weight.data.clone()
-    for alike, weight in offered:
-        alike.append(weight.data)
+    for weight, same in equal.items():
+        weight.data = same.data
 
 
 def _release() -> None:
