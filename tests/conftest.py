@@ -35,6 +35,10 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record-curves", action="store_true", help="write tests/compatibility/curves.json anew")
+
+
 def pytest_runtest_teardown():
     gc.freeze()  # each run collects garbage, and walking all that is imported would take longer than the run
 

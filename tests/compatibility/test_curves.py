@@ -1,0 +1,59 @@
+"""Each task and head trains as it did when `curves.json` was recorded.
+
+After a change that is meant to alter training, record again: pytest tests/compatibility/test_curves.py --record-curves
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import train
+
+FILE = Path(__file__).with_name("curves.json")
+
+
+def files(task, ending):
+    return [f"task={task}", *(f"dataset.{split}=data/{task}/{split}.{ending}" for split in ("train", "dev", "test"))]
+
+
+TAGGING = [*files("tagging", "txt"), "model.name=models/roberta-0"]
+CLASSIFICATION = [*files("classification", "tsv"), "model.name=models/bert-0"]
+KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph_width=16", "task.transr_epochs=5"]
+KNOWLEDGE += ["dataset.triples=data/knowledge/triples.tsv", "dataset.types=data/knowledge/types.tsv"]
+NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/notes.tsv", "task.max_new_tokens=12"]
+SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
+
+WORKS = {
+    "tagging, label words": TAGGING,
+    "tagging, whole vocabulary": [*TAGGING, "task.objective=vocabulary", "adapter=prefix"],
+    "tagging, linear": [*TAGGING, "task.head=linear"],
+    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "model.name=runs/graph"],
+    "classification, linear": CLASSIFICATION,
+    "classification, label words": [*CLASSIFICATION, "task.head=label_words"],
+    "knowledge": KNOWLEDGE,
+    "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv"],
+    "speech": SPEECH,
+}
+# Stock dropout draws other masks, so these hold with the fast paths only.
+NOISY = {
+    "tagging, with dropout": [*TAGGING, "model.dropout=0.1", "adapter.dropout=0.1"],
+    "speech, with dropout": [*SPEECH, "model.dropout=null"],
+}
+# What the defaults were, so that a new default moves no curve.
+SHORT = ["dataset=files", "model.dropout=0", "trainer.max_steps=8", "trainer.batch_size=4", "optimizer.lr=5e-3"]
+SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8"]
+
+
+@pytest.mark.parametrize(
+    ("work", "fast_paths"), [*((work, True) for work in WORKS | NOISY), *((work, False) for work in WORKS)]
+)
+def test_curve_is_unchanged(work, fast_paths, stored, request):
+    run = train(*SHORT, *(WORKS | NOISY)[work], *["model.fast_paths=false"] * (not fast_paths))
+    curve = {name: [round(value, 6) for value in run.column(name)] for name in ("loss", "grad_norm")}
+    recorded = json.loads(FILE.read_text())
+    if request.config.getoption("--record-curves") and fast_paths:
+        FILE.write_text(json.dumps(recorded | {work: curve}, indent=1) + "\n")
+        pytest.skip("recorded")
+    assert curve["loss"] == pytest.approx(recorded[work]["loss"], abs=1e-4)
+    assert curve["grad_norm"] == pytest.approx(recorded[work]["grad_norm"], rel=1e-3)
