@@ -13,6 +13,7 @@ defaults:
 
 seed: 42
 run_dir: null  # by default runs/<a name derived from this config>
+keep_defaults: true  # a stored run or sweep goes on with the defaults that it was started with
 cache_dir: null  # by default $NLPEXP_CACHE, or ~/.cache/nlpexp
 metrics: []  # more scores, through the evaluate library: hub names or local modules
 

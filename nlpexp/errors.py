@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import signal
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +13,10 @@ class UserError(Exception):
 
 class ConfigError(UserError):
     """A key, a value or a combination of them cannot work."""
+
+
+class MissingHead(ConfigError):
+    """The model has no head of the kind that is asked for."""
 
 
 class DataError(UserError):
@@ -40,6 +45,12 @@ class Stopped(Exception):
     def __init__(self, signum: int, step: int | None = None) -> None:
         super().__init__(int(signum), step)
         self.signum, self.step = int(signum), step
+
+
+def exit_status(error: BaseException) -> int:
+    if isinstance(error, Stopped | KeyboardInterrupt):
+        return 128 + getattr(error, "signum", signal.SIGINT)
+    return 2 if isinstance(error, UserError) else 1
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -35,6 +35,13 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def fork_server():
+    from tests.support.processes import start_server
+
+    start_server()
+
+
 def pytest_addoption(parser):
     parser.addoption("--record-curves", action="store_true", help="write tests/compatibility/curves.json anew")
 

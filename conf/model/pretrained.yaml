@@ -5,5 +5,6 @@ revision: null
 tokenizer_name: null  # by default the model's own
 dropout: null  # by default the checkpoint's; 0 turns off all dropout, layer drop and time masking
 padding_free: true  # where the architecture allows it
+fast_paths: true  # false runs the libraries' own modules, which is slower
 load_in_bits: null  # 8 or 4: quantize the frozen weights, on a GPU
 config_overrides: {}  # +model.config_overrides.<key>=<value>

@@ -14,6 +14,19 @@ from nlpexp.errors import ConfigError, suggest
 
 T = TypeVar("T")
 
+ON_FILE_HELP = """
+    format=NAME     the input's format, if it is not recognised: columns, conllu, json, delimited, text, ...
+    encoding=NAME   the input's encoding, if it is not UTF-8
+    device=auto     auto, cpu or cuda
+    nproc=1         processes to share the work
+    max_tokens=N    tokens in one batch
+    base=DIR        where the base model is now, if it has moved
+    pairs=FILE      for notes: related pairs among the inputs, to rank
+    engine=torch    for notes: deepspeed splits the model, not the inputs, over the processes
+    kernels=false   with engine=deepspeed: inject its fp16 kernels, on a GPU
+    task.KEY=VALUE  change a setting that training does not depend on, such as task.beam_size
+    """
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -39,12 +52,13 @@ def override_parser(command: str, description: str | None) -> argparse.ArgumentP
     return parser
 
 
-def parse_keys(kind: type[T], command: str, arguments: Sequence[str]) -> T:
-    """Fill a dataclass whose docstring is the command's help. Values are taken as typed; `[a,b]` is a list."""
+def parse_keys(kind: type[T], command: str, arguments: Sequence[str], help: str | None = None) -> T:
+    """Fill a dataclass, whose docstring is the default help. Values are taken as typed; `[a,b]` is a list."""
     if {"-h", "--help"} & set(arguments):
-        print(f"usage: nlpexp {command} key=value ...\n\n{inspect.getdoc(kind)}")
+        print(f"usage: nlpexp {command} key=value ...\n\n{inspect.cleandoc(help or kind.__doc__ or '')}")
         raise SystemExit(0)
     hints = typing.get_type_hints(kind, include_extras=True)
+    hints = {field.name: hints[field.name] for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     values: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")

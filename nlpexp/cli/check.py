@@ -10,17 +10,14 @@ from rich.text import Text
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import DETAILS_SHOWN, out
 from nlpexp.data.files import write_json
-from nlpexp.runs.config import compose
+from nlpexp.launch.training import check
+from nlpexp.runs.stored import resolve
 
 
 def main(arguments: Sequence[str]) -> None:
     options = override_parser("check", __doc__).parse_intermixed_args(arguments)
     outputs = [item for item in options.overrides if item.startswith("output=")]
-    config = compose([item for item in options.overrides if item not in outputs], options.config_dir)
-
-    from nlpexp.runs.preparation import check
-
-    prepared = check(config)
+    prepared = check(resolve([item for item in options.overrides if item not in outputs], options.config_dir))
     prepared.log_findings()
     if outputs:
         write_json(Path(outputs[-1].partition("=")[2]), prepared.report())

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from rich.table import Table
 
 from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.console import out
-
-if TYPE_CHECKING:
-    from nlpexp.runs.export.checked import Comparison
+from nlpexp.runs.outcome import Comparison
 
 
 @dataclass(kw_only=True)
@@ -44,7 +42,7 @@ def main(arguments: Sequence[str]) -> None:
     show_comparison(export(Path(keys.run), request, rows=keys.input, base=keys.base))
 
 
-def show_comparison(comparison: "Comparison") -> None:
+def show_comparison(comparison: Comparison) -> None:
     table, sides = Table("", "source", "export"), (comparison.source, comparison.export)
     table.add_row(comparison.metric, *("no labels" if side.score is None else f"{side.score:.4f}" for side in sides))
     table.add_row("size, MB", *(f"{side.megabytes:,.1f}" for side in sides))

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import NoReturn
 import nlpexp
 from nlpexp.cli.console import show_log
 from nlpexp.cli.process import collect_old_objects_seldom
-from nlpexp.errors import ConfigError, Stopped, UserError, WorkerFailed, suggest
+from nlpexp.errors import ConfigError, Stopped, UserError, WorkerFailed, exit_status, suggest
 
 COMMANDS = {
     "train": "train, select on dev, save and score; -m sweeps",
@@ -61,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
         if int(os.environ.get("LOCAL_RANK", 0)):
             time.sleep(3)  # under torchrun the first worker usually has the same to say, and its exit ends this one
         print(message(error), file=sys.stderr, flush=True)
-        return status(error)
+        return exit_status(error)
     return 0
 
 
@@ -69,9 +68,3 @@ def message(error: BaseException) -> str:
     if isinstance(error, Stopped) and error.step is not None:
         return f"Stopped after update {error.step}, with a checkpoint. Run the same command to go on."
     return "Stopped." if isinstance(error, Stopped | KeyboardInterrupt) else f"error: {error}"
-
-
-def status(error: BaseException) -> int:
-    if isinstance(error, Stopped | KeyboardInterrupt):
-        return 128 + getattr(error, "signum", signal.SIGINT)
-    return 2 if isinstance(error, UserError) else 1

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.console import out
-from nlpexp.data.files import read_json, write_json, write_text
-
-CHOICES = "report_settings.json"
+from nlpexp.studies.report import tables
+from nlpexp.studies.report.writing import write_report
 
 
 @dataclass(kw_only=True)
@@ -32,20 +32,10 @@ class Keys:
 
 def main(arguments: Sequence[str]) -> None:
     keys = parse_keys(Keys, "report", arguments)
-    folder = Path(keys.sweep)
-    kept = read_json(folder / CHOICES) if (folder / CHOICES).exists() else {}
-    write_report(folder, keys.baseline or kept.get("baseline"), keys.tune or kept.get("tune", []))
+    show_report(Path(keys.sweep), write_report(Path(keys.sweep), keys.baseline, keys.tune))
 
 
-def write_report(folder: Path, baseline: str | None, tune: Sequence[str]) -> None:
-    from nlpexp.studies.report import tables
-    from nlpexp.studies.report.analysis import analyse
-    from nlpexp.studies.report.page import page
-
-    report = analyse(folder, baseline, tune)
-    write_json(folder / "report.json", report)
-    for suffix, render in {"md": tables.markdown, "csv": tables.spreadsheet, "tex": tables.latex, "html": page}.items():
-        write_text(folder / f"report.{suffix}", render(report))
+def show_report(folder: Path, report: dict[str, Any]) -> None:
     for table in report["tables"]:
         header, *rows = tables.cells(table)
         # In a narrow terminal only names and ranges wrap, and single figures stay whole.

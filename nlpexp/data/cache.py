@@ -12,6 +12,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from nlpexp.data.code import package_digest
 from nlpexp.data.files import staged, writing
 from nlpexp.data.findings import Findings
 from nlpexp.errors import RunError
@@ -80,6 +81,7 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
 
 
 def cached_arrays(folder: Path, key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    key = f"{key}-{package_digest()[:16]}"
     file = folder / f"{key}.safetensors"
     with writing(file):
         folder.mkdir(parents=True, exist_ok=True)

@@ -19,18 +19,18 @@ _HINT = re.compile(r'"?sep=(.)"?\s*')  # Excel's first line
 
 
 def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[Cells]:
-    csv.field_size_limit(MAX_LINE)
     reader = csv.reader(lines, strict=True, **dialect)
     while True:
-        start = reader.line_num + 1
+        start, limit = reader.line_num + 1, csv.field_size_limit(MAX_LINE)
         try:
-            cells = next(reader)
+            cells: list[str] | str = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            yield start, f'broken quoting, up to line {reader.line_num} ({error}). Write a quote inside a cell as "".'
-        else:
-            yield start, cells
+            cells = f'broken quoting, up to line {reader.line_num} ({error}). Write a quote inside a cell as "".'
+        finally:
+            csv.field_size_limit(limit)  # it is the whole process's
+        yield start, cells
 
 
 def _grid(path: Path, encoding: str | None, **dialect: Any) -> Iterator[Cells]:

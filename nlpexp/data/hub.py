@@ -46,6 +46,7 @@ class Hub(Source):
         import datasets
 
         if self._loaded is None:
+            shown = not datasets.are_progress_bars_disabled()
             datasets.disable_progress_bars()
             try:
                 self._loaded = datasets.load_dataset(self.name, self.subset, revision=self.revision)
@@ -54,6 +55,9 @@ class Hub(Source):
                     f"dataset.name={self.name} cannot be loaded: {str(error).splitlines()[0]} "
                     "Check the name, dataset.subset and the network."
                 ) from error
+            finally:
+                if shown:
+                    datasets.enable_progress_bars()
         return self._loaded
 
 

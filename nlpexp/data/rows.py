@@ -3,9 +3,10 @@
 import ast
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, Literal
 
 from nlpexp.errors import DataError
@@ -71,6 +72,8 @@ class Field:
     """What its column looks like, for a table that does not name it."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
+    formats: "Formats | None" = None
+    """File formats that are made for it."""
 
 
 ID = Field("id", fallbacks=("idx", "sent_id"))
@@ -106,6 +109,30 @@ class Table:
         first = list(islice(rest, SAMPLE_ROWS))
         self.rows = chain(first, rest)
         return [row for row in first if not row.problem]
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """The opening of a text file, for recognising its format."""
+
+    lines: list[str]
+    filled: list[str]
+    suffixes: set[str]
+    known_names: int
+    """The most column names in one line."""
+    has_header: bool
+    may_be_raw: bool
+
+
+@dataclass(frozen=True)
+class Formats:
+    """How a task's files are recognised: each `by_` gives a format's name, or None for the usual rules."""
+
+    by_path: Callable[[Path], str | None] = lambda _: None
+    by_content: Callable[[Glimpse], str | None] = lambda _: None
+    readers: Mapping[str, Callable[[Path, Reading], Table]] = field(default_factory=dict, hash=False)
+    """More formats, by the name that `dataset.format` takes."""
+    refine: Callable[[str, Table, Sequence[Field]], Table] = lambda _format, table, _fields: table
 
 
 def plain_name(name: str) -> str:

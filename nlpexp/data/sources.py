@@ -4,7 +4,7 @@ import difflib
 import glob
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,8 +18,6 @@ from nlpexp.data.rows import Column, Field, Table
 from nlpexp.errors import ConfigError, DataError, suggest
 
 SPLITS = ("train", "dev", "test")
-SIDE_FILES: tuple[str, ...] = ("pairs", "dev_pairs", "test_pairs", "interactions")
-SIDE_FILES += ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
 SAMPLE_PREFIX = "sample://"
 DATA_VARIABLE = "$NLPEXP_DATA"
 
@@ -39,25 +37,18 @@ class Source(ABC):
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
     task: str | None = None
     """The task that a preset is made for."""
-    # Files beside the splits. A task lists those that it reads in `side_files`.
-    pairs: Paths = None
-    dev_pairs: Paths = None
-    test_pairs: Paths = None
-    interactions: Paths = None
-    triples: Paths = None
-    types: Paths = None
-    entity_ids: str | None = None
-    relation_ids: str | None = None
-    vectors: str | None = None
-    pagerank: str | None = None
     encoding: str | None = None
 
+    def add_side_files(self, files: Mapping[str, Paths]) -> None:
+        """The files that a task reads beside the splits become attributes, named as their keys are."""
+        vars(self).update(files)
+
     def side_paths(self, key: str) -> list[Path]:
-        return _all_files(getattr(self, key), f"dataset.{key}")
+        return _all_files(getattr(self, key, None), f"dataset.{key}")
 
     def side_tables(self, key: str, fields: Sequence[Field] = ()) -> list[Table]:
         options: dict[str, Any] = {"format": "auto", "encoding": self.encoding, "names": ()}
-        return open_files(getattr(self, key), fields, key=f"dataset.{key}", **options)
+        return open_files(getattr(self, key, None), fields, key=f"dataset.{key}", **options)
 
     @abstractmethod
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
@@ -87,7 +78,14 @@ class Files(Source):
         for split in ("dev", "test"):
             if getattr(self, split) and getattr(self, f"{split}_values"):
                 raise ConfigError(f"dataset.{split} and dataset.{split}_values both give the {split} rows. Drop one.")
-        bundled = [split for split in (*SPLITS, *SIDE_FILES) if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
+        self._require_own(SPLITS)
+
+    def add_side_files(self, files: Mapping[str, Paths]) -> None:
+        super().add_side_files(files)
+        self._require_own(files)
+
+    def _require_own(self, keys: Iterable[str]) -> None:
+        bundled = [split for split in ("train", *keys) if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
         if bundled and "train" not in bundled:
             raise ConfigError(
                 f"dataset.train is your file, but dataset.{bundled[0]} is still the bundled sample. Add dataset=files."

@@ -1,13 +1,15 @@
-"""Bytes to numbered lines."""
+"""Bytes to numbered lines. xopen unpacks, and webencodings lets a byte-order mark win over the named encoding."""
 
 import codecs
-import gzip
+import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+import webencodings
+from xopen import xopen
 
 from nlpexp.errors import DataError
 
@@ -17,8 +19,9 @@ MAX_LINE = 2**24  # characters
 SAMPLE_CHARACTERS = 2**20
 SAMPLE_LINES = 2000
 
-# Undecodable bytes come through as lone surrogates, so that their line can be named.
-_UNDECODED = re.compile("[\udc80-\udcff]|\0.\0|^.?\0")
+_LINE_END = re.compile(r"\r\n?|\n")
+# UTF-16 without its mark is valid UTF-8, with a NUL beside each letter.
+_WIDE = re.compile("\0.\0|^.?\0")
 
 
 def opening_bytes(path: Path) -> bytes:
@@ -31,44 +34,56 @@ def opening_bytes(path: Path) -> bytes:
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
-    """UTF-8, what a byte-order mark says, or the named encoding; gzipped or not. Line ends are left as they are."""
-    opener: Any = gzip.open if opening_bytes(path).startswith(b"\x1f\x8b") else open
+    """Line ends are left as they are."""
+    named = webencodings.Encoding(encoding, codecs.lookup(encoding or "utf-8"))
+    # By its descriptor the file has no name, so its content alone says whether it is packed.
+    with path.open("rb") as file, open(file.fileno(), "rb", closefd=False) as nameless:
+        stream: Any = xopen(nameless, "rb", threads=0)
+        chosen = webencodings.decode(stream.peek(3)[:3], named, "ignore")[1]
+        with io.TextIOWrapper(stream, chosen.codec_info.name, newline="") as text:
+            yield text
+
+
+def _pieces(path: Path, encoding: str | None, size: int) -> Lines:
+    """Lines with their ends, each cut after `size` characters."""
+    number = 0
     try:
-        with opener(path, "rb") as stream:
-            start = stream.read(3)
-        marked = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
-        chosen = marked or ("utf-8" if start == codecs.BOM_UTF8 else encoding or "utf-8")
-        with opener(path, "rt", encoding=chosen, errors="surrogateescape", newline="") as stream:
-            yield stream
+        with open_text(path, encoding) as stream:
+            while line := stream.readline(size):
+                number += 1
+                if "\0" in line and _WIDE.search(line):
+                    raise _wrong_encoding(f"{path}:{number}", encoding)
+                yield number, line
+    except UnicodeDecodeError as error:
+        ahead = len(_LINE_END.findall(error.object[: error.start].decode(error.encoding, "ignore")))
+        raise _wrong_encoding(f"{path}:{number + 1 + ahead}", encoding) from error
     except UnicodeError as error:
         raise _wrong_encoding(str(path), encoding) from error
     except LookupError as error:
         raise DataError(f"dataset.encoding={encoding} is not a known encoding. Try gb18030 or cp1252.") from error
-    except (OSError, EOFError, zlib.error) as error:
+    except DataError:
+        raise
+    except Exception as error:  # each kind of packing raises its own
         raise DataError(f"{path} cannot be read: {error}.") from error
 
 
 def read_lines(path: Path, encoding: str | None, *, keep_ends: bool = False, limit: int = MAX_LINE) -> Lines:
     """Yield (line number, text). Only CR and LF end a line: U+2028 and its kin occur inside sentences."""
-    with open_text(path, encoding) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(limit + 1), ""), 1):
-            if len(line) > limit:
-                raise DataError(f"{path}:{number} is longer than the limit of {limit:,} characters. Split the line.")
-            if not (line.isascii() and "\0" not in line) and _UNDECODED.search(line):
-                raise _wrong_encoding(f"{path}:{number}", encoding)
-            text = line.removeprefix("\ufeff").removesuffix("\x1a")  # files that were joined, and DOS's end of file
-            yield number, text if keep_ends else text.rstrip("\r\n")
+    for number, line in _pieces(path, encoding, limit + 1):
+        if len(line) > limit:
+            raise DataError(f"{path}:{number} is longer than the limit of {limit:,} characters. Split the line.")
+        text = line.removeprefix("\ufeff").removesuffix("\x1a")  # files that were joined, and DOS's end of file
+        yield number, text if keep_ends else text.rstrip("\r\n")
 
 
 def first_lines(path: Path, encoding: str | None) -> list[str]:
     """For recognising a format. The last may be cut short."""
-    with open_text(path, encoding) as stream:
-        text = stream.read(SAMPLE_CHARACTERS)
-    lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"), maxsplit=SAMPLE_LINES)[:SAMPLE_LINES]
-    for number, line in enumerate(lines, 1):
-        if _UNDECODED.search(line):
-            raise _wrong_encoding(f"{path}:{number}", encoding)
-    return lines
+    parts, room = [], SAMPLE_CHARACTERS
+    for number, line in _pieces(path, encoding, SAMPLE_CHARACTERS):
+        parts.append(line[:room])
+        if (room := room - len(line)) <= 0 or number == SAMPLE_LINES:
+            break
+    return _LINE_END.split("".join(parts).removeprefix("\ufeff"))[:SAMPLE_LINES]
 
 
 def _wrong_encoding(place: str, encoding: str | None) -> DataError:

@@ -11,7 +11,10 @@ def _jieba() -> Any:
     with warnings.catch_warnings(action="ignore"):
         import jieba
 
-    jieba.setLogLevel(logging.ERROR)
+    level = jieba.default_logger.level
+    jieba.setLogLevel(logging.ERROR)  # it tells of loading its dictionary
+    jieba.initialize()
+    jieba.setLogLevel(level)
     return jieba
 
 

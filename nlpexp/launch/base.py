@@ -1,4 +1,4 @@
-"""The Launcher protocol, and how a job and its failure travel between processes."""
+"""The Launcher protocol, and how a job, its result and its failure travel between processes."""
 
 import json
 import os
@@ -22,8 +22,8 @@ Device = Literal["auto", "cpu", "cuda"]
 
 @dataclass
 class Job:
-    run: Callable[["World", "EngineFactory"], None]
-    """The work of one process."""
+    run: Callable[["World", "EngineFactory"], Any]
+    """The work of one process. The first returns the job's result as JSON, and the others None."""
     payload: dict[str, Any]
     """The job as JSON, with the launcher's node under `launcher`. Workers get it as a file, never as arguments."""
     worker: Sequence[str]
@@ -47,12 +47,27 @@ class Launcher(ABC):
     """The job runs elsewhere and later, so it is checked first and its output is not seen here."""
 
     @abstractmethod
-    def launch(self, job: Job) -> None:
-        """Run the job to its end, or raise its failure."""
+    def launch(self, job: Job) -> Any:
+        """Run the job to its end, or raise its failure. Returns its result, unless another node or process has that."""
 
-    def submit(self, job: Job) -> Callable[[], None]:
+    def gpus_needed(self, available: int) -> int:
+        """Of this machine's, while a job runs."""
+        return (
+            0 if getattr(self, "device", None) == "cpu" or not available else getattr(self, "nproc", None) or available
+        )
+
+    def submit(self, job: Job) -> Callable[[], Any]:
         """Queue the job, if this launcher has a queue. Calling the result sees the job to its end."""
         return lambda: self.launch(job)
+
+
+def leave_result(folder: Path, result: Any) -> None:
+    if result is not None:
+        (folder / "result.json").write_text(json.dumps(result))
+
+
+def left_result(folder: Path) -> Any:
+    return json.loads((folder / "result.json").read_text()) if (folder / "result.json").exists() else None
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:

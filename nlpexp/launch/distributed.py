@@ -9,19 +9,23 @@ import signal
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import torch
 import torch.distributed as dist
 from annotated_types import Interval
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
-from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures
+from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures, left_result
+from nlpexp.training.engines.zero_process import using_deepspeed
 from nlpexp.training.world import World, pick_device
 
 if TYPE_CHECKING:
@@ -55,14 +59,19 @@ class DDP(Launcher):
 
         return Replicated
 
-    def launch(self, job: Job) -> None:
+    def surroundings(self) -> AbstractContextManager[Any]:
+        """What the engine needs of a worker's process."""
+        return nullcontext()
+
+    def launch(self, job: Job) -> Any:
         if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
-            self._start_workers(job)
-            return
-        engine = self.engine()
-        job.run(self._join(), engine)
-        dist.barrier()
-        dist.destroy_process_group()
+            return self._start_workers(job)
+        with self.surroundings():
+            engine = self.engine()
+            result = job.run(self._join(), engine)
+            dist.barrier()
+            dist.destroy_process_group()
+        return result
 
     def _join(self) -> World:
         device = pick_device(self.device, int(os.environ.get("LOCAL_RANK", 0)))
@@ -72,7 +81,7 @@ class DDP(Launcher):
         dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout, device_id=device if on_gpu else None)
         return World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=timeout))
 
-    def _start_workers(self, job: Job) -> None:
+    def _start_workers(self, job: Job) -> Any:
         from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
         from torch.distributed.elastic.multiprocessing.api import SignalException
         from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -81,15 +90,13 @@ class DDP(Launcher):
         nproc = self.nproc or (torch.cuda.device_count() if pick_device(self.device).type == "cuda" else 1)
         pick_device(self.device, nproc - 1)
         alone = self.nnodes == 1
-        environment, handlers = dict(os.environ), {number: signal.getsignal(number) for number in _AGENT_SIGNALS}
-        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // nproc)))
-        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-        if alone and sys.platform == "linux":
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        for name in list(logging.root.manager.loggerDict):  # its account of a failure is about elastic, not the cause
-            if name.startswith(("torch.distributed.elastic", "torch.distributed.launcher")):
-                logging.getLogger(name).setLevel(logging.CRITICAL)
-        with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
+        variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // nproc)), "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        variables |= {"GLOO_SOCKET_IFNAME": "lo"} if alone and sys.platform == "linux" else {}
+        with (
+            environment(**unless_set(**variables)),
+            _as_agent(),
+            tempfile.TemporaryDirectory(prefix="nlpexp-") as folder,
+        ):
             config = LaunchConfig(
                 min_nodes=self.nnodes,
                 max_nodes=self.nnodes,
@@ -116,14 +123,20 @@ class DDP(Launcher):
                 raise _cause(
                     {rank: failure.exitcode for rank, failure in error.failures.items()}, Path(folder)
                 ) from None
-            finally:
-                for name in os.environ.keys() - environment.keys():
-                    del os.environ[name]
-                for number, handler in handlers.items():
-                    signal.signal(number, handler)
+            return left_result(Path(folder))
 
 
-_AGENT_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+@contextmanager
+def _as_agent() -> Iterator[None]:
+    """torch's agent takes over signals for good, and its account of a failure is about elastic, not the cause."""
+    with ExitStack() as undo:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            undo.callback(signal.signal, number, signal.getsignal(number))
+        for name in list(logging.root.manager.loggerDict):
+            if name.startswith(("torch.distributed.elastic", "torch.distributed.launcher")):
+                undo.callback((logger := logging.getLogger(name)).setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def _cause(exit_codes: dict[int, int], folder: Path) -> Exception:
@@ -159,9 +172,10 @@ class DeepSpeed(DDP):
         super().__post_init__()
         self._settings = zero_config(self.stage, self.offload, self.config)
 
+    def surroundings(self) -> AbstractContextManager[Any]:
+        return using_deepspeed(pick_device(self.device))
+
     def engine(self) -> "EngineFactory":
-        if pick_device(self.device).type == "cpu":
-            os.environ.setdefault("DS_ACCELERATOR", "cpu")
         from nlpexp.training.engines.zero import Zero
 
         return partial(Zero, settings=self._settings)

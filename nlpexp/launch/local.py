@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import PositiveInt
 
@@ -20,10 +21,9 @@ class Local(Launcher):
         if self.nproc != 1:
             raise ConfigError(f"launcher=local is one process. For launcher.nproc={self.nproc}, add launcher=ddp.")
 
-    def launch(self, job: Job) -> None:
+    def launch(self, job: Job) -> Any:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
-            DDP(device=self.device).launch(job)  # under torchrun, each process would otherwise train alone
-            return
+            return DDP(device=self.device).launch(job)  # under torchrun, each process would otherwise train alone
         from nlpexp.training.engines.replicated import Replicated
 
-        job.run(World(pick_device(self.device)), Replicated)
+        return job.run(World(pick_device(self.device)), Replicated)

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed, import_extra
-from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures
+from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures, left_result
 from nlpexp.launch.distributed import DDP, FSDP, STOP_SECONDS, DeepSpeed
 
 log = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ class Slurm(Launcher):
             self._inner |= {"stage": self.stage, "offload": self.offload, "config": self.config}
         ENGINES[self.engine](**self._inner)  # a mistake should not wait in the queue to be found
 
-    def launch(self, job: Job) -> None:
-        self.submit(job)()
+    def launch(self, job: Job) -> Any:
+        return self.submit(job)()
 
     def submit(self, job: Job) -> "Submitted":
         kind = ENGINES[self.engine]
@@ -94,28 +94,29 @@ class Slurm(Launcher):
 class Submitted:
     job: Any
 
-    def __call__(self) -> None:
+    def __call__(self) -> Any:
         """Wait for the job. Ctrl-C ends the waiting and not the job."""
         try:
-            results = self.job.results()
+            nodes = self.job.results()
         except KeyboardInterrupt:
             log.warning("Job %s goes on; `scancel %s` ends it", self.job.job_id, self.job.job_id)
             raise
         except RuntimeError as error:
             raise WorkerFailed(f"Slurm job {self.job.job_id} failed: {error}") from error
-        if failure := first_failure([failure for failures in results for failure in failures]):
+        if failure := first_failure([failure for _, failures in nodes for failure in failures]):
             raise failure
+        return nodes[0][0]
 
 
 @dataclass
 class NodeTask:
-    """What runs on each node. It returns the failures that its workers left."""
+    """What runs on each node. It returns the result and the failures that its workers left."""
 
     payload: dict[str, Any]
     worker: list[str]
     launcher: dict[str, Any]
 
-    def __call__(self) -> list[dict[str, Any]]:
+    def __call__(self) -> tuple[Any, list[dict[str, Any]]]:
         import submitit
 
         place = submitit.JobEnvironment()
@@ -131,12 +132,12 @@ class NodeTask:
             )
             while self._child.poll() is None:  # not wait(): its lock would block the signal handler's own wait
                 time.sleep(0.1)
-            failures = left_failures(Path(folder))
+            result, failures = left_result(Path(folder)), left_failures(Path(folder))
         if isinstance(first_failure(failures), Stopped) and place.global_rank:
             os._exit(0)  # the first node is requeueing the job, so this task must leave no result
         if self._child.returncode and not failures:
             raise RuntimeError(f"The launcher on node {place.global_rank} ended with status {self._child.returncode}.")
-        return failures
+        return result, failures
 
     def checkpoint(self) -> Any:
         """submitit calls this on the first node when Slurm warns it. The workers save, then the job is requeued."""

@@ -1,8 +1,9 @@
 """A Hugging Face model behind one call, whether it runs packed or padded."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,11 @@ from torch.nn import functional as F
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from nlpexp.data.graph.linking import spans_of
-from nlpexp.data.graph.tables import Knowledge
-from nlpexp.errors import ConfigError
-from nlpexp.models import attention
+from nlpexp.errors import ConfigError, MissingHead
+from nlpexp.models import attention, fast_paths
 from nlpexp.models.architectures import architecture, first_position
-from nlpexp.models.dropout import speed_up_dropout
-from nlpexp.models.infusion import Infusion, Spans, follow_with
+from nlpexp.models.inserts import Extension, Insert
 from nlpexp.models.last_layer import LastLayer
-from nlpexp.models.linear import speed_up_linears
-from nlpexp.models.llama_parts import speed_up_llama_parts
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, moved
 
@@ -30,6 +26,15 @@ Reshape = Callable[[Tensor], Tensor]
 
 def _same(hidden: Tensor) -> Tensor:
     return hidden
+
+
+def _by_rows(change: Reshape, hidden: Tensor) -> Tensor:
+    return change(hidden.flatten(0, 1)).view_as(hidden)
+
+
+def _cells(tokens: Tokens) -> np.ndarray:
+    """[tokens]: the place of each along the flattened rows of a padded batch."""
+    return tokens.sequences() * tokens.lengths.max() + tokens.offsets()
 
 
 class Backbone(nn.Module):
@@ -55,43 +60,46 @@ class Backbone(nn.Module):
         decoder = self.architecture.causal or model.config.to_dict().get("is_decoder")
         self.set_packed(pretrained.padding_free and self.architecture.packed and (head == "causal_lm" or not decoder))
         self._freeze(missing)
-        speed_up_linears(model)
-        speed_up_dropout(model)
-        speed_up_llama_parts(model)
-        self.last_layer: LastLayer | None = LastLayer(model)
+        self.fast_paths = pretrained.fast_paths
+        self.speed_up(model)
+        self.last_layer: LastLayer | None = LastLayer(model) if self.fast_paths else None
         self.parent = pretrained.parent
-        self.infusion: Infusion | None = None
-        if self.parent and self.parent.knowledge:
-            self.infuse(self.parent.knowledge, self.parent.infusion_weights)
+        if self.parent and self.parent.extension:
+            self.extend(self.parent.extension, self.parent.insert_weights)
 
-    def infuse(self, knowledge: Knowledge, weights: dict[str, Tensor] | None = None) -> None:
-        """Add the infusion layer, frozen. The Hugging Face model itself stays as it is."""
-        infusion, layers = Infusion(knowledge, self.model.config.hidden_size), self.sharding_units()
-        if infusion.layer > len(layers) or len(layers) != self.model.config.num_hidden_layers:
-            raise ConfigError(
-                f"Knowledge goes in after layer {infusion.layer}, and {self.name} has {len(layers)} layers of its own. "
-                "Lower task.infusion_layer, or choose another model."
-            )
-        if weights:
-            infusion.load_state_dict(weights)
-        self.infusion = infusion.requires_grad_(False)
-        speed_up_linears(infusion)
-        follow_with(layers[infusion.layer - 1], self._inject)
-        if infusion.layer == len(layers):  # it reads the last layer at every mention
-            self.last_layer = None
+    def speed_up(self, module: nn.Module, *, in_adapter: bool = False) -> None:
+        if self.fast_paths:
+            fast_paths.speed_up(module, in_adapter=in_adapter)
 
-    def _inject(self, hidden: Tensor) -> Tensor:
-        assert self.infusion is not None
-        return self.infusion(hidden.flatten(0, 1), *self._mentions).view_as(hidden)
+    @property
+    def inserts(self) -> dict[str, Insert]:
+        return {name: module for name, module in self.named_children() if isinstance(module, Insert)}
 
-    def _locate_mentions(self, tokens: Tokens, infusion: Infusion) -> tuple[Spans, Tensor]:
-        """Their rows among the flattened hidden states, and their entities."""
-        spans = spans_of(np.empty(0, np.int64) if tokens.links is None else tokens.links)
-        first, stop, entities = spans[infusion.has_neighbours[spans[:, 2]]].T
-        sequences, extra = tokens.sequences()[first], 0 if self.prompt is None else self.prompt.length
-        rows = first if self.packed else sequences * tokens.lengths.max() + tokens.offsets()[first]
-        device = tokens.ids.device
-        return Spans.of(rows + (sequences + 1) * extra, stop - first).to(device), torch.tensor(entities, device=device)
+    def extend(self, extension: Extension, weights: Mapping[str, Mapping[str, Tensor]] | None = None) -> None:
+        """Add its inserts, frozen. The Hugging Face model itself stays as it is."""
+        depth = len(self.sharding_units())
+        for name, insert in extension.inserts(self.model.config).items():
+            if insert.layer > depth or depth != self.model.config.num_hidden_layers:
+                raise ConfigError(
+                    f"The {name} goes in after layer {insert.layer}, and {self.name} has {depth} layers of its own. "
+                    "Choose another model."
+                )
+            if weights:
+                insert.load_state_dict(weights[name])
+            self.add_module(name, insert.requires_grad_(False))
+            self.speed_up(insert)
+            if insert.layer == depth:  # it may read the last layer anywhere
+                self.last_layer = None
+
+    @contextmanager
+    def _inserting(self, tokens: Tokens) -> Iterator[None]:
+        with ExitStack() as stack:
+            for insert in self.inserts.values():
+                rows = np.arange(len(tokens.ids)) if self.packed else _cells(tokens)
+                rows += (tokens.sequences() + 1) * (0 if self.prompt is None else self.prompt.length)
+                change = partial(_by_rows, insert.for_pass(tokens, rows))
+                stack.enter_context(rewriting(self.sharding_units()[insert.layer - 1], change))
+            yield
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -108,9 +116,9 @@ class Backbone(nn.Module):
             if name in missing and parameter in inside and "pooler" not in name:
                 raise ConfigError(f"model.name={self.name}: the checkpoint has no {name} of the right shape.")
             if name in missing and self.head == "masked_lm":
-                raise ConfigError(
+                raise MissingHead(
                     f"{self.name} has no trained masked-LM head ({name} is missing), so it cannot predict words. "
-                    "Use task.head=linear, or a checkpoint that has one."
+                    "Choose a checkpoint that has one."
                 )
             parameter.requires_grad_(name in missing or (parameter not in inside and not self.head.endswith("_lm")))
 
@@ -129,22 +137,23 @@ class Backbone(nn.Module):
         # The reentrant kind would drop the gradients of prefixes, which reach a layer as keyword arguments.
         self.model.activation_checkpointing_enable({"use_reentrant": False})
         self.model.disable_input_require_grads()
-        if self.packed and self.last_layer:  # its activations are needed first, and a replay would miss its hooks
+        # A replay would miss the hooks of its pass. The last layer's activations are needed first anyway.
+        if self.packed and self.last_layer:
             self.model.get_submodule(self.last_layer.name).gradient_checkpointing = False
+        for insert in self.inserts.values():
+            self.sharding_units()[insert.layer - 1].gradient_checkpointing = False  # type: ignore[assignment]
 
     def forward(self, tokens: Tokens, positions: Tensor | None = None, divert: Reshape = _same) -> Tensor:
         """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs].
 
         `divert` gets the [1, positions, width] hidden states on their way to the head.
         """
-        if self.infusion is not None:
-            self._mentions = self._locate_mentions(tokens, self.infusion)
-        if self.packed:
-            return self._run_packed(tokens, positions, divert)
-        if positions is not None:
-            cells = tokens.sequences() * tokens.lengths.max() + tokens.offsets()
-            positions = torch.from_numpy(cells).to(positions.device)[positions]
-        return self.run_padded(*tokens.padded(self.pad_id), positions, divert)
+        with self._inserting(tokens):
+            if self.packed:
+                return self._run_packed(tokens, positions, divert)
+            if positions is not None:
+                positions = torch.from_numpy(_cells(tokens)).to(positions.device)[positions]
+            return self.run_padded(*tokens.padded(self.pad_id), positions, divert)
 
     def run_padded(
         self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None, divert: Reshape = _same

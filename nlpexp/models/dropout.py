@@ -22,9 +22,3 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         return dropout(input, self.p) if self.training and self.p else input
-
-
-def speed_up_dropout(model: nn.Module) -> None:
-    for module in model.modules():
-        if type(module) is nn.Dropout:
-            module.__class__ = Dropout

@@ -1,5 +1,6 @@
 """SMedBERT's hybrid attention and gated position infusion (Zhang et al., ACL 2021), after one layer of any encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nlpexp.data.graph.linking import Linker, spans_of
 from nlpexp.data.graph.tables import NONE, Knowledge
+from nlpexp.models.inserts import Extension, Insert
+from nlpexp.models.tokens import Tokens
 
 
 @dataclass
@@ -80,7 +84,7 @@ class HybridAttention(nn.Module):
         return self.norm(summed + self.feed(summed))
 
 
-class Infusion(nn.Module):
+class Infusion(Insert):
     """Changes the states of mentions' own tokens, by what the graph knows of their neighbours."""
 
     neighbours: Tensor
@@ -105,6 +109,13 @@ class Infusion(nn.Module):
         nn.init.zeros_(self.mix.weight)
         nn.init.zeros_(self.mix.bias)
 
+    def for_pass(self, tokens: Tokens, rows: np.ndarray) -> Callable[[Tensor], Tensor]:
+        mentions = spans_of(np.empty(0, np.int64) if tokens.links is None else tokens.links)
+        first, stop, entities = mentions[self.has_neighbours[mentions[:, 2]]].T
+        device = tokens.ids.device
+        spans, ids = Spans.of(rows[first], stop - first).to(device), torch.tensor(entities, device=device)
+        return lambda hidden: self(hidden, spans, ids)
+
     def forward(self, hidden: Tensor, spans: Spans, entities: Tensor) -> Tensor:
         """[rows, width] to the same. It runs even with no span, since sharding engines need equal calls."""
         states, ids = spans.gather(hidden), self.neighbours[entities].long()
@@ -119,12 +130,17 @@ class Infusion(nn.Module):
         return hidden.index_add(0, rows, F.gelu(self.mix(torch.cat([own, fused], -1))).to(hidden.dtype))
 
 
-def follow_with(layer: nn.Module, change: Any) -> None:
-    """Pass a layer's hidden states through `change`. A hook would lie inside gradient checkpointing."""
-    kind = type(layer)
+@dataclass
+class Infused(Extension):
+    knowledge: Knowledge
 
-    def call(self: nn.Module, *given: Any, **named: Any) -> Any:
-        output = kind.__call__(self, *given, **named)
-        return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
+    @property
+    def digest(self) -> str:
+        return self.knowledge.graph.digest
 
-    layer.__class__ = type(kind.__name__, (kind,), {"__call__": call})
+    @property
+    def linker(self) -> Linker:
+        return self.knowledge.graph.linker
+
+    def inserts(self, config: Any) -> dict[str, Insert]:
+        return {"infusion": Infusion(self.knowledge, config.hidden_size)}

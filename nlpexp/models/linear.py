@@ -20,6 +20,7 @@ MIN_WEIGHT = 256 * 256
 def onednn_is_faster() -> bool:
     return (
         torch.backends.mkldnn.is_available()
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
     )
@@ -66,9 +67,3 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
-
-
-def speed_up_linears(model: nn.Module) -> None:
-    for module in model.modules():
-        if type(module) is nn.Linear and module.weight.numel() >= MIN_WEIGHT:
-            module.__class__ = Linear

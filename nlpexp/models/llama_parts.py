@@ -1,10 +1,9 @@
 """The norm and the gated feed-forward of Llama and its kin, with backward passes that do and keep less."""
 
-from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 # Others of the same shape differ in detail: Gemma's norm adds 1 to its weight.
@@ -41,28 +40,15 @@ class _Gate(torch.autograd.Function):
         return torch.ops.aten.silu_backward(grad * up, gate), F.silu(gate).mul_(grad)
 
 
-class _Norm:
+class LightNorm:
     def forward(self: Any, x: Tensor) -> Tensor:
         if x.requires_grad and x.dtype == self.weight.dtype == torch.float32:
             return _Normalise.apply(x, self.weight, self.variance_epsilon)
         return super().forward(x)  # type: ignore[misc]
 
 
-class _FeedForward:
+class LightFeedForward:
     def forward(self: Any, x: Tensor) -> Tensor:
         if x.requires_grad and self.config.hidden_act == "silu":
             return self.down_proj(_Gate.apply(self.gate_proj(x), self.up_proj(x)))
         return super().forward(x)  # type: ignore[misc]
-
-
-@cache
-def _joined(faster: type, plain: type) -> type:
-    return type(plain.__name__, (faster, plain), {})
-
-
-def speed_up_llama_parts(model: nn.Module) -> None:
-    parts = {family + name: part for family in FAMILIES for name, part in (("RMSNorm", _Norm), ("MLP", _FeedForward))}
-    for module in model.modules():
-        if (part := parts.get(type(module).__name__)) and not isinstance(module, part):
-            plain: type = type(module)
-            module.__class__ = _joined(part, plain)

@@ -16,10 +16,10 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
 from nlpexp.data.graph.linking import Linker
-from nlpexp.data.graph.tables import Knowledge
-from nlpexp.errors import ConfigError, suggest
+from nlpexp.errors import ConfigError, MissingHead, suggest
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
+from nlpexp.models.inserts import Extension
 from nlpexp.models.quantized import loading_options, require_gpu
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm"]
@@ -41,12 +41,11 @@ class Parent:
     """A saved run that serves as the base model."""
 
     folder: Path
-    knowledge: Knowledge | None
-    """Set if it has an infusion layer."""
+    extension: Extension | None
     digest: Callable[[], str]
-    weights: Callable[[], tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]]
-    """Those of the Hugging Face model, with the adapter merged, and those of the infusion layer."""
-    infusion_weights: dict[str, torch.Tensor] | None = None
+    weights: Callable[[], tuple[dict[str, torch.Tensor], dict[str, dict[str, torch.Tensor]]]]
+    """Those of the Hugging Face model, with the adapter merged, and those of each insert."""
+    insert_weights: dict[str, dict[str, torch.Tensor]] | None = None
 
 
 @dataclass(kw_only=True)
@@ -57,13 +56,12 @@ class Pretrained:
     dropout: Annotated[float, Interval(ge=0, lt=1)] | None = None
     """Sets every dropout rate. 0 also turns off layer drop, time masking and the adapter's dropout."""
     padding_free: bool = True
+    fast_paths: bool = True
     load_in_bits: Literal[4, 8] | None = None
     """Quantize the frozen weights with bitsandbytes, on a GPU."""
     config_overrides: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         if self.load_in_bits:
             require_gpu(self.load_in_bits)
         self.config_from: str | None = None
@@ -73,7 +71,7 @@ class Pretrained:
     @property
     def linker(self) -> Linker | None:
         """Finds the mentions that the model wants to be told of."""
-        return self.parent.knowledge.graph.linker if self.parent and self.parent.knowledge else None
+        return self.parent.extension.linker if self.parent and self.parent.extension else None
 
     @cached_property
     def config(self) -> Any:
@@ -165,7 +163,7 @@ class Pretrained:
         if self.load_in_bits:
             options |= loading_options(self.load_in_bits, self.skeleton(head, **settings))
         if self.parent:
-            weights, self.parent.infusion_weights = self.parent.weights()
+            weights, self.parent.insert_weights = self.parent.weights()
             model, info = auto._model_mapping[type(config)].from_pretrained(
                 None, config=config, state_dict=weights, **options
             )
@@ -179,9 +177,9 @@ class Pretrained:
         # transformers lists encoders as causal LMs too, though they would see the answers.
         encoder = head == "causal_lm" and type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
         if type(self.config) not in auto._model_mapping or encoder:
-            raise ConfigError(
+            raise MissingHead(
                 f"{self.name} is a {self.config.model_type} model, which {AUTO_CLASSES[head]} cannot load. "
-                "Choose another model" + (", or task.head=linear." if head == "masked_lm" else ".")
+                "Choose another model."
             )
         return auto
 

@@ -10,6 +10,7 @@ from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.backbone import Backbone
 from nlpexp.tasks.base import Task, TaskModel
+from nlpexp.tasks.protocols import OwnBackbone
 from nlpexp.training.engines.base import trainable
 
 SAMPLED_NUMBERS = 1024
@@ -17,9 +18,10 @@ SAMPLED_NUMBERS = 1024
 
 def load_backbone(task: Task, *, pretrained_weights: bool = True) -> Backbone:
     head, settings = task.backbone_kind()
+    make = OwnBackbone.of(task).make_backbone
     if not pretrained_weights:
-        return task.make_backbone(task.pretrained.blank(head, **settings), set())
-    return task.make_backbone(*task.pretrained.load(head, **settings))
+        return make(task.pretrained.blank(head, **settings), set())
+    return make(*task.pretrained.load(head, **settings))
 
 
 def assemble(task: Task, adapter: Adapter, backbone: Backbone) -> TaskModel:

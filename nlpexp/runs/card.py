@@ -7,15 +7,11 @@ import yaml
 
 from nlpexp.data.escaping import markdown_table, markdown_text
 from nlpexp.data.files import write_text
-from nlpexp.data.sources import SIDE_FILES, SPLITS
-from nlpexp.runs.config import Config, essentials
 from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Scores
 
-PLACES = {"model.name", "model.tokenizer_name", *(f"dataset.{key}" for key in (*SPLITS, *SIDE_FILES))}
 
-
-def write_card(folder: Path, config: Config, prepared: Prepared, metrics: dict[str, Scores]) -> None:
+def write_card(folder: Path, prepared: Prepared, metrics: dict[str, Scores]) -> None:
     pretrained, task = prepared.pretrained, prepared.task
     is_local = Path(pretrained.name).is_dir()
     base = Path(pretrained.name).resolve().name if is_local else pretrained.name
@@ -29,8 +25,8 @@ def write_card(folder: Path, config: Config, prepared: Prepared, metrics: dict[s
     scores = [["", *metrics], *([n, *(f"{own[n]:.4f}" if n in own else "" for own in metrics.values())] for n in names)]
     settings = [
         [key, json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, ensure_ascii=False)]
-        for key, value in essentials(config).items()
-        if key not in PLACES
+        for key, value in prepared.spec.essentials.items()
+        if key not in ("model.name", "model.tokenizer_name", *prepared.data_keys)
     ]
     revision = f", at revision {commit}" if (commit := pretrained.commit()) else ""
     parts = [

@@ -11,6 +11,7 @@ import numpy as np
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Checking, Labelled
 
 RARE = 0.05  # of a label's even share
 DOMINANT = 0.9
@@ -35,9 +36,9 @@ def _later(keys: np.ndarray) -> np.ndarray:
 
 
 def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> None:
-    trained = np.empty(0, np.uint64)
+    trained, content_of = np.empty(0, np.uint64), Checking.of(task).content_of
     for name, (records, findings) in splits.items():
-        hashes = (_hash(part) for record in records for part in task.content_of(record))
+        hashes = (_hash(part) for record in records for part in content_of(record))
         inputs, answers = np.fromiter(hashes, np.uint64, 2 * len(records)).reshape(-1, 2).T
         own = np.fromiter((not record.context for record in records), bool, len(records))
         exact = _later(inputs ^ answers) & own
@@ -58,8 +59,9 @@ def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findi
 def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[int, str]]:
     """How many rows have each label, the commonest first, and the place of its first."""
     counts, places = Counter[Hashable](), dict[Hashable, str]()
+    labels_in = Labelled.of(task).labels_in
     for record in records:
-        for label in task.labels_in(record) if record.labelled else ():
+        for label in labels_in(record) if record.labelled else ():
             if label not in (None, ""):
                 counts[label] += 1
                 places.setdefault(label, record.place)

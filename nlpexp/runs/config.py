@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,24 +16,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.runs.defaults import CONF, located
 from nlpexp.runs.overrides import key_of, quote
 
 Config = dict[str, Any]
 
-_PACKAGE = Path(__file__).parents[1]
-# In a wheel the folder lies inside the package, and in a checkout beside it.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+RUNS = "runs"
 
 # These only divide the work or say where it goes. They may change while a run is resumed.
+SURROUNDINGS = ("run_dir", "cache_dir", "keep_defaults", "launcher", "logger", "export", "metrics", "sweep")
 INCIDENTAL = (
-    "run_dir",
-    "cache_dir",
-    "launcher",
-    "logger",
-    "export",
-    "metrics",
-    "sweep",
+    *SURROUNDINGS,
     "model.padding_free",
+    "model.fast_paths",
     "task.feature_cache_gb",
     "trainer.max_tokens",
     "trainer.gradient_checkpointing",
@@ -46,6 +41,8 @@ INCIDENTAL = (
 class Composed:
     config: Config
     sweep_dir: str | None
+    is_named: bool
+    """The user chose its folder."""
 
 
 def groups() -> dict[str, list[str]]:
@@ -53,18 +50,20 @@ def groups() -> dict[str, list[str]]:
 
 
 def compose(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Config:
-    """The config of one run, as plain data."""
+    """The config of one run under today's defaults, as plain data."""
     return compose_quoted([quote(override, sweep=False) for override in overrides], config_dirs).config
 
 
-def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Composed:
+def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), conf: Path = CONF) -> Composed:
+    """Where `conf` is not today's, today's files still supply the options that it lacks."""
     for folder in config_dirs:
         if not Path(folder).is_dir():
             raise ConfigError(f"--config-dir {folder}: there is no such folder.")
-    search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in config_dirs)
+    folders = [*config_dirs] if conf == CONF else [*config_dirs, str(CONF)]
+    search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in folders)
     overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
     try:
-        composed = _compose(overrides)
+        composed = _compose(overrides, conf)
         hydra = composed.hydra
         config: Config = {str(key): _resolved(composed[key]) for key in composed if key != "hydra"}
         choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
@@ -77,16 +76,17 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = ()) ->
         raise ConfigError(
             f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}."
         )
-    config["run_dir"] = config.get("run_dir") or run_dir or f"runs/{run_name(config, choices)}"
-    return Composed(config, sweep_dir)
+    named = config.get("run_dir") or run_dir
+    config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
+    return Composed(config, sweep_dir, bool(named))
 
 
 def _resolved(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=True, throw_on_missing=True) if OmegaConf.is_config(node) else node
 
 
-def _compose(overrides: Sequence[str]) -> DictConfig:
-    with initialize_config_dir(str(CONF), version_base="1.3"):
+def _compose(overrides: Sequence[str], conf: Path = CONF) -> DictConfig:
+    with initialize_config_dir(str(conf), version_base="1.3"):
         return hydra_compose("train", list(overrides), return_hydra_config=True)
 
 
@@ -116,6 +116,18 @@ def essentials(config: Config) -> dict[str, Any]:
         for key, value in flatten(config)
         if value not in (None, []) and not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
     }
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Between two `essentials`. A class that has moved is the same class."""
+
+    def plain(key: str, value: Any) -> Any:
+        if key.endswith("._target_") and isinstance(value, str):
+            return located(value)
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    pairs = {key: (plain(key, old.get(key)), plain(key, new.get(key))) for key in sorted(old.keys() | new.keys())}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def digest(value: Any) -> str:

@@ -12,6 +12,7 @@ from nlpexp.data.rows import Record
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.tasks.base import Prediction, Scores, Task, labelled
+from nlpexp.tasks.protocols import Measurable
 
 
 class ExtraMetrics:
@@ -50,5 +51,5 @@ def score_labelled(
     records, rows = labelled(records, predictions)
     scores = task.score(records, rows) if records else {}
     if scores and extra and extra.modules:
-        extra.add_to(scores, *task.metric_inputs(records, rows))
+        extra.add_to(scores, *Measurable.of(task).metric_inputs(records, rows))
     return scores

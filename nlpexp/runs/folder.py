@@ -15,18 +15,18 @@ import yaml
 from filelock import FileLock, Timeout
 
 from nlpexp.data.files import read_json, write_json, write_text, writing
-from nlpexp.data.sources import SIDE_FILES, SPLITS
 from nlpexp.errors import RunError
-from nlpexp.runs.config import Config, essentials
+from nlpexp.runs import defaults
+from nlpexp.runs.config import differences
 from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.stored import StoredRun, has_work
+from nlpexp.tasks.protocols import OwnProcessor, SideFiles
 from nlpexp.training.world import World
 
 FORMAT_VERSION = 1
 # The workers of a killed command take a moment to notice and let go.
 LOCK_WAIT_SECONDS = 3
 PACKAGES = ("nlpexp", "torch", "transformers", "tokenizers", "peft", "datasets", "hydra-core", "numpy")
-# Data is compared by content, so its files may move.
-LOCATIONS = tuple(f"dataset.{key}" for key in (*SPLITS, *SIDE_FILES))
 
 
 class RunFolder:
@@ -64,52 +64,46 @@ class RunFolder:
             logger.setLevel(level)
             handler.close()
 
-    def is_finished(self, config: Config, prepared: Prepared) -> bool:
+    def is_finished(self, prepared: Prepared) -> bool:
         """Raises RunError if the folder holds anything but this run."""
-        has_work = any(path.exists() for path in (self.model, self.metrics)) or any(self.checkpoints.glob("step-*"))
-        if not self.environment.exists() and (has_work or self.config.exists()):
+        if not self.environment.exists() and (has_work(self.path) or self.config.exists()):
             raise RunError(f"{self.path} holds files that are not from a run of nlpexp. Set another run_dir.")
-        if has_work:
-            self._require_same(config, _fingerprints(prepared))
+        if has_work(self.path):
+            self._require_same(prepared)
         return self.metrics.exists()
 
-    def begin(self, config: Config, prepared: Prepared, world: World) -> dict[str, Any] | None:
+    def begin(self, prepared: Prepared, world: World) -> dict[str, Any] | None:
         """Start a run here or check that this is the same one. Returns its metrics if it is finished."""
-        if self.is_finished(config, prepared):
+        if self.is_finished(prepared):
             return read_json(self.metrics)
         write_json(self.environment, describe_environment(prepared, world))
         write_json(self.path / "data_report.json", prepared.report())
-        write_text(self.config, yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+        write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
+        write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None
 
-    def _require_same(self, config: Config, environment: dict[str, Any]) -> None:
-        before = read_json(self.environment)
+    def _require_same(self, prepared: Prepared) -> None:
+        before, now = read_json(self.environment), _fingerprints(prepared)
         if before.get("format_version", 0) > FORMAT_VERSION:
             raise RunError(f"{self.path} was written by a newer nlpexp. Upgrade nlpexp, or set another run_dir.")
-        try:
-            old, new = essentials(yaml.safe_load(self.config.read_text(encoding="utf-8"))), essentials(config)
-        except (OSError, yaml.YAMLError, AttributeError) as error:
-            raise RunError(f"{self.config} is missing or damaged. Restore it, or set another run_dir.") from error
+        if (stored := StoredRun.read(self.path)) is None:
+            raise RunError(f"{self.config} is missing or damaged. Restore it, or set another run_dir.")
         changes = [
-            f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
-            for key in sorted(old.keys() | new.keys())
-            if old.get(key) != new.get(key) and key not in LOCATIONS
+            f"{key} was {old} and is now {new}"
+            for key, (old, new) in differences(stored.essentials, prepared.spec.essentials).items()
+            if key not in prepared.data_keys
         ]
-        old_data, new_data = before.get("data", {}), environment["data"]
+        old_data, new_data = before.get("data", {}), now["data"]
         changes += [
             f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)
         ]
-        changes += [
-            "the graph or the tokenizer has changed" if "triples" in config["dataset"] else "the tokenizer has changed"
-        ] * (before.get("tokenizer") != environment["tokenizer"])
+        if before.get("tokenizer") != now["tokenizer"]:
+            side_files = [key for key in SideFiles.of(prepared.task).side_files if getattr(prepared.source, key)]
+            changes.append(" or ".join([*(f"dataset.{key}" for key in side_files), "the tokenizer has changed"]))
         if changes:
             raise RunError(
                 f"{self.path} holds another run: {'; '.join(changes)}. Undo that to resume it, or set another run_dir."
             )
-
-
-def _shown(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
@@ -133,7 +127,7 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
 
 def _fingerprints(prepared: Prepared) -> dict[str, Any]:
     return {
-        "tokenizer": prepared.task.processor_digest(),
+        "tokenizer": OwnProcessor.of(prepared.task).processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()},
     }
 

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -11,12 +11,14 @@ from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from nlpexp.errors import ConfigError, UserError, suggest
 from nlpexp.runs.config import Config
+from nlpexp.runs.defaults import located
 
 NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger", "export")
 SCALARS: dict[str, Any] = {
     "seed": NonNegativeInt,
     "run_dir": str,
     "cache_dir": str | None,
+    "keep_defaults": bool,
     "metrics": list[str | dict[str, Any]],
 }
 
@@ -26,19 +28,40 @@ def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
     known = [*NODES, *SCALARS, "sweep"]
     problems = [f"There is no key {key}. {suggest(key, known)}" for key in config if key not in known]
     problems += [problem for key, kind in SCALARS.items() if (problem := value_problem(key, config.get(key), kind))]
+    targets = {}
     for name in nodes:
         node = config.get(name)
         if not isinstance(node, dict) or "_target_" not in node:
             problems.append(f"{name} needs a _target_, the class to build.")
             continue
         try:
-            target = get_object(node["_target_"])
+            targets[name] = get_object(located(str(node["_target_"])))
         except (ImportError, ValueError) as error:
             problems.append(f"{name}._target_: {str(error).splitlines()[0]} Is its module on PYTHONPATH?")
             continue
-        problems += argument_problems(target, {k: v for k, v in node.items() if k != "_target_"}, f"{name}.")
+        arguments = {key: value for key, value in node.items() if key != "_target_"}
+        if name == "dataset":
+            arguments, others = split_dataset(targets[name], arguments)
+            problems += _side_file_problems(targets.get("task"), targets[name], others)
+        problems += argument_problems(targets[name], arguments, f"{name}.")
     if problems:
         raise ConfigError("\n".join(problems))
+
+
+def split_dataset(source: Callable[..., Any], node: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The source's own keys, and the others, which name the task's side files."""
+    own = {"_target_", *inspect.signature(source).parameters}
+    return {k: v for k, v in node.items() if k in own}, {k: v for k, v in node.items() if k not in own}
+
+
+def _side_file_problems(task: Any, source: Callable[..., Any], keys: dict[str, Any]) -> Iterator[str]:
+    side_files = getattr(task, "side_files", ())
+    known = [f"dataset.{name}" for name in (*inspect.signature(source).parameters, *side_files)]
+    for key, value in keys.items() if task else ():
+        if key not in side_files and value is not None:  # a data set's file may list another task's keys, unset
+            yield f"task={getattr(task, 'name', '')} has no use for dataset.{key}. {suggest(f'dataset.{key}', known)}"
+        elif problem := value_problem(f"dataset.{key}", value, str | list[str] | None):
+            yield problem
 
 
 def argument_problems(target: Callable[..., Any], arguments: dict[str, Any], prefix: str) -> list[str]:
@@ -72,7 +95,7 @@ def value_problem(key: str, value: Any, kind: Any) -> str | None:
 
 def build(config: Config, name: str) -> Any:
     try:
-        return instantiate(_escaped(config[name]), _convert_="all")
+        return instantiate(_escaped(config[name]) | {"_target_": located(config[name]["_target_"])}, _convert_="all")
     except InstantiationException as error:
         if isinstance(error.__cause__, UserError):
             raise error.__cause__ from None

@@ -1,24 +1,20 @@
 """A `model.name` that is a run folder: the run's saved model becomes the base model."""
 
-import hashlib
 from pathlib import Path
 
-from torch import Tensor
-
-from nlpexp.data.graph.tables import NAMES, Knowledge
 from nlpexp.errors import ConfigError
-from nlpexp.models.pretrained import Parent, Pretrained
+from nlpexp.models.pretrained import Pretrained
+from nlpexp.runs.saved import MANIFEST, SavedModel
+from nlpexp.tasks.protocols import Pretraining
 
 
-def adopt_parent(pretrained: Pretrained, base: str | None = None) -> None:
-    """Does nothing for any other name. `base` is where the parent's own base model is now, if it has moved."""
-    from nlpexp.runs.saved import MANIFEST, WEIGHTS, SavedModel  # which imports this module
-
+def adopt_parent(pretrained: Pretrained) -> None:
+    """Does nothing for any other name."""
     run = Path(pretrained.name)
     if (run / "config.json").exists() or not any((run / name).exists() for name in ("config.yaml", MANIFEST)):
         return
-    saved = SavedModel.open(run, base)
-    if not saved.task.is_backbone:
+    saved = SavedModel.open(run)
+    if not isinstance(saved.task, Pretraining):
         raise ConfigError(
             f"model.name={run} is a {saved.task.name} run. To build on it, first export it with format=hf."
         )
@@ -27,17 +23,4 @@ def adopt_parent(pretrained: Pretrained, base: str | None = None) -> None:
             f"model.name={run} was trained with adapter={saved.adapter.name}, which cannot be merged. "
             "Pre-train with lora, dora, adalora, ia3 or full."
         )
-
-    def digest() -> str:
-        with (saved.folder / WEIGHTS).open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-
-    def weights() -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        backbone = saved.load().backbone
-        saved.adapter.merge(backbone)
-        return backbone.model.state_dict(), backbone.infusion.state_dict() if backbone.infusion else {}
-
-    home = saved.folder / "base"
-    knowledge = Knowledge.load(home) if (home / NAMES).exists() else None
-    pretrained.parent = Parent(saved.folder, knowledge if knowledge and knowledge.infusion else None, digest, weights)
-    pretrained.config_from = pretrained.config_from or str(home)
+    saved.serve_as_base_of(pretrained)

@@ -13,11 +13,13 @@ from nlpexp.data.formats import Format
 from nlpexp.data.rows import Record, Row, Table
 from nlpexp.data.sources import open_files
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.models.guest import as_guest
 from nlpexp.runs.export.onnx import OnnxModel
 from nlpexp.runs.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.runs.reading import Reader
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
+from nlpexp.tasks.protocols import Checking, Pooled, Predicting
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.world import World
 
@@ -32,6 +34,7 @@ TOKENS_HELD = 200_000
 class Predictor:
     """Predicts in fp32, whatever the precision of training."""
 
+    @as_guest()
     def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None, *, merge: bool = True) -> None:
         """`merge` folds the adapter into the weights where it can be, which makes it free."""
         self.saved, self.task = saved, saved.task
@@ -57,7 +60,7 @@ class Predictor:
 
     def embed(self, inputs: Iterable[Any]) -> np.ndarray:
         """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
-        if not self.task.whole_input:
+        if not isinstance(self.task, Pooled):
             raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
         records = list(self.read(self.tables_of(inputs), Findings()))
         for record in records:
@@ -81,14 +84,15 @@ class Predictor:
     def stream(self, tables: Iterable[Table]) -> Iterator[Predicted]:
         findings = Findings()
         records = self.read(tables, findings)
-        while chunk := list(islice(records, None if self.task.whole_input else CHUNK)):
+        while chunk := list(islice(records, None if isinstance(self.task, Pooled) else CHUNK)):
             if self.pairs:
-                self.task.link(chunk, self.pairs, findings)
-            self.task.inspect(chunk, findings)
+                Pooled.of(self.task).link(chunk, self.pairs, findings)
+            Checking.of(self.task).inspect(chunk, findings)
             yield Predicted.related(self.task, chunk, self.decode(chunk, findings))
         for finding in findings.entries():
             log.warning("%s", finding)
 
+    @as_guest()
     def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
         return [
             row for some, examples in self.encode(records, findings) for row in self.inference.decode(some, examples)
@@ -118,7 +122,7 @@ class Predictor:
     def tables_of(self, inputs: Iterable[Any], *, may_name_files: bool = True) -> Sequence[Table]:
         if isinstance(inputs, str | dict):
             raise DataError("Pass a list of inputs, even for one: predict([text]).")
-        rows = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]
+        rows = [value if isinstance(value, dict) else Predicting.of(self.task).shorthand(value) for value in inputs]
         return [
             Table("input", list(values), [Row(values, "input", number, may_name_files=may_name_files)])
             for number, values in enumerate(rows)

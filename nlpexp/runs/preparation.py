@@ -1,53 +1,42 @@
-"""From a config to checked parts and encoded data. No weights are loaded here."""
+"""From an experiment to checked parts and encoded data. No weights are loaded here."""
 
 import difflib
 import hashlib
-import inspect
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-import nlpexp
-from nlpexp.data.cache import Example, cached, default_cache_dir
+from nlpexp.data.cache import Example, cached
+from nlpexp.data.code import code_digest
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import ID, Column, Record
-from nlpexp.data.sources import SIDE_FILES, Source
+from nlpexp.data.rows import Column, Record
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.models.adapters import Adapter
+from nlpexp.models.guest import as_guest
 from nlpexp.models.pretrained import Pretrained
-from nlpexp.runs import nodes
 from nlpexp.runs.checks import check_labels, check_repeats, count_labels
 from nlpexp.runs.config import CONF, Config, digest
-from nlpexp.runs.export.request import Export
-from nlpexp.runs.extra_metrics import ExtraMetrics
+from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.reading import Reader, Split, read_splits
+from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Task
-from nlpexp.training.settings import TrainerSettings
+from nlpexp.tasks.protocols import Checking, Learning, Measurable, OwnBackbone, OwnProcessor, SideFiles
 
 log = logging.getLogger(__name__)
 
 NOTABLE_UNKNOWN_RATE = 0.005
 
 
-@dataclass
-class Prepared:
-    task: Task
-    pretrained: Pretrained
-    adapter: Adapter
-    source: Source
-    settings: TrainerSettings
+@dataclass(kw_only=True)
+class Prepared(Experiment):
     splits: dict[str, Split]
     metric: str
-    extra_metrics: ExtraMetrics
-    export: Export
     columns: dict[str, str]
     """The column of each field in the first training file."""
 
@@ -58,7 +47,7 @@ class Prepared:
 
     def report(self) -> dict[str, Any]:
         return (
-            self.task.describe()
+            Checking.of(self.task).describe()
             | {"columns": self.columns, "max_length": self.task.limit}
             | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
         )
@@ -72,66 +61,65 @@ class Prepared:
                     log.warning("%s: %s", name, finding)
 
 
-def prepare(config: Config) -> Prepared:
-    nodes.validate(config)
-    names = ("task", "model", "adapter", "dataset", "trainer")
-    task, pretrained, adapter, source, settings = (nodes.build(config, name) for name in names)
-    known = [wanted.name for wanted in (*task.fields, *task.side_fields, ID)]
-    for key in SIDE_FILES:
-        if getattr(source, key) and key not in task.side_files:
-            raise ConfigError(f"task={task.name} has no use for dataset.{key}. Drop it.")
-    for name in source.columns.keys() - set(known):
-        raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
-
-    folder = task.cache_dir = Path(config["cache_dir"] or default_cache_dir())
+@as_guest()
+def prepare(run: RunSpec | Config) -> Prepared:
+    experiment = Experiment.of(run)
+    task, pretrained, adapter = experiment.task, experiment.pretrained, experiment.adapter
+    if isinstance(task, SideFiles):
+        task.cache_dir = experiment.cache_dir
     adopt_parent(pretrained)
-    reader = Reader(task, source.columns, source.skip_bad_rows)
-    data = read_splits(reader, source, config["seed"])
+    reader = Reader(task, experiment.source.columns, experiment.source.skip_bad_rows)
+    data = read_splits(reader, experiment.source, experiment.seed, experiment.cache_dir)
     _require_model(pretrained)
     task.bind(pretrained, adapter.extra_tokens)
-    task.fit(data["train"].records, data["train"].findings)
-    train = data["train"]
-    train.records = keep(train.records, lambda record: task.can_train_on(record, train.findings))
+    Learning.of(task).fit(data["train"].records, data["train"].findings)
+    _check_data(task, data)
+    metric = _check_settings(experiment)
+
+    recipe = [asdict(task), Learning.of(task).state(), task.limit, OwnProcessor.of(task).processor_digest()]
+    recipe += [
+        code_digest(type(task)),
+        pretrained.parent and pretrained.parent.extension and pretrained.parent.extension.digest,
+    ]
+    for split in data.values():
+        split.digest = _stream_digest(map(repr, split.records))
+        key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
+        split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, split.records), split.findings)
+    return Prepared(**vars(experiment), splits=data, metric=metric, columns=next(iter(reader.chosen.values())))
+
+
+check = prepare  # its name in release 1
+
+
+def _check_data(task: Task, data: dict[str, Split]) -> None:
+    train, checking = data["train"], Checking.of(task)
+    train.records = keep(train.records, lambda record: checking.can_train_on(record, train.findings))
     if not train.records:
         raise DataError(f"No training row can be used. {train.findings.entries()[-1]}")
     for split in data.values():
-        task.inspect(split.records, split.findings)
+        checking.inspect(split.records, split.findings)
         split.labels = count_labels(task, split.records)
     check_labels(*({name: getattr(split, key) for name, split in data.items()} for key in ("labels", "findings")))
     check_repeats(task, {name: (split.records, split.findings) for name, split in data.items()})
     if not any(record.labelled for record in data["dev"].records):
         raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
-    extra_metrics = ExtraMetrics(config["metrics"])
-    if extra_metrics.modules:
-        task.metric_inputs([], [])  # a task that takes none says so now, not after training
-    export = nodes.build(config, "export")
-    export.check(task, adapter)
+
+
+def _check_settings(experiment: Experiment) -> str:
+    """What would otherwise fail after the weights have loaded, or after training. Returns the score that selects."""
+    task, settings = experiment.task, experiment.settings
+    if experiment.extra_metrics.modules:
+        Measurable.of(task).metric_inputs([], [])
+    experiment.export.check(task, experiment.adapter)
     metric = settings.metric or next(iter(task.metrics()))
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
-
     head, head_settings = task.backbone_kind()
-    skeleton = task.make_backbone(pretrained.skeleton(head, **head_settings), set())
-    adapter.check(skeleton)
+    skeleton = OwnBackbone.of(task).make_backbone(experiment.pretrained.skeleton(head, **head_settings), set())
+    experiment.adapter.check(skeleton)
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()
-
-    recipe = [asdict(task), task.state(), task.limit, task.processor_digest(), _code_digest(task)]
-    recipe += [pretrained.parent.knowledge.graph.digest] if pretrained.parent and pretrained.parent.knowledge else []
-    for split in data.values():
-        split.digest = _stream_digest(map(repr, split.records))
-        key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
-        split.examples = cached(folder, key[:32], partial(_encode, task, split.records), split.findings)
-    columns = next(iter(reader.chosen.values()))
-    return Prepared(task, pretrained, adapter, source, settings, data, metric, extra_metrics, export, columns)
-
-
-def check(config: Config) -> Prepared:
-    """`prepare`, and the nodes that only training would build."""
-    prepared = prepare(config)
-    for name in ("launcher", "optimizer", "scheduler", "logger"):
-        nodes.build(config, name)
-    return prepared
+    return metric
 
 
 def _require_model(pretrained: Pretrained) -> None:
@@ -178,10 +166,3 @@ def _stream_digest(texts: Iterable[str]) -> str:
     for text in texts:
         total.update(text.encode(errors="backslashreplace") + b"\n")
     return total.hexdigest()
-
-
-def _code_digest(task: Task) -> str:
-    """Editing a task's code must not leave its old examples in use."""
-    file = Path(inspect.getfile(type(task)))
-    files = sorted(file.parent.glob("*.py")) if type(task).__module__.startswith("nlpexp.") else [file]
-    return _stream_digest([nlpexp.__version__, *(path.read_text(encoding="utf-8") for path in files)])

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from nlpexp.data import splits
@@ -14,6 +15,7 @@ from nlpexp.data.sources import SPLITS, Source
 from nlpexp.data.spool import Spool, keep
 from nlpexp.errors import DataError
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Labelled, SideFiles, Streamed
 
 
 @dataclass
@@ -82,17 +84,17 @@ class Reader:
         return found
 
 
-def read_splits(reader: Reader, source: Source, seed: int) -> dict[str, Split]:
+def read_splits(reader: Reader, source: Source, seed: int, cache_dir: Path) -> dict[str, Split]:
     task = reader.task
     found: dict[str, Any] = {}
     notes, sources = {name: Findings() for name in SPLITS}, {}
     for name in SPLITS:
         if tables := source.tables(name, task.fields):
             read = reader.read(tables, notes[name], strict=name != "test")
-            found[name] = Spool.of(read, task.cache_dir) if task.streams else list(read)
+            found[name] = Spool.of(read, cache_dir) if isinstance(task, Streamed) else list(read)
             sources[name] = tables[0].source
     if found["train"]:
-        task.arrange(found, notes, source)
+        SideFiles.of(task).arrange(found, notes, source)
     data = {}
     for name, records in found.items():
         for record in records:
@@ -107,14 +109,14 @@ def read_splits(reader: Reader, source: Source, seed: int) -> dict[str, Split]:
     train = data["train"]
     if "dev" not in data:
         train.records, dev = splits.hold_out(
-            train.records, share=source.dev_share, seed=source.dev_seed, stratum=task.stratum
+            train.records, share=source.dev_share, seed=source.dev_seed, stratum=Labelled.of(task).stratum
         )
         data["dev"] = Split(dev, Findings())
         data["dev"].findings.add(
             "held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev)
         )
     if source.shots:
-        drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=task.labels_in)
+        drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=Labelled.of(task).labels_in)
         _narrow(train, drawn, f"dataset.shots={source.shots}")
     if source.limit:
         _narrow(train, splits.sample(train.records, size=source.limit, seed=seed), f"dataset.limit={source.limit}")

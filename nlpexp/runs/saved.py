@@ -8,10 +8,12 @@
 Loading runs no code from the folder: it holds JSON and safetensors, and may only name classes that are installed.
 """
 
+import hashlib
 import importlib
 import importlib.util
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,15 +23,17 @@ from safetensors.torch import load_file, save_file
 
 import nlpexp
 from nlpexp.data.files import read_json, staged, write_json
+from nlpexp.data.rows import Column
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Weights
-from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.guest import as_guest
+from nlpexp.models.pretrained import Parent, Pretrained
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.runs.defaults import located
 from nlpexp.runs.nodes import argument_problems
-from nlpexp.runs.parent import adopt_parent
-from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Task, TaskModel
+from nlpexp.tasks.protocols import Exportable, Learning, OwnProcessor, Predicting, Pretraining
 
 T = TypeVar("T")
 
@@ -39,14 +43,22 @@ WEIGHTS = "weights.safetensors"
 PARENT = "parent"
 
 
-def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: str | None) -> None:
-    pretrained = prepared.pretrained
-    adapter, weights = prepared.adapter.for_saving(weights)
+def save_model(
+    folder: Path,
+    task: Task,
+    adapter: Adapter,
+    weights: Weights,
+    *,
+    base_digest: str | None,
+    columns: Mapping[str, Column | None],
+) -> None:
+    pretrained = task.pretrained
+    adapter, weights = adapter.for_saving(weights)
     local = Path(pretrained.name)
     manifest = {
         "format_version": FORMAT_VERSION,
         "nlpexp_version": nlpexp.__version__,
-        "task": _described(prepared.task) | {"state": prepared.task.state()},
+        "task": _described(task) | {"state": Learning.of(task).state()},
         "adapter": _described(adapter),
         "base": {
             "name": PARENT if pretrained.parent else str(local.resolve()) if local.is_dir() else pretrained.name,
@@ -54,14 +66,15 @@ def save_model(folder: Path, prepared: Prepared, weights: Weights, base_digest: 
             "revision": pretrained.commit(),
             "digest": base_digest,
             "load_in_bits": pretrained.load_in_bits,
+            "fast_paths": pretrained.fast_paths,
         },
-        "columns": prepared.columns_to_remember(),
+        "columns": columns,
     }
     with staged(folder) as partial:
         write_json(partial / MANIFEST, manifest)
         save_file(weights, partial / WEIGHTS)
         pretrained.config.save_pretrained(partial / "base")
-        prepared.task.save_processor(partial / "base")
+        OwnProcessor.of(task).save_processor(partial / "base")
         if pretrained.parent:
             unneeded = shutil.ignore_patterns(*[WEIGHTS] * (base_digest is None))
             shutil.copytree(pretrained.parent.folder, partial / PARENT, ignore=unneeded)
@@ -79,6 +92,7 @@ class SavedModel:
     adapter: Adapter
 
     @classmethod
+    @as_guest()
     def open(cls, run: Path, base: str | None = None, settings: dict[str, Any] | None = None) -> "SavedModel":
         """Everything but the weights. `run` is a run folder, its `model/`, or an export.
 
@@ -104,7 +118,7 @@ class SavedModel:
                 pretrained = Pretrained(name=str(folder / PARENT))
                 if not (folder / PARENT / MANIFEST).is_file():
                     raise RunError(f"{folder / PARENT} is missing. Copy the whole folder again.")
-                adopt_parent(pretrained, base)
+                cls.open(folder / PARENT, base).serve_as_base_of(pretrained)
             else:
                 revision = None if base else origin["revision"]
                 pretrained = Pretrained(
@@ -113,9 +127,9 @@ class SavedModel:
             home = folder if "export" in manifest else folder / "base"
             if not (home / "config.json").is_file():
                 raise RunError(f"{home / 'config.json'} is missing. Copy the whole folder again.")
-            pretrained.config_from = str(home)
+            pretrained.config_from, pretrained.fast_paths = str(home), origin.get("fast_paths", True)
             task.bind(pretrained, adapter.extra_tokens)
-            task.load_state(manifest["task"]["state"])
+            Learning.of(task).load_state(manifest["task"]["state"])
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
         return cls(folder, manifest, task, adapter)
@@ -124,10 +138,23 @@ class SavedModel:
     def export_format(self) -> str | None:
         return self.manifest.get("export", {}).get("format")
 
+    def serve_as_base_of(self, pretrained: Pretrained) -> None:
+        def digest() -> str:
+            with (self.folder / WEIGHTS).open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()
+
+        def weights() -> tuple[Weights, dict[str, Weights]]:
+            backbone = self.load().backbone
+            self.adapter.merge(backbone)
+            return backbone.model.state_dict(), {name: own.state_dict() for name, own in backbone.inserts.items()}
+
+        pretrained.parent = Parent(self.folder, Pretraining.of(self.task).extension(), digest, weights)
+        pretrained.config_from = pretrained.config_from or str(self.folder / "base")
+
     def load(self) -> TaskModel:
         if self.export_format == "hf":
             model = self.task.build(load_backbone(self.task)).eval()
-            self.task.read_plain(model, self.folder)
+            Exportable.of(self.task).read_plain(model, self.folder)
             return model
         name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
         try:
@@ -146,8 +173,9 @@ class SavedModel:
 
 
 def _adjusted(task: Task, settings: dict[str, Any]) -> Task:
-    for key in settings.keys() - set(task.adjustable):
-        free = ", ".join(f"task.{name}" for name in task.adjustable) or "none"
+    adjustable = Predicting.of(task).adjustable
+    for key in settings.keys() - set(adjustable):
+        free = ", ".join(f"task.{name}" for name in adjustable) or "none"
         raise ConfigError(f"task.{key} cannot be changed in a saved run. These can: {free}.")
     if problems := argument_problems(type(task), asdict(task) | settings, "task."):
         raise ConfigError(" ".join(problems))
@@ -155,7 +183,7 @@ def _adjusted(task: Task, settings: dict[str, Any]) -> Task:
 
 
 def _rebuild(entry: dict[str, Any], kind: type[T], run: Path) -> T:
-    module_name, _, class_name = entry["class"].rpartition(".")
+    module_name, _, class_name = located(entry["class"]).rpartition(".")
     if module_name not in sys.modules and not _may_import(module_name, run):
         raise RunError(f"{run} needs the class {entry['class']}. Install its module, or put it on PYTHONPATH.")
     try:

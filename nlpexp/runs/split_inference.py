@@ -1,6 +1,5 @@
 """DeepSpeed inference: tensor parallelism and injected kernels, checked against plain generation before use."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -8,44 +7,47 @@ import torch
 
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, RunError
+from nlpexp.models.guest import as_guest
 from nlpexp.runs.predictor import Predictor
+from nlpexp.tasks.protocols import Generating
+from nlpexp.training.engines.zero_process import using_deepspeed
 
-# Of unequal length, so that the batch is padded: that is where injected kernels have gone wrong.
-PROBES = ["A note", "A much longer note, about a walk in the hills and what to bring on it", "周末去爬山"]
 LEAST_COSINE = 0.99
 
 
+@as_guest()
 @torch.no_grad()
 def split_model(predictor: Predictor, *, kernels: bool) -> None:
     task, adapter, world = predictor.task, predictor.saved.adapter, predictor.inference.world
-    if task.steady_calls:
+    if not isinstance(task, Generating):
         raise ConfigError(f"engine=deepspeed is for generation, which task={task.name} does not do. Use nproc alone.")
     if not adapter.mergeable:
         raise ConfigError(f"engine=deepspeed needs a plain model, and adapter={adapter.name} cannot be merged.")
-    if world.device.type == "cpu":
-        if kernels:
-            raise ConfigError("kernels=true needs a CUDA GPU. Drop it.")
-        os.environ.setdefault("DS_ACCELERATOR", "cpu")
-    from nlpexp.training.engines.zero import deepspeed
+    if not task.probes:
+        raise ConfigError(f"task={task.name} has no probes to check engine=deepspeed with. Use nproc alone.")
+    if kernels and world.device.type == "cpu":
+        raise ConfigError("kernels=true needs a CUDA GPU. Drop it.")
 
     def probe() -> tuple[torch.Tensor, list[Any]]:
-        records = list(predictor.read(predictor.tables_of(PROBES), Findings()))
+        records = list(predictor.read(predictor.tables_of(task.probes), Findings()))
         examples = list(task.encode(records, Findings()))
-        outputs = predictor.run(task.collate(examples, None))
-        return outputs.vectors, [(row["category"], row["tags"][:1]) for row in task.split(examples, outputs)]
+        return task.answers(examples, predictor.run(task.collate(examples, None)))
 
     vectors, answers = probe()
     backbone = predictor.model.backbone
-    try:
-        deepspeed.init_inference(
-            backbone.plain(),
-            tensor_parallel={"tp_size": world.size},
-            replace_with_kernel_inject=kernels,
-            dtype=torch.float16 if kernels else torch.float32,
-        )
-        split_vectors, split_answers = probe()
-    except Exception as error:  # its policies and kernels raise all sorts
-        raise RunError(f"DeepSpeed cannot run {backbone.name} this way: {error!r:.300} Use engine=torch.") from error
+    with using_deepspeed(world.device) as deepspeed:
+        try:
+            deepspeed.init_inference(
+                backbone.plain(),
+                tensor_parallel={"tp_size": world.size},
+                replace_with_kernel_inject=kernels,
+                dtype=torch.float16 if kernels else torch.float32,
+            )
+            split_vectors, split_answers = probe()
+        except Exception as error:  # its policies and kernels raise all sorts
+            raise RunError(
+                f"DeepSpeed cannot run {backbone.name} this way: {error!r:.300} Use engine=torch."
+            ) from error
     if answers != split_answers or not (vectors * split_vectors).sum(-1).min() >= LEAST_COSINE:
         raise RunError(
             f"Under DeepSpeed the model answers a padded batch differently: {split_answers} for {answers}. "

@@ -4,9 +4,7 @@ import gc
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,18 +12,21 @@ import torch
 from nlpexp.data.files import read_json, write_json, write_text
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
-from nlpexp.runs import nodes
+from nlpexp.models.guest import as_guest
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.card import write_card
 from nlpexp.runs.config import Config
-from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, Comparison, export
+from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, export
 from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.outcome import Comparison, Outcome
 from nlpexp.runs.predictions import reviews, write_predictions, write_vectors
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import SavedModel, save_model
+from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Scores, TaskModel
+from nlpexp.tasks.protocols import Learning, Predicting, Reviewed
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
@@ -38,34 +39,28 @@ from nlpexp.training.world import World
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Outcome:
-    folder: Path
-    metrics: dict[str, Scores]
-    export: Comparison | None
-    was_finished: bool = False
-
-
+@as_guest()
 def train(
-    config: Config, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
+    run: RunSpec | Config, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
-    prepared, folder = prepare(config), RunFolder(Path(config["run_dir"]))
+    prepared = prepare(run)
+    folder = RunFolder(prepared.spec.folder)
     _require_fit(prepared, world, sharded=getattr(make_engine, "func", make_engine).sharded)  # type: ignore[union-attr]
-    observers = [*observers, nodes.build(config, "logger")] if world.is_main else []
+    observers = [*observers, prepared.logger] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
-        if (metrics := world.on_main(lambda: folder.begin(config, prepared, world))) is not None:
+        if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:
             return Outcome(folder.path, metrics, _export(prepared, folder, world, again=False), was_finished=True)
         prepared.log_findings()
         for observer in observers:
             stack.callback(observer.close)
-        _fit(config, prepared, folder, world, make_engine, observers)
+        _fit(prepared, folder, world, make_engine, observers)
         gc.collect()  # the engine's memory, before the saved model takes its own
         metrics = _score_saved_model(prepared, folder, world)
         for observer in observers:
             observer.conclude(metrics)
-        world.on_main(lambda: write_card(folder.model, config, prepared, metrics))
+        world.on_main(lambda: write_card(folder.model, prepared, metrics))
         world.on_main(lambda: write_json(folder.metrics, metrics))
         return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
 
@@ -93,7 +88,6 @@ def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool)
 
 
 def _fit(
-    config: Config,
     prepared: Prepared,
     folder: RunFolder,
     world: World,
@@ -103,7 +97,7 @@ def _fit(
     task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.settings, prepared.splits["dev"]
     checkpoints = Checkpoints(folder.checkpoints)
     progress = world.on_main(checkpoints.newest) or Progress()
-    model, base_digest = _build_model(prepared, folder, world, config["seed"], resuming=progress.step > 0)
+    model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0)
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
     log.info(
@@ -117,7 +111,7 @@ def _fit(
     if progress.step:
         load_weights(model, checkpoints.load(progress.step, "weights"), str(folder.checkpoints))
 
-    optimizer = nodes.build(config, "optimizer")
+    optimizer = prepared.optimizer
     engine = make_engine(model, optimizer, world=world, dtype=settings.dtype(world.device), clip=settings.clip)
     if progress.step:
         engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
@@ -133,9 +127,9 @@ def _fit(
         return scores
 
     loop = Loop(
-        accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, config["seed"]),
+        accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, prepared.seed),
         settings=settings,
-        schedule=nodes.build(config, "scheduler"),
+        schedule=prepared.schedule,
         lr=optimizer.lr,
         metric=prepared.metric,
         higher_is_better=task.metrics()[prepared.metric],
@@ -148,35 +142,37 @@ def _fit(
     if loop.total == 0:
         log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
     for observer in observers:
-        observer.open(folder.path, config, progress.step, loop.total)
+        observer.open(folder.path, prepared.spec.config, progress.step, loop.total)
     weights = loop.run()
     summary = {
         "updates": progress.step,
         "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
         "metric": prepared.metric,
         "higher_is_better": loop.higher_is_better,
-        "formula": task.formula(prepared.metric),
+        "formula": Reviewed.of(task).formula(prepared.metric),
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
     }
     world.on_main(lambda: write_json(folder.path / "summary.json", summary))
-    world.on_main(lambda: save_model(folder.model, prepared, weights, base_digest))
+    columns = prepared.columns_to_remember()
+    world.on_main(lambda: save_model(folder.model, task, adapter, weights, base_digest=base_digest, columns=columns))
 
 
 def _build_model(
-    prepared: Prepared, folder: RunFolder, world: World, seed: int, *, resuming: bool
+    prepared: Prepared, folder: RunFolder, world: World, *, resuming: bool
 ) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
-    task, start = prepared.task, folder.checkpoints / "start.json"
+    task, seed, learning = prepared.task, prepared.seed, Learning.of(prepared.task)
+    start = folder.checkpoints / "start.json"
     torch.manual_seed(seed)
     backbone = load_backbone(task).eval()
 
     def calibrate() -> dict[str, Any]:
-        task.calibrate(backbone, prepared.splits["train"].examples)
-        return {"task": task.state()}
+        learning.calibrate(backbone, prepared.splits["train"].examples)
+        return {"task": learning.state()}
 
     before = world.on_main(lambda: read_json(start) if resuming else calibrate())
-    task.load_state(before["task"])
+    learning.load_state(before["task"])
     torch.manual_seed(seed)
     model = assemble(task, prepared.adapter, backbone)
     if prepared.settings.gradient_checkpointing:
@@ -198,7 +194,7 @@ def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> d
         records, rows = predicted.records, predicted.rows
         write_predictions(folder.path / "predictions" / f"{name}.jsonl", rows)
         write_vectors(folder.path / "predictions" / f"{name}.npy", predicted)
-        for file, text in task.reports(name, records, rows).items():
+        for file, text in Predicting.of(task).reports(name, records, rows).items():
             write_text(folder.path / "predictions" / file, text)
         write_predictions(
             folder.path / "predictions" / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric)

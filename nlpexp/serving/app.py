@@ -20,6 +20,7 @@ from nlpexp.errors import UserError, suggest
 from nlpexp.runs.predictor import Predictor
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.inputs import Limits, parse_inputs
+from nlpexp.tasks.protocols import Checking
 
 LOCAL_NAMES = ["127.0.0.1", "localhost"]
 REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -49,7 +50,7 @@ def _describe(name: str, predictor: Predictor) -> dict[str, Any]:
         "adapter": predictor.saved.adapter.name,
         "fields": [field.name for field in task.fields if not field.target],
         "paired": getattr(task, "paired", False),
-        "labels": task.describe().get("labels", []),
+        "labels": Checking.of(task).describe().get("labels", []),
     }
 
 

@@ -10,6 +10,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.runs.predictor import Predictor
 from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.protocols import Checking
 from nlpexp.training.inference import Predicted
 
 BATCH_INPUTS = 256
@@ -74,7 +75,7 @@ class Batcher:
 def _read(predictor: Predictor, request: _Request) -> bool:
     try:
         request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
-        predictor.task.inspect(request.records, Findings())
+        Checking.of(predictor.task).inspect(request.records, Findings())
     except Exception as error:
         request.answer.set_exception(error)
         return False

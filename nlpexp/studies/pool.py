@@ -17,27 +17,27 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from nlpexp import errors
+from nlpexp.data.environment import environment, unless_set
 from nlpexp.data.files import writing
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
-from nlpexp.launch.base import describe_failure
-from nlpexp.runs.config import Config
+from nlpexp.launch.base import Launcher, describe_failure
+from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.sweep import SweepJob
 
 OUTPUT = "output.log"
+SAFE_FOR_FORKS = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # asking CUDA itself would spoil it for them
 SERVER = multiprocessing.get_context("forkserver")
 
 
 def warm_up(modules: Sequence[str]) -> None:
     """Start the server, whose imports then run beside the sweep's checks."""
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # asking CUDA itself would spoil it for the forks
     SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules])
-    forkserver.ensure_running()
+    with environment(**unless_set(**SAFE_FOR_FORKS)):
+        forkserver.ensure_running()
 
 
-def gpus_needed(launcher: dict[str, Any], available: int) -> int:
-    if launcher.get("device") == "cpu" or not available:
-        return 0
-    if (needed := launcher.get("nproc") or available) > available:
+def gpus_needed(launcher: Launcher, available: int) -> int:
+    if (needed := launcher.gpus_needed(available)) > available:
         raise ConfigError(f"launcher.nproc={needed}, but {available} GPUs are visible. Lower it.")
     return needed
 
@@ -57,7 +57,7 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, work: Callable[[Config], None], *, gpus: Sequence[str], parallel: int, threads: int) -> None:
+    def __init__(self, work: Callable[[RunSpec], None], *, gpus: Sequence[str], parallel: int, threads: int) -> None:
         """`work` is a function that a new process can import. `threads` are shared among the jobs."""
         self._work, self._parallel, self._threads = work, parallel, max(1, threads // parallel)
         self._all, self._free = list(gpus), list(gpus)
@@ -67,20 +67,20 @@ class Pool:
         return len(self._running)
 
     def has_room(self, job: SweepJob | None = None) -> bool:
-        needed = gpus_needed(job.config["launcher"], len(self._all)) if job else 0
+        needed = gpus_needed(job.launcher, len(self._all)) if job else 0
         return len(self) < self._parallel and needed <= len(self._free)
 
     def start(self, job: SweepJob) -> None:
-        count = gpus_needed(job.config["launcher"], len(self._all))
+        count = gpus_needed(job.launcher, len(self._all))
         gpus, self._free = self._free[:count], self._free[count:]
-        variables = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if self._all else {})
+        variables = SAFE_FOR_FORKS | dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if self._all else {})
         output = None
         if self._parallel > 1:  # their progress bars would write over each other
             with writing(job.folder):
                 job.folder.mkdir(parents=True, exist_ok=True)
             output = str(job.folder / OUTPUT)
         account, sender = SERVER.Pipe(duplex=False)
-        process = SERVER.Process(target=_child, args=(self._work, job.config, variables, self._threads, output, sender))
+        process = SERVER.Process(target=_child, args=(self._work, job.spec, variables, self._threads, output, sender))
         process.start()
         sender.close()
         self._running.append(_Running(job, process, account, gpus))
@@ -123,8 +123,8 @@ def _end_with_the_sweep() -> None:
 
 
 def _child(
-    work: Callable[[Config], None],
-    config: Config,
+    work: Callable[[RunSpec], None],
+    spec: RunSpec,
     variables: dict[str, str],
     threads: int,
     output: str | None,
@@ -141,7 +141,7 @@ def _child(
     for descriptor in (1, 2) if output else ():
         os.dup2(os.open(str(output), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), descriptor)
     try:
-        work(config)
+        work(spec)
     except BaseException as error:
         sender.send(describe_failure(Stopped(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else error))
     sys.stdout.flush()

@@ -7,15 +7,22 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from nlpexp.data.files import writing
 from nlpexp.errors import RunError, Stopped, UserError
-from nlpexp.runs import nodes
-from nlpexp.runs.config import Config
+from nlpexp.launch import worker
+from nlpexp.launch.jobs import Frontend
+from nlpexp.launch.training import Training, check
+from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.pool import Ending, Pool, gpus_needed, warm_up
+from nlpexp.studies.report.grouping import TUNED
+from nlpexp.studies.report.writing import keep_choices, write_report
 from nlpexp.studies.sweep import Sweep, SweepJob, choices
 
 if TYPE_CHECKING:
@@ -26,9 +33,38 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 
 
+@dataclass
+class Study:
+    folder: Path
+    report: dict[str, Any] | None
+    """None if too few jobs have finished."""
+    failures: list[Ending]
+
+
+def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
+    """Check every job, run those that are not finished, and write the report."""
+    runner, settings = Runner(sweep, frontend or Frontend()), sweep.settings
+    runner.run()
+    searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe"]
+    keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched])
+    try:
+        return Study(sweep.folder, write_report(sweep.folder), runner.failures)
+    except UserError:
+        if not runner.failures:  # else those are the cause, and the thing to tell
+            raise
+        return Study(sweep.folder, None, runner.failures)
+
+
+def _run_job(frontend: Frontend, spec: RunSpec) -> None:
+    """In the job's own process."""
+    with frontend.take_over():
+        if outcome := Training(spec=spec).start(frontend, worker.forked):
+            frontend.conclude(outcome)
+
+
 class Runner:
-    def __init__(self, sweep: Sweep, work: Callable[[Config], None]) -> None:
-        self.sweep, self.work = sweep, work
+    def __init__(self, sweep: Sweep, frontend: Frontend) -> None:
+        self.sweep, self.frontend, self.work = sweep, frontend, partial(_run_job, frontend)
         self.failures: list[Ending] = []
         self._finished: set[str] = set()
         self._signum = 0
@@ -37,16 +73,17 @@ class Runner:
         """Raises before any job starts if one of them could not, and raises Stopped after a signal."""
         sweep, searching = self.sweep, self.sweep.settings.search == "tpe"
         jobs = self._corners() if searching else sweep.grid()
-        warm_up([self.work.__module__, *_modules(jobs)])
+        warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
         prepared = [self._check(job) for job in jobs][-1]
         self.pool = self._pool(jobs, sweep.settings.trials if searching else len(jobs))
         with self._claimed(), self._noting_signals():
             if searching:
-                from nlpexp.studies.search import Search
+                from nlpexp.studies.search import Search, quiet_optuna
 
-                search = Search(sweep, prepared[0], prepared[1])
-                self._drive(search.next_job, search)
-                jobs = search.repeats_of_the_best()
+                with quiet_optuna():
+                    search = Search(sweep, prepared[0], prepared[1])
+                    self._drive(search.next_job, search)
+                    jobs = search.repeats_of_the_best()
             waiting = deque(jobs)
             self._drive(lambda: waiting.popleft() if waiting else None)
         if self._signum:
@@ -66,12 +103,11 @@ class Runner:
     def _check(self, job: SweepJob) -> tuple[str, bool]:
         """This fills the cache too. Returns the job's metric, and whether higher is better."""
         from nlpexp.runs.folder import RunFolder
-        from nlpexp.runs.preparation import check
 
         try:
-            prepared = check(job.config)
+            prepared = check(job.spec)
             export = prepared.export
-            if RunFolder(job.folder).is_finished(job.config, prepared) and (
+            if RunFolder(job.folder).is_finished(prepared) and (
                 not export.format or export.destination(job.folder).exists()
             ):
                 self._finished.add(job.name)
@@ -82,8 +118,8 @@ class Runner:
     def _pool(self, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch
 
-        wanted, launchers = self.sweep.settings.parallel, [job.config["launcher"] for job in jobs]
-        if all(nodes.build(job.config, "launcher").queues for job in jobs):  # its processes only wait
+        wanted, launchers = self.sweep.settings.parallel, [job.launcher for job in jobs]
+        if all(launcher.queues for launcher in launchers):  # its processes only wait
             return Pool(self.work, gpus=[], parallel=wanted or count, threads=1)
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = [named.split(",")[index] if named else str(index) for index in range(torch.cuda.device_count())]
@@ -155,7 +191,7 @@ class Runner:
 
 def _modules(jobs: Sequence[SweepJob]) -> list[str]:
     """What the jobs will import."""
-    targets = {str(job.config[node].get("_target_")) for job in jobs for node in ("task", "adapter")}
+    targets = {job.spec.target(node) for job in jobs for node in ("task", "adapter")}
     modules = ["nlpexp.runs.training", "datasets", "seqeval.metrics", "transformers.models.auto.modeling_auto"]
     modules += ["peft.utils.transformers_weight_conversion"] * any(name.endswith(("RA", "IA3")) for name in targets)
     return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))

@@ -1,6 +1,8 @@
 """Search by Optuna's TPE on the dev score. The study lives in the sweep's folder, so the same command resumes it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import optuna
@@ -19,6 +21,16 @@ log = logging.getLogger(__name__)
 RANDOM_TRIALS = 5
 
 
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
 def _distribution(override: Override) -> Any:
     value: Any = override.value()
     if override.is_interval_sweep():
@@ -35,7 +47,6 @@ class Search:
     """Trials run under the first seed. The best one then runs under the other seeds."""
 
     def __init__(self, sweep: Sweep, metric: str, higher_is_better: bool) -> None:
-        optuna.logging.set_verbosity(logging.ERROR)
         self.sweep, self.metric = sweep, metric
         self.space = {own.get_key_element(): _distribution(own) for own in sweep.swept if own.key_or_group != "seed"}
         if not self.space:

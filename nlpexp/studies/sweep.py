@@ -1,12 +1,13 @@
 """Hydra's multirun grammar, turned into jobs: a config and a folder for each."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -14,9 +15,14 @@ from hydra.errors import HydraException
 from pydantic import PositiveInt
 
 from nlpexp.errors import ConfigError
-from nlpexp.runs import nodes
-from nlpexp.runs.config import INCIDENTAL, Config, compose_quoted, digest, essentials, slug
+from nlpexp.launch.base import Launcher
+from nlpexp.launch.training import launcher_of
+from nlpexp.runs.config import INCIDENTAL, digest, slug
 from nlpexp.runs.overrides import key_of, quote
+from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.stored import Command, StoredRun, defaults_under
+
+log = logging.getLogger(__name__)
 
 LONGEST_NAME = 100
 
@@ -37,11 +43,15 @@ class SweepSettings:
 @dataclass
 class SweepJob:
     name: str
-    config: Config
+    spec: RunSpec
 
     @property
     def folder(self) -> Path:
-        return Path(self.config["run_dir"])
+        return self.spec.folder
+
+    @cached_property
+    def launcher(self) -> Launcher:
+        return launcher_of(self.spec)
 
 
 class Sweep:
@@ -55,14 +65,27 @@ class Sweep:
         self.parsed: list[Override] = OverridesParser.create().parse_overrides(quoted)
         self.swept = [override for override in self.parsed if override.is_sweep_override()]
         self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
-        first = compose_quoted(self._overrides([choices(override)[0] for override in self.swept]), config_dirs)
-        nodes.validate(first.config, ["sweep"])
-        self.settings: SweepSettings = nodes.build(first.config, "sweep")
+        first = Command(self._overrides([choices(override)[0] for override in self.swept]), config_dirs)
+        self.settings: SweepSettings = first.today.build("sweep")
         if self.settings.search == "grid" and any(override.is_interval_sweep() for override in self.swept):
             raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
         deciding = sorted(text for text in self._fixed if not text.startswith(("sweep.", "seed=")))
-        self.folder = Path(first.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
-        self._taken = {file.parent.name: _identity(file) for file in sorted(self.folder.glob("*/config.yaml"))}
+        self.folder = Path(first.composed.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
+        self._advice = "set another hydra.sweep.dir" if first.composed.sweep_dir else "add keep_defaults=false"
+        stored = {file.parent.name: StoredRun.read(file.parent) for file in sorted(self.folder.glob("*/config.yaml"))}
+        self._taken = {name: run and digest(run.essentials) for name, run in stored.items()}
+        self._defaults = defaults_under(self.folder) if first.keeps_defaults else []
+        self._has_told = False
+
+    def _spec(self, chosen: Sequence[str]) -> RunSpec:
+        """With the defaults under which the job is stored. A new job gets those of the newest stored one."""
+        command = Command(self._overrides(chosen), self._config_dirs)
+        specs = [*filter(None, map(command.under, self._defaults)), command.today]
+        spec = next((own for own in specs[:-1] if own.identity in self._taken.values()), specs[0])
+        if not self._has_told and (note := command.note(spec, self.folder, self._advice)):
+            log.warning("%s", note)
+            self._has_told = True
+        return spec
 
     def _overrides(self, chosen: Sequence[str]) -> list[str]:
         fixed, picked = iter(self._fixed), iter(chosen)
@@ -70,8 +93,8 @@ class Sweep:
 
     def job(self, chosen: Sequence[str]) -> SweepJob:
         """For one `key=value` of each swept override. A folder that holds this config already keeps its name."""
-        config = compose_quoted(self._overrides(chosen), self._config_dirs).config
-        identity = digest(essentials(config))
+        spec = self._spec(chosen)
+        identity = spec.identity
         name = "_".join(map(_name_part, chosen)) or "run"
         holders = [own for own, held in self._taken.items() if held == identity]
         # Jobs that only divide the work differently have one identity, and each needs its own folder.
@@ -81,7 +104,7 @@ class Sweep:
         elif self._taken.get(name, identity) != identity or len(name) > LONGEST_NAME:
             name = f"{name[:LONGEST_NAME]}-{identity[:6]}"
         self._taken[name] = identity
-        return SweepJob(name, config | {"run_dir": str(self.folder / name)})
+        return SweepJob(name, spec.moved_to(self.folder / name))
 
     def grid(self) -> list[SweepJob]:
         jobs = (self.job(chosen) for chosen in product(*map(choices, self.swept)))
@@ -100,13 +123,6 @@ def choices(override: Override) -> list[str]:
     if not combinations:
         raise ConfigError(f"{override.input_line} has no values.")
     return list(dict.fromkeys(only for [only] in combinations))
-
-
-def _identity(file: Path) -> str | None:
-    try:
-        return digest(essentials(yaml.safe_load(file.read_text(encoding="utf-8"))))
-    except (OSError, yaml.YAMLError, AttributeError):
-        return None
 
 
 def _name_part(override: str) -> str:

@@ -2,7 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -12,10 +13,11 @@ from torch import Tensor
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.files import read_json, write_json
-from nlpexp.errors import ConfigError, RunError, suggest
+from nlpexp.errors import ConfigError, MissingHead, RunError, suggest
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.pretrained import Head
+from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import TOKEN_INPUTS, Batch, R, Task
+from nlpexp.tasks.protocols import Learning, OwnBackbone, Traceable
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ SEARCH = "auto"
 
 
 @dataclass(kw_only=True)
-class LabelTask(Task[R]):
+class LabelTask(Task[R], Learning, OwnBackbone, Traceable):
     """A task that chooses among labels, with a new linear head or through the masked LM's own words."""
 
     classifier: ClassVar[Head]
@@ -44,6 +46,16 @@ class LabelTask(Task[R]):
             )
         self.labels: list[str] = []
         self.words: dict[str, list[int]] | None = None
+
+    def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
+        super().bind(pretrained, extra_tokens)
+        if self.head == "label_words":
+            with _offering_a_linear_head():
+                pretrained.require("masked_lm")
+
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        with _offering_a_linear_head() if self.head == "label_words" else nullcontext():
+            return super().make_backbone(model, missing)
 
     def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
         if self.head == "label_words":
@@ -84,6 +96,14 @@ class LabelTask(Task[R]):
     def graph_inputs(self, batch: Batch) -> dict[str, Tensor]:
         padded = batch.inputs["tokens"].padded(self.pretrained.pad_id)
         return dict(zip(TOKEN_INPUTS, padded, strict=True))
+
+
+@contextmanager
+def _offering_a_linear_head() -> Iterator[None]:
+    try:
+        yield
+    except MissingHead as error:
+        raise ConfigError(f"{error} Or set task.head=linear.") from error
 
 
 def read_word_map(choice: str | WordMap, presets: Mapping[str, WordMap]) -> dict[str, list[str]]:

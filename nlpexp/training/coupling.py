@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nlpexp.data.cache import Examples
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Coupled
 from nlpexp.training.world import World
 
 
@@ -25,7 +26,7 @@ class Coupling:
     scales: dict[str, float]
 
     def __post_init__(self) -> None:
-        self.is_open = self.task.coupled
+        self.is_open = Coupled.of(self.task).coupled
         self.sums: dict[str, float] = {}
         self._rows: dict[int, np.ndarray] = {}
 
@@ -40,7 +41,7 @@ class Coupling:
         self.is_open = False
         rows = {index: row for some in self.world.gather(self._rows) for index, row in some.items()}
         whole = torch.from_numpy(np.stack([rows[index] for index in self.indices])).requires_grad_()
-        terms = self.task.couple(whole, self.examples.take(self.indices))
+        terms = Coupled.of(self.task).couple(whole, self.examples.take(self.indices))
         torch.stack([value * self.scales[name] for name, value in terms.items()]).sum().backward()
         assert whole.grad is not None
         self._gradients = dict(zip(self.indices, whole.grad, strict=True))

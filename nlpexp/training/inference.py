@@ -10,7 +10,9 @@ import torch
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.rows import Record
+from nlpexp.models.guest import as_guest
 from nlpexp.tasks.base import Batch, Prediction, Task
+from nlpexp.tasks.protocols import Checking, Generating, Pooled
 from nlpexp.training.memory import is_out_of_memory, smaller_budget
 from nlpexp.training.planning import micro_batches
 from nlpexp.training.world import World
@@ -26,7 +28,7 @@ class Predicted:
 
     @classmethod
     def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
-        vectors = task.relate(records, rows)
+        vectors = Pooled.of(task).relate(records, rows)
         own = [index for index, record in enumerate(records) if not record.context]
         return cls([records[i] for i in own], [rows[i] for i in own], None if vectors is None else vectors[own])
 
@@ -49,24 +51,24 @@ class Inference:
         """`between` is called after each micro-batch, equally often on all processes."""
         return Predicted.related(self.task, records, self.decode(records, examples, between))
 
+    @as_guest()
     @torch.no_grad()
     def decode(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
     ) -> list[Prediction]:
-        """A row for each record, before `Task.relate`."""
+        """A row for each record, before `Pooled.relate`."""
         # The batches do not depend on the number of processes, so neither does their rounding.
         context = np.array([record.context for record in records], bool)[examples.records]
         kept = {} if self.context_outputs is None else self.context_outputs
-        keys = {
-            index: self.task.content_of(records[examples.records[index]]) for index in np.flatnonzero(context).tolist()
-        }
+        content_of = Checking.of(self.task).content_of
+        keys = {index: content_of(records[examples.records[index]]) for index in np.flatnonzero(context).tolist()}
         batches = [
             batch
             for some in (np.flatnonzero(~context).tolist(), [index for index, key in keys.items() if key not in kept])
             for batch in micro_batches(some, examples.lengths, self.max_tokens, packed=self.packed)
         ]
         # Where the data decides how often the model runs, only equal batches keep the processes in step.
-        world = World(self.world.device) if self.lockstep and not self.task.steady_calls else self.world
+        world = World(self.world.device) if self.lockstep and isinstance(self.task, Generating) else self.world
         mine: dict[int, Any] = {}
         for start in range(0, len(batches), world.size):
             if start + world.rank < len(batches):

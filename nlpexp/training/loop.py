@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from nlpexp.errors import Stopped
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import Scores
+from nlpexp.tasks.protocols import Weighted
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.observers import History, HistoryRow, Observer
 from nlpexp.training.optimizers import Schedule
@@ -76,7 +77,8 @@ class Loop:
         started, step = time.perf_counter(), self.progress.step + 1
         epoch, indices = self.plan.update(step)
         loss, terms = self.accumulator.accumulate(step, epoch, indices)
-        factor, peaks = self.schedule.factor(step, self.total), self.accumulator.task.peak_rates(step / self.total)
+        factor = self.schedule.factor(step, self.total)
+        peaks = Weighted.of(self.accumulator.task).peak_rates(step / self.total)
         rates = defaultdict(lambda: self.lr * factor, {group: peak * factor for group, peak in peaks.items()})
         norm, lr = self.engine.step(rates), rates[""]
         if norm is not None:

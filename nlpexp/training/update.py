@@ -10,7 +10,9 @@ import torch
 from nlpexp.data.cache import Examples
 from nlpexp.errors import Diverged
 from nlpexp.models.adapters import Adapter
+from nlpexp.models.guest import seeded
 from nlpexp.tasks.base import SHARED, Batch, Draws, Task
+from nlpexp.tasks.protocols import Weighted
 from nlpexp.training.coupling import Coupling
 from nlpexp.training.engines.base import Engine
 from nlpexp.training.memory import is_out_of_memory, smaller_budget
@@ -36,7 +38,7 @@ class Accumulator:
 
     def accumulate(self, step: int, epoch: int, indices: list[int]) -> tuple[float, dict[str, float]]:
         """Leave the update's gradient in the engine. Returns its loss, and the mean of each term."""
-        world, weights = self.engine.world, self.task.term_weights()
+        world, weights = self.engine.world, Weighted.of(self.task).term_weights()
         shares = share_out(indices, self.examples.lengths, world.size)
         batches = self._collate(step, epoch, shares)
         counts = sum(world.gather(sum((Counter(b.counts) for _, b, real in batches if real), Counter())), Counter())
@@ -104,6 +106,5 @@ class Accumulator:
     def _losses(self, step: int, part: list[int], batch: Batch) -> dict[str, torch.Tensor]:
         # Dropout follows from the update and the examples, so a pass can be replayed and a checkpoint needs no state.
         seed = int(np.random.SeedSequence([self.seed, 3, step, part[0]]).generate_state(1)[0])
-        torch.manual_seed(seed)
-        np.random.seed(seed)
-        return self.engine.losses(batch)
+        with seeded(seed):
+            return self.engine.losses(batch)

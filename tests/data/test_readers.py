@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 from pathlib import Path
 
 import pyarrow.parquet
@@ -165,3 +167,20 @@ def test_tables_round_trip(rows, separator):
     objects = [{"text": text, "label": label} for text, label in rows]
     assert texts(write("a.csv", text.getvalue())) == rows
     assert texts(write("a.jsonl", objects)) == texts(write("a.json", json.dumps(objects, indent=1))) == rows
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_content_alone_says_how_a_file_is_packed_and_a_mark_wins_over_the_named_encoding(name, pack):
+    Path(name).write_bytes(pack("text,label\n北京,地名\n".encode("utf-16")))
+    assert texts(name, encoding="cp1252") == [("北京", "地名")]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("line", [2, 700, 2500])
+def test_undecodable_byte_is_placed_on_its_line(line, end):
+    lines = [b"text,label", *["café au lait,good".encode()] * 3000]
+    lines[line - 1] = b"caf\xe9,good"
+    Path("a.csv").write_bytes(end.encode().join(lines))
+    with pytest.raises(DataError, match=f"a.csv:{line} is not UTF-8"):
+        texts("a.csv")

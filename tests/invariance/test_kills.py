@@ -40,8 +40,9 @@ def moments(count, rng):
             *product(["tagging"], ["adalora", "prefix", "full"], ["local"], [5]),
         ],
         quick=[
-            *((task, "lora", "local", 3) for task in CASES),
-            *(("tagging", "lora", launcher, 3) for launcher in ("ddp", "zero2")),
+            *((task, "lora", "local", 3) for task in ("knowledge", "notes", "speech")),
+            ("classification", "lora", "ddp", 3),
+            ("tagging", "lora", "zero2", 3),
             ("tagging", "adalora", "local", 5),
         ],
     ),

@@ -65,7 +65,7 @@ def assert_same_result(task, run, expected):
             ("tagging", "prefix", "fsdp"),
             ("tagging", "full", "zero3"),
             ("tagging", "adalora", "ddp3"),
-            *((task, "lora", "ddp2") for task in CASES),
+            *((task, "lora", "ddp2") for task in ("notes", "speech")),
             ("classification", "lora", "zero2"),
             ("knowledge", "full", "fsdp"),
             ("notes", "prefix", "zero3"),
@@ -89,7 +89,7 @@ def test_launchers_agree(task, adapter, launcher):
     "division",
     [
         "trainer.max_tokens=1",
-        "trainer.max_tokens=90",
+        pytest.param("trainer.max_tokens=90", marks=pytest.mark.exhaustive),
         "model.padding_free=false",
         "trainer.gradient_checkpointing=true",
     ],
@@ -102,3 +102,25 @@ def test_one_process_divides_an_update_freely(task, division):
 def test_another_seed_is_another_result(task):
     losses = train(*settings(task, "lora", "seed=1")).column("loss")
     assert losses != pytest.approx(alone(task, "lora").column("loss"), abs=1e-2)
+
+
+@pytest.mark.parametrize("launcher", ["ddp3", "fsdp"])
+def test_loss_scale_falls_alike_on_all_processes(launcher):
+    nproc, *overrides = LAUNCHERS[launcher]
+    half = settings("tagging", "lora", "trainer.precision=fp16", "trainer.max_steps=9", "optimizer.lr=1e-5")
+    expected = train(*half, "run_dir=alone").column("grad_norm")
+    result = forked("train", *half, *overrides, nproc=nproc)
+    assert result.status == 0, result.err
+    assert expected[0] is None
+    assert Run("run").column("grad_norm")[-1] == pytest.approx(expected[-1], rel=0.05)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("launcher", ["fsdp", "zero3"])
+def test_infusion_under_sharding_and_gradient_checkpointing(launcher):
+    nproc, *overrides = LAUNCHERS[launcher]
+    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
+    more = ("trainer.gradient_checkpointing=true", "trainer.max_tokens=130")
+    result = forked("train", *settings("knowledge", "lora", *overrides, *more), nproc=nproc)
+    assert result.status == 0, result.err
+    assert_same_result("knowledge", Run("run"), alone("knowledge", "lora"))

@@ -25,7 +25,10 @@ ROOM = {
     ("task", "adapter"),
     selection(
         [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
-        quick=[*(("tagging", adapter) for adapter in ROOM), *((task, "lora") for task in CASES)],
+        quick=[
+            *(("tagging", adapter) for adapter in ("adalora", "prefix", "prompt", "full")),
+            *((task, "lora") for task in CASES),
+        ],
     ),
 )
 def test_overfits_and_reloads(task, adapter):

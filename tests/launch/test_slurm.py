@@ -13,17 +13,18 @@ from tests.support.processes import train_py
 LOCAL = ("launcher=slurm", "launcher.cluster=local")
 
 
-def test_job_on_two_nodes_is_requeued_after_preemption():
+@pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
+def test_job_is_requeued_after_preemption(nodes):
     settings = (*SAME, "trainer.max_steps=150", "trainer.batch_size=4", "trainer.eval_every=150", "optimizer.lr=1e-4")
-    with train_py(*short(*settings, *LOCAL, "launcher.nnodes=2")) as program:
+    with train_py(*short(*settings, *LOCAL, f"launcher.nnodes={nodes}")) as program:
         program.wait_for_update("run/history.jsonl", 2)
         tasks = [process for process in family(program) if "submitit.core._submit" in process.cmdline()]
-        assert len(tasks) == 2
+        assert len(tasks) == nodes
         for task in tasks:  # as Slurm warns them
             task.send_signal(signal.SIGUSR2)
         assert "Run folder: run" in program.finish()
     assert Path("run/run.log").read_text().count("Resuming from") == 1
-    assert Run("run").json("environment.json")["hardware"]["processes"] == 2
+    assert Run("run").json("environment.json")["hardware"]["processes"] == nodes
     assert Run("run").column("loss") == pytest.approx(train(*settings, "run_dir=alone").column("loss"), abs=1e-4)
 
 

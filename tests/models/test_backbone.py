@@ -7,8 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from nlpexp.errors import ConfigError
 from nlpexp.models import adapters
-from nlpexp.models.adapters.fused import FusedLoRA
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.fused_lora import FusedLoRA
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
 from tests.support.tiny import PACKED, PADDED, tiny
@@ -76,11 +76,9 @@ def test_packed_equals_padded_in_loss_and_gradients(architecture, adapter):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
 def test_fused_lora_equals_peft(dtype, tolerance):
-    fused, plain = (build("roberta", "token_classifier", "lora-all") for _ in range(2))
-    layers = [module for module in plain.modules() if isinstance(module, FusedLoRA)]
-    assert len(layers) == 6 * plain.model.config.num_hidden_layers
-    for layer in layers:
-        layer.__class__ = FusedLoRA.__base__
+    fused, plain = (build("roberta", "token_classifier", "lora-all", fast_paths=fast) for fast in (True, False))
+    counts = [sum(isinstance(module, FusedLoRA) for module in side.modules()) for side in (fused, plain)]
+    assert counts == [6 * plain.model.config.num_hidden_layers, 0]
     results = []
     for backbone in (fused, plain):
         with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):

@@ -2,13 +2,14 @@ import json
 import os
 import signal
 import time
-from multiprocessing import forkserver
 from pathlib import Path
 
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from nlpexp.runs.config import compose
+from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.pool import Pool
 from nlpexp.studies.sweep import Sweep, SweepJob
 from tests.support.commands import Run, check, command, refusal, short, succeed, write
@@ -69,7 +70,6 @@ def test_called_again_it_skips_resumes_and_adds():
 
 @pytest.mark.parametrize("launcher", ["ddp", pytest.param("deepspeed", marks=pytest.mark.exhaustive)])
 def test_workers_of_a_job_start_no_new_interpreter(launcher, monkeypatch):
-    forkserver.ensure_running()
     monkeypatch.setenv("PYTHONHOME", "/nowhere")  # a new one would find no standard library
     result = command(
         *sweep("optimizer.lr=1e-3,1e30", "trainer.max_steps=4", f"launcher={launcher}", "launcher.nproc=2")
@@ -80,19 +80,17 @@ def test_workers_of_a_job_start_no_new_interpreter(launcher, monkeypatch):
     assert "not finite" in result.err
 
 
-def note_devices(config):
+def note_devices(spec):
     start = time.time()
     time.sleep(0.3)
-    Path(config["run_dir"], "seen.json").write_text(
-        json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], start, time.time()])
-    )
+    Path(spec.folder, "seen.json").write_text(json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], start, time.time()]))
 
 
 def test_jobs_run_side_by_side_and_never_share_a_device():
     pool = Pool(note_devices, gpus=["4", "5", "7"], parallel=3, threads=1)
     jobs = [
-        SweepJob(str(n), {"run_dir": str(n), "launcher": {"nproc": nproc}})
-        for n, nproc in enumerate([1, 2, 1, 1, None])
+        SweepJob(str(n), RunSpec(compose([f"run_dir={n}", "launcher=ddp", f"launcher.nproc={nproc}"])))
+        for n, nproc in enumerate([1, 2, 1, 1, "null"])
     ]
     endings = []
     for job in jobs:

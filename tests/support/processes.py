@@ -12,10 +12,12 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from pathlib import Path
 
 from nlpexp.cli.main import run
+from nlpexp.data.environment import environment
 from tests.support.commands import Result
 
 ROOT = Path(__file__).parents[2]
@@ -23,19 +25,13 @@ BIN = Path(sys.executable).parent
 TIMEOUT = 300
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(
-    [
-        "nlpexp.cli.train",
-        "nlpexp.runs.training",
-        "nlpexp.training.engines.fsdp",
-        "nlpexp.training.engines.zero",
-        "peft.utils.transformers_weight_conversion",
-        *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
-        "datasets",
-        "seqeval.metrics",
-        "pytest",
-    ]
-)
+SERVER.set_forkserver_preload(["tests.support.warm"])
+
+
+def start_server():
+    """A process has one fork server. It should be this one, which has done more than a sweep's."""
+    with environment(PYTHONPATH=str(ROOT)):  # it does not get this process's sys.path
+        forkserver.ensure_running()
 
 
 @dataclass
@@ -67,9 +63,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _child(arguments, environment, log, before):
+def _child(arguments, variables, log, before):
     gc.freeze()
-    os.environ.update(environment)
+    os.environ.update(variables)
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{log}.{suffix}", os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     if before:
@@ -112,9 +108,9 @@ class Program:
 
     def __init__(self, *command, **variables):
         self.output = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | variables
+        variables = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | variables
         self.process = subprocess.Popen(
-            [*map(str, command)], stdout=self.output, stderr=subprocess.STDOUT, env=environment, start_new_session=True
+            [*map(str, command)], stdout=self.output, stderr=subprocess.STDOUT, env=variables, start_new_session=True
         )
 
     def __enter__(self):

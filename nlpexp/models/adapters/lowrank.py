@@ -60,6 +60,7 @@ class PeftAdapter(Adapter):
             inject_adapter_in_model(config, backbone.model)
         for parameter in head:  # peft froze all but its own weights
             parameter.requires_grad_(True)
+        backbone.speed_up(backbone.model, in_adapter=True)
 
     def merge(self, backbone: Backbone) -> None:
         for name, module in list(backbone.model.named_modules()):
@@ -84,13 +85,6 @@ class LoRA(PeftAdapter):
 
         dora = isinstance(self, DoRA)
         return LoraConfig(r=self.rank, lora_alpha=self.alpha, lora_dropout=self.dropout, use_dora=dora, **common)
-
-    def attach(self, backbone: Backbone) -> None:
-        from nlpexp.models.adapters.fused import fuse_lora
-
-        super().attach(backbone)
-        if not self.dropout and not isinstance(self, DoRA):
-            fuse_lora(backbone.model)
 
 
 @dataclass(kw_only=True)

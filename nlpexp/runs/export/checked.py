@@ -1,7 +1,7 @@
 """Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,15 @@ from nlpexp.data.files import read_json, staged, write_json
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.errors import ConfigError, DataError, RunError
+from nlpexp.models.guest import as_guest
 from nlpexp.runs.export.onnx import write_onnx
 from nlpexp.runs.export.request import Export
 from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.runs.outcome import Comparison, Side
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.saved import MANIFEST, SavedModel
 from nlpexp.tasks.base import Batch
+from nlpexp.tasks.protocols import Checking, Exportable, OwnProcessor, Pooled
 from nlpexp.training.world import World
 
 DEV_ROWS = "dev_rows.jsonl"
@@ -27,23 +30,7 @@ SINGLE_ROWS = 4
 TOLERANCE = 1e-4
 
 
-@dataclass
-class Side:
-    score: float | None
-    megabytes: float
-    rows_per_second: float
-
-
-@dataclass
-class Comparison:
-    folder: str
-    rows: int
-    largest_difference: float
-    metric: str
-    source: Side
-    export: Side
-
-
+@as_guest()
 def export(run: Path, request: Export, *, rows: str | None = None, base: str | None = None) -> Comparison:
     """`rows` is a file to compare on, in place of the dev rows that the run keeps."""
     saved, cpu = SavedModel.open(run, base), World(torch.device("cpu"))
@@ -60,7 +47,7 @@ def export(run: Path, request: Export, *, rows: str | None = None, base: str | N
     records = list(islice(source.read(source.open(rows or str(kept)), Findings()), DEV_ROWS_KEPT))
     if not records:
         raise DataError(f"{rows or kept} has no rows to check the export on.")
-    saved.task.inspect(records, Findings())
+    Checking.of(saved.task).inspect(records, Findings())
     with staged(output.resolve()) as partial:
         partial.mkdir()
         source_bytes = _write(SavedModel.open(run, base), request, partial)
@@ -90,11 +77,11 @@ def _write(saved: SavedModel, request: Export, folder: Path) -> int:
     size = sum(weight.numel() * weight.element_size() for weight in model.parameters())
     saved.adapter.merge(model.backbone)
     if request.format == "hf":
-        saved.task.write_plain(model, folder)
+        Exportable.of(saved.task).write_plain(model, folder)
     else:
         write_onnx(saved.task, model, folder, int8=bool(request.quantize))
         saved.task.pretrained.config.save_pretrained(folder)
-        saved.task.save_processor(folder)
+        OwnProcessor.of(saved.task).save_processor(folder)
     write_json(folder / MANIFEST, saved.manifest | {"export": {"format": request.format, "quantize": request.quantize}})
     return size
 
@@ -105,7 +92,7 @@ def _measure(predictor: Predictor, records: list[Record], size: int, max_tokens:
     task, logits, rows, seconds = predictor.task, [], [], 0.0
 
     def run_and_keep(batch: Batch) -> Any:
-        logits.append(task.comparable(outputs := predictor.run(batch)))
+        logits.append(Exportable.of(task).comparable(outputs := predictor.run(batch)))
         return outputs
 
     # Both sides get the batches that suit a padded model, so that their logits come in one order.
@@ -116,6 +103,6 @@ def _measure(predictor: Predictor, records: list[Record], size: int, max_tokens:
         started = time.perf_counter()
         rows += inference.decode(some, examples)
         seconds += time.perf_counter() - started
-    task.relate(records, rows)
+    Pooled.of(task).relate(records, rows)
     score = score_labelled(task, records, rows).get(next(iter(task.metrics())))
     return Side(score, round(size / 1e6, 1), round(len(records) / seconds, 1)), torch.cat([x.flatten() for x in logits])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError, RunError, import_extra
 from nlpexp.tasks.base import Batch, Graph, Task, TaskModel
+from nlpexp.tasks.protocols import Traceable
 
 FILE = "model.onnx"
 SINGLE_FILE_BYTES = 1.8 * 2**30  # protobuf ends at 2 GB; above that the weights go into a file of their own
@@ -28,7 +29,7 @@ class _Traced(nn.Module):
 
 def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool) -> None:
     model.backbone.set_packed(False)
-    graph, file = task.graph(model), folder / FILE
+    graph, file = Traceable.of(task).graph(model), folder / FILE
     large = 4 * sum(weight.numel() for weight in model.parameters()) > SINGLE_FILE_BYTES
     try:
         with _quiet(), torch.no_grad():
@@ -73,14 +74,14 @@ def _quantize(model: Any, file: Path, large: bool) -> None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter and the quantizer warn of things that the check against the source settles."""
-    logging.disable(logging.WARNING)
-    handlers = logging.root.handlers[:]
+    handlers, disabled = logging.root.handlers[:], logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.root.handlers[:] = handlers
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
 
 
 class OnnxModel:
@@ -95,7 +96,7 @@ class OnnxModel:
             self.session = runtime.InferenceSession(str(folder / FILE), options, providers)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RunError(f"{folder / FILE} is missing or damaged: {error} Export it again.") from error
-        self.task, self.names = task, [entry.name for entry in self.session.get_inputs()]
+        self.task, self.names = Traceable.of(task), [entry.name for entry in self.session.get_inputs()]
 
     def __call__(self, batch: Batch) -> Tensor:
         return self.task.run_graph(self._run, batch)

@@ -7,6 +7,7 @@ from typing import Literal
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Exportable
 
 
 @dataclass(kw_only=True)
@@ -25,11 +26,13 @@ class Export:
             raise ConfigError(f"quantize={self.quantize} is for the onnx format only. Drop it, or export to onnx.")
         if self.format is None:
             return
+        if not isinstance(task, Exportable):
+            raise ConfigError(f"task={task.name} has no export to format={self.format}.")
         task.check_export(self.format)
         if task.pretrained.linker:
             raise ConfigError(
                 "This model links mentions and feeds in their neighbours, which no export can do. Use the run folder, "
-                "or train on the knowledge run's format=hf export, which is the plain encoder."
+                "or train on the base run's format=hf export, which is the plain encoder."
             )
         if task.pretrained.load_in_bits:
             raise ConfigError(

@@ -29,6 +29,7 @@ from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, name_of, read_text
 from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.protocols import Checking, Labelled, Measurable, Predicting, Reviewed
 
 ENCODE_BATCH = 1000
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
@@ -37,7 +38,7 @@ POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text]):
+class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, Measurable):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS

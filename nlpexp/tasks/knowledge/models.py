@@ -75,8 +75,8 @@ class Pretrainer(TaskModel):
         super().__init__()
         self.backbone, self.terms, self.neighbours, self.scale = backbone, terms, neighbours, scale
         width, self.heads = backbone.model.config.hidden_size, nn.ModuleDict()
-        if backbone.infusion is not None:
-            backbone.infusion.requires_grad_(True)
+        for insert in backbone.inserts.values():
+            insert.requires_grad_(True)
         if "order" in terms:
             self.heads["order"] = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 2))
         if {"mention", "neighbour"} & set(terms):
@@ -85,14 +85,12 @@ class Pretrainer(TaskModel):
             self.heads["target"] = MentionTarget(backbone.model.get_input_embeddings().embedding_dim, graph_width)
         if "neighbour" in terms and neighbours:
             self.heads["query"] = NeighbourQuery(len(neighbours.graph.relations), graph_width)
-            if backbone.infusion is None:
+            if not backbone.inserts:
                 self.heads["entities"] = nn.Embedding(len(neighbours.graph.entities), graph_width)
 
     @property
     def entities(self) -> Any:
-        if self.backbone.infusion is not None:
-            return self.backbone.infusion.entities
-        return getattr(self.heads, "entities", None)
+        return getattr(self.backbone.inserts.get("infusion", self.heads), "entities", None)
 
     @torch.no_grad()
     def start_from(self, vectors: Mapping[str, np.ndarray]) -> None:

@@ -20,6 +20,7 @@ from nlpexp.data.rows import Field, Row
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.infusion import Infused
 from nlpexp.models.pretrained import Head
 from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel
 from nlpexp.tasks.frame import room_beside
@@ -29,6 +30,17 @@ from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
 from nlpexp.tasks.knowledge.neighbours import Neighbours
 from nlpexp.tasks.knowledge.supply import GRAPH_FILES, Supply
+from nlpexp.tasks.protocols import (
+    Checking,
+    Exportable,
+    Learning,
+    OwnBackbone,
+    Pretraining,
+    Reviewed,
+    SideFiles,
+    Streamed,
+    Weighted,
+)
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +49,12 @@ OWN_WEIGHTS = "knowledge_weights.safetensors"
 
 
 @dataclass(kw_only=True)
-class KnowledgePretraining(Task[Passage]):
+class KnowledgePretraining(
+    Task[Passage], Learning, Checking, SideFiles, Streamed, OwnBackbone, Weighted, Pretraining, Reviewed, Exportable
+):
     name: ClassVar[str] = "knowledge"
     fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
     side_files = GRAPH_FILES
-    streams = True
-    is_backbone = True
 
     knowledge: bool = True
     """False turns off all that needs the graph, whatever the switches below say."""
@@ -107,6 +119,10 @@ class KnowledgePretraining(Task[Passage]):
 
     def _infusion_settings(self) -> dict[str, Any] | None:
         depth = self.pretrained.config.num_hidden_layers
+        if self.injects and (self.infusion_layer or 0) > depth:
+            raise ConfigError(
+                f"task.infusion_layer={self.infusion_layer}, and {self.pretrained.name} has {depth} layers. Lower it."
+            )
         settings = {key: getattr(self, key) for key in ("graph_width", "type_attention", "node_attention", "gate")}
         return settings | {"layer": self.infusion_layer or max(1, depth * 10 // 12)} if self.injects else None
 
@@ -198,9 +214,12 @@ class KnowledgePretraining(Task[Passage]):
 
     def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
         backbone = Backbone(model, self.pretrained, "masked_lm", missing)
-        if self.tables and self.injects:
-            backbone.infuse(self.tables)
+        if extension := self.extension():
+            backbone.extend(extension)
         return backbone
+
+    def extension(self) -> Infused | None:
+        return Infused(self.tables) if self.tables and self.injects else None
 
     def build(self, backbone: Backbone) -> TaskModel:
         model = Pretrainer(backbone, self.terms, self.collator.neighbours, self.graph_width, self.cosine_scale)

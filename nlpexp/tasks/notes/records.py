@@ -6,9 +6,17 @@ from typing import Any
 
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.errors import DataError
+from nlpexp.tasks.notes.formats import FORMATS
 
 FIELDS = (
-    Field("title", ("headline", "subject", "标题"), (" title", "_title"), fallbacks=("name", "text"), required=True),
+    Field(
+        "title",
+        ("headline", "subject", "标题"),
+        (" title", "_title"),
+        fallbacks=("name", "text"),
+        required=True,
+        formats=FORMATS,
+    ),
     Field("body", aliases=("content", "abstract", "description", "内容", "正文"), fallbacks=("text",)),
     Field("tags", aliases=("hashtags", "keywords", "topics", "话题", "标签"), suffixes=(" keywords", "_tags")),
     Field("category", aliases=("categories", "类目", "分类"), fallbacks=("label", "class")),

@@ -27,21 +27,48 @@ from nlpexp.tasks.notes.pairs import LOG_FIELDS, mine_pairs, read_pairs, take_li
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts, check_template
 from nlpexp.tasks.notes.records import FIELDS, Content, Note, read_note
 from nlpexp.tasks.notes.splitting import require_unique, split_by_pairs
+from nlpexp.tasks.protocols import (
+    Checking,
+    Coupled,
+    Exportable,
+    Generating,
+    Labelled,
+    Learning,
+    OwnBackbone,
+    Pooled,
+    Predicting,
+    Reviewed,
+    SideFiles,
+    Weighted,
+)
 
 LARGE_POOL = 1000  # below it recall@100 is too often 1 to select on
 PAIR_KEYS = {"train": "pairs", "dev": "dev_pairs", "test": "test_pairs"}
 
 
 @dataclass(kw_only=True)
-class Notes(Task[Note]):
+class Notes(
+    Task[Note],
+    Learning,
+    Labelled,
+    Checking,
+    SideFiles,
+    OwnBackbone,
+    Weighted,
+    Coupled,
+    Predicting,
+    Pooled,
+    Generating,
+    Reviewed,
+    Exportable,
+):
     """`max_length` limits the prompt, and `max_new_tokens` its answer."""
 
     name: ClassVar[str] = "notes"
     fields = FIELDS
     side_files = ("pairs", "dev_pairs", "test_pairs", "interactions")
     side_fields = LOG_FIELDS
-    whole_input = True
-    steady_calls = False
+    probes = ("A note", "A much longer note, about a walk in the hills and what to bring on it", "周末去爬山")
     adjustable = (
         *("constrain_categories", "tag_count", "max_new_tokens", "num_beams", "do_sample", "temperature"),
         *("top_k", "top_p", "repetition_penalty", "sample_seed", "neighbours", "recall_at"),
@@ -254,6 +281,9 @@ class Notes(Task[Note]):
             else {"vector": vector}
             for example, vector in zip(examples, outputs.vectors.cpu().numpy(), strict=True)
         ]
+
+    def answers(self, examples: Sequence[Example], outputs: Outputs) -> tuple[Tensor, list[Any]]:
+        return outputs.vectors, [(row["category"], row["tags"][:1]) for row in self.split(examples, outputs)]
 
     def decode(self, record: Note, outputs: Sequence[Any]) -> Prediction:
         return outputs[0]

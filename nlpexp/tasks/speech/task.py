@@ -25,8 +25,10 @@ from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, Task, TaskModel
+from nlpexp.tasks.protocols import Checking, Learning, Measurable, OwnBackbone, Predicting, Reviewed, Traceable
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import beam_search, read_words
+from nlpexp.tasks.speech.formats import FORMATS
 from nlpexp.tasks.speech.framing import Framing, cut_chunks
 from nlpexp.tasks.speech.models import Recogniser
 from nlpexp.tasks.speech.scoring import error_tallies, score_transcripts, worst_alignments
@@ -45,7 +47,7 @@ class Utterance(Record):
 
 
 @dataclass(kw_only=True)
-class Speech(Task[Utterance]):
+class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Reviewed, Measurable, Traceable):
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
@@ -56,6 +58,7 @@ class Speech(Task[Utterance]):
             fallbacks=("file", "file_name"),
             required=True,
             content="audio",
+            formats=FORMATS,
         ),
         Field("text", aliases=("sentence", "transcript", "transcription"), target=True, content="text"),
     )

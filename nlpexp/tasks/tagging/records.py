@@ -10,10 +10,11 @@ import regex
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.data.sentences import split_words
 from nlpexp.errors import DataError
+from nlpexp.tasks.tagging.formats import FORMATS
 from nlpexp.tasks.tagging.spans import are_spans, tag_by_spans
 
 FIELDS = (
-    Field("tokens", aliases=("words", "token", "word")),
+    Field("tokens", aliases=("words", "token", "word"), formats=FORMATS),
     Field(
         "tags",
         aliases=("ner_tags", "labels", "tag", "label", "ner", "entities", "spans"),

@@ -21,6 +21,7 @@ from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.protocols import Checking, Labelled, Measurable, Predicting, Reviewed
 from nlpexp.tasks.tagging import schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
@@ -35,7 +36,7 @@ ENCODE_BATCH = 1000
 
 
 @dataclass(kw_only=True)
-class Tagging(LabelTask[Sentence]):
+class Tagging(LabelTask[Sentence], Labelled, Checking, Predicting, Reviewed, Measurable):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS

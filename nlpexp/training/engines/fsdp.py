@@ -23,7 +23,10 @@ class FullySharded(Replicated):
     def backward(self, loss: Tensor, *, last: bool) -> None:
         super().backward(loss * self.world.size, last=last)  # FSDP averages over the processes
 
-    def _summed(self, gradients: list[Any]) -> tuple[list[Tensor], float]:
+    def _add_up(self, gradients: list[Tensor]) -> None:
+        """The backward pass has done it."""
+
+    def _measure(self, gradients: list[Any]) -> tuple[list[Tensor], float]:
         shards = [gradient.to_local() for gradient in gradients]
         squares = torch.stack([shard.double().square().sum() for shard in shards]).sum().item()
         return shards, self.world.sum([squares])[0] ** 0.5

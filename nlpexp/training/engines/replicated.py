@@ -19,8 +19,6 @@ from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.optimizers import Optimizer
 
 BUCKET = 2**24  # numbers in one message
-FIRST_SCALE = 2.0**16
-GROWTH_INTERVAL = 2000
 
 
 class Replicated(Engine):
@@ -30,8 +28,8 @@ class Replicated(Engine):
         self.parameters = trainable(model)
         self.optimizer = optimizer.build(self.parameters, model.group_of)
         # In fp16 small gradients vanish unless the loss is scaled up. The scale halves on overflow and slowly grows.
-        self.scale = FIRST_SCALE if self.dtype == torch.float16 else 1.0
-        self.steps_at_scale = 0
+        self.scaler = torch.amp.GradScaler(self.world.device.type, enabled=self.dtype == torch.float16)
+        self.scaler.scale(torch.zeros((), device=self.world.device))  # which starts it on a process with no example too
 
     def _place(self) -> None:
         # Autocast would convert the frozen matrices again in every pass.
@@ -41,34 +39,32 @@ class Replicated(Engine):
         self.model.to(self.world.device)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
-        (loss * self.scale).backward()
+        self.scaler.scale(loss).backward()
 
     def step(self, rates: Mapping[str, float]) -> float | None:
         # A weight that no example used still moves by its momentum, as it does in the sharding engines.
         for weight in self.parameters.values():
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        gradients, norm = self._summed([weight.grad for weight in self.parameters.values() if weight.grad is not None])
-        norm /= self.scale
+        gradients = [weight.grad for weight in self.parameters.values() if weight.grad is not None]
+        self._add_up(gradients)
+        self.scaler.unscale_(self.optimizer)
+        own, norm = self._measure(gradients)
         if not math.isfinite(norm):
-            if self.scale <= 1:
-                return norm
-            self.scale, self.steps_at_scale = self.scale / 2, 0
-            return None
-        factor = (min(1.0, self.clip / (norm + 1e-6)) if self.clip else 1.0) / self.scale
-        if factor != 1:
-            torch._foreach_mul_(gradients, factor)
+            before = self.scaler.get_scale()
+            self.scaler.update()
+            return None if 1 <= self.scaler.get_scale() < before else norm  # else no lower scale would help
+        if self.clip and (factor := self.clip / (norm + 1e-6)) < 1:
+            torch._foreach_mul_(own, factor)
         for group in self.optimizer.param_groups:
             group["lr"] = rates[group["group"]]
         self.optimizer.step()
+        self.scaler.update()
         self.steps_taken += 1
-        self.steps_at_scale += 1
-        if self.dtype == torch.float16 and self.steps_at_scale == GROWTH_INTERVAL:
-            self.scale, self.steps_at_scale = self.scale * 2, 0
         return norm
 
-    def _summed(self, gradients: list[Tensor]) -> tuple[list[Tensor], float]:
-        """This process's part of the update's gradient, and the norm of the whole."""
+    def _add_up(self, gradients: list[Tensor]) -> None:
+        """Over the processes."""
         bucket: list[Tensor] = []
         for gradient in gradients if self.world.size > 1 else ():
             bucket.append(gradient)
@@ -78,6 +74,9 @@ class Replicated(Engine):
                 for x, total in zip(bucket, flat.split([x.numel() for x in bucket]), strict=True):
                     x.copy_(total.view_as(x))
                 bucket = []
+
+    def _measure(self, gradients: list[Tensor]) -> tuple[list[Tensor], float]:
+        """This process's part of the update's gradient, and the norm of the whole."""
         return gradients, nn.utils.get_total_norm(gradients).item()
 
     def clear_gradients(self) -> None:
@@ -90,14 +89,13 @@ class Replicated(Engine):
         return whole.to(weight.device, copy=True)
 
     def state(self) -> dict[str, Any]:
-        return {"steps_taken": self.steps_taken, "scale": self.scale, "steps_at_scale": self.steps_at_scale}
+        since = self.scaler.state_dict().get("_growth_tracker", 0)
+        return {"steps_taken": self.steps_taken, "scale": self.scaler.get_scale(), "steps_at_scale": since}
 
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:
-        self.steps_taken, self.scale, self.steps_at_scale = (
-            state["steps_taken"],
-            state["scale"],
-            state["steps_at_scale"],
-        )
+        self.steps_taken = state["steps_taken"]
+        scale = {"scale": state["scale"], "_growth_tracker": state["steps_at_scale"]}
+        self.scaler.load_state_dict(self.scaler.state_dict() | scale)
         for name, weight in self.parameters.items() if self.steps_taken else ():
             self.optimizer.state[weight] = {
                 key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names

@@ -1,11 +1,7 @@
-"""DeepSpeed's ZeRO, stages 1 to 3. Importing this module imports DeepSpeed."""
+"""DeepSpeed's ZeRO, stages 1 to 3. Import and use it inside `using_deepspeed`."""
 
 import logging
-import os
-import sys
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -18,12 +14,6 @@ from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.optimizers import Optimizer
 
 deepspeed: Any = import_extra("deepspeed", extra="deepspeed", needed_by="launcher=deepspeed")
-deepspeed.utils.logger.setLevel(logging.ERROR)
-# On a CPU it would spend minutes compiling this operator, which only speeds up sums in tensor-parallel inference.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-# Its other operators are built with ninja, and the environment that holds ninja may not be activated.
-os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # DeepSpeed's calls, not the user's
 
 log = logging.getLogger(__name__)
 

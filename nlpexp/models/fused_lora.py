@@ -7,7 +7,6 @@ the scale goes on the narrow side, and the adapter's product is accumulated into
 from typing import Any
 
 import torch
-from peft.tuners import lora
 from torch import Tensor, nn
 
 from nlpexp.models.linear import Linear, linear
@@ -33,20 +32,24 @@ class _Product(torch.autograd.Function):
         return for_x, None, None, for_narrow.T @ rows, (narrow.T @ flat).T, None
 
 
-class FusedLoRA(lora.Linear):
-    def forward(self, x: Tensor, *given: Any, **named: Any) -> Tensor:
+class FusedLoRA:
+    """Goes in front of peft's `lora.Linear`."""
+
+    def forward(self: Any, x: Tensor, *given: Any, **named: Any) -> Tensor:
         base: Any = self.base_layer
         # ZeRO 3 gathers a weight only when its own module is called, and an export must hold plain operators.
         if hasattr(base.weight, "ds_id") or torch.compiler.is_compiling() or self.merged or self.disable_adapters:
-            return super().forward(x, *given, **named)
+            return super().forward(x, *given, **named)  # type: ignore[misc]
         device = x.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else base.weight.dtype
         operands = (x, base.weight, base.bias, self.lora_A["default"].weight, self.lora_B["default"].weight)
         return _Product.apply(*(t if t is None else t.to(dtype) for t in operands), self.scaling["default"])
 
 
-def fuse_lora(model: nn.Module) -> None:
-    """For plain LoRA without dropout. Quantized layers, and GPT-2's transposed ones, stay with peft."""
-    for module in model.modules():
-        if type(module) is lora.Linear and type(module.base_layer) in (nn.Linear, Linear):
-            module.__class__ = FusedLoRA
+def is_plain_lora(module: Any) -> bool:
+    """DoRA, dropout, quantized layers and GPT-2's transposed ones stay with peft."""
+    return (
+        type(module).__module__.startswith("peft.tuners.lora.")
+        and type(getattr(module, "base_layer", None)) in (nn.Linear, Linear)
+        and not any(isinstance(inner, nn.Dropout) or "Dora" in type(inner).__name__ for inner in module.modules())
+    )

@@ -1,4 +1,4 @@
-"""The program that launchers start. It takes a job file, and leaves an account of any failure beside it."""
+"""The program that launchers start. It takes a job file, and leaves the result or the failure beside it."""
 
 import json
 import logging
@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
-from nlpexp.cli.console import show_log
-from nlpexp.cli.jobs import submit
-from nlpexp.cli.main import status
-from nlpexp.cli.process import collect_old_objects_seldom
-from nlpexp.errors import Stopped
-from nlpexp.launch.base import leave_failure
+from hydra.utils import get_class
+from pydantic import TypeAdapter
+
+from nlpexp.errors import Stopped, exit_status
+from nlpexp.launch.base import leave_failure, leave_result
+from nlpexp.launch.jobs import launch_plainly
 
 
 def _end_with(parent: int) -> None:
@@ -29,13 +30,14 @@ def main(file: Path) -> None:
     threading.Thread(target=_end_with, args=(job["parent"],), daemon=True).start()
     sys.path[:] = job["path"]  # a user's own task must be found here as it was there
     try:
-        with show_log():
-            submit(job["command"], job["arguments"], job["launcher"])()
+        with (frontend := get_class(job["frontend"])()).take_over():
+            work: Any = TypeAdapter(get_class(job["work"])).validate_python(job["fields"])
+            leave_result(file.parent, launch_plainly(work, job["launcher"], frontend))
     except BaseException as error:
         leave_failure(file.parent, Stopped(2) if isinstance(error, KeyboardInterrupt) else error)
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(status(error))  # an orderly exit would wait for peers that are waiting for this process
+        os._exit(exit_status(error))  # an orderly exit would wait for peers that are waiting for this process
 
 
 def forked(file: str) -> None:
@@ -51,5 +53,4 @@ def forked(file: str) -> None:
 
 
 if __name__ == "__main__":
-    collect_old_objects_seldom()
     main(Path(sys.argv[1]))

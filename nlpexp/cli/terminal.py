@@ -1,0 +1,35 @@
+"""How a command's job shows itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nlpexp.cli.console import out, show_log, show_scores
+from nlpexp.cli.export import show_comparison
+from nlpexp.cli.process import collect_old_objects_seldom, tune_for_batches
+from nlpexp.cli.progress import ProgressBar
+from nlpexp.launch.jobs import Frontend
+from nlpexp.runs.outcome import Outcome
+from nlpexp.training.observers import Observer
+
+
+class Terminal(Frontend):
+    def __init__(self) -> None:
+        tune_for_batches()
+
+    @contextmanager
+    def take_over(self) -> Iterator[None]:
+        collect_old_objects_seldom()
+        tune_for_batches()
+        with show_log():
+            yield
+
+    def observers(self) -> list[Observer]:
+        return [ProgressBar()]
+
+    def conclude(self, outcome: Outcome) -> None:
+        if outcome.was_finished:
+            out.print("This run is already finished, so there is nothing to do.")
+        show_scores(outcome.metrics)
+        if outcome.export:
+            show_comparison(outcome.export)
+        out.print(f"Run folder: {outcome.folder}")

@@ -1,0 +1,96 @@
+"""A saved run on a file, on one process or several. Its imports are late, so that a mistake is answered at once."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import PositiveInt
+
+from nlpexp.data.files import write_json
+from nlpexp.data.formats import Format
+from nlpexp.data.sources import find_files, open_files
+from nlpexp.errors import ConfigError
+from nlpexp.launch.base import Device
+from nlpexp.launch.jobs import Frontend, T, Work, launch
+
+if TYPE_CHECKING:
+    from nlpexp.data.rows import Table
+    from nlpexp.runs.predictor import Predictor
+    from nlpexp.training.engines.base import EngineFactory
+    from nlpexp.training.world import World
+
+
+@dataclass(kw_only=True)
+class OnFile(Work[T]):
+    run: str
+    input: str
+    output: str | None = None
+    format: Format = "auto"
+    encoding: str | None = None
+    device: Device = "auto"
+    nproc: PositiveInt = 1
+    max_tokens: PositiveInt | None = None
+    base: str | None = None
+    pairs: str | None = None
+    engine: Literal["torch", "deepspeed"] = "torch"
+    kernels: bool = False
+    task: dict[str, Any] = field(default_factory=dict)
+
+    def start(self, frontend: Frontend | None = None) -> T | None:
+        if self.output and (Path(self.output).is_dir() or Path(self.output).resolve() == Path(self.input).resolve()):
+            raise ConfigError(f"output={self.output} is a folder or the input itself. Name a new file.")
+        if self.kernels and self.engine != "deepspeed":
+            raise ConfigError("kernels=true is for engine=deepspeed. Add that, or drop it.")
+        alone = self.nproc == 1 and self.engine == "torch"
+        target = "nlpexp.launch.local.Local" if alone else "nlpexp.launch.distributed.DDP"
+        return launch(self, {"_target_": target, "device": self.device, "nproc": self.nproc}, frontend or Frontend())
+
+    def open(self, world: "World") -> tuple["Predictor", list["Table"]]:
+        from nlpexp.runs.predictor import Predictor
+        from nlpexp.runs.saved import SavedModel
+        from nlpexp.runs.split_inference import split_model
+
+        find_files(self.input, "input")  # before the weights load
+        predictor = Predictor(SavedModel.open(Path(self.run), self.base, self.task), world, self.max_tokens)
+        predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())
+        if self.engine == "deepspeed":
+            split_model(predictor, kernels=self.kernels)
+        return predictor, predictor.open(self.input, format=self.format, encoding=self.encoding)
+
+
+@dataclass(kw_only=True)
+class Predict(OnFile[int]):
+    """Gives the number of predictions."""
+
+    layout: str = "rows"
+
+    def __post_init__(self) -> None:
+        if not self.output:
+            raise ConfigError("nlpexp predict needs output=FILE.")
+
+    def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> int:
+        from nlpexp.runs.predictions import require_layout, write_parts
+
+        predictor, tables = self.open(world)
+        require_layout(predictor.task, self.layout)
+        parts = predictor.stream(tables)
+        if world.is_main:
+            return write_parts(Path(str(self.output)), predictor.task, parts, self.layout)
+        deque(parts, maxlen=0)  # this process's share of the work
+        return 0
+
+
+@dataclass(kw_only=True)
+class Evaluate(OnFile[dict[str, float]]):
+    metrics: list[str] = field(default_factory=list)
+
+    def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> dict[str, float]:
+        from nlpexp.runs.extra_metrics import ExtraMetrics
+
+        extra = ExtraMetrics(self.metrics)
+        predictor, tables = self.open(world)
+        scores = predictor.score(tables, self.input, extra)
+        if world.is_main and self.output:
+            write_json(Path(self.output), scores)
+        return scores

@@ -1,0 +1,80 @@
+"""The edge where a config becomes typed objects. Nothing below it sees the config's keys."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra.utils import get_object
+
+from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.rows import ID
+from nlpexp.data.sources import SPLITS, Source
+from nlpexp.errors import ConfigError, suggest
+from nlpexp.models.adapters import Adapter
+from nlpexp.models.pretrained import Pretrained
+from nlpexp.runs import nodes
+from nlpexp.runs.config import Config
+from nlpexp.runs.export.request import Export
+from nlpexp.runs.extra_metrics import ExtraMetrics
+from nlpexp.runs.spec import RunSpec
+from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import SideFiles
+from nlpexp.training.observers import Observer
+from nlpexp.training.optimizers import Optimizer, Schedule
+from nlpexp.training.settings import TrainerSettings
+
+
+@dataclass(kw_only=True)
+class Experiment:
+    """Its task learns from the data, so it serves one run."""
+
+    spec: RunSpec
+    """For the record: the run folder, the model card and the loggers."""
+    seed: int
+    cache_dir: Path
+    task: Task
+    pretrained: Pretrained
+    adapter: Adapter
+    source: Source
+    settings: TrainerSettings
+    optimizer: Optimizer
+    schedule: Schedule
+    logger: Observer
+    extra_metrics: ExtraMetrics
+    export: Export
+
+    @classmethod
+    def of(cls, run: RunSpec | Config) -> "Experiment":
+        """Check every key, and build every node but the launcher, which is the layer above's."""
+        spec = run if isinstance(run, RunSpec) else RunSpec(run)
+        nodes.validate(config := spec.config)
+        task = nodes.build(config, "task")
+        return cls(
+            spec=spec,
+            seed=config["seed"],
+            cache_dir=Path(config["cache_dir"] or default_cache_dir()),
+            task=task,
+            pretrained=nodes.build(config, "model"),
+            adapter=nodes.build(config, "adapter"),
+            source=_source(spec, task),
+            settings=nodes.build(config, "trainer"),
+            optimizer=nodes.build(config, "optimizer"),
+            schedule=nodes.build(config, "scheduler"),
+            logger=nodes.build(config, "logger"),
+            extra_metrics=ExtraMetrics(config["metrics"]),
+            export=nodes.build(config, "export"),
+        )
+
+    @property
+    def data_keys(self) -> list[str]:
+        """Those that say where data is. Data is compared by content, so its files may move."""
+        return [f"dataset.{key}" for key in (*SPLITS, *SideFiles.of(self.task).side_files)]
+
+
+def _source(spec: RunSpec, task: Task) -> Source:
+    own, others = nodes.split_dataset(get_object(spec.target("dataset")), spec.config["dataset"])
+    source, side = nodes.build({"dataset": own}, "dataset"), SideFiles.of(task)
+    source.add_side_files({key: others.get(key, getattr(source, key, None)) for key in side.side_files})
+    known = [wanted.name for wanted in (*task.fields, *side.side_fields, ID)]
+    for name in source.columns.keys() - set(known):
+        raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
+    return source

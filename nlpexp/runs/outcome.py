@@ -1,0 +1,29 @@
+"""What training and exporting give back. Nothing here imports torch, since a launcher's own process reads it too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Side:
+    score: float | None
+    megabytes: float
+    rows_per_second: float
+
+
+@dataclass
+class Comparison:
+    folder: str
+    rows: int
+    largest_difference: float
+    metric: str
+    source: Side
+    export: Side
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    metrics: dict[str, dict[str, float]]
+    export: Comparison | None
+    was_finished: bool = False

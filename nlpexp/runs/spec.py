@@ -1,0 +1,40 @@
+"""A run as it travels between processes. Nothing here imports torch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nlpexp.runs import nodes
+from nlpexp.runs.config import Config, digest, essentials
+from nlpexp.runs.defaults import Defaults, located
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A resolved config, and the defaults that it was composed with. `Experiment.of` makes its objects."""
+
+    config: Config
+    defaults: Defaults = field(default_factory=Defaults.today)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config["run_dir"])
+
+    @property
+    def essentials(self) -> dict[str, Any]:
+        return essentials(self.config)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.essentials)
+
+    def moved_to(self, folder: Path) -> "RunSpec":
+        return RunSpec(self.config | {"run_dir": str(folder)}, self.defaults)
+
+    def target(self, name: str) -> str:
+        return located(str(self.config[name].get("_target_")))
+
+    def build(self, name: str) -> Any:
+        """One node, for a layer above that needs no other."""
+        nodes.validate(self.config, [name])
+        return nodes.build(self.config, name)

@@ -1,0 +1,28 @@
+"""The report's files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.files import read_json, write_json, write_text
+
+CHOICES = "report_settings.json"
+
+
+def keep_choices(folder: Path, baseline: str | None, tune: Sequence[str]) -> None:
+    write_json(folder / CHOICES, {"baseline": baseline, "tune": tune})
+
+
+def write_report(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
+    """The sweep's own choices are the defaults. Returns what `report.json` holds."""
+    # SciPy and matplotlib take seconds to import, for which a sweep's first job should not wait.
+    from nlpexp.studies.report import tables
+    from nlpexp.studies.report.analysis import analyse
+    from nlpexp.studies.report.page import page
+
+    kept = read_json(folder / CHOICES) if (folder / CHOICES).exists() else {}
+    report = analyse(folder, baseline or kept.get("baseline"), tune or kept.get("tune", []))
+    write_json(folder / "report.json", report)
+    for suffix, render in {"md": tables.markdown, "csv": tables.spreadsheet, "tex": tables.latex, "html": page}.items():
+        write_text(folder / f"report.{suffix}", render(report))
+    return report

@@ -1,0 +1,273 @@
+"""What a task may have beside its core. It takes a protocol by inheriting from it, and overrides what it needs.
+
+Callers ask `isinstance(task, Exportable)` where lacking one means a refusal, and call through `Checking.of(task)` where
+the defaults will do.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Field, Table
+from nlpexp.data.sources import Source
+from nlpexp.errors import ConfigError
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.inserts import Extension
+from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.tasks.shapes import Batch, Graph, Prediction, Review, TaskModel
+
+
+class TaskProtocol:
+    if TYPE_CHECKING:  # what the defaults use of the core
+        name: ClassVar[str]
+        fields: ClassVar[tuple[Field, ...]]
+        pretrained: Pretrained
+
+        def as_row(self, record: Any) -> dict[str, Any]: ...
+        def backbone_kind(self) -> tuple[Head, dict[str, Any]]: ...
+
+    @classmethod
+    def of(cls, task: object) -> Self:
+        """The task, or this protocol's defaults at work on it."""
+        return task if isinstance(task, cls) else _stand_in(cls)(task)  # type: ignore[arg-type]
+
+
+@cache
+def _stand_in(protocol: type) -> type:
+    class StandIn(protocol):
+        def __init__(self, task: object) -> None:
+            self._task = task
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._task, name)
+
+    return StandIn
+
+
+# Data
+
+
+class Learning(TaskProtocol):
+    """Learns something other than weights from the training data, such as its labels."""
+
+    def fit(self, train: Sequence[Any], findings: Findings) -> None:
+        """From the records."""
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        """From the untuned model. Runs once, on one process; the result travels in `state`."""
+
+    def state(self) -> dict[str, Any]:
+        """What was learned, as JSON."""
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Take back what `state` returned."""
+
+
+class Labelled(TaskProtocol):
+    def stratum(self, record: Any) -> Hashable:
+        """What to keep in proportion when dev is drawn from train."""
+        return None
+
+    def labels_in(self, record: Any) -> Iterable[Hashable]:
+        """What `dataset.shots` and the check of label balance count."""
+        return [self.stratum(record)]
+
+
+class Checking(TaskProtocol):
+    """Has its own say in the data report."""
+
+    def content_of(self, record: Any) -> tuple[Any, Any]:
+        """Its input and its answer, whose reprs are compared to find repeats."""
+        row, answers = self.as_row(record), [wanted.name for wanted in self.fields if wanted.target]
+        return [value for key, value in row.items() if key not in ("id", *answers)], [row.get(key) for key in answers]
+
+    def inspect(self, records: Sequence[Any], findings: Findings) -> None:
+        """Note what the user should know about a split, after `Learning.fit`."""
+
+    def can_train_on(self, record: Any, findings: Findings) -> bool:
+        """False skips a training record; say why in `findings`. Dev and test records are never skipped."""
+        return True
+
+    def describe(self) -> dict[str, Any]:
+        """Top-level entries of the data report."""
+        return {}
+
+    def show(self, example: Example) -> str:
+        return str(example)
+
+
+class SideFiles(TaskProtocol):
+    """Reads files beside the splits."""
+
+    side_files: ClassVar[tuple[str, ...]] = ()
+    """Their keys under `dataset`."""
+    side_fields: ClassVar[tuple[Field, ...]] = ()
+    """Their fields, which `dataset.columns` may name."""
+    cache_dir = Path()
+    """For what it derives from them. Set before `arrange`."""
+
+    def arrange(self, splits: dict[str, list[Any]], findings: Mapping[str, Findings], source: Source) -> None:
+        """Read them, and move or add records in `splits`, which holds those that the source has."""
+
+
+class Streamed(TaskProtocol):
+    """Its records wait on disk, so changing one after `read` has no effect."""
+
+
+# Model and training
+
+
+class OwnProcessor(TaskProtocol):
+    """Encodes with something other than the model's tokenizer, or with more."""
+
+    def processor_digest(self) -> str:
+        """Changes when that does."""
+        return self.pretrained.tokenizer_digest()
+
+    def save_processor(self, folder: Path) -> None:
+        self.pretrained.load_tokenizer().save_pretrained(folder)
+
+
+class OwnBackbone(TaskProtocol):
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        """Around the Hugging Face model. `missing` names the weights that the checkpoint lacks."""
+        return Backbone(model, self.pretrained, self.backbone_kind()[0], missing)
+
+
+class Weighted(TaskProtocol):
+    def term_weights(self) -> dict[str, float]:
+        """The weight of each loss term, where it is not 1. A term of weight 0 is only logged."""
+        return {}
+
+    def peak_rates(self, done: float) -> dict[str, float]:
+        """In place of `optimizer.lr`, for groups of weights, in the update that ends this share of training."""
+        return {}
+
+
+class Coupled(TaskProtocol):
+    """Has a loss term that depends on all examples of an update."""
+
+    coupled = False
+    """Whether this run uses it."""
+
+    def couple(self, shared: Tensor, examples: Sequence[Example]) -> dict[str, Tensor]:
+        """The summed terms, from all the update's `SHARED` rows. They may use no weight."""
+        raise NotImplementedError
+
+
+class Pretraining(TaskProtocol):
+    """Its runs can be another task's `model.name`."""
+
+    def extension(self) -> Extension | None:
+        """What those get beside the Hugging Face model."""
+        return None
+
+
+# Prediction
+
+
+class Predicting(TaskProtocol):
+    """Takes or gives more than rows when its saved model predicts."""
+
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """Keys that training does not depend on, so that `predict` and `evaluate` may change them."""
+
+    def shorthand(self, value: Any) -> dict[str, Any]:
+        """The row meant by a Python input that is not a dict."""
+        return {"text": value}
+
+    def layouts(self) -> dict[str, Callable[[Sequence[Any], Sequence[Prediction]], str]]:
+        """Other ways than a row for each input in which `predict` can write its file."""
+        return {}
+
+    def reports(self, split: str, records: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, str]:
+        """More files for the run's `predictions/`, as name and text."""
+        return {}
+
+
+class Pooled(TaskProtocol):
+    """A prediction depends on the other inputs, which are therefore all held at once."""
+
+    def link(self, records: Sequence[Any], tables: Sequence[Table], findings: Findings) -> None:
+        """Take in the `pairs=` file of `predict` and `evaluate`."""
+        raise ConfigError(f"task={self.name} has no use for pairs=. Drop it.")
+
+    def relate(self, records: Sequence[Any], predictions: Sequence[Prediction]) -> np.ndarray | None:
+        """Add to each prediction what depends on the others. Returns the inputs' embeddings, if they have any."""
+        return None
+
+
+class Generating(TaskProtocol):
+    """The data decides how often `outputs` runs the model."""
+
+    probes: ClassVar[tuple[Any, ...]] = ()
+    """Inputs of unequal length, on which `engine=deepspeed` is compared with plain generation before use."""
+
+    def answers(self, examples: Sequence[Example], outputs: Any) -> tuple[Tensor, list[Any]]:
+        """For the probes: unit vectors that must stay close, and answers that must stay equal."""
+        raise NotImplementedError
+
+
+class Reviewed(TaskProtocol):
+    """Gives each record's part in a score. Without that, a report compares systems on their seeds alone."""
+
+    def review(self, records: Sequence[Any], predictions: Sequence[Prediction], metric: str) -> Iterable[Review]:
+        return ()
+
+    def formula(self, metric: str) -> str:
+        """How a score follows from all records' tallies.
+
+        For `sum_of_ratios` and `mean_of_ratios` they are numerators and denominators in turn, and each is summed over
+        the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction.
+        """
+        return "sum_of_ratios"
+
+
+class Measurable(TaskProtocol):
+    """Takes the `evaluate` library's metrics."""
+
+    def metric_inputs(self, records: Sequence[Any], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
+        """Predictions and references."""
+        raise ConfigError(f"task={self.name} does not take extra metrics. Leave metrics empty.")
+
+
+# Export
+
+
+class Exportable(OwnProcessor):
+    """To plain transformers."""
+
+    def check_export(self, format: str) -> None:
+        """Raise ConfigError, with the reason, if this run cannot go to `hf` or `onnx`."""
+        if format == "onnx" and not isinstance(self, Traceable):
+            raise ConfigError(f"task={self.name} has no export to format=onnx. Use format=hf.")
+
+    def write_plain(self, model: TaskModel, folder: Path) -> None:
+        """The adapter is already merged."""
+        model.backbone.plain().save_pretrained(folder)
+        self.save_processor(folder)
+
+    def read_plain(self, model: TaskModel, folder: Path) -> None:
+        """Load what `write_plain` saved beside the Hugging Face model."""
+
+    def comparable(self, outputs: Any) -> Tensor:
+        """The numbers on which an export must agree with its source."""
+        return outputs
+
+
+class Traceable(Exportable):
+    """To ONNX as well."""
+
+    def graph(self, model: TaskModel) -> Graph:
+        raise NotImplementedError
+
+    def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
+        """What `TaskModel.outputs` gives for the batch, computed by calling the exported graph."""
+        raise NotImplementedError

@@ -1,0 +1,112 @@
+"""What passes between a task and the rest: batches, draws, reviews, graphs, and the task's model."""
+
+from abc import ABC
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from annotated_types import Interval
+from torch import Tensor, nn
+
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Record
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.tokens import moved
+
+R = TypeVar("R", bound=Record)
+Prediction = dict[str, Any]
+Scores = dict[str, float]
+Share = Annotated[float, Interval(ge=0, le=1)]
+
+TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+SHARED = "shared"
+
+
+@dataclass
+class Batch:
+    inputs: dict[str, Any]
+    """Keyword arguments of the model's methods. Whatever has a `to` method is moved to the device."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """For each loss term, how many items its sum runs over."""
+
+    def on(self, device: torch.device) -> dict[str, Any]:
+        return {name: moved(value, device) for name, value in self.inputs.items()}
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Randomness that does not depend on how an update is divided."""
+
+    seed: int
+    epoch: int
+    step: int
+    indices: Sequence[int]
+
+    def per_example(self) -> list[np.random.Generator]:
+        return [np.random.default_rng([self.seed, 1, self.epoch, index]) for index in self.indices]
+
+    def per_update(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 2, self.step])
+
+
+@dataclass
+class Review:
+    """One record's part in a score, for the report of a sweep."""
+
+    tallies: Sequence[float]
+    """What `Reviewed.formula` computes the score from."""
+    merit: float
+    """Higher for a better prediction."""
+    text: str
+    expected: str
+    found: str
+
+
+@dataclass
+class Graph:
+    """A function of plain tensors, for ONNX."""
+
+    function: Callable[..., Tensor]
+    inputs: dict[str, Tensor]
+    """Example inputs, by name."""
+    axes: tuple[str, ...] = ("batch", "length")
+    """Names for the leading axes of every input, which are free."""
+
+    @classmethod
+    def of_tokens(cls, function: Callable[[Tensor, Tensor, Tensor], Tensor], token: int) -> "Graph":
+        ids, mask = torch.full((2, 8), token), torch.ones(2, 8, dtype=torch.long)
+        mask[1, -2:] = 0
+        return cls(function, dict(zip(TOKEN_INPUTS, (ids, mask, torch.zeros_like(ids)), strict=True)))
+
+
+def labelled(records: Sequence[R], predictions: Sequence[Prediction]) -> tuple[list[R], list[Prediction]]:
+    """The records that have a reference, and their predictions."""
+    rows = [row for record, row in zip(records, predictions, strict=True) if record.labelled]
+    return [record for record in records if record.labelled], rows
+
+
+def note_unseen(findings: Findings, place: str, what: str) -> None:
+    findings.add("unseen_labels", place, f"The {what} is not in train, so it can only be scored as a miss")
+
+
+class TaskModel(nn.Module, ABC):
+    """All use of weights happens inside `forward`, where the sharding engines have gathered them."""
+
+    backbone: Backbone
+
+    def forward(self, method: Literal["losses", "outputs"], inputs: dict[str, Any]) -> Any:
+        return getattr(self, method)(**inputs)
+
+    def group_of(self, name: str) -> str:
+        """The group of a trained weight, for `Weighted.peak_rates`."""
+        return ""
+
+    losses: Any
+    """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update.
+
+    A coupled task adds `SHARED`: a tensor with a row for each example, for `Coupled.couple`.
+    """
+    outputs: Any
+    """(**inputs) -> what `Task.split` takes, usually logits."""

@@ -1,0 +1,26 @@
+"""What the fork server does once, so that no forked command has to: imports, and Hydra's and jieba's first use."""
+
+import gc
+import importlib
+from contextlib import suppress
+
+from nlpexp.data.words import chinese_words
+from nlpexp.runs import nodes
+from nlpexp.runs.config import compose, groups
+
+MODULES = [
+    *("nlpexp.cli.train", "nlpexp.runs.training", "nlpexp.training.engines.fsdp", "nlpexp.training.engines.zero"),
+    *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
+    *("peft.utils.transformers_weight_conversion", "datasets", "pytest", "jiwer", "rouge_score.rouge_scorer"),
+    *("seqeval.metrics", "sklearn.metrics", "torch._inductor.compile_fx", "torch._functorch.partitioners", "networkx"),
+]
+
+gc.disable()
+for name in MODULES:
+    with suppress(ImportError):  # it only saves time
+        importlib.import_module(name)
+for task in groups()["task"]:
+    nodes.validate(compose([f"task={task}"]))
+chinese_words("北京")
+gc.freeze()
+gc.enable()

@@ -1,0 +1,186 @@
+"""Tasks from outside the package: one written for release 1's wide `Task`, and one on the protocols."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import nlpexp
+from nlpexp.data.code import code_digest
+from nlpexp.tasks import protocols
+from tests.support.commands import Run, read_rows, refusal, short, succeed, train, write
+from tests.support.processes import ROOT
+from tests.support.tiny import SAMPLES
+
+WIDE = """
+from dataclasses import dataclass
+
+from nlpexp.data.rows import Field
+from nlpexp.tasks.base import SHARED, Review
+from preference import Preference, Scorer
+
+
+class Spreading(Scorer):
+    def losses(self, tokens):
+        return super().losses(tokens) | {SHARED: self.outputs(tokens)}
+
+
+@dataclass(kw_only=True)
+class Wide(Preference):
+    side_files = ("types",)
+    adjustable = ("shift",)
+    is_backbone = False
+    streams = True
+    coupled = True
+    shift: float = 0.0
+
+    def arrange(self, splits, findings, source):
+        assert source.types and self.cache_dir.name == "cache"
+        self.words = source.side_paths("types")[0].read_text().split()
+
+    def state(self):
+        return super().state() | {"words": self.words}
+
+    def load_state(self, state):
+        self.words = state["words"]
+
+    def describe(self):
+        assert self.whole_input is False and self.steady_calls and self.stratum(None) is None
+        return super().describe() | {"labels": self.words}
+
+    def build(self, backbone):
+        return Spreading(backbone)
+
+    def collate(self, examples, draws):
+        batch = super().collate(examples, draws)
+        batch.counts["spread"] = len(examples)
+        return batch
+
+    def couple(self, shared, examples):
+        return {"spread": (shared - shared.mean(0)).square().sum()}
+
+    def term_weights(self):
+        return {"spread": 0.5}
+
+    def decode(self, record, outputs):
+        return {"margin": super().decode(record, outputs)["margin"] + self.shift}
+
+    def review(self, records, predictions, metric):
+        return [Review([row["margin"] > 0, 1], row["margin"], "", "", "") for row in predictions]
+
+    def check_export(self, format):
+        if format != "hf":
+            super().check_export(format)
+
+
+@dataclass(kw_only=True)
+class Words(Preference):
+    fields = (Field("tokens", required=True), Field("tags"))
+
+    def read(self, row, id, findings):
+        from preference import Pair
+
+        return Pair(id=id, place=row.place(), labelled=True, texts=[" ".join(row.values[f.name]) for f in self.fields])
+"""
+
+SIXTH = """
+from dataclasses import dataclass, replace
+
+from nlpexp.data.rows import Formats, Row, Table
+from nlpexp.data.text import read_lines
+from nlpexp.tasks.protocols import Exportable, SideFiles
+from preference import Preference
+
+
+def read_versus(path, reading):
+    lines = read_lines(path, reading.encoding)
+    rows = [Row(dict(zip(("better", "worse"), line.split(" > "))), str(path), number) for number, line in lines]
+    return Table(str(path), ["better", "worse"], rows)
+
+
+VERSUS = Formats(by_content=lambda file: "versus" if " > " in file.filled[0] else None, readers={"versus": read_versus})
+
+
+@dataclass(kw_only=True)
+class Sixth(Preference, SideFiles, Exportable):
+    fields = (replace(Preference.fields[0], formats=VERSUS), Preference.fields[1])
+    side_files = ("banned",)
+
+    def arrange(self, splits, findings, source):
+        banned = {word for path in source.side_paths("banned") for word in path.read_text().split()}
+        splits["train"] = [pair for pair in splits["train"] if not banned & set(pair.texts[0].split())]
+"""
+
+
+@pytest.fixture
+def own(monkeypatch):
+    """Writes a module beside the example's, and gives the overrides for one of its classes."""
+    shutil.copytree(ROOT / "examples/preference", "own")
+    monkeypatch.syspath_prepend("own")
+    write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
+    before = set(sys.modules)
+
+    def overrides(source, name):
+        write("own/mine.py", source)
+        return "--config-dir", "own/conf", "task=preference", f"task._target_=mine.{name}", "dataset.train=pairs.jsonl"
+
+    yield overrides
+    for name in {"mine", "preference", "helper"} & sys.modules.keys() - before:
+        del sys.modules[name]
+
+
+def test_example_has_the_core_alone(own):
+    from preference import Preference
+
+    assert not issubclass(Preference, protocols.TaskProtocol)
+    overrides = own("from preference import Preference", "Preference")
+    assert "no export to format=hf" in refusal("check", *short(*overrides, "export=hf"))
+    assert "no use for dataset.types" in refusal("check", *short(*overrides, "+dataset.types=pairs.jsonl"))
+    succeed("check", *short(*overrides, "+dataset.types=null"))
+
+
+def test_release_1_hooks_and_switches_work(own):
+    overrides = (*own(WIDE, "Wide"), f"+dataset.types={write('types.txt', 'x y')}", "model.dropout=0")
+    run = train(*overrides, "export=hf")
+    assert run.report["labels"] == ["x", "y"]
+    terms = run.column("terms")[0]
+    assert run.column("loss")[0] == pytest.approx(terms["pairs"] + 0.5 * terms["spread"])
+    divided = train(*overrides, "trainer.max_tokens=1", "run_dir=divided")
+    assert divided.column("grad_norm") == pytest.approx(run.column("grad_norm"), rel=1e-3)
+    assert len(read_rows("run/predictions/dev_review.jsonl")) == 2
+    row = [{"better": "good", "worse": "bad"}]
+    plain, shifted = nlpexp.load("run/export/hf").predict(row), nlpexp.load("run", task={"shift": 1.0}).predict(row)
+    assert shifted[0]["margin"] == pytest.approx(plain[0]["margin"] + 1, abs=1e-4)
+    assert "no export to format=onnx" in refusal("export", "run=run", "format=onnx")
+
+
+def test_release_1_field_names_choose_formats(own):
+    data = f"dataset.train={SAMPLES}/tagging/dev.txt"
+    succeed("check", *short(*own(WIDE, "Words"), data))
+
+
+def test_sixth_task_brings_its_own_format_and_side_file(own):
+    write("a.txt", "".join(f"good {n} > bad {n}\n" for n in range(22)))
+    overrides = (*own(SIXTH, "Sixth"), "dataset.train=a.txt", f"+dataset.banned={write('b.txt', '3 4')}")
+    run = train(*overrides, "export=hf")
+    assert sum(split["examples"] for split in run.report["splits"].values()) == 20
+    Path("b.txt").rename("moved.txt")
+    assert "already finished" in train(*overrides, "export=hf", "+dataset.banned=moved.txt").result.out
+    succeed("predict", "run=run/export/hf", "input=a.txt", "format=versus", "output=out.jsonl")
+    assert len(read_rows("out.jsonl")) == 22
+    assert "Did you mean 'versus'" in refusal("predict", "run=run", "input=a.txt", "format=verses", "output=out.jsonl")
+    assert Run("run").metrics["dev"]
+
+
+@pytest.mark.parametrize("file", ["mine", "preference", "helper"])
+def test_cache_key_follows_every_module_that_the_task_imports(own, file):
+    own("from preference import Preference\nclass Mine(Preference):\n    def f(self):\n        import helper\n", "Mine")
+    write("own/helper.py", "import numpy\n")
+    from mine import Mine
+
+    before = code_digest(Mine)
+    write("own/unrelated.py", "")
+    assert code_digest(Mine) == before
+    write(f"own/{file}.py", Path(f"own/{file}.py").read_text() + "# edited\n")
+    assert code_digest(Mine) != before
