@@ -83,6 +83,7 @@ def test_sweep_predict_and_evaluate_from_python(host, capfd):
 IMPORTS = """
 import importlib, os, pkgutil, random
 import numpy, torch, transformers
+import rich.style  # it draws a random number, whoever imports it
 
 def state():
     seeds = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()

@@ -97,7 +97,7 @@ def test_after_a_new_key_a_changed_default_and_a_moved_class():
     assert Run("runs/killed").column("loss") == pytest.approx(index["killed"]["losses"], abs=2e-3)
 
     assert said["sweep"].count("keeps the defaults") == said["sweep"].count("Starting") == 1
-    assert config("sweep/adapter-lora_seed-3")["optimizer"] == config("sweep/adapter-lora_seed-1")["optimizer"]
+    assert config("sweep/seed-3")["optimizer"] == config("sweep/adapter-lora_seed-1")["optimizer"]
     systems = json.loads(Path("sweep/report.json").read_text())["tables"][0]["systems"]
     assert [(system["name"], system["n"]) for system in systems] == [("adapter=lora", 3), ("adapter=prefix", 2)]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.commands import Run, refusal, short, train, write
+from tests.support.commands import Run, command, refusal, short, train, write
 from tests.support.processes import BIN, ROOT, Program, forked, free_port, train_py, wait_until
 from tests.support.tiny import SCRATCH
 
@@ -103,7 +103,7 @@ def test_dead_worker_ends_the_job_and_leaves_no_process():
         assert_all_end(workers)
 
 
-def test_workers_own_error_is_the_one_shown():
+def test_workers_own_error_is_the_one_shown(monkeypatch):
     write(
         "faulty.py",
         """
@@ -117,8 +117,11 @@ class Faulty(Tagging):
         return super().collate(examples, draws)
 """,
     )
-    with train_py(*short(*ENDLESS, "task._target_=faulty.Faulty"), PYTHONPATH=".") as program:
-        text = program.finish(1)
+    monkeypatch.syspath_prepend(".")
+    overrides = [item for item in short(*ENDLESS, "task._target_=faulty.Faulty") if item != "run_dir=run"]
+    result = command("train", "-m", *overrides)  # a sweep's workers are forked, which spares their imports
+    text = result.err[result.err.index("1 of the jobs failed") :]
+    assert result.status == 1
     assert "Worker 1 failed" in text
     assert text.count("Traceback") == 1
     assert text.rstrip().endswith("ZeroDivisionError: only on the second worker")

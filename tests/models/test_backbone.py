@@ -1,5 +1,7 @@
 """The padding-free path against the padded one, and both against plain transformers."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.fused_lora import FusedLoRA
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
+from tests.support.cases import selection
 from tests.support.tiny import PACKED, PADDED, tiny
 
 ADAPTERS = {
@@ -62,8 +65,10 @@ def loss_and_gradients(backbone):
     return loss, {name: weight.grad for name, weight in backbone.named_parameters() if weight.requires_grad}
 
 
-@pytest.mark.parametrize("adapter", ADAPTERS)
-@pytest.mark.parametrize("architecture", PACKED)
+@pytest.mark.parametrize(
+    ("architecture", "adapter"),
+    selection(product(PACKED, ADAPTERS), [*product(["bert", "modernbert"], ADAPTERS), *product(PACKED, ["prefix"])]),
+)
 def test_packed_equals_padded_in_loss_and_gradients(architecture, adapter):
     for head in HEADS:
         packed, padded = (build(architecture, head, adapter, padding_free=flag) for flag in (True, False))

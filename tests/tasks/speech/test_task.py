@@ -167,7 +167,7 @@ def test_stored_features_change_nothing():
 
 @pytest.mark.parametrize(
     ("launcher", "stage"),
-    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("ddp", 0), ("deepspeed", 3)]),
+    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("deepspeed", 3)]),
 )
 def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
     quiet = [f"+model.config_overrides.{key}_dropout=0.0" for key in ("hidden", "activation", "attention", "final")]
@@ -189,7 +189,7 @@ def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
     assert train(*more, *noisy[1:], "run_dir=undropped").column("loss") != losses
 
 
-@pytest.mark.parametrize("kind", ["conformer", "data2vec", "w2v-bert"])
+@pytest.mark.parametrize("kind", selection([("conformer",), ("data2vec",), ("w2v-bert",)], [("w2v-bert",)]))
 def test_other_ctc_models_train_a_clip_at_a_time(kind):
     data = own((16_000, "hello"), (2000, "a"), (100, "b"))
     run = train(
