@@ -1,16 +1,18 @@
-"""Time and peak memory at sizes that the tests cannot afford: `python -m experiments.speed.scale graph|corpus|serving`.
+"""Time and peak memory at sizes that the tests cannot afford: `python -m experiments.speed.scale WHAT`.
 
 The data is generated, and each measurement has a process of its own.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 
@@ -71,6 +73,37 @@ def corpus(folder: Path) -> None:
         print(f"{megabytes} MB: {cost}", flush=True)
 
 
+def classes(folder: Path) -> None:
+    """20,000 classes, with a dev row for each. The model has one layer, since its time is not what is measured."""
+    for split, rows in (("train", 40_000), ("dev", 20_000)):
+        lines = (f"{split} row {n} of {SYLLABLES[n % 70]}\tc{n % 20_000}\n" for n in range(rows))
+        (folder / f"{split}.tsv").write_text("text\tlabel\n" + "".join(lines))
+    data = [f"dataset.{split}={folder}/{split}.tsv" for split in ("train", "dev")]
+    more = ["+model.config_overrides.num_hidden_layers=1", "trainer.max_steps=20", f"cache_dir={folder}/cache"]
+    cost = run(*NLPEXP, "train", "task=classification", "dataset=files", *data, *more, f"run_dir={folder}/run")
+    print(f"20,000 classes: {cost}")
+
+
+def line(folder: Path) -> None:
+    """`check` on a file with one line of 15 MB."""
+    words = COMMON_WORDS.split() * (15_000_000 // (len(COMMON_WORDS) + 1))
+    text, short = " ".join(words), [f"Row number {n} is short." for n in range(20)]
+    tagged = f"{' '.join(words[: len(words) * 3 // 4])}\t{' '.join('O' * (len(words) * 3 // 4))}"
+    files = {
+        "classification": ["text\tlabel", f"{text}\ta", *(f"{row}\t{'ab'[n % 2]}" for n, row in enumerate(short))],
+        "tagging": ["tokens\ttags", tagged, *(f"{row}\tB-X O O O O" for row in short)],
+        "notes": ["title\tbody\tcategory", f"Long\t{text}\ta", *(f"{row}\t{row}\tb" for row in short)],
+        "knowledge": ["text", text, *short],
+    }
+    for task, lines in files.items():
+        (file := folder / f"{task}.tsv").write_text("\n".join(lines) + "\n")
+        more = ["task.knowledge=false"] * (task == "knowledge") + [f"cache_dir={folder}/cache"]
+        print(
+            f"{task}: {run(*NLPEXP, 'check', f'task={task}', 'dataset=files', f'dataset.train={file}', *more)}",
+            flush=True,
+        )
+
+
 def serving(folder: Path) -> None:
     """Five roberta-base runs with unlike tasks, heads and adapters, against the first alone."""
     plugins = [
@@ -104,14 +137,46 @@ def requests(runs: Sequence[str]) -> None:
         try:
             times = [(ask(Path(own).name), ask(Path(own).name)) for _ in range(20) for own in runs]
             held = psutil.Process(server.pid).memory_info().rss / 1e6
+            waiting = behind_the_largest(client, Path(runs[0]).name, ask) if len(runs) == 1 else ""
         finally:
             server.terminate()
     switch, usual = median(first - second for first, second in times), fmean(second for _, second in times)
     print(f"{len(runs)} served: {held:,.0f} MB; a request takes {usual:.1f} ms, {switch:+.1f} ms after a switch")
+    print(waiting, end="")
+
+
+def behind_the_largest(client: httpx.Client, name: str, ask: Callable[[str], float]) -> str:
+    """Small requests, one after another, for as long as the largest legal request takes."""
+    from transformers import AutoTokenizer  # not at the top: a child's peak memory starts from this process's
+
+    from nlpexp.serving.inputs import Limits
+    from nlpexp.serving.shelf import CPU_TOKENS
+
+    limits = Limits()
+    size = limits.max_characters // limits.max_inputs - len('"", ') - 1
+    texts = [(f"{COMMON_WORDS}. " * 9)[:size]] * limits.max_inputs
+    tokens = len(AutoTokenizer.from_pretrained("FacebookAI/roberta-base")(texts[0]).input_ids)
+    batches = math.ceil(len(texts) / (CPU_TOKENS // tokens))
+
+    def large() -> float:
+        started = time.perf_counter()
+        client.post(f"/runs/{name}/predict", json={"inputs": texts}, timeout=600).raise_for_status()
+        return 1000 * (time.perf_counter() - started)
+
+    alone, waits = large(), []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(large)
+        while not running.done():
+            waits.append(ask(name))
+    return (
+        f"the largest request takes {alone / 1000:.1f} s, {alone / batches:.0f} ms a micro-batch; behind it, "
+        f"{len(waits)} small ones take a median of {median(waits):.0f} ms, and at most {max(waits):.0f} ms\n"
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["graph", "corpus", "serving"])
+    works = {work.__name__: work for work in (graph, corpus, classes, line, serving)}
+    parser.add_argument("what", choices=works)
     with tempfile.TemporaryDirectory() as scratch:
-        {"graph": graph, "corpus": corpus, "serving": serving}[parser.parse_args().what](Path(scratch))
+        works[parser.parse_args().what](Path(scratch))

@@ -1,6 +1,7 @@
 """Check the config and the data without loading weights. It takes train's overrides; output=FILE gets the report."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,27 @@ from rich.text import Text
 
 from nlpexp.cli.arguments import override_parser
 from nlpexp.cli.console import DETAILS_SHOWN, out
-from nlpexp.data.files import write_json
-from nlpexp.launch.training import check
+from nlpexp.data.outputs import JSON, JSON_LINES, Output
+from nlpexp.data.reads import note_read
+from nlpexp.launch.training import check, warn_of_idle_keys
 from nlpexp.runs.stored import resolve
 
 
 def main(arguments: Sequence[str]) -> None:
     options = override_parser("check", __doc__).parse_intermixed_args(arguments)
-    outputs = [item for item in options.overrides if item.startswith("output=")]
-    prepared = check(resolve([item for item in options.overrides if item not in outputs], options.config_dir))
+    named = [item.partition("=")[2] for item in options.overrides if item.startswith("output=")]
+    output = Output(named[-1], (*JSON, *JSON_LINES)) if named else None
+    with output.apart_from_inputs() if output else nullcontext():
+        note_read(Path(item[1:]) for item in arguments if item.startswith("@"))
+        prepared = check(
+            resolve([item for item in options.overrides if not item.startswith("output=")], options.config_dir)
+        )
+    warn_of_idle_keys(prepared.spec)
     prepared.log_findings()
-    if outputs:
-        write_json(Path(outputs[-1].partition("=")[2]), prepared.report())
+    if output:
+        output.write_json(prepared.report())
+        if output.is_stream:  # its reader wants the report alone
+            return
     _show_splits(prepared.report())
     out.print("The config and the data are fit for training.")
 

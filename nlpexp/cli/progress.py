@@ -36,7 +36,7 @@ class ProgressBar(Observer):
         loss, tokens, seconds = (
             sum(r[key] for r in self._recent) / len(self._recent) for key in ("loss", "tokens", "seconds")
         )
-        left = timedelta(seconds=round(seconds * (self._total - row["step"])))
+        left = timedelta(seconds=round(min(seconds * (self._total - row["step"]), 1e12)))
         text = f"{row['step']}/{self._total}  loss {loss:.4f}  {tokens / max(seconds, 1e-4):,.0f} tokens/s  {left} left"
         self._bar.update(self._task, completed=row["step"], description=text)
         if not err.is_terminal and (

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Reading, Row, Table
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError
@@ -50,6 +51,7 @@ class Sound:
         if not isinstance(value, str | os.PathLike) or not str(value).strip():
             raise DataError(f"{row.place()}: the audio is {value!r:.60}, not a path. Check dataset.columns.audio.")
         path = _find(str(value).strip(), row)
+        note_read([path])
         with _opened(path, row.place()) as file:
             if file.frames > MAX_HOURS * 3600 * file.samplerate:
                 raise DataError(

@@ -3,13 +3,13 @@
 import json
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from nlpexp.data.code import package_digest
@@ -70,11 +70,13 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
         with FileLock(folder / f"{key}.lock"):  # one process encodes while the others wait
             try:
                 return _open(arrow, notes, findings)
-            except (OSError, ValueError, KeyError):  # absent or damaged
+            except (OSError, ValueError, KeyError, TypeError):  # absent or damaged
                 notes.unlink(missing_ok=True)
                 found = Findings()
                 count = _write(arrow, encode(found))
-                notes.write_text(json.dumps({"examples": count, "findings": found.to_json()}))
+                notes.write_text(
+                    json.dumps({"examples": count, "checksum": _checksum(arrow), "findings": found.to_json()})
+                )
                 return _open(arrow, notes, findings)
     except OSError as error:
         raise RunError(f"The cache in {folder} cannot be written: {error}. Free space or set cache_dir.") from error
@@ -82,17 +84,29 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
 
 def cached_arrays(folder: Path, key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     key = f"{key}-{package_digest()[:16]}"
-    file = folder / f"{key}.safetensors"
+    file, notes = folder / f"{key}.safetensors", folder / f"{key}.json"
     with writing(file):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{key}.lock"):
             try:
-                return load_file(file)
-            except (OSError, SafetensorError):  # absent or damaged
-                arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
+                if str(_checksum(file)) == notes.read_text():
+                    return load_file(file)
+            except (OSError, ValueError):  # absent or damaged
+                pass
+            arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
             with staged(file) as partial:
                 save_file(arrays, partial)
+            notes.write_text(str(_checksum(file)))
             return arrays
+
+
+def _checksum(file: Path) -> int:
+    """Neither Arrow nor safetensors notices a changed byte among its numbers."""
+    total = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
@@ -127,11 +141,11 @@ def _open(arrow: Path, notes: Path, findings: Findings) -> Examples:
     from datasets import Dataset
 
     stored = json.loads(notes.read_text())
+    if _checksum(arrow) != stored["checksum"]:
+        raise ValueError("damaged")
     examples = Examples.in_memory([])
     if stored["examples"]:
         data = Dataset.from_file(str(arrow))
-        if len(data) != stored["examples"]:
-            raise ValueError("truncated")
         examples = Examples(_ArrowRows(data.data.table), data.data["length"].to_numpy(), data.data["record"].to_numpy())
     findings.extend(stored["findings"])
     return examples

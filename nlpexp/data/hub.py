@@ -4,10 +4,12 @@ import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.files import writing
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Field, Row, Table
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError, suggest
@@ -46,6 +48,7 @@ class Hub(Source):
         import datasets
 
         if self._loaded is None:
+            note_read(Path(str(self.name)).rglob("*"))
             shown = not datasets.are_progress_bars_disabled()
             datasets.disable_progress_bars()
             try:

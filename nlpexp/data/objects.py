@@ -2,6 +2,7 @@
 
 import json
 import re
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,13 @@ def read_parquet(path: Path, reading: Reading) -> Table:
 
 def read_text(path: Path, reading: Reading) -> Table:
     """Raw text, an input a line."""
-    lines = read_lines(path, reading.encoding)
-    return Table(
-        str(path), ["text"], (Row({"text": line}, str(path), number) for number, line in lines if line.strip())
-    )
+    blank_lines = array("q")
+
+    def rows() -> Iterator[Row]:
+        for number, line in read_lines(path, reading.encoding):
+            if line.strip():
+                yield Row({"text": line}, str(path), number)
+            else:
+                blank_lines.append(number)
+
+    return Table(str(path), ["text"], rows(), blank_lines=blank_lines)

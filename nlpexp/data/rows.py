@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -102,6 +102,8 @@ class Table:
     headerless: bool = False
     remarks: list[str] = field(default_factory=list)
     """What the user should hear of how it was read."""
+    blank_lines: MutableSequence[int] | None = None
+    """For raw text: those that have been passed over so far."""
 
     def sample(self) -> list[Row]:
         """The first sound rows, which `rows` still gives."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Field, Reading, Row, Table, plain_name
 from nlpexp.data.text import first_lines, read_lines
 from nlpexp.errors import DataError
@@ -200,6 +201,7 @@ def parallel_files(path: Path) -> dict[str, Path]:
 def read_parallel(path: Path, reading: Reading) -> Table:
     """Words in one file, tags in a second and perhaps a sentence label in a third, a sentence a line."""
     files = parallel_files(path)
+    note_read(files.values())
     if not files:
         pairs = ", ".join(f"*{words} with *{tags}" for words, tags in PARALLEL_NAMES)
         raise DataError(f"{path} is not one of a pair of parallel files. Name the words file: {pairs}.")

@@ -14,6 +14,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.excel import split_sheet
 from nlpexp.data.formats import Format, open_table
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Column, Field, Table
 from nlpexp.errors import ConfigError, DataError, suggest
 
@@ -143,6 +144,12 @@ def _all_files(patterns: Paths, key: str) -> list[Path]:
 
 
 def find_files(pattern: str, key: str) -> list[Path]:
+    paths = _matches(pattern, key)
+    note_read(split_sheet(path)[0] for path in paths)
+    return paths
+
+
+def _matches(pattern: str, key: str) -> list[Path]:
     if pattern.startswith(SAMPLE_PREFIX):
         pattern = str(Path(__file__).parents[1] / "samples" / pattern.removeprefix(SAMPLE_PREFIX))
     elif pattern.startswith(DATA_VARIABLE):

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import torch
 import torch.distributed as dist
 from annotated_types import Interval
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
@@ -45,7 +45,7 @@ class DDP(Launcher):
     master_addr: str | None = None
     master_port: Port = 29500
     """Used with several nodes only. A single node takes a free port."""
-    timeout_minutes: PositiveFloat = 60
+    timeout_minutes: Annotated[float, Interval(gt=0, le=1e6)] = 60
     """How long a process waits for the others, such as while one encodes the data."""
 
     def __post_init__(self) -> None:
@@ -53,6 +53,9 @@ class DDP(Launcher):
             raise ConfigError(f"launcher.node_rank={self.node_rank} must be below launcher.nnodes={self.nnodes}.")
         if self.nnodes > 1 and not self.master_addr:
             raise ConfigError(f"launcher.nnodes={self.nnodes} needs launcher.master_addr=<the host of node 0>.")
+
+    def idle_keys(self) -> dict[str, str]:
+        return dict.fromkeys(["master_addr", "master_port"] * (self.nnodes == 1), "there is one node")
 
     def engine(self) -> "EngineFactory":
         from nlpexp.training.engines.replicated import Replicated

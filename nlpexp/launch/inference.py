@@ -1,14 +1,16 @@
 """A saved run on a file, on one process or several. Its imports are late, so that a mistake is answered at once."""
 
+import logging
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from nlpexp.data.files import write_json
 from nlpexp.data.formats import Format
+from nlpexp.data.outputs import JSON, JSON_LINES, TABLES, Output
 from nlpexp.data.sources import find_files, open_files
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Device
@@ -20,9 +22,13 @@ if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(kw_only=True)
 class OnFile(Work[T]):
+    endings: ClassVar[tuple[str, ...]] = (*JSON, *JSON_LINES)
+
     run: str
     input: str
     output: str | None = None
@@ -38,13 +44,15 @@ class OnFile(Work[T]):
     task: dict[str, Any] = field(default_factory=dict)
 
     def start(self, frontend: Frontend | None = None) -> T | None:
-        if self.output and (Path(self.output).is_dir() or Path(self.output).resolve() == Path(self.input).resolve()):
-            raise ConfigError(f"output={self.output} is a folder or the input itself. Name a new file.")
+        self.target()
         if self.kernels and self.engine != "deepspeed":
             raise ConfigError("kernels=true is for engine=deepspeed. Add that, or drop it.")
         alone = self.nproc == 1 and self.engine == "torch"
         target = "nlpexp.launch.local.Local" if alone else "nlpexp.launch.distributed.DDP"
         return launch(self, {"_target_": target, "device": self.device, "nproc": self.nproc}, frontend or Frontend())
+
+    def target(self) -> Output | None:
+        return None if self.output is None else Output(self.output, self.endings)
 
     def open(self, world: "World") -> tuple["Predictor", list["Table"]]:
         from nlpexp.runs.predictor import Predictor
@@ -53,6 +61,8 @@ class OnFile(Work[T]):
 
         find_files(self.input, "input")  # before the weights load
         predictor = Predictor(SavedModel.open(Path(self.run), self.base, self.task), world, self.max_tokens)
+        if self.base and predictor.saved.export_format:
+            log.warning("base has no effect: an export holds its own weights")
         predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())
         if self.engine == "deepspeed":
             split_model(predictor, kernels=self.kernels)
@@ -63,6 +73,8 @@ class OnFile(Work[T]):
 class Predict(OnFile[int]):
     """Gives the number of predictions."""
 
+    endings = (*JSON_LINES, *JSON, *TABLES)
+
     layout: str = "rows"
 
     def __post_init__(self) -> None:
@@ -70,14 +82,15 @@ class Predict(OnFile[int]):
             raise ConfigError("nlpexp predict needs output=FILE.")
 
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> int:
-        from nlpexp.runs.predictions import require_layout, write_parts
+        from nlpexp.runs.predictions import PredictionFile
 
-        predictor, tables = self.open(world)
-        require_layout(predictor.task, self.layout)
-        parts = predictor.stream(tables)
-        if world.is_main:
-            return write_parts(Path(str(self.output)), predictor.task, parts, self.layout)
-        deque(parts, maxlen=0)  # this process's share of the work
+        output = Output(str(self.output), self.endings)
+        with output.apart_from_inputs():
+            predictor, tables = self.open(world)
+            file, parts = PredictionFile(output, predictor.task, self.layout), predictor.stream(tables, with_lines=True)
+            if world.is_main:
+                return file.write(parts)
+            deque(parts, maxlen=0)  # this process's share of the work
         return 0
 
 
@@ -88,9 +101,11 @@ class Evaluate(OnFile[dict[str, float]]):
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> dict[str, float]:
         from nlpexp.runs.extra_metrics import ExtraMetrics
 
-        extra = ExtraMetrics(self.metrics)
-        predictor, tables = self.open(world)
-        scores = predictor.score(tables, self.input, extra)
-        if world.is_main and self.output:
-            write_json(Path(self.output), scores)
+        output = self.target()
+        with output.apart_from_inputs() if output else nullcontext():
+            extra = ExtraMetrics(self.metrics)
+            predictor, tables = self.open(world)
+            scores = predictor.score(tables, self.input, extra)
+        if world.is_main and output:
+            output.write_json(scores)
         return scores

@@ -56,6 +56,11 @@ class Slurm(Launcher):
             self._inner |= {"stage": self.stage, "offload": self.offload, "config": self.config}
         ENGINES[self.engine](**self._inner)  # a mistake should not wait in the queue to be found
 
+    def idle_keys(self) -> dict[str, str]:
+        zero = ["stage", "offload", "config"] * (self.engine != "deepspeed")
+        queue = ["partition", "account", "cpus_per_process", "memory_gb"] * (self.cluster == "local")
+        return dict.fromkeys(zero, "it is for launcher.engine=deepspeed") | dict.fromkeys(queue, "the cluster is local")
+
     def launch(self, job: Job) -> Any:
         return self.submit(job)()
 

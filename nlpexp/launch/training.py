@@ -1,11 +1,13 @@
 """One run, under its launcher."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
+from nlpexp.runs import idle
 from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.spec import RunSpec
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
@@ -32,6 +36,16 @@ class Training(Work[Outcome]):
         )
 
 
+def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
+    """Those of the nodes that only this layer and those above it build."""
+    reasons = idle.of_node("launcher", launcher_of(spec)) | idle.of_node("sweep", sweep)
+    reasons |= {
+        key: "it is for -m" for key in spec.chosen if sweep is None and key.startswith(("sweep.", "hydra.sweep."))
+    }
+    for sentence in idle.told(spec, reasons):
+        log.warning("%s", sentence)
+
+
 def launcher_of(spec: RunSpec) -> Launcher:
     return spec.build("launcher")
 
@@ -47,6 +61,7 @@ def check(spec: RunSpec) -> "Prepared":
 
 def train(spec: RunSpec, frontend: Frontend | None = None) -> Outcome | None:
     """None on a node or process other than the job's first."""
+    warn_of_idle_keys(spec)
     if launcher_of(spec).queues:  # a mistake should not wait in the queue to be found
         check(spec)
     return Training(spec=spec).start(frontend or Frontend())

@@ -15,12 +15,15 @@ from annotated_types import Interval
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
+from nlpexp.data import names
 from nlpexp.data.graph.linking import Linker
+from nlpexp.data.reads import note_read
 from nlpexp.errors import ConfigError, MissingHead, suggest
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
 from nlpexp.models.inserts import Extension
 from nlpexp.models.quantized import loading_options, require_gpu
+from nlpexp.models.relabel import relabel, trained_labels
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm"]
 
@@ -67,6 +70,8 @@ class Pretrained:
         self.config_from: str | None = None
         """Set for a saved model, which carries its own config and tokenizer."""
         self.parent: Parent | None = None
+        self.head_note: str | None = None
+        """After `load`: what became of the checkpoint's own classifier."""
 
     @property
     def linker(self) -> Linker | None:
@@ -158,6 +163,20 @@ class Pretrained:
 
     def load(self, head: Head, **settings: Any) -> tuple[Any, set[str]]:
         """The model in fp32, and the names of the weights that the checkpoint lacks."""
+        old, new = trained_labels(self.config), list(settings.get("id2label", {}).values())
+        if not old or not new or old == new:
+            model, missing = self._load(head, settings)
+            kept = "All are kept." if old == new and not missing else None
+        else:
+            # transformers refuses a single-label problem with one label, which the old head may have.
+            own = {key: value for key, value in settings.items() if key not in ("id2label", "label2id", "problem_type")}
+            model, missing = self._load(head, own)
+            kept = relabel(model, old, new, missing)
+            model.config.problem_type = settings.get("problem_type")
+        self.head_note = kept and f"{self.name} has a trained head, whose rows are matched by label. {kept}"
+        return model, missing
+
+    def _load(self, head: Head, settings: dict[str, Any]) -> tuple[Any, set[str]]:
         auto, config = self._recipe(head, settings)
         options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
         if self.load_in_bits:
@@ -193,6 +212,7 @@ class Pretrained:
     def _fetch(self, load: Callable[..., Any], source: str, key: str, **options: Any) -> Any:
         if re.match(r"[./~]", source) and not Path(source).is_dir():
             raise ConfigError(f"{key}={source}: there is no such folder.")
+        note_read(names.matching(Path(source), names.CHECKPOINT))
         options |= {"revision": self.revision if source == self.name else None, "trust_remote_code": False}
         try:
             # The local copy first: no waiting for a network that may be absent, and no silent upgrade.

@@ -6,12 +6,11 @@ from pathlib import Path
 import yaml
 
 from nlpexp.data.escaping import markdown_table, markdown_text
-from nlpexp.data.files import write_text
 from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Scores
 
 
-def write_card(folder: Path, prepared: Prepared, metrics: dict[str, Scores]) -> None:
+def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
     pretrained, task = prepared.pretrained, prepared.task
     is_local = Path(pretrained.name).is_dir()
     base = Path(pretrained.name).resolve().name if is_local else pretrained.name
@@ -43,4 +42,4 @@ def write_card(folder: Path, prepared: Prepared, metrics: dict[str, Scores]) -> 
         "## Settings",
         markdown_table([["Key", "Value"], *settings]),
     ]
-    write_text(folder / "README.md", "\n\n".join(parts) + "\n")
+    return "\n\n".join(parts) + "\n"

@@ -82,8 +82,10 @@ def check_labels(labels: Mapping[str, Mapping[Hashable, tuple[int, str]]], findi
     train = labels["train"]
     total = sum(count for count, _ in train.values())
     share = total / max(1, len(train))
-    rare = [label for label, (count, _) in train.items() if count < RARE * share or (count == 1 and share >= 5)]
-    named = f"The labels {', '.join(map(repr, rare[:5]))}" + " and more" * (len(rare) > 5)
+    rare = dict.fromkeys(
+        label for label, (count, _) in train.items() if count < RARE * share or (count == 1 and share >= 5)
+    )
+    named = f"The labels {', '.join(map(repr, list(rare)[:5]))}" + " and more" * (len(rare) > 5)
     for label, (count, place) in train.items() if total >= MIN_ROWS and len(train) > 1 else ():
         if count > DOMINANT * total:
             message = f"The label '{label}' is {count / total:.0%} of all; select on an F1, with trainer.metric"

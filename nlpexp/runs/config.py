@@ -3,17 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra import compose as hydra_compose
 from hydra import initialize_config_dir
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from nlpexp.data.reads import note_read
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.runs.defaults import CONF, located
@@ -43,6 +46,8 @@ class Composed:
     sweep_dir: str | None
     is_named: bool
     """The user chose its folder."""
+    chosen: tuple[str, ...]
+    """The keys that the user set."""
 
 
 def groups() -> dict[str, list[str]]:
@@ -59,6 +64,7 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), co
     for folder in config_dirs:
         if not Path(folder).is_dir():
             raise ConfigError(f"--config-dir {folder}: there is no such folder.")
+        note_read(Path(folder).rglob("*.yaml"))
     folders = [*config_dirs] if conf == CONF else [*config_dirs, str(CONF)]
     search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in folders)
     overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
@@ -78,7 +84,20 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), co
         )
     named = config.get("run_dir") or run_dir
     config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
-    return Composed(config, sweep_dir, bool(named))
+    typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
+    return Composed(config, sweep_dir, bool(named), tuple(dict.fromkeys([*typed, *_own_keys(config_dirs, choices)])))
+
+
+def _own_keys(config_dirs: Sequence[str], choices: Mapping[str, Any]) -> Iterator[str]:
+    """Those that are set in the user's files that were chosen."""
+    for folder, (group, option) in product(config_dirs, choices.items()):
+        if (file := Path(folder, group, f"{option}.yaml")).is_file():
+            text = file.read_text(encoding="utf-8")
+            package = next(iter(re.findall(r"(?m)^# *@package +(\S+)", text)), group.replace("/", "."))
+            prefix = "" if package == "_global_" else f"{package}."
+            tree = yaml.safe_load(text)
+            leaves = flatten(tree, prefix=prefix) if isinstance(tree, dict) else ()
+            yield from (key for key, value in leaves if value is not None)
 
 
 def _resolved(node: Any) -> Any:

@@ -3,16 +3,21 @@
 Its modules are code, so they come from the command alone: a saved model never names one.
 """
 
+import logging
+import math
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Record
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.tasks.base import Prediction, Scores, Task, labelled
 from nlpexp.tasks.protocols import Measurable
+
+log = logging.getLogger(__name__)
 
 
 class ExtraMetrics:
@@ -23,6 +28,7 @@ class ExtraMetrics:
         for entry in entries:
             arguments = {"name": entry} if isinstance(entry, str) else dict(entry)
             name, config = str(arguments.pop("name", None)), arguments.pop("config", None)
+            note_read([Path(name), Path(name, f"{Path(name).name}.py")])
             evaluate: Any = import_extra("evaluate", extra="metrics", needed_by="metrics")
             try:
                 self.modules.append((name, evaluate.load(name, config, keep_in_memory=True), arguments))
@@ -52,4 +58,6 @@ def score_labelled(
     scores = task.score(records, rows) if records else {}
     if scores and extra and extra.modules:
         extra.add_to(scores, *Measurable.of(task).metric_inputs(records, rows))
-    return scores
+    if broken := [name for name, score in scores.items() if not math.isfinite(score)]:
+        log.warning("These scores are not numbers, and are left out: %s", ", ".join(broken[:10]))
+    return {name: score for name, score in scores.items() if math.isfinite(score)}

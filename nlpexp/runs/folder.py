@@ -14,7 +14,9 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 
-from nlpexp.data.files import read_json, write_json, write_text, writing
+from nlpexp.data import names
+from nlpexp.data.files import read_json, writing
+from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError
 from nlpexp.runs import defaults
 from nlpexp.runs.config import differences
@@ -29,9 +31,9 @@ LOCK_WAIT_SECONDS = 3
 PACKAGES = ("nlpexp", "torch", "transformers", "tokenizers", "peft", "datasets", "hydra-core", "numpy")
 
 
-class RunFolder:
+class RunFolder(OwnFolder):
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
         self.config = path / "config.yaml"
         self.environment = path / "environment.json"
         self.history = path / "history.jsonl"
@@ -42,10 +44,11 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder's lock, which the system frees if this process dies, and copy the log into it."""
+        self._require_room()
+        self.claim(self.path / names.LOCK, self.path / "run.log", self.history)
         with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock = FileLock(self.path / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
+                lock = FileLock(self.path / names.LOCK).acquire(timeout=LOCK_WAIT_SECONDS)
             except Timeout:
                 raise RunError(
                     f"Another command is training in {self.path}. Wait for it, or set another run_dir."
@@ -64,10 +67,19 @@ class RunFolder:
             logger.setLevel(level)
             handler.close()
 
+    def _require_room(self) -> None:
+        with writing(self.path):
+            if not self.environment.exists() and has_work(self.path):
+                found = next(path for path in (self.model, self.metrics, self.checkpoints) if path.exists())
+                raise RunError(f"{found} is not from a run of nlpexp. Set another run_dir.")
+            is_run = names.is_run(self.path)
+            if not (is_run and self.metrics.exists()):  # a finished run writes nothing
+                # A checkpoint that was copied in can be resumed from, and is never deleted.
+                self.require_names(name for name in names.RUN if not (is_run and name.startswith("checkpoints/")))
+
     def is_finished(self, prepared: Prepared) -> bool:
         """Raises RunError if the folder holds anything but this run."""
-        if not self.environment.exists() and (has_work(self.path) or self.config.exists()):
-            raise RunError(f"{self.path} holds files that are not from a run of nlpexp. Set another run_dir.")
+        self._require_room()
         if has_work(self.path):
             self._require_same(prepared)
         return self.metrics.exists()
@@ -76,10 +88,10 @@ class RunFolder:
         """Start a run here or check that this is the same one. Returns its metrics if it is finished."""
         if self.is_finished(prepared):
             return read_json(self.metrics)
-        write_json(self.environment, describe_environment(prepared, world))
-        write_json(self.path / "data_report.json", prepared.report())
-        write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
-        write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
+        self.write_json(self.environment, describe_environment(prepared, world))
+        self.write_json(self.path / "data_report.json", prepared.report())
+        self.write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
+        self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None
 
     def _require_same(self, prepared: Prepared) -> None:

@@ -1,6 +1,7 @@
 """Checks config nodes against their constructors' signatures, then builds them."""
 
 import inspect
+import math
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from nlpexp.runs.config import Config
 from nlpexp.runs.defaults import located
 
 NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger", "export")
+LARGEST = 2**64 - 1  # of a seed, and far beyond any count
 SCALARS: dict[str, Any] = {
     "seed": NonNegativeInt,
     "run_dir": str,
@@ -83,6 +85,11 @@ def argument_problems(target: Callable[..., Any], arguments: dict[str, Any], pre
 def value_problem(key: str, value: Any, kind: Any) -> str | None:
     if isinstance(value, dict) and "_target_" in value:
         return None
+    for number in value if isinstance(value, list) else [value]:
+        if isinstance(number, float) and math.isnan(number):
+            return f"{key}={value!r} should be a number."
+        if isinstance(number, int) and not -LARGEST <= number <= LARGEST:
+            return f"{key}={value!r} should be at most {LARGEST}."
     try:
         TypeAdapter(kind).validate_python(value, strict=True)
     except ValidationError as error:

@@ -1,7 +1,7 @@
 """A saved model at work: what `nlpexp.load` returns, and what `predict` and `evaluate` run."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,7 +20,7 @@ from nlpexp.runs.reading import Reader
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
 from nlpexp.tasks.protocols import Checking, Pooled, Predicting
-from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.inference import Inference, Predicted, finish
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
@@ -81,22 +81,34 @@ class Predictor:
     def read(self, tables: Iterable[Table], findings: Findings) -> Iterator[Record]:
         return Reader(self.task, self.saved.manifest["columns"]).read(tables, findings, strict=False)
 
-    def stream(self, tables: Iterable[Table]) -> Iterator[Predicted]:
-        findings = Findings()
+    def stream(self, tables: Iterable[Table], *, with_lines: bool = False) -> Iterator[Predicted]:
+        """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""
+        findings, tables = Findings(), list(tables)
+        with_lines = with_lines and any(table.blank_lines is not None for table in tables)
         records = self.read(tables, findings)
         while chunk := list(islice(records, None if isinstance(self.task, Pooled) else CHUNK)):
             if self.pairs:
                 Pooled.of(self.task).link(chunk, self.pairs, findings)
             Checking.of(self.task).inspect(chunk, findings)
-            yield Predicted.related(self.task, chunk, self.decode(chunk, findings))
+            part = Predicted.related(self.task, chunk, self.decode(chunk, findings))
+            for record, row in zip(part.records, part.rows, strict=True) if with_lines else ():
+                file, _, line = record.place.rpartition(":")
+                row |= {"line": int(line)} | ({"file": file} if len(tables) > 1 else {})
+            yield part
         for finding in findings.entries():
             log.warning("%s", finding)
 
     @as_guest()
     def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
-        return [
-            row for some, examples in self.encode(records, findings) for row in self.inference.decode(some, examples)
-        ]
+        return finish(self.steps(records, findings))
+
+    def steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
+        """The same, pausing after encoding and after each micro-batch."""
+        rows = []
+        for some, examples in self.encode(records, findings):
+            yield
+            rows += yield from self.inference.steps(some, examples)
+        return rows
 
     def encode(self, records: Sequence[Record], findings: Findings) -> Iterator[tuple[Sequence[Record], Examples]]:
         """Consecutive runs of whole records, small enough for their examples to be held in memory."""

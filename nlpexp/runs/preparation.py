@@ -22,6 +22,7 @@ from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.checks import check_labels, check_repeats, count_labels
 from nlpexp.runs.config import CONF, Config, digest
 from nlpexp.runs.experiment import Experiment
+from nlpexp.runs.idle import idle_settings
 from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.reading import Reader, Split, read_splits
 from nlpexp.runs.spec import RunSpec
@@ -48,13 +49,15 @@ class Prepared(Experiment):
     def report(self) -> dict[str, Any]:
         return (
             Checking.of(self.task).describe()
-            | {"columns": self.columns, "max_length": self.task.limit}
+            | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": idle_settings(self)}
             | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
         )
 
     def log_findings(self) -> None:
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         log.info("Columns: %s", ", ".join(f"{name}={column}" for name, column in self.columns.items()))
+        for sentence in idle_settings(self):
+            log.warning("%s", sentence)
         for name, split in self.splits.items():
             for finding in split.findings.entries():
                 if finding.kind != "unknown_tokens" or _unknown_rate(split) >= NOTABLE_UNKNOWN_RATE:
@@ -111,6 +114,8 @@ def _check_settings(experiment: Experiment) -> str:
     if experiment.extra_metrics.modules:
         Measurable.of(task).metric_inputs([], [])
     experiment.export.check(task, experiment.adapter)
+    if experiment.export.format:
+        experiment.export.require_room(experiment.spec.folder)
     metric = settings.metric or next(iter(task.metrics()))
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")

@@ -63,6 +63,8 @@ class Reader:
                     continue
                 if record is not None:
                     yield record
+            for line in table.blank_lines or ():
+                findings.add("blank_lines", f"{table.source}:{line}", "Blank lines are skipped, and get no row")
             if 2 * len(errors) > position - start:
                 raise DataError(f"Most rows of {table.source} are bad, which is too many to skip. {errors[0]}")
 

@@ -11,6 +11,7 @@ Loading runs no code from the folder: it holds JSON and safetensors, and may onl
 import hashlib
 import importlib
 import importlib.util
+import logging
 import shutil
 import sys
 from collections.abc import Mapping
@@ -22,7 +23,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 import nlpexp
-from nlpexp.data.files import read_json, staged, write_json
+from nlpexp.data.files import read_json, write_json
+from nlpexp.data.owned import OwnFolder
+from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Column
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.adapters import Adapter
@@ -33,7 +36,9 @@ from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_we
 from nlpexp.runs.defaults import located
 from nlpexp.runs.nodes import argument_problems
 from nlpexp.tasks.base import Task, TaskModel
-from nlpexp.tasks.protocols import Exportable, Learning, OwnProcessor, Predicting, Pretraining
+from nlpexp.tasks.protocols import Checking, Exportable, Learning, OwnProcessor, Predicting, Pretraining
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -44,7 +49,7 @@ PARENT = "parent"
 
 
 def save_model(
-    folder: Path,
+    run: OwnFolder,
     task: Task,
     adapter: Adapter,
     weights: Weights,
@@ -70,7 +75,7 @@ def save_model(
         },
         "columns": columns,
     }
-    with staged(folder) as partial:
+    with run.staged(run.path / "model") as partial:
         write_json(partial / MANIFEST, manifest)
         save_file(weights, partial / WEIGHTS)
         pretrained.config.save_pretrained(partial / "base")
@@ -103,6 +108,7 @@ class SavedModel:
             unfinished = (run / "config.yaml").exists()
             advice = "Its training has not finished; run that command again." if unfinished else "Name a run folder."
             raise RunError(f"{run} holds no saved model. {advice}")
+        note_read(file for place in (run, folder) for file in OwnFolder(place).files())
         manifest = read_json(folder / MANIFEST)
         try:
             if manifest["format_version"] > FORMAT_VERSION:
@@ -132,6 +138,9 @@ class SavedModel:
             Learning.of(task).load_state(manifest["task"]["state"])
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
+        for key in settings or ():
+            if reason := Checking.of(task).idle_keys().get(key):
+                log.warning("task.%s has no effect: %s", key, reason)
         return cls(folder, manifest, task, adapter)
 
     @property
@@ -161,6 +170,10 @@ class SavedModel:
             weights = load_file(self.folder / WEIGHTS)
         except (OSError, SafetensorError) as error:
             raise RunError(f"{self.folder / WEIGHTS} is missing or damaged: {error}") from error
+        if broken := next((key for key, weight in weights.items() if not weight.isfinite().all()), None):
+            raise RunError(
+                f"{self.folder} has diverged: {broken} is not finite. Train again with a lower optimizer.lr."
+            )
         if needs_base and Path(name).is_absolute() and not Path(name).is_dir():
             raise RunError(
                 f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=."

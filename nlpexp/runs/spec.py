@@ -1,6 +1,6 @@
 """A run as it travels between processes. Nothing here imports torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ class RunSpec:
 
     config: Config
     defaults: Defaults = field(default_factory=Defaults.today)
+    chosen: tuple[str, ...] = ()
+    """The keys that the user set, on the command line or in their own YAML files."""
 
     @property
     def folder(self) -> Path:
@@ -29,7 +31,7 @@ class RunSpec:
         return digest(self.essentials)
 
     def moved_to(self, folder: Path) -> "RunSpec":
-        return RunSpec(self.config | {"run_dir": str(folder)}, self.defaults)
+        return replace(self, config=self.config | {"run_dir": str(folder)})
 
     def target(self, name: str) -> str:
         return located(str(self.config[name].get("_target_")))

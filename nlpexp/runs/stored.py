@@ -56,7 +56,7 @@ class Command:
     def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> None:
         self._overrides, self._config_dirs = overrides, config_dirs
         self.composed = compose_quoted(overrides, config_dirs)
-        self.today = RunSpec(self.composed.config)
+        self.today = RunSpec(self.composed.config, chosen=self.composed.chosen)
         self.keeps_defaults = self.composed.config.get("keep_defaults") is not False
 
     def under(self, defaults: Defaults | None) -> RunSpec | None:
@@ -73,7 +73,7 @@ class Command:
         # The copy comes from a run folder, which may be anyone's. It must not choose code to run.
         if {*map(located, _targets(config))} - {*shipped_classes().values(), *map(located, _targets(today))}:
             return None
-        return RunSpec(config, defaults)
+        return RunSpec(config, defaults, self.today.chosen)
 
     def _adding(self, override: str) -> str:
         """Today's defaults have the key, and older ones may not."""

@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-from nlpexp.data.files import read_json, write_json, write_text
+from nlpexp.data.files import read_json
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.guest import as_guest
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
-from nlpexp.runs.card import write_card
+from nlpexp.runs.card import model_card
 from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, export
 from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Comparison, Outcome
-from nlpexp.runs.predictions import reviews, write_predictions, write_vectors
+from nlpexp.runs.predictions import keep_rows, keep_vectors, reviews
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import SavedModel, save_model
@@ -60,8 +60,8 @@ def train(
         metrics = _score_saved_model(prepared, folder, world)
         for observer in observers:
             observer.conclude(metrics)
-        world.on_main(lambda: write_card(folder.model, prepared, metrics))
-        world.on_main(lambda: write_json(folder.metrics, metrics))
+        world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
+        world.on_main(lambda: folder.write_json(folder.metrics, metrics))
         return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
 
 
@@ -81,7 +81,7 @@ def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool)
     request = prepared.export
 
     def work() -> Comparison | None:
-        wanted = request.format and (again or not request.destination(folder.path).exists())
+        wanted = request.format and (again or not request.is_done(folder.path))
         return export(folder.path, request) if wanted else None
 
     return world.on_main(work)
@@ -153,9 +153,9 @@ def _fit(
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
     }
-    world.on_main(lambda: write_json(folder.path / "summary.json", summary))
+    world.on_main(lambda: folder.write_json(folder.path / "summary.json", summary))
     columns = prepared.columns_to_remember()
-    world.on_main(lambda: save_model(folder.model, task, adapter, weights, base_digest=base_digest, columns=columns))
+    world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, columns=columns))
 
 
 def _build_model(
@@ -166,6 +166,8 @@ def _build_model(
     start = folder.checkpoints / "start.json"
     torch.manual_seed(seed)
     backbone = load_backbone(task).eval()
+    if prepared.pretrained.head_note and not resuming:
+        log.warning("%s", prepared.pretrained.head_note)
 
     def calibrate() -> dict[str, Any]:
         learning.calibrate(backbone, prepared.splits["train"].examples)
@@ -182,7 +184,7 @@ def _build_model(
         raise RunError(
             f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir."
         )
-    world.on_main(lambda: write_json(start, before | {"base": base_digest}))
+    world.on_main(lambda: folder.write_json(start, before | {"base": base_digest}))
     return model, base_digest
 
 
@@ -192,15 +194,14 @@ def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> d
 
     def write(name: str, predicted: Predicted) -> Scores:
         records, rows = predicted.records, predicted.rows
-        write_predictions(folder.path / "predictions" / f"{name}.jsonl", rows)
-        write_vectors(folder.path / "predictions" / f"{name}.npy", predicted)
+        place = folder.path / "predictions"
+        keep_rows(folder, place / f"{name}.jsonl", rows)
+        keep_vectors(folder, place / f"{name}.npy", predicted)
         for file, text in Predicting.of(task).reports(name, records, rows).items():
-            write_text(folder.path / "predictions" / file, text)
-        write_predictions(
-            folder.path / "predictions" / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric)
-        )
+            folder.write_text(place / file, text)
+        keep_rows(folder, place / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric))
         if name == "dev":
-            write_predictions(folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
+            keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
         return score_labelled(task, records, rows, prepared.extra_metrics)
 
     for name, split in prepared.splits.items():

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ from nlpexp.runs.predictor import Predictor
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.inputs import Limits, parse_inputs
 from nlpexp.tasks.protocols import Checking
+from nlpexp.training.inference import Predicted
 
 LOCAL_NAMES = ["127.0.0.1", "localhost"]
 REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -64,6 +66,19 @@ async def _body(request: Request, limit: float) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
     return bytes(body)
+
+
+async def _unless_abandoned(request: Request, work: Future[Predicted]) -> Predicted:
+    """Once the body is read, the only message left is that the client has gone."""
+    answer, gone = asyncio.wrap_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        if not answer.done():
+            raise HTTPException(400, "The client has hung up.")
+        return answer.result()
+    finally:
+        gone.cancel()
+        answer.cancel()  # and with it the work, unless that is done
 
 
 def create_app(
@@ -119,7 +134,7 @@ def create_app(
             inputs = await run_in_threadpool(
                 parse_inputs, await _body(request, limits.max_megabytes), limits, audio=audio
             )
-            found = await asyncio.wrap_future(batcher.submit(name, inputs))
+            found = await _unless_abandoned(request, batcher.submit(name, inputs))
         except UserError as error:
             raise HTTPException(422, str(error)) from None
         except Busy:

@@ -1,10 +1,19 @@
-"""One thread runs the models. Requests for one run that wait together go through it together."""
+"""One thread runs the models, and shares its time fairly.
 
+Small requests for one run that wait together go through it together, in one go. Large ones take turns, a micro-batch
+each, and all small ones that have come in go between any two turns.
+"""
+
+import json
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
@@ -13,7 +22,12 @@ from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.protocols import Checking
 from nlpexp.training.inference import Predicted
 
-BATCH_INPUTS = 256
+# For telling a request's size before it is encoded.
+BYTES_A_TOKEN = 3
+SAMPLES_A_FRAME = 320
+TOKENS_AN_INPUT = 8
+
+Steps = Generator[None, None, None]
 
 
 class Busy(Exception):
@@ -24,26 +38,43 @@ class Busy(Exception):
 class _Request:
     run: str
     inputs: Sequence[Any]
+    tokens: float
     answer: Future[Predicted] = field(default_factory=Future)
+    """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
+
+    def settle(self, result: Predicted | Exception) -> None:
+        with suppress(InvalidStateError):
+            self.answer.set_exception(result) if isinstance(result, Exception) else self.answer.set_result(result)
+
+
+def _tokens(inputs: Sequence[Any]) -> float:
+    arrays: list[Any] = []
+    text = json.dumps(inputs, ensure_ascii=False, default=arrays.append).encode(errors="replace")
+    samples = sum(np.size(array) for array in arrays)
+    return TOKENS_AN_INPUT * len(inputs) + len(text) / BYTES_A_TOKEN + samples / SAMPLES_A_FRAME
 
 
 class Batcher:
     def __init__(self, predictors: Mapping[str, Predictor], max_queue: int) -> None:
         self.predictors, self._max_queue = predictors, max_queue
         self._waiting: list[_Request] = []
+        self._large: deque[tuple[_Request, Steps]] = deque()
         self._changed, self._closed = threading.Condition(), False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        with self._changed:
+            return sum(not own.answer.done() for own in (*self._waiting, *(request for request, _ in self._large)))
 
     def submit(self, run: str, inputs: Sequence[Any]) -> Future[Predicted]:
+        """Cancelling the result drops the work, at the end of the micro-batch at hand."""
+        request = _Request(run, inputs, _tokens(inputs))
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
-            self._waiting.append(request := _Request(run, inputs))
+            self._waiting = [own for own in self._waiting if not own.answer.done()] + [request]
             self._changed.notify()
         return request.answer
 
@@ -55,21 +86,49 @@ class Batcher:
         self._thread.join()
 
     def _work(self) -> None:
-        while group := self._next_group():
-            predictor = self.predictors[group[0].run]
-            read = [own for own in group if own.answer.set_running_or_notify_cancel() and _read(predictor, own)]
-            _answer(predictor, read)
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._large or self._closed)
+                if not self._waiting and not self._large:
+                    return
+                arrived = list(self._waiting)
+            for group in self._groups(arrived):
+                steps = _answer(self.predictors[group[0].run], group)
+                with self._changed:
+                    self._waiting = [own for own in self._waiting if own not in group]
+                    if group[0].tokens > self._room(group[0]):
+                        self._large.append((group[0], steps))
+                        continue
+                deque(steps, maxlen=0)
+            if self._large:
+                self._give_a_turn()
 
-    def _next_group(self) -> list[_Request]:
-        """The oldest request, and those behind it for the same run. No one waits for company."""
+    def _room(self, request: _Request) -> int:
+        """A CTC model that runs a clip at a time has a micro-batch of 1."""
+        return max(self.predictors[request.run].inference.max_tokens, 256)
+
+    def _groups(self, requests: Sequence[_Request]) -> list[list[_Request]]:
+        """Each fits in about one micro-batch, or is one large request. No one waits for company."""
+        groups: list[list[_Request]] = []
+        for request in requests:
+            fitting = (
+                group
+                for group in groups
+                if group[0].run == request.run
+                and request.tokens + sum(own.tokens for own in group) <= self._room(request)
+            )
+            if group := next(fitting, None):
+                group.append(request)
+            else:
+                groups.append([request])
+        return groups
+
+    def _give_a_turn(self) -> None:
+        request, steps = self._large[0]
+        if not request.answer.done():
+            next(steps, None)
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            group, size = self._waiting[:1], 0
-            for request in self._waiting[1:]:
-                if request.run == group[0].run and (size := size + len(request.inputs)) <= BATCH_INPUTS:
-                    group.append(request)
-            self._waiting = [request for request in self._waiting if request not in group]
-            return group
+            self._large.popleft() if request.answer.done() else self._large.rotate(-1)
 
 
 def _read(predictor: Predictor, request: _Request) -> bool:
@@ -77,25 +136,27 @@ def _read(predictor: Predictor, request: _Request) -> bool:
         request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
         Checking.of(predictor.task).inspect(request.records, Findings())
     except Exception as error:
-        request.answer.set_exception(error)
+        request.settle(error)
         return False
     if not request.records:
-        request.answer.set_result(Predicted([], []))
+        request.settle(Predicted([], []))
     return bool(request.records)
 
 
-def _answer(predictor: Predictor, group: Sequence[_Request]) -> None:
+def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
+    """At its end every request of the group is settled."""
+    group = [request for request in group if not request.answer.done() and _read(predictor, request)]
     try:
         records = [record for request in group for record in request.records]
-        rows = iter(predictor.decode(records, Findings()) if records else ())
+        rows = iter((yield from predictor.steps(records, Findings())) if records else ())
         # Inputs are related within their own request only: one user's notes are not another's neighbours.
         parts: list[list[Prediction]] = [[next(rows) for _ in request.records] for request in group]
         answers = [Predicted.related(predictor.task, own.records, part) for own, part in zip(group, parts, strict=True)]
     except Exception as error:
         if len(group) == 1:
-            group[0].answer.set_exception(error)
+            group[0].settle(error)
         for request in group if len(group) > 1 else ():  # alone, so that only the request at fault fails
-            _answer(predictor, [request])
+            yield from _answer(predictor, [request])
         return
     for request, answer in zip(group, answers, strict=True):
-        request.answer.set_result(answer)
+        request.settle(answer)

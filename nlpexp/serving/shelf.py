@@ -22,6 +22,8 @@ from nlpexp.training.world import World, pick_device
 
 Runs = Sequence[str | PathLike[str]] | Mapping[str, str | PathLike[str]]
 
+CPU_TOKENS = 512  # in a micro-batch, which other requests wait for; a CPU is no busier with more
+
 
 def named(runs: Runs) -> dict[str, Path]:
     """A run is named by its folder, and where two would clash, by the folders above it too."""
@@ -47,7 +49,7 @@ def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
     held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
     world, predictors = World(pick_device(device)), {}
     for name, own in saved.items():
-        predictors[name] = Predictor(own, world, merge=False)
+        predictors[name] = Predictor(own, world, CPU_TOKENS if world.device.type == "cpu" else None, merge=False)
         if own.export_format != "onnx":
             _share(predictors[name].model, held, everything=bool(own.export_format))
         _release()

@@ -18,7 +18,7 @@ from typing import Any
 
 from nlpexp import errors
 from nlpexp.data.environment import environment, unless_set
-from nlpexp.data.files import writing
+from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
 from nlpexp.launch.base import Launcher, describe_failure
 from nlpexp.runs.spec import RunSpec
@@ -76,8 +76,7 @@ class Pool:
         variables = SAFE_FOR_FORKS | dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if self._all else {})
         output = None
         if self._parallel > 1:  # their progress bars would write over each other
-            with writing(job.folder):
-                job.folder.mkdir(parents=True, exist_ok=True)
+            OwnFolder(job.folder).claim(job.folder / OUTPUT)
             output = str(job.folder / OUTPUT)
         account, sender = SERVER.Pipe(duplex=False)
         process = SERVER.Process(target=_child, args=(self._work, job.spec, variables, self._threads, output, sender))

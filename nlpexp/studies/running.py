@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from nlpexp.data import names
 from nlpexp.data.files import writing
+from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError, Stopped, UserError
 from nlpexp.launch import worker
 from nlpexp.launch.jobs import Frontend
-from nlpexp.launch.training import Training, check
+from nlpexp.launch.training import Training, check, warn_of_idle_keys
 from nlpexp.runs.spec import RunSpec
-from nlpexp.studies.pool import Ending, Pool, gpus_needed, warm_up
+from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.report.grouping import TUNED
 from nlpexp.studies.report.writing import keep_choices, write_report
 from nlpexp.studies.sweep import Sweep, SweepJob, choices
@@ -73,8 +75,11 @@ class Runner:
         """Raises before any job starts if one of them could not, and raises Stopped after a signal."""
         sweep, searching = self.sweep, self.sweep.settings.search == "tpe"
         jobs = self._corners() if searching else sweep.grid()
+        with writing(sweep.folder):
+            OwnFolder(sweep.folder).require_names(names.SWEEP)
         warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
         prepared = [self._check(job) for job in jobs][-1]
+        warn_of_idle_keys(jobs[0].spec, sweep.settings)
         self.pool = self._pool(jobs, sweep.settings.trials if searching else len(jobs))
         with self._claimed(), self._noting_signals():
             if searching:
@@ -107,9 +112,8 @@ class Runner:
         try:
             prepared = check(job.spec)
             export = prepared.export
-            if RunFolder(job.folder).is_finished(prepared) and (
-                not export.format or export.destination(job.folder).exists()
-            ):
+            OwnFolder(job.folder).require_names([OUTPUT])
+            if RunFolder(job.folder).is_finished(prepared) and (not export.format or export.is_done(job.folder)):
                 self._finished.add(job.name)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
@@ -129,10 +133,10 @@ class Runner:
 
     @contextmanager
     def _claimed(self) -> Iterator[None]:
+        OwnFolder(self.sweep.folder).claim(self.sweep.folder / names.LOCK)
         with writing(self.sweep.folder):
-            self.sweep.folder.mkdir(parents=True, exist_ok=True)
             try:
-                lock = FileLock(self.sweep.folder / ".lock").acquire(timeout=1)
+                lock = FileLock(self.sweep.folder / names.LOCK).acquire(timeout=1)
             except Timeout:
                 raise RunError(f"Another sweep is running in {self.sweep.folder}. Wait for it to end.") from None
         with lock:

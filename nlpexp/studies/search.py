@@ -10,7 +10,8 @@ from hydra.core.override_parser.types import Override
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from nlpexp.data.files import read_json, write_text, writing
+from nlpexp.data.files import read_json, writing
+from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, Stopped
 from nlpexp.studies.pool import Ending
 from nlpexp.studies.report.results import PRUNED, read_history
@@ -54,9 +55,9 @@ class Search:
                 "sweep.search=tpe has nothing to search. Add optimizer.lr='tag(log,interval(1e-4,1e-2))'."
             )
         self._seeds = next((choices(own) for own in sweep.swept if own.key_or_group == "seed"), [""])
+        OwnFolder(sweep.folder).claim(journal := sweep.folder / "optuna.journal")
         with writing(sweep.folder):
-            sweep.folder.mkdir(parents=True, exist_ok=True)
-            storage = JournalStorage(JournalFileBackend(str(sweep.folder / "optuna.journal")))
+            storage = JournalStorage(JournalFileBackend(str(journal)))
         self.study = optuna.create_study(
             study_name="sweep",
             storage=storage,
@@ -115,7 +116,7 @@ class Search:
         job, trials = self._running.pop(ending.job.name)
         pruned = isinstance(ending.error, Stopped) and job.name in self._pruned
         if pruned:
-            write_text(
+            OwnFolder(job.folder).write_text(
                 job.folder / PRUNED, "The search stopped this run, because its dev score was below the median.\n"
             )
         for trial in trials:

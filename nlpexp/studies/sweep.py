@@ -39,6 +39,9 @@ class SweepSettings:
     baseline: str | None = None
     tune: list[str] = field(default_factory=list)
 
+    def idle_keys(self) -> dict[str, str]:
+        return dict.fromkeys(["trials", "prune"] * (self.search == "grid"), "it is for sweep.search=tpe")
+
 
 @dataclass
 class SweepJob:

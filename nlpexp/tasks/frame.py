@@ -1,31 +1,71 @@
 """A tokenizer's special tokens around one text or a pair, for tasks that put their sequences together themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 
 from nlpexp.data.graph.linking import Linker, link_tokens
 from nlpexp.errors import ConfigError
 
 # A token carries its link above its id, so that windows and templates move both without knowing.
 LINK_SHIFT = 32
+PART_CHARACTERS = 200_000
+CALL_CHARACTERS = 200_000
+
+_LAST_WORD = regex.compile(r"(?r)(?<=\S) (?=\S)")
+
+
+def _parts(text: str) -> Iterator[tuple[int, str]]:
+    """A very long text is cut before a space, where a tokenizer starts a new word anyway."""
+    start = 0
+    while len(text) - start > PART_CHARACTERS:
+        stop = start + PART_CHARACTERS
+        if found := _LAST_WORD.search(text, stop - PART_CHARACTERS // 2, stop):
+            stop = found.start()
+        yield start, text[start:stop]
+        start = stop
+    yield start, text[start:]
+
+
+def _tokenize(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> Iterator[tuple[int, list[int], Any]]:
+    """The number of a text, ids and offsets, for each part. A tokenizer holds some 200 bytes for each character."""
+
+    def call(parts: list[tuple[int, int, str]]) -> Iterator[tuple[int, list[int], Any]]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        found = tokenizer([text for _, _, text in parts], return_offsets_mapping=offsets, **options)
+        for index, (number, start, _) in enumerate(parts):
+            places = np.array(found["offset_mapping"][index], np.int64).reshape(-1, 2) + start if offsets else None
+            yield number, found["input_ids"][index], places
+
+    held, size = list[tuple[int, int, str]](), 0
+    for number, text in enumerate(texts):
+        for start, part in _parts(text):
+            held.append((number, start, part))
+            if (size := size + len(part)) >= CALL_CHARACTERS:
+                yield from call(held)
+                held, size = [], 0
+    if held:
+        yield from call(held)
 
 
 def pieces_of(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
     """Token ids with nothing added. A `<mask>` or `[SEP]` in the user's text stays text."""
-    if not texts:
-        return []
-    return tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+    pieces: list[list[int]] = [[] for _ in texts]
+    known: dict[int, int] = {}  # millions of equal numbers would each be an object of their own
+    for number, ids, _ in _tokenize(tokenizer, texts, offsets=False):
+        pieces[number] += map(known.setdefault, ids, ids) if pieces[number] else ids
+    return pieces
 
 
-def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[list[int], np.ndarray]]:
-    """The same, each with its [tokens, 2] character offsets."""
-    options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-    found = tokenizer(list(texts), return_offsets_mapping=True, **options)
-    offsets = (np.array(own, np.int64).reshape(-1, 2) for own in found["offset_mapping"])
-    return list(zip(found["input_ids"], offsets, strict=True))
+def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The same as an array, each with its [tokens, 2] character offsets."""
+    found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in texts]
+    for number, ids, offsets in _tokenize(tokenizer, texts, offsets=True):
+        found[number].append((np.array(ids, np.int64), offsets))
+    return [(np.concatenate([ids for ids, _ in own]), np.concatenate([offsets for _, offsets in own])) for own in found]
 
 
 def linked_pieces(tokenizer: Any, linker: Linker | None, texts: Sequence[str]) -> list[list[int]]:

@@ -17,7 +17,7 @@ from nlpexp.errors import ConfigError, MissingHead, RunError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import TOKEN_INPUTS, Batch, R, Task
-from nlpexp.tasks.protocols import Learning, OwnBackbone, Traceable
+from nlpexp.tasks.protocols import Checking, Learning, OwnBackbone, Traceable
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ SEARCH = "auto"
 
 
 @dataclass(kw_only=True)
-class LabelTask(Task[R], Learning, OwnBackbone, Traceable):
+class LabelTask(Task[R], Learning, Checking, OwnBackbone, Traceable):
     """A task that chooses among labels, with a new linear head or through the masked LM's own words."""
 
     classifier: ClassVar[Head]
@@ -79,6 +79,9 @@ class LabelTask(Task[R], Learning, OwnBackbone, Traceable):
     def load_state(self, state: dict[str, Any]) -> None:
         self.labels, words = state["labels"], state["label_words"]
         self.words = words and {k: self.pretrained.tokenizer.convert_tokens_to_ids(v) for k, v in words.items()}
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.label_words == SEARCH else {"words_per_label": "task.label_words is given"}
 
     def check_export(self, format: str) -> None:
         if format == "hf" and self.train_label_words:

@@ -99,6 +99,10 @@ class Checking(TaskProtocol):
         """Top-level entries of the data report."""
         return {}
 
+    def idle_keys(self) -> dict[str, str]:
+        """The reason for each of its keys that does nothing in this run. The user is warned of those that they set."""
+        return {}
+
     def show(self, example: Example) -> str:
         return str(example)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
-from nlpexp.data.files import remove, staged
+from nlpexp.data.owned import OwnFolder
 from nlpexp.models.adapters.base import Weights
 
 log = logging.getLogger(__name__)
@@ -40,17 +40,17 @@ class Progress:
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._run = folder, OwnFolder(folder.parent)
 
     def save(self, progress: Progress, tensors: dict[str, Weights]) -> None:
-        with staged(self._step_folder(progress.step)) as partial:
+        with self._run.staged(self._step_folder(progress.step)) as partial:
             partial.mkdir()
             for part in PARTS:
                 save_file(tensors[part], partial / f"{part}.safetensors")
             state = {"progress": asdict(progress), "digests": self._digests(partial, progress)}
             (partial / "state.json").write_text(json.dumps(state, indent=2))
-        for folder in self._step_folders()[KEPT:]:
-            remove(folder)
+        for folder in [own for own in self._step_folders() if int(own.name[5:]) <= progress.step][KEPT:]:
+            self._run.remove(folder)
         self._drop_unneeded_best(progress.best_step)
 
     def newest(self) -> Progress | None:
@@ -60,14 +60,14 @@ class Checkpoints:
                 log.info("Resuming from %s", folder)
                 return progress
             log.warning("%s is damaged; going back to the checkpoint before it", folder)
-            remove(folder)
+            self._run.remove(folder)
         return None
 
     def load(self, step: int, part: str) -> Weights:
         return load_file(self._step_folder(step) / f"{part}.safetensors")
 
     def save_best(self, step: int, weights: Weights) -> None:
-        with staged(self._best_file(step)) as partial:
+        with self._run.staged(self._best_file(step)) as partial:
             save_file(weights, partial)
         self._drop_unneeded_best(step)
 
@@ -83,6 +83,8 @@ class Checkpoints:
     def _step_folders(self) -> list[Path]:
         """Newest first."""
         found = [path for path in self.folder.glob("step-*") if path.name[5:].isdecimal()]
+        own = {file.parent for file in self._run.files()}
+        found = [path for path in found if path in own or (path / "state.json").exists()]
         return sorted(found, key=lambda path: -int(path.name[5:]))
 
     def _digests(self, folder: Path, progress: Progress) -> dict[str, str]:
@@ -108,6 +110,6 @@ class Checkpoints:
         kept = (self._verified(folder, quick=True) for folder in self._step_folders())
         steps = [current, *(progress.best_step for progress in kept if progress)]
         for file in set(self.folder.glob("best-*")) - {self._best_file(step) for step in steps if step is not None}:
-            remove(file)
+            self._run.remove(file)
         for leftover in self.folder.glob(".*.partial"):
-            remove(leftover)
+            self._run.remove(leftover)

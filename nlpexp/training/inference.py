@@ -1,21 +1,50 @@
 """Predictions for records, shared out over the processes and returned in input order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from copy import copy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.rows import Record
+from nlpexp.errors import Diverged
 from nlpexp.models.guest import as_guest
 from nlpexp.tasks.base import Batch, Prediction, Task
 from nlpexp.tasks.protocols import Checking, Generating, Pooled
 from nlpexp.training.memory import is_out_of_memory, smaller_budget
 from nlpexp.training.planning import micro_batches
 from nlpexp.training.world import World
+
+T = TypeVar("T")
+
+
+def finish(steps: Generator[None, None, T], between: Callable[[], None] = lambda: None) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
+        between()
+
+
+def _require_numbers(outputs: Any) -> None:
+    """Of a tensor, or of those in a container. A logit of -inf only rules a label out."""
+    if isinstance(outputs, torch.Tensor):
+        if outputs.is_floating_point() and not (outputs < torch.inf).all():
+            raise Diverged(
+                "The model's output is not finite, so its training has diverged. Train with a lower optimizer.lr."
+            )
+    elif isinstance(outputs, dict) or is_dataclass(outputs):
+        for part in (
+            outputs.values() if isinstance(outputs, dict) else (getattr(outputs, f.name) for f in fields(outputs))
+        ):
+            _require_numbers(part)
+    elif isinstance(outputs, tuple):
+        for part in outputs:
+            _require_numbers(part)
 
 
 @dataclass
@@ -51,12 +80,14 @@ class Inference:
         """`between` is called after each micro-batch, equally often on all processes."""
         return Predicted.related(self.task, records, self.decode(records, examples, between))
 
-    @as_guest()
-    @torch.no_grad()
     def decode(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
     ) -> list[Prediction]:
         """A row for each record, before `Pooled.relate`."""
+        return finish(self.steps(records, examples), between)
+
+    def steps(self, records: Sequence[Record], examples: Examples) -> Generator[None, None, list[Prediction]]:
+        """The same, pausing after each micro-batch."""
         # The batches do not depend on the number of processes, so neither does their rounding.
         context = np.array([record.context for record in records], bool)[examples.records]
         kept = {} if self.context_outputs is None else self.context_outputs
@@ -69,26 +100,37 @@ class Inference:
         ]
         # Where the data decides how often the model runs, only equal batches keep the processes in step.
         world = World(self.world.device) if self.lockstep and isinstance(self.task, Generating) else self.world
+        bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
+        # A record of one example is decoded at once, since its outputs may be far larger than its row.
+        is_alone = (np.diff(bounds) == 1)[examples.records] & ~context
         mine: dict[int, Any] = {}
         for start in range(0, len(batches), world.size):
-            if start + world.rank < len(batches):
-                mine |= self._outputs(examples, batches[start + world.rank])
-            elif self.lockstep:
-                self._outputs(examples, batches[-1][-1:])
-            between()
+            with as_guest(), torch.no_grad():
+                if start + world.rank < len(batches):
+                    for index, item in self._outputs(examples, batches[start + world.rank]).items():
+                        mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item
+                elif self.lockstep:
+                    self._outputs(examples, batches[-1][-1:])
+            yield
         outputs = {index: item for part in world.gather(mine) for index, item in part.items()}
         for index, key in keys.items():
             outputs[index] = copy(kept[key] if key in kept else kept.setdefault(key, outputs[index]))
-        bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
         return [
-            {"id": record.id} | self.task.decode(record, [outputs[index] for index in range(start, stop)])
+            outputs[start]
+            if stop - start == 1 and is_alone[start]
+            else self._row(record, [outputs[i] for i in range(start, stop)])
             for record, start, stop in zip(records, bounds, bounds[1:], strict=False)
         ]
+
+    def _row(self, record: Record, items: Sequence[Any]) -> Prediction:
+        return {"id": record.id} | self.task.decode(record, items)
 
     def _outputs(self, examples: Examples, indices: list[int]) -> dict[int, Any]:
         chosen = examples.take(indices)
         try:
-            return dict(zip(indices, self.task.split(chosen, self.run(self.task.collate(chosen, None))), strict=True))
+            outputs = self.run(self.task.collate(chosen, None))
+            _require_numbers(outputs)
+            return dict(zip(indices, self.task.split(chosen, outputs), strict=True))
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

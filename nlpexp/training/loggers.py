@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from nlpexp.data.files import write_text
+from nlpexp.data.owned import OwnFolder
 from nlpexp.data.trees import flatten
 from nlpexp.errors import import_extra
 from nlpexp.training.observers import HistoryRow, Observer
@@ -23,7 +23,7 @@ def _scalars(row: HistoryRow) -> dict[str, float]:
 
 def _lasting_id(file: Path, create: Callable[[], str]) -> str:
     if not file.exists():
-        write_text(file, create())
+        OwnFolder(file.parent).write_text(file, create())
     return file.read_text()
 
 

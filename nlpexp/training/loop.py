@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nlpexp.errors import Stopped
+from torch.nn.utils import get_total_norm
+
+from nlpexp.errors import Diverged, Stopped
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import Scores
 from nlpexp.tasks.protocols import Weighted
@@ -17,7 +19,7 @@ from nlpexp.training.optimizers import Schedule
 from nlpexp.training.planning import UpdatePlan
 from nlpexp.training.settings import TrainerSettings
 from nlpexp.training.stopping import StopRequests
-from nlpexp.training.update import Accumulator, require_finite
+from nlpexp.training.update import Accumulator, diverged, require_finite
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Loop:
     def run(self) -> Weights:
         """Train to the end. Returns the selected weights on the main process."""
         progress = self.progress
-        self.world.on_main(lambda: self.history.cut(progress.history_bytes))
+        self.world.on_main(lambda: self.history.cut(progress.history_bytes, progress.step))
         self._saved_at = time.monotonic()
         with StopRequests(self.world) as stop:
             try:
@@ -99,7 +101,13 @@ class Loop:
         due = step == self.total or step % (self.settings.eval_every or self.plan.per_epoch) == 0
         if not due or progress.evaluated_step == step:
             return
-        scores = self.evaluate(stop.check)
+        if step == self.total:  # no later loss would show what this update has done
+            last = self.engine.weights().values()
+            self.world.on_main(lambda: require_finite(get_total_norm(last).item(), "size of the weights", step))
+        try:
+            scores = self.evaluate(stop.check)
+        except Diverged:
+            raise diverged("The model's output on dev is not finite", step) from None
         score, best = scores[self.metric], progress.best_score
         progress.evaluated_step = step
         progress.evaluations_since_best += 1

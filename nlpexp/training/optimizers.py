@@ -90,6 +90,11 @@ class Schedule:
     cycles: PositiveInt = 1
     power: PositiveFloat = 2.0
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = {} if self.warmup_steps is None else {"warmup_ratio": "scheduler.warmup_steps wins"}
+        shapeless = ["power"] * (self.shape != "polynomial") + ["cycles"] * (self.shape == "constant")
+        return idle | dict.fromkeys(shapeless, f"the schedule is {self.shape}")
+
     def factor(self, step: int, total: int) -> float:
         """The share of the peak rate for update `step` of 1 to `total`. No update is wasted on a rate of zero."""
         warmup = round(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps

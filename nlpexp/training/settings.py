@@ -1,9 +1,10 @@
 """How long to train and how to divide the work. This class is the `trainer` config node."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from annotated_types import Interval
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from nlpexp.errors import ConfigError
@@ -14,7 +15,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 @dataclass(kw_only=True)
 class TrainerSettings:
     batch_size: PositiveInt = 16
-    epochs: PositiveFloat = 3
+    epochs: Annotated[float, Interval(gt=0, le=1e9)] = 3
     max_steps: NonNegativeInt | None = None
     max_tokens: PositiveInt = 4096
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -26,6 +27,9 @@ class TrainerSettings:
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | None = 2
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.max_steps is None else {"epochs": "trainer.max_steps wins"}
 
     def dtype(self, device: torch.device) -> torch.dtype:
         """The type of the matrix products. Weights and optimizer state are always fp32."""

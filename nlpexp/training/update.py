@@ -19,12 +19,16 @@ from nlpexp.training.memory import is_out_of_memory, smaller_budget
 from nlpexp.training.planning import micro_batches, share_out
 
 
+def diverged(what: str, step: int) -> Diverged:
+    return Diverged(
+        f"{what} at update {step}, so training has stopped. "
+        "Lower optimizer.lr, lengthen the warm-up, or use trainer.precision=fp32."
+    )
+
+
 def require_finite(value: float, what: str, step: int) -> None:
     if not math.isfinite(value):
-        raise Diverged(
-            f"The {what} is not finite ({value}) at update {step}, so training has stopped. "
-            "Lower optimizer.lr, lengthen the warm-up, or use trainer.precision=fp32."
-        )
+        raise diverged(f"The {what} is not finite ({value})", step)
 
 
 @dataclass

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from nlpexp.data.cache import cached_arrays
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.tagging import Tagging
@@ -39,11 +41,24 @@ def test_cache_is_rebuilt(encodes, change):
     assert encodes(*more[change])
 
 
-def test_damaged_cache_is_rebuilt(encodes):
+def flip_the_middle(data):
+    return data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 1]) + data[len(data) // 2 + 1 :]
+
+
+def test_arrays_that_are_damaged_in_the_middle_are_computed_again():
+    cached_arrays(Path("c"), "key", lambda: {"a": np.zeros(1000)})
+    [file] = Path("c").glob("*.safetensors")
+    assert not cached_arrays(Path("c"), "key", lambda: {"a": np.ones(1000)})["a"].any()
+    file.write_bytes(flip_the_middle(file.read_bytes()))
+    assert cached_arrays(Path("c"), "key", lambda: {"a": np.ones(1000)})["a"].all()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], flip_the_middle])
+def test_damaged_cache_is_rebuilt(encodes, damage):
     for file in Path("c").glob("*.arrow"):
         data = file.read_bytes()
         file.unlink()
-        file.write_bytes(data[: len(data) // 2])
+        file.write_bytes(damage(data))
     assert encodes()
 
 

@@ -108,12 +108,12 @@ def test_another_seed_is_another_result(task):
 def test_loss_scale_falls_alike_on_all_processes(launcher):
     nproc, *overrides = LAUNCHERS[launcher]
     half = settings("tagging", "lora", "trainer.precision=fp16", "trainer.max_steps=9", "optimizer.lr=1e-5")
-    half += ["trainer.batch_size=1"]  # its gradients overflow at first, and on one process alone
+    half += ["trainer.batch_size=1", "adapter.alpha=100"]  # its gradients overflow at first, and on one process alone
     expected = train(*half, "run_dir=alone").column("grad_norm")
     result = forked("train", *half, *overrides, nproc=nproc)
     assert result.status == 0, result.err
     assert None in expected
-    assert Run("run").column("grad_norm") == pytest.approx(expected, rel=0.05)
+    assert Run("run").column("grad_norm") == [norm and pytest.approx(norm, rel=0.05) for norm in expected]
 
 
 @pytest.mark.exhaustive

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
@@ -6,8 +8,9 @@ from hypothesis import strategies as st
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs import nodes
 from nlpexp.runs.config import CONF, compose, groups
-from nlpexp.runs.overrides import quote
-from tests.support.commands import refusal, short, train, write
+from nlpexp.runs.overrides import key_of, quote
+from tests.support.cases import CASES
+from tests.support.commands import refusal, short, succeed, train, write
 
 
 def needs(group, option):
@@ -83,6 +86,9 @@ def test_chinese_path_with_a_space():
         (["model.name=./nowhere"], "no such folder"),
         (["adapter=prefix", "export=hf"], "cannot be merged"),
         (["scheduler.warmup_ratio=2"], "less than or equal to 1"),
+        (["trainer.epochs=inf"], "trainer.epochs=inf should be less than"),
+        (["optimizer.lr=nan"], "optimizer.lr=nan should be a number"),
+        (["seed=" + "9" * 23], "should be at most"),
         (["epochs"], "Write key=value"),
     ],
 )
@@ -90,3 +96,33 @@ def test_mistakes_fail_before_weights_load(overrides, message, monkeypatch, tmp_
     monkeypatch.setattr(Pretrained, "load", lambda *_, **__: pytest.fail("weights were loaded"))
     assert message in refusal("train", *short(*overrides))
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("task", "idle", "used"),
+    [
+        (
+            "classification",
+            ["task.threshold=0.3", "task.template={text}{mask}", "trainer.epochs=2"],
+            ["task.max_length=9"],
+        ),
+        ("classification", ["dataset.dev_share=0.2", "+scheduler.power=3", "rates.full=0.1"], ["rates.lora=0.1"]),
+        ("tagging", ["task.search_by=lm", "export.output=x", "sweep.parallel=2"], ["task.head=linear"]),
+        ("tagging", ["launcher.master_port=9", "adapter.dropout=0.1"], ["launcher=ddp", "model.dropout=0"]),
+        ("notes", ["task.sample_seed=1", "task.pair_scores=[0,1]"], ["task.dimensions=8"]),
+        ("knowledge", ["task.gate=false"], ["task.infusion=false", "task.negatives=3"]),
+        ("speech", ["task.feature_cache_gb=1"], ["task.train_convolutions=true"]),
+    ],
+)
+def test_setting_without_effect_gets_a_warning(task, idle, used):
+    said = succeed("check", *CASES[task].overrides(*used, *idle)).err
+    assert sorted(re.findall(r"warning: (\S+) has no effect: ", said)) == sorted(key_of(item) for item in idle)
+
+
+def test_setting_without_effect_in_own_yaml_and_on_a_saved_run():
+    write("own/experiment/mine.yaml", "# @package _global_\ntask:\n  threshold: 0.3\n")
+    run = train("--config-dir", "own", "task=classification", "experiment=mine")
+    said = "task.threshold has no effect: the problem is single_label"
+    assert said in run.result.err
+    assert run.report["idle_settings"] == [said]
+    assert said in succeed("evaluate", "run=run", "input=run/dev_rows.jsonl", "task.threshold=0.2").err

@@ -102,3 +102,14 @@ def test_someone_elses_folder_is_left_alone():
     write("run/model/mine.bin", "precious")
     assert "not from a run of nlpexp" in refusal("train", *short())
     assert Path("run/model/mine.bin").read_text() == "precious"
+
+
+@pytest.mark.parametrize("kept", [0, 200, None])
+def test_damaged_history_blocks_no_resume(kept):
+    stop_after(5)
+    history = Path("run/history.jsonl")
+    history.unlink() if kept is None else history.write_bytes(history.read_bytes()[:kept])
+    run, unbroken = train(*SETTINGS), train(*SETTINGS, "run_dir=unbroken")
+    assert "history.jsonl is cut short" in run.result.err
+    assert run.model_bytes == unbroken.model_bytes
+    assert run.column("step") == [1] * bool(kept) + [6, 7, 8]

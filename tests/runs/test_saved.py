@@ -96,3 +96,12 @@ def test_pickled_base_model_runs_no_code():
     Path("base/model.safetensors").unlink()
     assert "cannot be loaded" in refusal("train", *short("model.name=base"))
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(("value", "message"), [(torch.nan, "has diverged"), (1e30, "output is not finite")])
+def test_diverged_model_is_refused_and_gives_no_nan(value, message):
+    weights = {name: torch.full_like(weight, value) for name, weight in train().weights.items()}
+    Path("run/model/weights.safetensors").unlink()
+    save_file(weights, "run/model/weights.safetensors")
+    assert message in refusal("predict", "run=run", "input=run/dev_rows.jsonl", "output=o.jsonl")
+    assert not Path("o.jsonl").exists()

@@ -1,6 +1,7 @@
 import base64
 import gc
 import re
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import httpx
 import pytest
 import soundfile
+import uvicorn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nlpexp
 from nlpexp.errors import DataError
+from nlpexp.serving.app import create_app
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.shelf import named
 from tests.support.browser import page_at
@@ -180,6 +183,58 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(runs):
     assert [[row["id"] for row in answers[n].result().rows] for n in (1, 3)] == [[0, 1], [0]]
     assert isinstance(answers[2].exception(), DataError)
     assert "paths are not read" in str(path.exception())
+
+
+LARGE = ["Mira Okafor flew to Lisbon. " * 12] * 40
+
+
+@pytest.fixture
+def paced(runs):
+    """A batcher whose passes wait for a permit, the permits, and the tokens of each pass so far."""
+    shelf, permits, passes = nlpexp.load_many([runs["tagging"]]), threading.Semaphore(0), []
+
+    def wait(_module, given):
+        passes.append(len(given[1]["tokens"].ids))
+        permits.acquire(timeout=60)
+
+    shelf["tagging"].model.register_forward_pre_hook(wait)
+    return shelf, permits, passes
+
+
+def test_small_request_waits_for_one_micro_batch_however_many_large_ones_run(paced):
+    shelf, permits, passes = paced
+    batcher = Batcher(shelf, max_queue=9)
+    large = [batcher.submit("tagging", LARGE) for _ in range(3)]
+    permits.release(4)
+    wait_until(lambda: len(passes) == 5)
+    small = batcher.submit("tagging", ["Hi"])
+    permits.release(2)
+    assert len(small.result(30).rows) == 1
+    assert not any(answer.done() for answer in large)
+    permits.release(1000)
+    batcher.close()
+    assert max(passes) <= 512
+    assert [answer.result().rows for answer in large] == [rounded(shelf["tagging"].predict(LARGE))] * 3
+
+
+def test_work_is_dropped_when_its_client_hangs_up(paced):
+    shelf, permits, passes = paced
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(create_app(shelf), log_level="warning"))
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            with httpx.Client(base_url="http://{}:{}".format(*listener.getsockname()), trust_env=False) as client:
+                for inputs in (LARGE, ["This one is still waiting."]):
+                    with pytest.raises(httpx.ReadTimeout):
+                        client.post("/runs/tagging/predict", json={"inputs": inputs}, timeout=0.5)
+                    wait_until(lambda: passes and client.get("/health").json()["waiting"] == 0, seconds=30)
+                permits.release(1000)
+                assert client.post("/runs/tagging/predict", json={"inputs": ["Hi"]}).status_code == 200
+        finally:
+            permits.release(1000)
+            server.should_exit = True
+            thread.join()
+    assert len(passes) == 2
 
 
 def test_page_in_a_browser(runs, client):

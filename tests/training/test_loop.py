@@ -8,6 +8,7 @@ from nlpexp.runs import training
 from nlpexp.tasks.tagging.models import LabelWordTagger
 from nlpexp.training.engines.fsdp import FullySharded
 from nlpexp.training.engines.replicated import Replicated
+from tests.support.cases import CASES
 from tests.support.commands import command, refusal, short, train, write
 
 PLAIN_STEP = ("optimizer=sgd", "optimizer.lr=0.1", "scheduler=constant", "model.dropout=0", "trainer.select=last")
@@ -147,3 +148,12 @@ def test_lion_steps_by_its_rate():
     steps = torch.cat([weight.flatten() for name, weight in train(*settings).weights.items() if "lora_B" in name])
     assert steps.abs().unique().tolist()[-1:] == pytest.approx([1e-3])
     assert steps.abs().median() == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize(("task", "rate"), [("tagging", 1e12), ("speech", 1e12), ("notes", 1e30)])
+def test_run_that_diverges_on_its_last_update_is_not_saved(task, rate):
+    message = refusal("train", *CASES[task].overrides(f"optimizer.lr={rate}", "trainer.max_steps=1"))
+    assert "not finite" in message
+    assert "at update 1" in message
+    assert not {"model", "metrics.json"} & {path.name for path in Path("run").iterdir()}
+    assert "NaN" not in Path("run/history.jsonl").read_text()

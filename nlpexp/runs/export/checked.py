@@ -1,6 +1,7 @@
 """Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any
 
 import torch
 
-from nlpexp.data.files import read_json, staged, write_json
+from nlpexp.data import names
+from nlpexp.data.files import write_json
 from nlpexp.data.findings import Findings
+from nlpexp.data.owned import OwnFolder
+from nlpexp.data.reads import about_to_replace
 from nlpexp.data.rows import Record
 from nlpexp.errors import ConfigError, DataError, RunError
 from nlpexp.models.guest import as_guest
@@ -33,22 +37,33 @@ TOLERANCE = 1e-4
 @as_guest()
 def export(run: Path, request: Export, *, rows: str | None = None, base: str | None = None) -> Comparison:
     """`rows` is a file to compare on, in place of the dev rows that the run keeps."""
-    saved, cpu = SavedModel.open(run, base), World(torch.device("cpu"))
-    if saved.export_format:
+    if names.is_export(run):
         raise ConfigError(f"{run} is an export already. Export from the run folder.")
+    request.require_room(run)
+    folder = OwnFolder(request.destination(run))
+    is_new = not folder.path.exists()
+    try:
+        with about_to_replace(folder.files()):
+            return _export(run, request, folder, rows, base)
+    finally:
+        if is_new:
+            with suppress(OSError):  # unless it has been filled
+                folder.path.rmdir()
+
+
+def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, base: str | None) -> Comparison:
+    saved, cpu = SavedModel.open(run, base), World(torch.device("cpu"))
     request.check(saved.task, saved.adapter)
-    output, kept = request.destination(run), saved.folder.parent / DEV_ROWS
+    output, kept = folder.path, saved.folder.parent / DEV_ROWS
     if rows is None and not kept.is_file():
         raise RunError(f"{kept} is missing, so there is nothing to check the export on. Add input=<a data file>.")
-    if output.exists() and (not output.is_dir() or (any(output.iterdir()) and not _is_export(output))):
-        raise ConfigError(f"output={output} holds other files, and is left as it is. Name a new folder.")
 
     source = Predictor(saved, cpu, merge=False)
     records = list(islice(source.read(source.open(rows or str(kept)), Findings()), DEV_ROWS_KEPT))
     if not records:
         raise DataError(f"{rows or kept} has no rows to check the export on.")
     Checking.of(saved.task).inspect(records, Findings())
-    with staged(output.resolve()) as partial:
+    with folder.staged(output) as partial:
         partial.mkdir()
         source_bytes = _write(SavedModel.open(run, base), request, partial)
         copy = Predictor(SavedModel.open(partial), cpu)
@@ -65,10 +80,6 @@ def export(run: Path, request: Export, *, rows: str | None = None, base: str | N
         comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
         write_json(partial / "export_check.json", asdict(comparison))
     return comparison
-
-
-def _is_export(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file() and "export" in read_json(folder / MANIFEST)
 
 
 def _write(saved: SavedModel, request: Export, folder: Path) -> int:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from nlpexp.data import names
+from nlpexp.data.files import writing
+from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task
@@ -20,6 +23,22 @@ class Export:
         return (
             Path(self.output) if self.output else run / "export" / "-".join(filter(None, (self.format, self.quantize)))
         )
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.format else {"output": "nothing is exported; add export=hf or export=onnx"}
+
+    def is_done(self, run: Path) -> bool:
+        return names.is_export(self.destination(run))
+
+    def require_room(self, run: Path) -> None:
+        """The folder is new, an earlier export, or holds only hidden files such as `.git`."""
+        folder = self.destination(run)
+        with writing(folder):
+            manifest = folder / "nlpexp.json"
+            was_broken_off = not manifest.exists() and manifest in OwnFolder(folder).files()
+            is_taken = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
+        if is_taken and not (names.is_export(folder) or was_broken_off):
+            raise ConfigError(f"output={folder} holds other files, and is left as it is. Name a new folder.")
 
     def check(self, task: Task, adapter: Adapter) -> None:
         if self.quantize and self.format != "onnx":

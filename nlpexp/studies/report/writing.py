@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.files import read_json, write_json, write_text
+from nlpexp.data import names
+from nlpexp.data.files import read_json
+from nlpexp.data.owned import OwnFolder
 
 CHOICES = "report_settings.json"
 
 
 def keep_choices(folder: Path, baseline: str | None, tune: Sequence[str]) -> None:
-    write_json(folder / CHOICES, {"baseline": baseline, "tune": tune})
+    OwnFolder(folder).write_json(folder / CHOICES, {"baseline": baseline, "tune": tune})
 
 
 def write_report(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
@@ -22,7 +24,8 @@ def write_report(folder: Path, baseline: str | None = None, tune: Sequence[str] 
 
     kept = read_json(folder / CHOICES) if (folder / CHOICES).exists() else {}
     report = analyse(folder, baseline or kept.get("baseline"), tune or kept.get("tune", []))
-    write_json(folder / "report.json", report)
+    (own := OwnFolder(folder)).require_names(names.REPORT)
+    own.write_json(folder / "report.json", report)
     for suffix, render in {"md": tables.markdown, "csv": tables.spreadsheet, "tex": tables.latex, "html": page}.items():
-        write_text(folder / f"report.{suffix}", render(report))
+        own.write_text(folder / f"report.{suffix}", render(report))
     return report

@@ -10,6 +10,9 @@ from nlpexp.tasks.classification.records import Label, Text, name_of
 
 Problem = Literal["auto", "single_label", "multi_label", "regression"]
 
+MANY_CLASSES = 1000  # above it nothing is kept for every class of every row, nor for every pair of classes
+TOP_CLASSES = 20
+
 
 def labels_of(record: Text) -> list[Label]:
     return [] if record.label is None else record.label if isinstance(record.label, list) else [record.label]

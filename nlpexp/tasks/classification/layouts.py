@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from nlpexp.data.escaping import csv_cell
 from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.records import name_of
 
 
@@ -27,9 +28,13 @@ def lists(predictions: Sequence[Prediction]) -> str:
 
 
 def confusion(gold: Sequence[str], predicted: Sequence[str], labels: Sequence[str]) -> str:
-    """A row for each true label and a column for each predicted one."""
+    """A row for each true label and a column for each predicted one; with many labels, a row for each pair seen."""
     counts, text = Counter(zip(gold, predicted, strict=True)), io.StringIO()
     table = csv.writer(text, lineterminator="\n")
+    if len(labels) > MANY_CLASSES:
+        table.writerow(["true", "predicted", "count"])
+        table.writerows([*map(csv_cell, pair), count] for pair, count in counts.most_common())
+        return text.getvalue()
     table.writerow(["true \\ predicted", *map(csv_cell, labels)])
     table.writerows(
         [csv_cell(true), *(counts[true, guess] for guess in labels)] for true in dict.fromkeys([*labels, *gold])

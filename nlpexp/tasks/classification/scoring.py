@@ -3,9 +3,10 @@
 They are imported on use, since prediction has no need of the time and memory that they take.
 """
 
+import math
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,23 @@ def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | 
 
     names = sorted({*gold, *predicted})
     details = _per_class(gold, predicted, names, names)
-    with warnings.catch_warnings(action="ignore"):  # about a single class in the sample
+    with warnings.catch_warnings(action="ignore"):  # about a single class in the sample, or very many
         scores = {
             "accuracy": float(metrics.accuracy_score(gold, predicted)),
             "macro_f1": float(np.mean([details[f"f1/{name}"] for name in names])),
-            "matthews": float(metrics.matthews_corrcoef(gold, predicted)),
+            "matthews": _matthews(gold, predicted),
         }
     scores |= {} if positive is None else {"f1": details.get(f"f1/{positive}", 0.0)}
     confusion = sorted(Counter(zip(gold, predicted, strict=True)).items())
     return scores | details | {f"confusion/{true}/{guess}": count for (true, guess), count in confusion}
+
+
+def _matthews(gold: Sequence[str], predicted: Sequence[str]) -> float:
+    """From the confusion matrix's margins. scikit-learn builds all of it, which is 3.2 GB for 20,000 classes."""
+    true, guessed, size = Counter(gold), Counter(predicted), len(gold)
+    right = sum(a == b for a, b in zip(gold, predicted, strict=True))
+    spread = math.prod(size**2 - sum(count**2 for count in side.values()) for side in (true, guessed))
+    return (right * size - sum(true[name] * guessed[name] for name in true)) / math.sqrt(spread) if spread else 0.0
 
 
 def score_multiple(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Scores:
@@ -37,9 +46,8 @@ def score_multiple(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[s
 
     names = sorted({name for side in (gold, predicted) for labels in side for name in labels})
     # Two spare columns: scikit-learn would read a table of one column as a binary problem.
-    true, guess = (
-        np.pad(MultiLabelBinarizer(classes=names).fit_transform(side), ((0, 0), (0, 2))) for side in (gold, predicted)
-    )
+    binarizer = MultiLabelBinarizer(classes=[*names, 0, 1], sparse_output=True)
+    true, guess = (binarizer.fit_transform(side) for side in (gold, predicted))
     details = _per_class(true, guess, list(range(len(names))), names) if names else {}
     return {
         "f1": float(metrics.f1_score(true, guess, average="micro", zero_division=0)),
@@ -73,18 +81,18 @@ def score_regression(gold: Sequence[float], predicted: Sequence[float]) -> Score
     }
 
 
-def tallies(gold: Any, predicted: Any, metric: str, labels: Sequence[str], positive: str | None) -> list[float]:
-    """Of one record: two numbers, two names, or two lists of names. `labels` has all that occur."""
+def tallies(gold: Any, predicted: Any, metric: str, labels: Mapping[str, int], positive: str | None) -> list[float]:
+    """Of one record: two numbers, two names, or two lists of names. `labels` numbers all that occur."""
     if isinstance(gold, float):
         return [(gold - predicted) ** 2, 1] if metric == "mse" else [gold, predicted]
     if metric == "matthews":
-        return [labels.index(gold), labels.index(predicted)]
+        return [labels[gold], labels[predicted]]
     true, guessed = (set(side) if isinstance(side, list) else {side} for side in (gold, predicted))
     if metric == "accuracy":
         return [int(true == guessed), 1]
     groups = (
         [{label} for label in labels]
         if metric == "macro_f1"
-        else [set(labels) if isinstance(gold, list) else {positive}]
+        else [true | guessed if isinstance(gold, list) else {positive}]
     )
     return [n for some in groups for n in (2 * len(true & guessed & some), len(true & some) + len(guessed & some))]

@@ -23,13 +23,21 @@ from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, labelled, note_unseen
 from nlpexp.tasks.classification import layouts, scoring
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
-from nlpexp.tasks.classification.labels import Problem, detect_problem, find_labels, labels_of, number_of
+from nlpexp.tasks.classification.labels import (
+    MANY_CLASSES,
+    TOP_CLASSES,
+    Problem,
+    detect_problem,
+    find_labels,
+    labels_of,
+    number_of,
+)
 from nlpexp.tasks.classification.models import LabelWordClassifier, LinearClassifier
 from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, name_of, read_text
 from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Checking, Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.protocols import Labelled, Measurable, Predicting, Reviewed
 
 ENCODE_BATCH = 1000
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
@@ -38,7 +46,7 @@ POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, Measurable):
+class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
@@ -162,6 +170,13 @@ class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, 
                 if label not in self.spellings:
                     note_unseen(findings, record.place, f"label {label}")
 
+    def idle_keys(self) -> dict[str, str]:
+        keys = ["threshold"] * (self.kind != "multi_label") + ["classes"] * (self.kind == "regression")
+        keys += ["positive_label", "submission"] * (self.kind != "single_label")
+        idle = super().idle_keys() | dict.fromkeys(keys, f"the problem is {self.kind}")
+        idle |= {} if self.mark_spans else {"dataset.columns.spans": "it is for task.mark_spans=true"}
+        return idle | ({"template": "it is for task.head=label_words"} if self.head == "linear" else {})
+
     def describe(self) -> dict[str, Any]:
         return {"labels": [] if self.kind == "regression" else list(self.spellings.values()), "problem": self.kind}
 
@@ -174,7 +189,8 @@ class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, 
                 if self.kind == "single_label":
                     target: Any = index_of.get(names[0], -1) if names else -1
                 elif self.kind == "multi_label":
-                    target = np.isin(self.labels, names).astype(np.float32)
+                    target = np.zeros(len(self.labels), np.float32)
+                    target[[index_of[name] for name in names if name in index_of]] = 1
                 else:
                     target = np.array([number_of(record) if names else 0], np.float32)
                 yield example | {"record": start + offset, "target": target}
@@ -214,15 +230,20 @@ class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, 
     # Prediction
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        logits, spellings = np.array(outputs, np.float64).mean(0), list(self.spellings.values())
+        logits = np.array(outputs, np.float64).mean(0)
         if self.kind == "regression":
             return {"label": round(float(logits[0]), 6)}
-        chances = (softmax(logits) if self.kind == "single_label" else expit(logits)).round(4).tolist()
-        row = {"probabilities": dict(zip(self.labels, chances, strict=True))}
+        exact = softmax(logits) if self.kind == "single_label" else expit(logits)
+        chances, shown = exact.round(4), np.arange(len(logits))
+        if len(logits) > MANY_CLASSES:
+            shown = np.argpartition(-logits, TOP_CLASSES)[:TOP_CLASSES]
+            shown = shown[np.lexsort((shown, -logits[shown]))]
+        row = {"probabilities": dict(zip((self.labels[i] for i in shown), chances[shown].tolist(), strict=True))}
         if self.kind == "single_label":
-            return {"label": spellings[logits.argmax()], "confidence": chances[logits.argmax()]} | row
-        chosen = np.flatnonzero(expit(logits) >= self.threshold)
-        return {"label": [spellings[i] for i in chosen], "confidence": [chances[i] for i in chosen]} | row
+            best = logits.argmax()
+            return {"label": self.spellings[self.labels[best]], "confidence": float(chances[best])} | row
+        chosen = np.flatnonzero(exact >= self.threshold)
+        return {"label": [self.spellings[self.labels[i]] for i in chosen], "confidence": chances[chosen].tolist()} | row
 
     def _sides(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
         """References and predictions: numbers, names, or lists of names."""
@@ -257,7 +278,10 @@ class Classification(LabelTask[Text], Labelled, Checking, Predicting, Reviewed, 
         return metric if own else "mean_of_ratios" if metric == "macro_f1" else "sum_of_ratios"
 
     def review(self, records: Sequence[Text], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        labels = sorted({*self.labels, *(name_of(label) for record in records for label in labels_of(record))})
+        names = sorted({*self.labels, *(name_of(label) for record in records for label in labels_of(record))})
+        labels = {name: index for index, name in enumerate(names)}
+        if metric == "macro_f1" and len(labels) > MANY_CLASSES:  # each record would have two tallies a class
+            return
         for record, gold, guess in zip(records, *self._sides(records, predictions), strict=True):
             if self.kind == "multi_label":
                 merit, shown = -float(len(set(gold) ^ set(guess))), [", ".join(side) for side in (gold, guess)]

@@ -28,6 +28,11 @@ class Passage(Record):
         return _URL.sub(lambda match: " " * len(match[0]), self.text)
 
 
+def _pairs(offsets: np.ndarray) -> Iterator[list[int]]:
+    """A block at a time: as lists, a long passage's would take a hundred bytes each."""
+    return (pair for start in range(0, len(offsets), 2**16) for pair in offsets[start : start + 2**16].tolist())
+
+
 @dataclass
 class PassageEncoder:
     tokenizer: Any
@@ -46,13 +51,17 @@ class PassageEncoder:
             opens = self._word_starts(text, offsets) | (np.diff(links >> 1, prepend=-1) != 0) | (links & 1 == 1)
             words = np.cumsum(opens) - 1 if self.whole_words else np.arange(len(ids))
             bounds = np.flatnonzero(opens & ((links == 0) | (links & 1 == 1)))  # never inside a word or a mention
-            lettered = np.bincount(words, [any(map(str.isalnum, text[a:b])) for a, b in offsets.tolist()], len(ids))
+            lettered = np.bincount(
+                words,
+                np.fromiter((any(map(str.isalnum, text[a:b])) for a, b in _pairs(offsets)), bool, len(ids)),
+                len(ids),
+            )
             words[(lettered[words] == 0) & (links == 0)] = UNMASKABLE
             if len(ids) > self.room:
                 findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
             for start, stop in self._windows(len(ids), bounds):
-                inner = bounds[(bounds > start) & (bounds < stop)] - start
-                own = [m[:2] for m, first in zip(mentions, firsts, strict=True) if start <= first < stop]
+                inner = bounds[slice(*np.searchsorted(bounds, [start + 1, stop]))] - start
+                own = [mention[:2] for mention in mentions[slice(*np.searchsorted(firsts, [start, stop]))]]
                 example = {
                     "ids": np.array(ids[start:stop], np.int32),
                     "words": words[start:stop].astype(np.int32),
@@ -64,8 +73,8 @@ class PassageEncoder:
 
     @staticmethod
     def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:
-        words = chinese_words(text) if CHINESE.search(text) else re.findall(r"\w+|\W", text)
-        ends = np.cumsum([len(word) for word in words])
+        words = chinese_words(text) if CHINESE.search(text) else (match[0] for match in re.finditer(r"\w+|\W", text))
+        ends = np.fromiter(map(len, words), np.int64).cumsum()
         # A token goes with the word of its last character, since it may open with a space.
         return np.diff(np.searchsorted(ends, offsets[:, 1]), prepend=-1) != 0
 
@@ -74,7 +83,7 @@ class PassageEncoder:
         start = 0
         while size - start > self.room:
             parts = -((start - size) // self.room)
-            near = bounds[(bounds > start) & (bounds <= start + self.room)]
+            near = bounds[slice(*np.searchsorted(bounds, [start, start + self.room], "right"))]
             stop = int(near[np.abs(near - start - (size - start) / parts).argmin()]) if len(near) else start + self.room
             yield start, stop
             start = stop

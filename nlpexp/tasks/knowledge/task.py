@@ -180,6 +180,20 @@ class KnowledgePretraining(
         findings.add("filtered", record.place, "Passages below task.min_characters or .min_chinese_share are skipped")
         return False
 
+    def idle_keys(self) -> dict[str, str]:
+        infusing = ["infusion_layer", "type_attention", "node_attention", "gate", "inject_share"]
+        asking = ["negatives", "cosine_scale"]
+        if not self.knowledge:
+            keys = [*infusing, *asking, "infusion", "whole_mentions", "neighbours", "ranking", "graph_width"]
+            keys += ["transr_epochs", "neighbour_weight", "mention_weight", *(f"dataset.{key}" for key in GRAPH_FILES)]
+            return dict.fromkeys(keys, "task.knowledge is false")
+        cases = {
+            "task.infusion is false": infusing * (not self.injects),
+            "task.neighbour_weight is 0": asking * ("neighbour" not in self.terms),
+            "dataset.vectors is given": ["transr_epochs"] * bool(self._supply and self._supply.given_vectors),
+        }
+        return {key: reason for reason, keys in cases.items() for key in keys}
+
     def describe(self) -> dict[str, Any]:
         return {"labels": self.tables.graph.type_names if self.tables else [], "graph": self._state.get("coverage")}
 

@@ -109,6 +109,7 @@ class Notes(
         check_template("tags_template", self.tags_template)
         if not self.do_sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
             raise ConfigError("task.temperature, .top_k and .top_p do nothing unless task.do_sample=true. Add it.")
+        self._mines = False
         self.pool_size = 0
         """The notes that dev's pairs are ranked among; 0 without pairs."""
 
@@ -151,6 +152,7 @@ class Notes(
         }
         training = [*pairs.pop("train", ()), *take_listed_pairs(everyone, known, findings["train"])]
         if tables := source.side_tables("interactions"):
+            self._mines = True
             rules: dict[str, Any] = {"bounds": tuple(self.pair_scores), "per_note": self.partners_per_note}
             training += mine_pairs(tables, known, source.columns, findings["train"], **rules)
         if not training:
@@ -217,6 +219,17 @@ class Notes(
         for note in records:
             if note.content.category not in known and not note.context:
                 note_unseen(findings, note.place, f"category {note.content.category}")
+
+    def idle_keys(self) -> dict[str, str]:
+        tagged = self._state["usual_tags"]
+        cases = {
+            "there is no dataset.interactions": ["pair_scores", "partners_per_note"] * (not self._mines),
+            "there is no contrastive loss": ["dimensions", "log_scale", "generation_weight"] * (not self.coupled),
+            "the notes have no categories": ["constrain_categories", "category_levels"] * (not self.categories),
+            "the notes have no tags": ["tag_rate", "max_tags"] * (not tagged),
+            "it is for task.do_sample=true": ["sample_seed"] * (not self.do_sample),
+        }
+        return {key: reason for reason, keys in cases.items() for key in keys}
 
     def describe(self) -> dict[str, Any]:
         return {"labels": self.categories, "language": self._state["language"]}

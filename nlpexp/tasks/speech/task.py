@@ -70,9 +70,9 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
     max_seconds: PositiveFloat = 20
     speeds: Annotated[list[Annotated[float, Interval(ge=0.5, le=2)]], MinLen(1)] = field(default_factory=lambda: [1.0])
     train_convolutions: bool = False
-    feature_cache_gb: NonNegativeFloat = 8
+    feature_cache_gb: Annotated[float, Interval(ge=0, le=1e9)] = 8
     beam_size: PositiveInt = 1
-    chunk_seconds: Annotated[float, Interval(ge=1)] = 30
+    chunk_seconds: Annotated[float, Interval(ge=1, le=1e9)] = 30
     context_seconds: Annotated[float, Interval(ge=0.1)] = 3
 
     def __post_init__(self) -> None:
@@ -196,6 +196,10 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
         message = f"{rate:.2%} of the text is unknown symbols ({common}); spell them out, or set task.vocabulary=train"
         for place, some in found:
             findings.add("unknown_symbols", place, message, len(some))
+
+    def idle_keys(self) -> dict[str, str]:
+        is_kept = is_batchable(self.pretrained.config) and not self.train_convolutions
+        return {} if is_kept else {"feature_cache_gb": "the convolutions' output is not kept"}
 
     def describe(self) -> dict[str, Any]:
         return {"labels": [text for text in self.symbols.spellings if text], "unknown_symbol_rate": self.unknown_rate}

@@ -21,7 +21,7 @@ from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Checking, Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.protocols import Labelled, Measurable, Predicting, Reviewed
 from nlpexp.tasks.tagging import schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
@@ -36,7 +36,7 @@ ENCODE_BATCH = 1000
 
 
 @dataclass(kw_only=True)
-class Tagging(LabelTask[Sentence], Labelled, Checking, Predicting, Reviewed, Measurable):
+class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
@@ -142,6 +142,12 @@ class Tagging(LabelTask[Sentence], Labelled, Checking, Predicting, Reviewed, Mea
                 if wrong := [index for index, tag in enumerate(sentence.tags) if tag != valid[index]]:
                     message = f"Tags that break the {self.spelling.name} scheme are read as CoNLL's scorer reads them"
                     findings.add("repaired_tags", sentence.place_of(wrong[0]), message, len(wrong))
+
+    def idle_keys(self) -> dict[str, str]:
+        searches = self.head == "label_words" and self.label_words == SEARCH
+        idle = super().idle_keys() | ({} if searches else {"search_by": "no label words are searched"})
+        idle |= dict.fromkeys(["decoding", "merge_types"] * (not self.spelling.has_spans), "the tags mark no spans")
+        return idle
 
     def describe(self) -> dict[str, Any]:
         return {"labels": self.tags, "scheme": self.spelling.name}

@@ -20,11 +20,9 @@ class FullySharded(Replicated):
             # Also the root: between passes the model then always holds the shards that the optimizer knows.
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
 
-    def backward(self, loss: Tensor, *, last: bool) -> None:
-        super().backward(loss * self.world.size, last=last)  # FSDP averages over the processes
-
-    def _add_up(self, gradients: list[Tensor]) -> None:
-        """The backward pass has done it."""
+    def _add_up(self, gradients: list[Any]) -> None:
+        """FSDP has averaged them. Scaling the loss up instead would overflow sooner in fp16."""
+        torch._foreach_mul_([gradient.to_local() for gradient in gradients], self.world.size)
 
     def _measure(self, gradients: list[Any]) -> tuple[list[Tensor], float]:
         shards = [gradient.to_local() for gradient in gradients]

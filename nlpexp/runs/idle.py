@@ -1,0 +1,45 @@
+"""Settings that the user chose and that do nothing in this run."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from nlpexp.runs.spec import RunSpec
+
+if TYPE_CHECKING:
+    from nlpexp.runs.preparation import Prepared
+
+
+def idle_settings(prepared: "Prepared") -> list[str]:
+    """A sentence for each. A node knows of its own keys; those that depend on two nodes stand here."""
+    spec = prepared.spec
+    nodes = {"task": prepared.task, "trainer": prepared.settings, "scheduler": prepared.schedule}
+    nodes |= {"adapter": prepared.adapter, "export": prepared.export, "dataset": prepared.source}
+    reasons = {key: why for name, node in nodes.items() for key, why in of_node(name, node).items()}
+    return told(spec, reasons | dict(_across_nodes(prepared)))
+
+
+def of_node(name: str, node: Any) -> dict[str, str]:
+    """Any node may have `idle_keys`, which gives the reason for each. A key with a dot is another node's."""
+    own = node.idle_keys() if hasattr(node, "idle_keys") else {}
+    return {key if "." in key else f"{name}.{key}": why for key, why in own.items()}
+
+
+def told(spec: RunSpec, reasons: Mapping[str, str]) -> list[str]:
+    return [f"{key} has no effect: {reasons[key]}" for key in spec.chosen if key in reasons]
+
+
+def _across_nodes(prepared: "Prepared") -> Iterator[tuple[str, str]]:
+    spec, adapter = prepared.spec, prepared.adapter.name
+    if prepared.pretrained.dropout == 0 and getattr(prepared.adapter, "dropout", 0) != 0:
+        yield "adapter.dropout", "model.dropout=0 turns off all dropout"
+    if not prepared.splits["dev"].findings.count("held_out"):
+        yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_share", "dev_seed"))
+    for key in (key for key in spec.chosen if key.startswith("rates.")):
+        if "optimizer.lr" in spec.chosen:
+            yield key, "optimizer.lr is set"
+        elif key != f"rates.{adapter}" and spec.target("adapter").startswith("nlpexp."):
+            yield key, f"the adapter is {adapter}"
+    if "adapter.targets" in spec.chosen:
+        yield "lora_targets", "adapter.targets is set"
+    elif not hasattr(prepared.adapter, "rank"):
+        yield "lora_targets", f"the adapter is {adapter}"
