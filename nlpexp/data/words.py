@@ -2,8 +2,11 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
+
+PART = 200_000  # characters; jieba holds some 300 bytes for each
 
 
 @cache
@@ -18,6 +21,11 @@ def _jieba() -> Any:
     return jieba
 
 
-def chinese_words(text: str) -> list[str]:
+def each_chinese_word(text: str) -> Iterator[str]:
     """jieba's words, which join up to the text again. It leaves spaced languages at their spaces."""
-    return _jieba().lcut(text)
+    for start in range(0, len(text), PART):
+        yield from _jieba().cut(text[start : start + PART])
+
+
+def chinese_words(text: str) -> list[str]:
+    return list(each_chinese_word(text))

@@ -20,7 +20,7 @@ SCALARS: dict[str, Any] = {
     "seed": NonNegativeInt,
     "run_dir": str,
     "cache_dir": str | None,
-    "keep_defaults": bool,
+    "keep_defaults": bool | None,
     "metrics": list[str | dict[str, Any]],
 }
 

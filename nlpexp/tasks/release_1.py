@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from nlpexp.tasks import protocols as p
 
-# Having one of these changes nothing until a member is overridden. A subclass comes before its base.
+# Having one of these changes nothing until a member is overridden.
 HARMLESS = (p.Learning, p.Labelled, p.Checking, p.SideFiles, p.OwnProcessor, p.OwnBackbone, p.Weighted)
 HARMLESS += (p.Coupled, p.Predicting, p.Reviewed, p.Measurable)  # type: ignore[assignment]
 BY_METHOD = {"graph": p.Traceable, "check_export": p.Exportable, "relate": p.Pooled, "link": p.Pooled}

@@ -10,7 +10,7 @@ import numpy as np
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker, link_tokens, spans_of
 from nlpexp.data.rows import Record
-from nlpexp.data.words import chinese_words
+from nlpexp.data.words import each_chinese_word
 from nlpexp.tasks.frame import pieces_with_offsets
 
 CHINESE = re.compile("[\u3400-\u9fff]")
@@ -73,7 +73,7 @@ class PassageEncoder:
 
     @staticmethod
     def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:
-        words = chinese_words(text) if CHINESE.search(text) else (match[0] for match in re.finditer(r"\w+|\W", text))
+        words = each_chinese_word(text) if CHINESE.search(text) else (m[0] for m in re.finditer(r"\w+|\W", text))
         ends = np.fromiter(map(len, words), np.int64).cumsum()
         # A token goes with the word of its last character, since it may open with a space.
         return np.diff(np.searchsorted(ends, offsets[:, 1]), prepend=-1) != 0
