@@ -15,6 +15,8 @@ seed: 42
 run_dir: null  # by default runs/<a name derived from this config>
 keep_defaults: true  # a stored run or sweep goes on with the defaults that it was started with
 cache_dir: null  # by default $NLPEXP_CACHE, or ~/.cache/nlpexp
+init_from: null  # a run whose weights and labels to train on from
+baselines: true  # score cheap methods on the same rows
 metrics: []  # more scores, through the evaluate library: hub names or local modules
 
 trainer:
@@ -32,6 +34,8 @@ trainer:
   patience: null  # stop after this many evaluations without a new best
   checkpoint_every: null  # updates
   checkpoint_minutes: 2
+  derive: [epochs, batch_size, eval_every, select]  # these follow the size of the data, unless you set them
+  least_updates: 100  # for small data: batches shrink, and then epochs grow
 
 sweep:  # for -m
   _target_: nlpexp.studies.sweep.SweepSettings
@@ -53,6 +57,7 @@ rates:
   prefix: 1.0e-2
   prompt: 1.0e-2
   full: 3.0e-5
+  none: 1.0e-3
 
 # The default of adapter.targets for lora, dora and adalora. A task may change it.
 lora_targets: [query, value]

@@ -11,3 +11,7 @@ skip_bad_rows: false  # count them and go on, instead of stopping at the first
 shots: null  # train on this many examples of each label, drawn by the seed
 dev_share: 0.1  # of train, where there is no dev split
 dev_seed: 0
+least_dev: 20  # no dev is drawn if it would have fewer rows, unless you set dev_share or dev_seed
+group_by: null  # a column; rows that share its value stay on one side
+folds: null  # cross-validate on train, as a sweep
+fold: null  # only this one, from 0

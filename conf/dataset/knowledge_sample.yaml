@@ -15,3 +15,4 @@ dataset:
 trainer:
   batch_size: 8
   epochs: 10
+  least_updates: 0  # the demo stays short

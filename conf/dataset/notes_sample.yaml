@@ -17,4 +17,5 @@ task:
 trainer:
   batch_size: 8
   epochs: 3
+  least_updates: 0  # the demo stays short
   select: last  # in so small a pool recall is full from the start, and a tie would keep the first epoch

@@ -12,3 +12,4 @@ dataset:
 
 trainer:
   epochs: 6
+  least_updates: 0  # the demo stays short

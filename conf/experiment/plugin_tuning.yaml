@@ -13,6 +13,7 @@ task:
 
 trainer:
   epochs: 10
+  derive: []
 
 optimizer:
   lr: 1.0e-3

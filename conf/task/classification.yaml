@@ -15,7 +15,13 @@ task:
   positive_label: null  # for binary F1
   ignore_labels: ["-"]  # rows with these have no label
   label_separator: null  # for several labels in one cell
-  threshold: 0.5  # with several labels
+  threshold: auto  # with several labels: tuned on dev, or a number
+  calibrated: true  # fit the confidences to dev
+  abstain_below: null  # under this confidence the label is null
+  class_weights: null  # balanced, or a mapping such as {spam:3}
+  pooling: auto  # mean, as most sentence encoders have it; or head, the architecture's own
+  head_start: auto  # features, for sentence encoders and small data; or random
+  margin: auto  # logits by which the right class should lead in training
   mark_spans: false  # mark the noun and the pronoun of dataset.columns.spans
   submission: null  # also write test predictions in CLUE's format, under this name
   template: null  # for label words, such as "It was {mask} . {text}"
@@ -31,3 +37,5 @@ dataset:
     text_pair: null
     label: null
     spans: null
+
+lora_targets: [all]  # learns sooner than query and value alone; docs/results.md has the comparison

@@ -17,6 +17,8 @@ DETAILS_SHOWN = 20
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "shown_later"):  # with the closing lines; it is logged for run.log
+            return
         warning = record.levelno >= logging.WARNING
         err.print("warning: " * warning + record.getMessage(), style="yellow" if warning else None)
 
@@ -47,4 +49,14 @@ def show_scores(columns: dict[str, dict[str, float]]) -> None:
         for name in section:
             table.add_row(Text(name), *(f"{scores[name]:.4f}" if name in scores else "" for scores in columns.values()))
         table.add_section()
+    out.print(table)
+
+
+def show_baselines(metrics: dict[str, dict[str, float]], baselines: dict[str, dict[str, dict[str, float]]]) -> None:
+    """Each on its first score, beside the run's."""
+    table = Table("Baseline", "", *(f"{split}{side}" for split in metrics for side in ("", ", this run")))
+    for method, splits in baselines.items():
+        name = next(iter(next(iter(splits.values()))))
+        sides = (side.get(split, {}) for split in metrics for side in (splits, metrics))
+        table.add_row(Text(method), Text(name), *(f"{own[name]:.4f}" if name in own else "" for own in sides))
     out.print(table)

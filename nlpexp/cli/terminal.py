@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nlpexp.cli.console import out, show_log, show_scores
+from nlpexp.cli.console import out, show_baselines, show_log, show_scores
 from nlpexp.cli.export import show_comparison
 from nlpexp.cli.process import collect_old_objects_seldom, tune_for_batches
 from nlpexp.cli.progress import ProgressBar
@@ -29,7 +29,14 @@ class Terminal(Frontend):
     def conclude(self, outcome: Outcome) -> None:
         if outcome.was_finished:
             out.print("This run is already finished, so there is nothing to do.")
-        show_scores(outcome.metrics)
+        if outcome.metrics:
+            show_scores(outcome.metrics)
+        else:
+            out.print("There are no dev or test labels, so there is no score. To get one, add dataset.folds=5.")
+        if outcome.baselines:
+            show_baselines(outcome.metrics, outcome.baselines)
+        for sentence in outcome.cautions:
+            out.print(sentence, style="yellow")
         if outcome.export:
             show_comparison(outcome.export)
         out.print(f"Run folder: {outcome.folder}")

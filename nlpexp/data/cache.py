@@ -42,6 +42,11 @@ class Examples:
     def take(self, indices: Iterable[int]) -> list[Example]:
         return [self._rows[int(index)] for index in indices]
 
+    def of_records(self, chosen: np.ndarray) -> "Examples":
+        """Those of some records, in memory. `chosen` ascends, and the records are numbered anew."""
+        some = self.take(np.flatnonzero(np.isin(self.records, chosen)))
+        return Examples.in_memory(own | {"record": int(np.searchsorted(chosen, own["record"]))} for own in some)
+
 
 class _ArrowRows:
     """Rows as views into the mapped file. The formatter of `datasets` takes a millisecond for each."""

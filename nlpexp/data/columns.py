@@ -63,8 +63,11 @@ def choose_columns(
     *,
     strict: bool,
     before: Mapping[str, str] | None = None,
+    unguessed: str | None = None,
 ) -> dict[str, str]:
     """Map fields to columns. `before` is the choice for another file with the same columns.
+
+    The `unguessed` column is taken by name, but never for the look of its cells.
 
     With `strict`, a chosen column must exist. Without it, the choice is only tried first: a saved run remembers
     its columns, yet must read files that use the field names, or that have no answers.
@@ -72,7 +75,7 @@ def choose_columns(
     found: dict[str, str] = {}
     for wanted in fields:
         choice = chosen.get(wanted.name)
-        column = None if choice is None else _find(table, choice)
+        column = None if choice is None else find_column(table, choice)
         if not strict and isinstance(choice, int) and not table.headerless:
             # The index was for another file. This one names its columns, and may lack the answers.
             column = wanted.name if wanted.name in table.columns else column
@@ -90,7 +93,8 @@ def choose_columns(
     for wanted in sorted(fields, key=lambda wanted: wanted.content != "audio"):
         needed = wanted.required or (wanted.target and strict)
         if wanted.name not in found and wanted.content and (needed or table.headerless) and not before:
-            found |= _by_content(table, wanted, fields, found, needed=needed)
+            taken = found | ({"": unguessed} if unguessed else {})
+            found |= _by_content(table, wanted, fields, taken, needed=needed)
         if wanted.name not in found and needed:
             raise DataError(
                 f"{table.source}: no column holds the {wanted.name}; its columns are {_some(table.columns)}. "
@@ -107,7 +111,7 @@ def _some(columns: Sequence[str]) -> str:
     return ", ".join(f"{name:.40}" for name in columns[:30]) + ", ..." * (len(columns) > 30)
 
 
-def _find(table: Table, choice: Column) -> str | None:
+def find_column(table: Table, choice: Column) -> str | None:
     if str(choice) in table.columns:
         return str(choice)
     if isinstance(choice, int):

@@ -33,6 +33,12 @@ RUN = (
     *("checkpoints/start.json", "checkpoints/best-[0-9]*.safetensors", "checkpoints/step-[0-9]*/state.json"),
     *(f"checkpoints/step-[0-9]*/{part}.safetensors" for part in ("weights", "optimizer", "adapter")),
 )
+# Release 1 wrote none of these, so in a folder without a record they are someone else's.
+RUN_SINCE_1 = (
+    *("baselines.json", "drawn.jsonl", "predictions/dev_suspects.jsonl"),
+    *(f"baselines/{split}_*.jsonl" for split in ("dev", "test")),
+    *(f"predictions/{split}_{kind}" for split in ("dev", "test") for kind in ("errors.csv", "mistakes.txt")),
+)
 REPORT = tuple(f"report.{ending}" for ending in ("json", "md", "csv", "tex", "html"))
 SWEEP = (LOCK, "report_settings.json", "optuna.journal", *REPORT)
 

@@ -56,6 +56,8 @@ class Record:
     labelled: bool
     context: bool = False
     """It is there for others to be compared with, and gets no prediction of its own."""
+    group: str | None = field(default=None, repr=False, compare=False)
+    """Its cell of `dataset.group_by`."""
 
 
 @dataclass(frozen=True)

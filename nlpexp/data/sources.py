@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import Interval
+from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.excel import split_sheet
@@ -36,9 +36,19 @@ class Source(ABC):
     dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
     dev_seed: NonNegativeInt = 0
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
+    least_dev: NonNegativeInt | None = None
+    """No dev is drawn if it would have fewer rows than this."""
+    group_by: Column | None = None
+    """Rows that share this column's value stay on one side, when dev or a fold is drawn."""
+    folds: Annotated[int, Ge(2)] | None = None
+    fold: NonNegativeInt | None = None
+    """The one that is dev in this run, from 0."""
     task: str | None = None
     """The task that a preset is made for."""
     encoding: str | None = None
+
+    def idle_keys(self) -> dict[str, str]:
+        return dict.fromkeys(["dev", "dev_share", "least_dev"] * bool(self.folds), "each fold is dev in its turn")
 
     def add_side_files(self, files: Mapping[str, Paths]) -> None:
         """The files that a task reads beside the splits become attributes, named as their keys are."""

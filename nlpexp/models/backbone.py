@@ -14,7 +14,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from nlpexp.errors import ConfigError, MissingHead
-from nlpexp.models import attention, fast_paths
+from nlpexp.models import attention, fast_paths, pooling
 from nlpexp.models.architectures import architecture, first_position
 from nlpexp.models.inserts import Extension, Insert
 from nlpexp.models.last_layer import LastLayer
@@ -52,6 +52,7 @@ class Backbone(nn.Module):
         self.bits = pretrained.load_in_bits
         self.prefix: nn.Module | None = None
         self.prompt: Any = None
+        self.pools_by_mean = False
         self.pad_id: int = pretrained.pad_id
         self.uses_types = getattr(model.config, "type_vocab_size", 0) > 0
         self.architecture = architecture(model.config)
@@ -172,6 +173,8 @@ class Backbone(nn.Module):
         def choose(hidden: Tensor) -> Tensor:
             if cells is not None:
                 return divert(hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None])
+            if self.pools_by_mean:
+                return pooling.normalised((hidden * mask[..., None])[:, extra:].sum(1, keepdim=True))
             # An encoder pools its first position, which must be the text's and not the prompt's.
             return (
                 hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
@@ -183,6 +186,10 @@ class Backbone(nn.Module):
         device, slots = tokens.ids.device, None
         pooled = positions is None
         chosen = moved(torch.from_numpy(tokens.starts), device) if positions is None else positions
+        members = None
+        if pooled and self.pools_by_mean:  # [sequences, tokens]; a product adds in a fixed order, on a GPU too
+            members = moved(torch.from_numpy(np.arange(len(tokens.lengths))[:, None] == tokens.sequences()), device)
+            chosen = torch.arange(len(tokens.ids), device=device)
         if self.prompt is not None:
             extra = self.prompt.length
             places = torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra).to(device)
@@ -195,14 +202,20 @@ class Backbone(nn.Module):
             assert slots is not None
             return embedded.index_copy(1, slots, self.prompt().to(embedded.dtype).repeat(len(tokens.lengths), 1)[None])
 
+        def choose(hidden: Tensor) -> Tensor:
+            hidden = hidden.index_select(1, chosen)
+            hidden = hidden if members is None else pooling.normalised(members.to(hidden.dtype) @ hidden)
+            return divert(hidden).transpose(0, int(pooled))  # pooled: a row each
+
         position_ids = torch.from_numpy(tokens.offsets() + first_position(self.model.config))
-        last = self.last_layer if device.type == "cpu" else None  # finding the distinct rows would wait for a GPU
+        # Finding the distinct rows would wait for a GPU.
+        last = self.last_layer if device.type == "cpu" and members is None else None
         with last.only_at(self.model, chosen, len(tokens.ids)) if last else nullcontext():
             return self._run(
                 tokens.ids[None],
                 tokens.types[None],
                 write_prompt,
-                lambda hidden: divert(hidden.index_select(1, chosen)).transpose(0, int(pooled)),  # pooled: a row each
+                choose,
                 pooled=pooled,
                 position_ids=moved(position_ids, device)[None],
                 layout=attention.Layout.plan(tokens.lengths, device),

@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal
 import torch
 import transformers
 from annotated_types import Interval
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
 from nlpexp.data import names
+from nlpexp.data.files import read_json
 from nlpexp.data.graph.linking import Linker
 from nlpexp.data.reads import note_read
 from nlpexp.errors import ConfigError, MissingHead, suggest
@@ -34,6 +35,8 @@ AUTO_CLASSES = {
     "ctc": "AutoModelForCTC",
     "causal_lm": "AutoModelForCausalLM",
 }
+
+POOLING = "1_Pooling/config.json"
 
 _DROPOUT = re.compile(r"dropout|pdrop")
 _OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
@@ -150,6 +153,25 @@ class Pretrained:
             return None
         file = transformers.utils.cached_file(self.name, "config.json", revision=self.revision, local_files_only=True)
         return Path(file).parent.name
+
+    def pools_by_mean(self) -> bool:
+        """Whether it is a sentence encoder of the sentence-transformers library that does."""
+        if self.parent:
+            return False
+        file: Any = Path(self.name, POOLING)
+        if not Path(self.name).is_dir():
+            commit = self.commit()
+            file = try_to_load_from_cache(self.name, POOLING, revision=commit)
+            if file is None:
+                with suppress(Exception):  # most models have none, and the client tells that in several ways
+                    # This asks once, where a download would wait for an absent network.
+                    get_hf_file_metadata(hf_hub_url(self.name, POOLING, revision=commit), timeout=3)
+                    file = hf_hub_download(self.name, POOLING, revision=commit)
+        if not isinstance(file, str | Path) or not Path(file).is_file():
+            return False
+        note_read([Path(file)])
+        settings = read_json(Path(file))
+        return bool(settings.get("pooling_mode_mean_tokens")) or settings.get("pooling_mode") == "mean"
 
     def skeleton(self, head: Head, **settings: Any) -> Any:
         """The modules without their weights, for checking a config cheaply."""

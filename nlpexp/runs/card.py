@@ -35,8 +35,9 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         "The licences of that model and of the data apply to it.",
         '```python\nimport nlpexp\n\nnlpexp.load("path/to/this/folder").predict([...])\n```',
         "## Scores",
-        markdown_table(scores),
-        f"Of this saved model, from one seed. Dev {prepared.metric} chose the checkpoint.",
+        markdown_table(scores) if metrics else "There were no labelled rows beside the training rows.",
+        "Of this saved model, from one seed."
+        + f" Dev {prepared.metric} chose the checkpoint." * (prepared.sizing.settings.select == "best"),
         "## Data",
         markdown_table(data),
         "## Settings",

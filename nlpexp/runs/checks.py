@@ -56,6 +56,14 @@ def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findi
         trained = inputs if name == "train" else trained
 
 
+def check_groups(splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> None:
+    trained = {record.group for record in splits["train"][0]} - {None}
+    for records, findings in (own for name, own in splits.items() if trained and name != "train"):
+        shared = np.fromiter((record.group in trained and not record.context for record in records), bool)
+        message = "Rows share their dataset.group_by with training rows, which flatters the score; move one side"
+        _note(findings, records, shared, "shared_groups", message)
+
+
 def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[int, str]]:
     """How many rows have each label, the commonest first, and the place of its first."""
     counts, places = Counter[Hashable](), dict[Hashable, str]()

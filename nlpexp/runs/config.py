@@ -20,6 +20,7 @@ from nlpexp.data.reads import note_read
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.runs.defaults import CONF, located
+from nlpexp.runs.origin import Origin
 from nlpexp.runs.overrides import key_of, quote
 
 Config = dict[str, Any]
@@ -27,7 +28,17 @@ Config = dict[str, Any]
 RUNS = "runs"
 
 # These only divide the work or say where it goes. They may change while a run is resumed.
-SURROUNDINGS = ("run_dir", "cache_dir", "keep_defaults", "launcher", "logger", "export", "metrics", "sweep")
+SURROUNDINGS = (
+    "run_dir",
+    "cache_dir",
+    "keep_defaults",
+    "launcher",
+    "logger",
+    "export",
+    "metrics",
+    "baselines",
+    "sweep",
+)
 INCIDENTAL = (
     *SURROUNDINGS,
     "model.padding_free",
@@ -38,6 +49,8 @@ INCIDENTAL = (
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
 )
+# Whoever says how dev is to be used wants it used, however small it is.
+SETTLED_BY = {"select": ["select", "eval_every", "metric", "patience"]}
 
 
 @dataclass
@@ -70,6 +83,9 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), co
     overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
     try:
         composed = _compose(overrides, conf)
+        if start := composed.get("init_from") and Origin.read(Path(str(composed.init_from))):
+            set_already = [*map(key_of, overrides), *_own_keys(config_dirs, composed.hydra.runtime.choices)]
+            composed = _compose([*start.groups(set_already), *overrides], conf)
         hydra = composed.hydra
         config: Config = {str(key): _resolved(composed[key]) for key in composed if key != "hydra"}
         choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
@@ -82,10 +98,25 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), co
         raise ConfigError(
             f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}."
         )
+    typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
+    chosen = tuple(dict.fromkeys([*typed, *_own_keys(config_dirs, choices)]))
+    _yield_to_choices(config, chosen)
+    if start:
+        start.pass_on(config, set_already)
     named = config.get("run_dir") or run_dir
     config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
-    typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
-    return Composed(config, sweep_dir, bool(named), tuple(dict.fromkeys([*typed, *_own_keys(config_dirs, choices)])))
+    return Composed(config, sweep_dir, bool(named), chosen)
+
+
+def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
+    """What the user set is not derived. The config itself says so, since a value alone does not show who set it."""
+    if isinstance(derived := config["trainer"].get("derive"), list):
+        config["trainer"]["derive"] = [
+            key for key in derived if not any(f"trainer.{own}" in chosen for own in SETTLED_BY.get(str(key), [key]))
+        ]
+    wants_dev = {"dataset.dev_share", "dataset.dev_seed"} & set(chosen) and "dataset.least_dev" not in chosen
+    if wants_dev and "least_dev" in config["dataset"]:
+        config["dataset"]["least_dev"] = None
 
 
 def _own_keys(config_dirs: Sequence[str], choices: Mapping[str, Any]) -> Iterator[str]:

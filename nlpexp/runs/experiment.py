@@ -41,6 +41,8 @@ class Experiment:
     logger: Observer
     extra_metrics: ExtraMetrics
     export: Export
+    init_from: Path | None
+    baselines: bool
 
     @classmethod
     def of(cls, run: RunSpec | Config) -> "Experiment":
@@ -62,12 +64,14 @@ class Experiment:
             logger=nodes.build(config, "logger"),
             extra_metrics=ExtraMetrics(config["metrics"]),
             export=nodes.build(config, "export"),
+            init_from=Path(config["init_from"]) if config.get("init_from") else None,
+            baselines=bool(config.get("baselines")),
         )
 
     @property
     def data_keys(self) -> list[str]:
         """Those that say where data is. Data is compared by content, so its files may move."""
-        return [f"dataset.{key}" for key in (*SPLITS, *SideFiles.of(self.task).side_files)]
+        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, *SideFiles.of(self.task).side_files))]
 
 
 def _source(spec: RunSpec, task: Task) -> Source:

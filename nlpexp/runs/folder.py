@@ -20,6 +20,7 @@ from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError
 from nlpexp.runs import defaults
 from nlpexp.runs.config import differences
+from nlpexp.runs.predictions import keep_rows
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.stored import StoredRun, has_work
 from nlpexp.tasks.protocols import OwnProcessor, SideFiles
@@ -39,6 +40,8 @@ class RunFolder(OwnFolder):
         self.history = path / "history.jsonl"
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
+        self.baselines = path / "baselines.json"
+        self.summary = path / "summary.json"
         self.metrics = path / "metrics.json"  # written last: a run that has it is finished
 
     @contextmanager
@@ -76,6 +79,7 @@ class RunFolder(OwnFolder):
             if not (is_run and self.metrics.exists()):  # a finished run writes nothing
                 # A checkpoint that was copied in can be resumed from, and is never deleted.
                 self.require_names(name for name in names.RUN if not (is_run and name.startswith("checkpoints/")))
+                self.require_names(names.RUN_SINCE_1)
 
     def is_finished(self, prepared: Prepared) -> bool:
         """Raises RunError if the folder holds anything but this run."""
@@ -90,6 +94,8 @@ class RunFolder(OwnFolder):
             return read_json(self.metrics)
         self.write_json(self.environment, describe_environment(prepared, world))
         self.write_json(self.path / "data_report.json", prepared.report())
+        if (train := prepared.splits["train"]).is_sample:
+            keep_rows(self, self.path / "drawn.jsonl", ({"id": own.id, "place": own.place} for own in train.records))
         self.write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
         self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None
@@ -140,7 +146,8 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
 def _fingerprints(prepared: Prepared) -> dict[str, Any]:
     return {
         "tokenizer": OwnProcessor.of(prepared.task).processor_digest(),
-        "data": {name: split.digest for name, split in prepared.splits.items()},
+        "data": {name: split.digest for name, split in prepared.splits.items()}
+        | ({"init_from": prepared.earlier.digest} if prepared.earlier else {}),
     }
 
 

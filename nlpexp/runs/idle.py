@@ -32,8 +32,10 @@ def _across_nodes(prepared: "Prepared") -> Iterator[tuple[str, str]]:
     spec, adapter = prepared.spec, prepared.adapter.name
     if prepared.pretrained.dropout == 0 and getattr(prepared.adapter, "dropout", 0) != 0:
         yield "adapter.dropout", "model.dropout=0 turns off all dropout"
-    if not prepared.splits["dev"].findings.count("held_out"):
-        yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_share", "dev_seed"))
+    if (dev := prepared.splits.get("dev")) is None:
+        yield from ((f"trainer.{key}", "there is no dev split") for key in ("eval_every", "patience", "select"))
+    elif not dev.findings.count("held_out"):
+        yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_share", "dev_seed", "least_dev"))
     for key in (key for key in spec.chosen if key.startswith("rates.")):
         if "optimizer.lr" in spec.chosen:
             yield key, "optimizer.lr is set"

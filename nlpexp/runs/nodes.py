@@ -21,6 +21,8 @@ SCALARS: dict[str, Any] = {
     "run_dir": str,
     "cache_dir": str | None,
     "keep_defaults": bool | None,
+    "init_from": str | None,
+    "baselines": bool | None,
     "metrics": list[str | dict[str, Any]],
 }
 

@@ -1,6 +1,6 @@
 """What training and exporting give back. Nothing here imports torch, since a launcher's own process reads it too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -27,3 +27,7 @@ class Outcome:
     metrics: dict[str, dict[str, float]]
     export: Comparison | None
     was_finished: bool = False
+    baselines: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By name, and then as `metrics`."""
+    cautions: list[str] = field(default_factory=list)
+    """That it loses to a baseline, or has learned nothing, with what to try."""

@@ -19,15 +19,17 @@ from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.guest import as_guest
 from nlpexp.models.pretrained import Pretrained
-from nlpexp.runs.checks import check_labels, check_repeats, count_labels
+from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
 from nlpexp.runs.config import CONF, Config, digest
+from nlpexp.runs.continuing import Earlier
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.idle import idle_settings
 from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.reading import Reader, Split, read_splits
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Checking, Learning, Measurable, OwnBackbone, OwnProcessor, SideFiles
+from nlpexp.tasks.protocols import Checking, Coupled, Learning, Measurable, OwnBackbone, OwnProcessor, Pooled, SideFiles
+from nlpexp.training.sizing import Sizing, fit_to_data
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Prepared(Experiment):
     metric: str
     columns: dict[str, str]
     """The column of each field in the first training file."""
+    sizing: Sizing
+    earlier: Earlier | None
 
     def columns_to_remember(self) -> dict[str, Column | None]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
@@ -50,13 +54,16 @@ class Prepared(Experiment):
         return (
             Checking.of(self.task).describe()
             | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": idle_settings(self)}
+            | {"derived": self.sizing.derived}
             | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
         )
 
     def log_findings(self) -> None:
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         log.info("Columns: %s", ", ".join(f"{name}={column}" for name, column in self.columns.items()))
-        for sentence in idle_settings(self):
+        if self.sizing.derived:
+            log.info("Derived from the size of the data: %s", self.sizing.sentence())
+        for sentence in filter(None, [self.sizing.warning, *idle_settings(self)]):
             log.warning("%s", sentence)
         for name, split in self.splits.items():
             for finding in split.findings.entries():
@@ -71,11 +78,15 @@ def prepare(run: RunSpec | Config) -> Prepared:
     if isinstance(task, SideFiles):
         task.cache_dir = experiment.cache_dir
     adopt_parent(pretrained)
-    reader = Reader(task, experiment.source.columns, experiment.source.skip_bad_rows)
-    data = read_splits(reader, experiment.source, experiment.seed, experiment.cache_dir)
+    earlier = Earlier.open(experiment.init_from, task, adapter) if experiment.init_from else None
+    source = experiment.source
+    reader = Reader(task, source.columns, source.skip_bad_rows, source.group_by)
+    data = read_splits(reader, source, experiment.seed, experiment.cache_dir)
     _require_model(pretrained)
     task.bind(pretrained, adapter.extra_tokens)
     Learning.of(task).fit(data["train"].records, data["train"].findings)
+    if earlier:
+        earlier.require_fit(task)
     _check_data(task, data)
     metric = _check_settings(experiment)
 
@@ -88,7 +99,16 @@ def prepare(run: RunSpec | Config) -> Prepared:
         split.digest = _stream_digest(map(repr, split.records))
         key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
         split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, split.records), split.findings)
-    return Prepared(**vars(experiment), splits=data, metric=metric, columns=next(iter(reader.chosen.values())))
+    sizing = fit_to_data(
+        experiment.settings,
+        experiment.schedule,
+        data["train"].examples,
+        data["dev"].examples if "dev" in data else None,
+        coupled=Coupled.of(task).coupled,
+        pooled=isinstance(task, Pooled),
+    )
+    columns = next(iter(reader.chosen.values()))
+    return Prepared(**vars(experiment), splits=data, metric=metric, columns=columns, sizing=sizing, earlier=earlier)
 
 
 check = prepare  # its name in release 1
@@ -103,8 +123,9 @@ def _check_data(task: Task, data: dict[str, Split]) -> None:
         checking.inspect(split.records, split.findings)
         split.labels = count_labels(task, split.records)
     check_labels(*({name: getattr(split, key) for name, split in data.items()} for key in ("labels", "findings")))
-    check_repeats(task, {name: (split.records, split.findings) for name, split in data.items()})
-    if not any(record.labelled for record in data["dev"].records):
+    check_repeats(task, noted := {name: (split.records, split.findings) for name, split in data.items()})
+    check_groups(noted)
+    if "dev" in data and not any(record.labelled for record in data["dev"].records):
         raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
 
 

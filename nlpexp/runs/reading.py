@@ -8,12 +8,12 @@ from typing import Any
 
 from nlpexp.data import splits
 from nlpexp.data.cache import Examples
-from nlpexp.data.columns import choose_columns, unread_texts
+from nlpexp.data.columns import choose_columns, find_column, unread_texts
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import ID, Column, Record, Table
 from nlpexp.data.sources import SPLITS, Source
 from nlpexp.data.spool import Spool, keep
-from nlpexp.errors import DataError
+from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Labelled, SideFiles, Streamed
 
@@ -22,6 +22,8 @@ from nlpexp.tasks.protocols import Labelled, SideFiles, Streamed
 class Split:
     records: Sequence[Record]
     findings: Findings
+    is_sample: bool = False
+    """`dataset.shots` or `.limit` has drawn it."""
     examples: Examples = field(init=False)
     digest: str = field(init=False)
     labels: Mapping[Hashable, tuple[int, str]] = field(init=False)
@@ -36,21 +38,25 @@ class Reader:
     task: Task
     columns: Mapping[str, Column | None]
     skip_bad_rows: bool = False
+    group_by: Column | None = None
 
     def __post_init__(self) -> None:
         self.chosen: dict[tuple[str, ...], dict[str, str]] = {}
         """For each list of columns that was met, the column of each field."""
 
-    def read(self, tables: Iterable[Table], findings: Findings, *, strict: bool) -> Iterator[Record]:
+    def read(
+        self, tables: Iterable[Table], findings: Findings, *, strict: bool, needs_groups: bool = False
+    ) -> Iterator[Record]:
         """A record without an id of its own gets its position, from 0."""
         position = 0
         for table in tables:
-            found, start = self._choose(table, findings, strict), position
+            group_column = self._group_column(table, needed=needs_groups)
+            found, start = self._choose(table, findings, strict, group_column), position
             errors: list[DataError] = []
             for row in table.rows:
                 position += 1
                 try:
-                    row = row.select(found)
+                    group, row = row.values.get(group_column or ""), row.select(found)
                     id = row.values.get("id")
                     record = self.task.read(
                         row, id if isinstance(id, str | int) and id != "" else position - 1, findings
@@ -62,20 +68,34 @@ class Reader:
                     findings.add("bad_rows", row.place(), f"Bad rows are skipped, such as {errors[0]}")
                     continue
                 if record is not None:
+                    if group_column:
+                        record.group = None if group is None else str(group).strip() or None
+                        if record.group is None:
+                            message = "Rows have no value for dataset.group_by, so each is a group of its own"
+                            findings.add("no_group", record.place, message)
                     yield record
             for line in table.blank_lines or ():
                 findings.add("blank_lines", f"{table.source}:{line}", "Blank lines are skipped, and get no row")
             if 2 * len(errors) > position - start:
                 raise DataError(f"Most rows of {table.source} are bad, which is too many to skip. {errors[0]}")
 
-    def _choose(self, table: Table, findings: Findings, strict: bool) -> dict[str, str]:
+    def _group_column(self, table: Table, *, needed: bool) -> str | None:
+        column = None if self.group_by is None else find_column(table, self.group_by)
+        if column is None and self.group_by is not None and needed:
+            raise DataError(
+                f"dataset.group_by: {table.source} has no column {self.group_by!r}. "
+                + suggest(str(self.group_by), table.columns)
+            )
+        return column
+
+    def _choose(self, table: Table, findings: Findings, strict: bool, group_column: str | None) -> dict[str, str]:
         for remark in table.remarks:
             findings.add("layout", table.source, remark)
         if not table.columns and not table.sample():  # it is empty, or all its rows are bad
             return {}
         key, fields = tuple(table.columns), (*self.task.fields, ID)
         before = None if table.defaults else self.chosen.get(key)
-        found = choose_columns(table, fields, self.columns, strict=strict, before=before)
+        found = choose_columns(table, fields, self.columns, strict=strict, before=before, unguessed=group_column)
         for second in (own.name for own in fields if own.content == "second_text" and own.name not in found):
             for column in unread_texts(table, found) if strict and key not in self.chosen else ():
                 message = (
@@ -88,46 +108,67 @@ class Reader:
 
 def read_splits(reader: Reader, source: Source, seed: int, cache_dir: Path) -> dict[str, Split]:
     task = reader.task
+    if (source.folds is None) != (source.fold is None) or (source.folds and (source.fold or 0) >= source.folds):
+        raise ConfigError("One run takes one fold: set dataset.folds, and dataset.fold to a number below it, from 0.")
     found: dict[str, Any] = {}
     notes, sources = {name: Findings() for name in SPLITS}, {}
-    for name in SPLITS:
+    for name in ("train", "test") if source.folds else SPLITS:
         if tables := source.tables(name, task.fields):
-            read = reader.read(tables, notes[name], strict=name != "test")
+            read = reader.read(tables, notes[name], strict=name != "test", needs_groups=name == "train")
             found[name] = Spool.of(read, cache_dir) if isinstance(task, Streamed) else list(read)
             sources[name] = tables[0].source
     if found["train"]:
+        # Groups and folds come first, since side files may tie records together.
+        if "dev" not in found and (source.folds or source.group_by is not None):
+            _draw_dev(task, found, notes, source)
         SideFiles.of(task).arrange(found, notes, source)
-    data = {}
     for name, records in found.items():
         for record in records:
             if not record.labelled and not record.context:
                 fate = "get a prediction and no score" if name == "test" else "are skipped"
                 notes[name].add("unlabelled", record.place, f"Rows without a label {fate}")
-        records = records if name == "test" else keep(records, lambda record: record.labelled or record.context)
-        if not records:
-            raise DataError(f"dataset.{name}: {sources[name]} has no {'' if name == 'test' else 'labelled '}rows.")
-        data[name] = Split(records, notes[name])
+        found[name] = records if name == "test" else keep(records, lambda record: record.labelled or record.context)
+        if not found[name]:
+            kind = "" if name == "test" else "labelled "
+            raise DataError(f"dataset.{name}: {sources.get(name, 'the share drawn from train')} has no {kind}rows.")
+    if "dev" not in found and source.group_by is None:
+        _draw_dev(task, found, notes, source)
 
+    data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
     train = data["train"]
-    if "dev" not in data:
-        train.records, dev = splits.hold_out(
-            train.records, share=source.dev_share, seed=source.dev_seed, stratum=Labelled.of(task).stratum
-        )
-        data["dev"] = Split(dev, Findings())
-        data["dev"].findings.add(
-            "held_out", dev[0].place, "There is no dev file, so these rows were moved from train", len(dev)
-        )
     if source.shots:
         drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=Labelled.of(task).labels_in)
         _narrow(train, drawn, f"dataset.shots={source.shots}")
     if source.limit:
         _narrow(train, splits.sample(train.records, size=source.limit, seed=seed), f"dataset.limit={source.limit}")
-    return {name: data[name] for name in SPLITS if name in data}
+    return data
+
+
+def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], source: Source) -> None:
+    records, seed, stratum = found["train"], source.dev_seed, Labelled.of(task).stratum
+    cause = "There is no dev file"
+    if source.folds:
+        cause = f"They are fold {source.fold} of dataset.folds={source.folds}"
+        parts = splits.fold(records, number=source.fold or 0, folds=source.folds, seed=seed, stratum=stratum)
+    elif round(source.dev_share * len(records)) < (source.least_dev or 0):
+        message = (
+            "There is no dev file, and train is too small to spare one, so all its rows train and the last weights are "
+            "kept; for a score on these rows, add dataset.folds=5"
+        )
+        notes["train"].add("no_dev", records[0].place, message, len(records))
+        return
+    elif source.group_by is not None:
+        parts = splits.hold_out_groups(records, share=source.dev_share, seed=seed)
+    else:
+        parts = splits.hold_out(records, share=source.dev_share, seed=seed, stratum=stratum)
+    found["train"], found["dev"] = parts
+    notes["dev"].add("held_out", parts[1][0].place, f"{cause}, so these rows were moved from train", len(parts[1]))
 
 
 def _narrow(split: Split, kept: Sequence[Record], cause: str) -> None:
     if not kept:
         raise DataError(f"{cause} leaves no training row, since none has a label. Drop it.")
+    split.is_sample = True
     if left_out := len(split.records) - len(kept):
         first = next(record for record, own in zip_longest(split.records, kept) if record != own)
         split.findings.add("limited", first.place, f"{cause} leaves rows out", left_out)

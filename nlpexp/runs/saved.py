@@ -147,25 +147,15 @@ class SavedModel:
     def export_format(self) -> str | None:
         return self.manifest.get("export", {}).get("format")
 
-    def serve_as_base_of(self, pretrained: Pretrained) -> None:
-        def digest() -> str:
+    def weights_digest(self) -> str:
+        try:
             with (self.folder / WEIGHTS).open("rb") as stream:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
+        except OSError as error:
+            raise RunError(f"{self.folder / WEIGHTS} is missing or damaged: {error}") from error
 
-        def weights() -> tuple[Weights, dict[str, Weights]]:
-            backbone = self.load().backbone
-            self.adapter.merge(backbone)
-            return backbone.model.state_dict(), {name: own.state_dict() for name, own in backbone.inserts.items()}
-
-        pretrained.parent = Parent(self.folder, Pretraining.of(self.task).extension(), digest, weights)
-        pretrained.config_from = pretrained.config_from or str(self.folder / "base")
-
-    def load(self) -> TaskModel:
-        if self.export_format == "hf":
-            model = self.task.build(load_backbone(self.task)).eval()
-            Exportable.of(self.task).read_plain(model, self.folder)
-            return model
-        name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
+    def weights(self) -> Weights:
+        """The trained ones."""
         try:
             weights = load_file(self.folder / WEIGHTS)
         except (OSError, SafetensorError) as error:
@@ -174,6 +164,24 @@ class SavedModel:
             raise RunError(
                 f"{self.folder} has diverged: {broken} is not finite. Train again with a lower optimizer.lr."
             )
+        return weights
+
+    def serve_as_base_of(self, pretrained: Pretrained) -> None:
+        def weights() -> tuple[Weights, dict[str, Weights]]:
+            backbone = self.load().backbone
+            self.adapter.merge(backbone)
+            return backbone.model.state_dict(), {name: own.state_dict() for name, own in backbone.inserts.items()}
+
+        pretrained.parent = Parent(self.folder, Pretraining.of(self.task).extension(), self.weights_digest, weights)
+        pretrained.config_from = pretrained.config_from or str(self.folder / "base")
+
+    def load(self) -> TaskModel:
+        if self.export_format == "hf":
+            model = self.task.build(load_backbone(self.task)).eval()
+            Exportable.of(self.task).read_plain(model, self.folder)
+            return model
+        name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
+        weights = self.weights()
         if needs_base and Path(name).is_absolute() and not Path(name).is_dir():
             raise RunError(
                 f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=."

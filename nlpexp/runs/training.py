@@ -2,35 +2,31 @@
 
 import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
 
 from nlpexp.data.files import read_json
-from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.guest import as_guest
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.card import model_card
 from nlpexp.runs.config import Config
-from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT, export
-from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.runs.export.checked import export
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Comparison, Outcome
-from nlpexp.runs.predictions import keep_rows, keep_vectors, reviews
-from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.preparation import Prepared, prepare
-from nlpexp.runs.saved import SavedModel, save_model
+from nlpexp.runs.saved import save_model
+from nlpexp.runs.scoring import DevScorer, score_saved_model
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Scores, TaskModel
-from nlpexp.tasks.protocols import Learning, Predicting, Reviewed
+from nlpexp.tasks.protocols import Learning, Reviewed, Starting
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
-from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.inference import Inference
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
 from nlpexp.training.update import Accumulator
@@ -46,23 +42,40 @@ def train(
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
     prepared = prepare(run)
     folder = RunFolder(prepared.spec.folder)
-    _require_fit(prepared, world, sharded=getattr(make_engine, "func", make_engine).sharded)  # type: ignore[union-attr]
+    _require_fit(prepared, world, sharded=_is_sharded(make_engine))
     observers = [*observers, prepared.logger] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:
-            return Outcome(folder.path, metrics, _export(prepared, folder, world, again=False), was_finished=True)
+            return _outcome(prepared, folder, world, metrics, was_finished=True)
         prepared.log_findings()
         for observer in observers:
             stack.callback(observer.close)
         _fit(prepared, folder, world, make_engine, observers)
         gc.collect()  # the engine's memory, before the saved model takes its own
-        metrics = _score_saved_model(prepared, folder, world)
+        metrics = score_saved_model(prepared, folder, world)
         for observer in observers:
             observer.conclude(metrics)
         world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
         world.on_main(lambda: folder.write_json(folder.metrics, metrics))
-        return Outcome(folder.path, metrics, _export(prepared, folder, world, again=True))
+        return _outcome(prepared, folder, world, metrics, was_finished=False)
+
+
+def _outcome(
+    prepared: Prepared, folder: RunFolder, world: World, metrics: dict[str, Scores], *, was_finished: bool
+) -> Outcome:
+    def stored() -> tuple[Any, list[str]]:
+        if not folder.baselines.exists() and prepared.baselines and "baselines" in prepared.spec.chosen:
+            log.warning("baselines has no effect: the run is finished, and was trained without them")
+        baselines = read_json(folder.baselines) if folder.baselines.exists() else {}
+        return baselines, read_json(folder.summary).get("cautions", []) if folder.summary.exists() else []
+
+    exported = _export(prepared, folder, world, again=not was_finished)
+    return Outcome(folder.path, metrics, exported, was_finished, *world.on_main(stored))
+
+
+def _is_sharded(make_engine: Any) -> bool:
+    return getattr(make_engine, "func", make_engine).sharded
 
 
 def _require_fit(prepared: Prepared, world: World, *, sharded: bool) -> None:
@@ -94,10 +107,14 @@ def _fit(
     make_engine: EngineFactory,
     observers: Sequence[Observer],
 ) -> None:
-    task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.settings, prepared.splits["dev"]
+    task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.sizing.settings, prepared.splits.get("dev")
     checkpoints = Checkpoints(folder.checkpoints)
-    progress = world.on_main(checkpoints.newest) or Progress()
+    stored = world.on_main(checkpoints.newest)
+    progress = stored or Progress()
     model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0)
+    is_started = not progress.step and _start(prepared, model, world, sharded=_is_sharded(make_engine))
+    if is_started and not stored and prepared.settings.derives_length:
+        progress.evaluated_step = -1  # the start is a model already, and competes on dev
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
     log.info(
@@ -119,13 +136,6 @@ def _fit(
     max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
     inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.sharded)
 
-    def evaluate(between: Callable[[], None]) -> Scores:
-        predicted = inference.predict(dev.records, dev.examples, between)
-        scores = score_labelled(task, predicted.records, predicted.rows)
-        if prepared.metric not in scores:
-            raise ConfigError(f"The dev rows give no {prepared.metric}. Set trainer.metric to one of {list(scores)}.")
-        return scores
-
     loop = Loop(
         accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, prepared.seed),
         settings=settings,
@@ -133,17 +143,19 @@ def _fit(
         lr=optimizer.lr,
         metric=prepared.metric,
         higher_is_better=task.metrics()[prepared.metric],
-        evaluate=evaluate,
+        evaluate=DevScorer.of(dev, prepared.sizing.watched, inference, prepared.metric) if dev else None,
         checkpoints=checkpoints,
         history=History(folder.history),
         observers=observers,
         progress=progress,
     )
-    if loop.total == 0:
+    if loop.total == 0 and not prepared.earlier:
         log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
     for observer in observers:
         observer.open(folder.path, prepared.spec.config, progress.step, loop.total)
     weights = loop.run()
+    if progress.settled:
+        Learning.of(task).load_state(progress.settled)
     summary = {
         "updates": progress.step,
         "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
@@ -152,8 +164,9 @@ def _fit(
         "formula": Reviewed.of(task).formula(prepared.metric),
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
+        "select": settings.select,
     }
-    world.on_main(lambda: folder.write_json(folder.path / "summary.json", summary))
+    world.on_main(lambda: folder.write_json(folder.summary, summary))
     columns = prepared.columns_to_remember()
     world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, columns=columns))
 
@@ -188,26 +201,17 @@ def _build_model(
     return model, base_digest
 
 
-def _score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
-    predictor = Predictor(SavedModel.open(folder.model), world)
-    task, metrics, predictor.inference.context_outputs = predictor.task, {}, {}
+def _start(prepared: Prepared, model: TaskModel, world: World, *, sharded: bool) -> bool:
+    """Take over an earlier run's weights, and fit what the task fits first. Returns whether there was any of that."""
+    task, train = prepared.task, prepared.splits["train"].examples
+    if prepared.earlier:
+        prepared.earlier.load_into(model, task)
 
-    def write(name: str, predicted: Predicted) -> Scores:
-        records, rows = predicted.records, predicted.rows
-        place = folder.path / "predictions"
-        keep_rows(folder, place / f"{name}.jsonl", rows)
-        keep_vectors(folder, place / f"{name}.npy", predicted)
-        for file, text in Predicting.of(task).reports(name, records, rows).items():
-            folder.write_text(place / file, text)
-        keep_rows(folder, place / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric))
-        if name == "dev":
-            keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
-        return score_labelled(task, records, rows, prepared.extra_metrics)
+    def fit() -> dict[str, torch.Tensor]:
+        return Starting.of(task).start(model if sharded else model.to(world.device), train)
 
-    for name, split in prepared.splits.items():
-        if name != "train":
-            predicted = predictor.inference.predict(split.records, split.examples)
-            if scores := world.on_main(partial(write, name, predicted)):
-                metrics[name] = scores
-                log.info("%s %s: %.4f", name, prepared.metric, scores.get(prepared.metric, float("nan")))
-    return metrics
+    is_due = isinstance(task, Starting) and prepared.sizing.settings.updates(len(train)) > 0
+    fitted = world.on_main(fit) if is_due else {}
+    for name, value in fitted.items():
+        model.get_parameter(name).data.copy_(value)
+    return bool(fitted or prepared.earlier)

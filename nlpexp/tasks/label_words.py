@@ -1,6 +1,7 @@
 """What tagging and classification share: the choice of head, and maps from labels to vocabulary tokens."""
 
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -13,11 +14,12 @@ from torch import Tensor
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.files import read_json, write_json
+from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, MissingHead, RunError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import TOKEN_INPUTS, Batch, R, Task
-from nlpexp.tasks.protocols import Checking, Learning, OwnBackbone, Traceable
+from nlpexp.tasks.protocols import Checking, Continuing, Learning, OwnBackbone, Traceable
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ SEARCH = "auto"
 
 
 @dataclass(kw_only=True)
-class LabelTask(Task[R], Learning, Checking, OwnBackbone, Traceable):
+class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable):
     """A task that chooses among labels, with a new linear head or through the masked LM's own words."""
 
     classifier: ClassVar[Head]
@@ -46,6 +48,26 @@ class LabelTask(Task[R], Learning, Checking, OwnBackbone, Traceable):
             )
         self.labels: list[str] = []
         self.words: dict[str, list[int]] | None = None
+        self.earlier: Any = None
+
+    def inherit(self, earlier: Any) -> None:
+        self.earlier = earlier
+
+    def after_earlier(self, labels: Sequence[str], findings: Findings, place: str) -> list[str]:
+        """Under `init_from`, that run's labels and then the new ones."""
+        old: list[str] = self.earlier.labels if self.earlier else []
+        for kind, some, message in (
+            ("new_labels", set(labels) - set(old) if old else (), "are added to those of init_from"),
+            (
+                "absent_labels",
+                set(old) - set(labels),
+                "are kept from init_from, but fade unless train has rows of them",
+            ),
+        ):
+            if some:
+                named = ", ".join(sorted(some)[:10]) + " and more" * (len(some) > 10)
+                findings.add(kind, place, f"The labels {named} {message}", len(some))
+        return list(dict.fromkeys([*old, *labels]))
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
@@ -64,11 +86,12 @@ class LabelTask(Task[R], Learning, Checking, OwnBackbone, Traceable):
         return self.classifier, {"id2label": names, "label2id": {label: index for index, label in names.items()}}
 
     @abstractmethod
-    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]: ...
+    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
+        """`kept` holds the words that an earlier run has chosen."""
 
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         if self.head == "label_words":
-            self.words = self.words or self.search(backbone, train)
+            self.words = self.words or self.search(backbone, train, (self.earlier and self.earlier.words) or {})
             log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
 
     def state(self) -> dict[str, Any]:
@@ -169,10 +192,13 @@ def ordinary_tokens(tokenizer: Any) -> list[int]:
     return [id for id, text in entries if text.isalpha()]
 
 
-def assign(rankings: Mapping[str, Sequence[int]], per_label: int, spare: Sequence[int]) -> dict[str, list[int]]:
+def assign(
+    rankings: Mapping[str, Sequence[int]], per_label: int, spare: Sequence[int], kept: Mapping[str, list[int]]
+) -> dict[str, list[int]]:
     """Let the labels choose in the order given, never the same token twice. One left empty gets a spare token."""
-    taken: set[int] = set()
-    chosen = {}
+    taken = {id for ids in kept.values() for id in ids}
+    chosen = dict(kept)
+    rankings = {label: ranking for label, ranking in rankings.items() if label not in kept}
     for label, ranking in rankings.items():
         chosen[label] = [id for id in dict.fromkeys(ranking) if id not in taken][:per_label]
         taken.update(chosen[label])
@@ -183,3 +209,9 @@ def assign(rankings: Mapping[str, Sequence[int]], per_label: int, spare: Sequenc
                 raise ConfigError(f"The vocabulary has no token left for the label {label}. Use task.head=linear.")
             ids.append(id)
     return chosen
+
+
+def entropy(counts: Collection[float]) -> float:
+    """The cross-entropy of always guessing these shares."""
+    total = sum(counts)
+    return -sum(count / total * math.log(count / total) for count in counts if count)

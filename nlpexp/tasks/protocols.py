@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nlpexp.data.cache import Example, Examples
@@ -20,7 +21,7 @@ from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.inserts import Extension
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.shapes import Batch, Graph, Prediction, Review, TaskModel
+from nlpexp.tasks.shapes import Baseline, Batch, Doubt, Graph, Prediction, Review, TaskModel
 
 
 class TaskProtocol:
@@ -125,7 +126,58 @@ class Streamed(TaskProtocol):
     """Its records wait on disk, so changing one after `read` has no effect."""
 
 
+class Baselined(TaskProtocol):
+    """Names the cheap methods that a run has to beat."""
+
+    advice: ClassVar[str] = ""
+    """What to try when it does not, beside more updates and another rate."""
+
+    def baselines(self, train: Sequence[Any]) -> dict[str, Baseline]:
+        """Fitted on `train`, or on a sample of it that keeps them cheap."""
+        return {}
+
+    def chance(self, train: Sequence[Any], batch_size: int) -> dict[str, float]:
+        """For a loss term, its mean under a model that ignores its input."""
+        return {}
+
+
 # Model and training
+
+
+class Starting(TaskProtocol):
+    """Fits some weights to the untuned model's features, before the first update."""
+
+    def start(self, model: TaskModel, train: Examples) -> dict[str, Tensor]:
+        """Their values, by name. Runs once, on one process."""
+        return {}
+
+
+class Continuing(TaskProtocol):
+    """Keeps what an earlier run learned, under `init_from`. Without it, `Learning.state` must come out the same."""
+
+    def inherit(self, earlier: Any) -> None:
+        """Called before `Learning.fit`, with that run's task. Old labels keep their places, and new ones follow."""
+
+    def carry(self, name: str, old: Tensor, new: Tensor) -> Tensor:
+        """A trained weight's starting value, from the earlier run's and a fresh one."""
+        if old.shape[1:] != new.shape[1:] or old.shape[:1] > new.shape[:1]:
+            raise ConfigError(
+                f"init_from: {name} is {tuple(old.shape)} in that run and {tuple(new.shape)} in this one. "
+                "Drop the task and adapter settings that differ from that run's."
+            )
+        return old if old.shape == new.shape else torch.cat([old, new[len(old) :]])
+
+
+class Settling(TaskProtocol):
+    """Fits how it reads its model's outputs, such as a threshold, on dev. The selected update's result is saved."""
+
+    def settling_rows(self) -> int:
+        """How many dev records' outputs it wants held at once."""
+        return 0
+
+    def settle(self, records: Sequence[Any], outputs: Sequence[Sequence[Any]]) -> list[Prediction]:
+        """Leave the result in `Learning.state`, and predict these records again with it."""
+        raise NotImplementedError
 
 
 class OwnProcessor(TaskProtocol):
@@ -232,6 +284,13 @@ class Reviewed(TaskProtocol):
         the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction.
         """
         return "sum_of_ratios"
+
+
+class Doubting(TaskProtocol):
+    """Can tell which references its model believes least, for `nlpexp suspects`."""
+
+    def doubt(self, record: Any, outputs: Sequence[Any]) -> Doubt:
+        raise NotImplementedError
 
 
 class Measurable(TaskProtocol):

@@ -1,7 +1,7 @@
 """What passes between a task and the rest: batches, draws, reviews, graphs, and the task's model."""
 
 from abc import ABC
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -62,6 +62,25 @@ class Review:
     text: str
     expected: str
     found: str
+
+
+@dataclass
+class Doubt:
+    """How far a model that has not seen a record disagrees with its reference."""
+
+    text: str
+    label: Any
+    suggested: Any
+    score: float
+    """Higher for a likelier mistake."""
+
+
+@dataclass
+class Baseline:
+    predict: Callable[[Sequence[Any], Sequence[Prediction]], Sequence[Prediction]] | None
+    """From a split's records and the run's own rows, to a row for each record but context. None: the untuned model."""
+    scores: Collection[str] | None = None
+    """Those that mean something for it; by default all."""
 
 
 @dataclass

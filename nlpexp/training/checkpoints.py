@@ -36,6 +36,8 @@ class Progress:
     history_bytes: int = 0
     seconds: float = 0.0
     engine: dict[str, Any] = field(default_factory=dict)
+    settled: dict[str, Any] | None = None
+    """The task's state after the evaluation of the weights that would be kept now."""
 
 
 class Checkpoints:

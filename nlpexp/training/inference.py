@@ -20,6 +20,8 @@ from nlpexp.training.world import World
 
 T = TypeVar("T")
 
+NOTE = "_note"
+
 
 def finish(steps: Generator[None, None, T], between: Callable[[], None] = lambda: None) -> T:
     while True:
@@ -54,12 +56,15 @@ class Predicted:
     records: Sequence[Record]
     rows: list[Prediction]
     vectors: np.ndarray | None = None
+    notes: Sequence[Any] = ()
 
     @classmethod
     def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
+        notes = [row.pop(NOTE, None) for row in rows]
         vectors = Pooled.of(task).relate(records, rows)
         own = [index for index, record in enumerate(records) if not record.context]
-        return cls([records[i] for i in own], [rows[i] for i in own], None if vectors is None else vectors[own])
+        vectors = None if vectors is None else vectors[own]
+        return cls([records[i] for i in own], [rows[i] for i in own], vectors, [notes[i] for i in own])
 
 
 @dataclass
@@ -73,6 +78,8 @@ class Inference:
     """All processes must run the model equally often."""
     context_outputs: dict[Any, Any] | None = None
     """If given, keeps what was computed for context, so that a pool which splits share runs once."""
+    note: Callable[[Record, Sequence[Any]], Any] | None = None
+    """If given, what it makes of a record's outputs comes back in `Predicted.notes`."""
 
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
@@ -123,7 +130,8 @@ class Inference:
         ]
 
     def _row(self, record: Record, items: Sequence[Any]) -> Prediction:
-        return {"id": record.id} | self.task.decode(record, items)
+        row = {"id": record.id} | self.task.decode(record, items)
+        return row | {NOTE: self.note(record, items)} if self.note else row
 
     def _outputs(self, examples: Examples, indices: list[int]) -> dict[int, Any]:
         chosen = examples.take(indices)

@@ -12,7 +12,7 @@ from torch.nn.utils import get_total_norm
 from nlpexp.errors import Diverged, Stopped
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import Scores
-from nlpexp.tasks.protocols import Weighted
+from nlpexp.tasks.protocols import Learning, Settling, Weighted
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.observers import History, HistoryRow, Observer
 from nlpexp.training.optimizers import Schedule
@@ -32,8 +32,8 @@ class Loop:
     lr: float
     metric: str
     higher_is_better: bool
-    evaluate: Callable[[Callable[[], None]], Scores]
-    """Scores on dev. It calls its argument now and then, which raises if the run must stop."""
+    evaluate: Callable[[Callable[[], None]], Scores] | None
+    """Scores on dev, if there is one. It calls its argument now and then, which raises if the run must stop."""
     checkpoints: Checkpoints
     history: History
     observers: Sequence[Observer]
@@ -43,8 +43,7 @@ class Loop:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
         self.world = self.engine.world
         self.plan = UpdatePlan(len(self.accumulator.examples), self.settings.batch_size, self.accumulator.seed)
-        steps = self.settings.max_steps
-        self.total = math.ceil(self.settings.epochs * self.plan.per_epoch) if steps is None else steps
+        self.total = self.settings.updates(len(self.accumulator.examples))
 
     def run(self) -> Weights:
         """Train to the end. Returns the selected weights on the main process."""
@@ -104,6 +103,8 @@ class Loop:
         if step == self.total:  # no later loss would show what this update has done
             last = self.engine.weights().values()
             self.world.on_main(lambda: require_finite(get_total_norm(last).item(), "size of the weights", step))
+        if self.evaluate is None:
+            return
         try:
             scores = self.evaluate(stop.check)
         except Diverged:
@@ -111,10 +112,14 @@ class Loop:
         score, best = scores[self.metric], progress.best_score
         progress.evaluated_step = step
         progress.evaluations_since_best += 1
-        if best is None or (score > best if self.higher_is_better else score < best):
+        is_tuned_tie = score == best and progress.best_step == 0
+        if best is None or is_tuned_tie or (score > best if self.higher_is_better else score < best):
             weights = self.engine.weights()
             self.world.on_main(lambda: self.checkpoints.save_best(step, weights))
             progress.best_step, progress.best_score, progress.evaluations_since_best = step, score, 0
+        task = self.accumulator.task
+        if Settling.of(task).settling_rows() and (progress.best_step == step or self.settings.select == "last"):
+            progress.settled = Learning.of(task).state()
         self._record({"step": step, "dev": {name: value for name, value in scores.items() if "/" not in name}})
 
     def _record(self, row: HistoryRow) -> None:

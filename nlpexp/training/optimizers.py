@@ -95,9 +95,12 @@ class Schedule:
         shapeless = ["power"] * (self.shape != "polynomial") + ["cycles"] * (self.shape == "constant")
         return idle | dict.fromkeys(shapeless, f"the schedule is {self.shape}")
 
+    def warmup(self, total: int) -> int:
+        return round(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
+
     def factor(self, step: int, total: int) -> float:
         """The share of the peak rate for update `step` of 1 to `total`. No update is wasted on a rate of zero."""
-        warmup = round(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
+        warmup = self.warmup(total)
         if step <= warmup:
             return step / warmup
         done = (step - warmup - 1) * self.cycles % (total - warmup) / (total - warmup)

@@ -1,6 +1,7 @@
 """How long to train and how to divide the work. This class is the `trainer` config node."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import torch
@@ -27,9 +28,21 @@ class TrainerSettings:
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | None = 2
+    derive: list[Literal["epochs", "batch_size", "eval_every", "select"]] = field(default_factory=list)
+    """The keys whose values are only the usual ones, which `sizing` fits to the data."""
+    least_updates: NonNegativeInt = 0
 
     def idle_keys(self) -> dict[str, str]:
-        return {} if self.max_steps is None else {"epochs": "trainer.max_steps wins"}
+        idle = {} if self.max_steps is None else {"epochs": "trainer.max_steps wins"}
+        return idle | ({} if self.derives_length else {"least_updates": "the length of training is set"})
+
+    @property
+    def derives_length(self) -> bool:
+        return "epochs" in self.derive and self.max_steps is None
+
+    def updates(self, examples: int) -> int:
+        in_epochs = math.ceil(self.epochs * math.ceil(examples / self.batch_size))
+        return in_epochs if self.max_steps is None else self.max_steps
 
     def dtype(self, device: torch.device) -> torch.dtype:
         """The type of the matrix products. Weights and optimizer state are always fp32."""

@@ -1,4 +1,4 @@
-"""The Adapter protocol, and full tuning as its simplest case."""
+"""The Adapter protocol, and its two simplest cases: all weights train, or none."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -83,3 +83,21 @@ class Full(Adapter):
 
     def attach(self, backbone: Backbone) -> None:
         backbone.requires_grad_(True)
+
+
+@dataclass(kw_only=True)
+class None_(Adapter):
+    """The model stays frozen, and only the task's head trains."""
+
+    name: ClassVar[str] = "none"
+    mergeable: ClassVar[bool] = True
+
+    def check(self, backbone: Backbone) -> None:
+        if backbone.head == "masked_lm":
+            raise ConfigError(
+                "adapter=none trains a new head alone, and this run predicts through the model's own vocabulary. "
+                "Use adapter=lora, or task.head=linear where the task has one."
+            )
+
+    def attach(self, backbone: Backbone) -> None:
+        pass

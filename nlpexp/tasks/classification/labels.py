@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from nlpexp.errors import DataError
+from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.classification.records import Label, Text, name_of
 
 Problem = Literal["auto", "single_label", "multi_label", "regression"]
@@ -69,3 +69,30 @@ def find_labels(train: Sequence[Text], given: Sequence[Label] | None) -> dict[st
                     f"{record.place}: the label {label!r} is not in task.classes. Add it there, or mend the row."
                 )
     return names
+
+
+def weigh_classes(wanted: str | Mapping[str, float], counts: Mapping[str, int], rows: int, kind: str) -> list[float]:
+    """A weight for each label of `counts`. With several labels a row, it is that of the label's presence.
+
+    With one, the weights are scaled to a mean of 1 over the training rows, so that the rate keeps its meaning.
+    """
+    if kind == "regression":
+        raise ConfigError("task.class_weights needs classes, and the problem is regression. Drop it.")
+    if not isinstance(wanted, str):
+        for label in sorted(wanted.keys() - counts.keys()):
+            raise ConfigError(f"task.class_weights names {label}, which is not a label. {suggest(label, counts)}")
+        weights = [wanted.get(label, 1.0) for label in counts]
+    else:
+        weights = [(max(1, rows - count) if kind == "multi_label" else 1) / max(1, count) for count in counts.values()]
+    mean = sum(weight * count for weight, count in zip(weights, counts.values(), strict=True)) / rows
+    return weights if kind == "multi_label" else [weight / mean for weight in weights]
+
+
+def read_class_weights(given: Any) -> Any:
+    """Hydra's grammar leaves a mapping as text where a key is not ASCII, or has a space."""
+    if isinstance(given, str) and given != "balanced":
+        pairs = [item.rpartition(":") for item in given.removeprefix("{").removesuffix("}").split(",")]
+        if not all(label.strip() and (as_number(weight) or 0) > 0 for label, _, weight in pairs):
+            raise ConfigError(f"task.class_weights={given} should be balanced, or a mapping such as {{spam:3,ham:1}}.")
+        given = {label.strip().strip("'\""): float(weight) for label, _, weight in pairs}
+    return {name_of(label): weight for label, weight in given.items()} if isinstance(given, dict) else given

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from nlpexp.data.escaping import csv_cell
 from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.classification.answers import guess_of
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.records import name_of
 
@@ -15,7 +16,7 @@ from nlpexp.tasks.classification.records import name_of
 def clue(predictions: Sequence[Prediction]) -> str:
     """CLUE's submission format: a line for each row, with its id and its label as a string."""
     return "".join(
-        json.dumps({"id": row["id"], "label": name_of(row["label"])}, ensure_ascii=False) + "\n" for row in predictions
+        json.dumps({"id": row["id"], "label": name_of(guess_of(row))}, ensure_ascii=False) + "\n" for row in predictions
     )
 
 

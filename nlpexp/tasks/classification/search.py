@@ -1,7 +1,7 @@
 """Choosing label words: the tokens that the untuned model puts at the mask for one class more than for the others."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ def search(
     labels: Sequence[str],
     collate: Callable[[list[Example]], Batch],
     per_label: int,
+    kept: Mapping[str, list[int]],
 ) -> dict[str, list[int]]:
     quota = max(MIN_PER_CLASS, EXAMPLES // len(labels))
     members: dict[int, list[int]] = defaultdict(list)
@@ -54,4 +55,4 @@ def search(
         likely = means[label].argsort(descending=True, stable=True)[: max(PLAUSIBLE, 2 * per_label * len(labels))]
         order = likely[contrast[label, likely].argsort(descending=True, stable=True)]
         rankings[labels[label]] = [ordinary[index] for index in order.tolist()] if sizes[label] else []
-    return assign(rankings, per_label, ordinary)
+    return assign(rankings, per_label, ordinary, kept)

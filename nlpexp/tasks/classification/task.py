@@ -1,16 +1,21 @@
 """The classification task."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from operator import eq
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from annotated_types import Interval
-from pydantic import StringConstraints
-from scipy.special import expit, softmax
+from pydantic import NonNegativeFloat, PositiveFloat, StringConstraints
+from scipy.special import expit
 from torch import Tensor
+from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.files import write_text
@@ -18,39 +23,63 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
 from nlpexp.models.pretrained import Head
+from nlpexp.models.relabel import trained_labels
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, labelled, note_unseen
-from nlpexp.tasks.classification import layouts, scoring
+from nlpexp.tasks.classification import answers, confidence, layouts, mistakes, scoring
+from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
 from nlpexp.tasks.classification.labels import (
     MANY_CLASSES,
-    TOP_CLASSES,
     Problem,
     detect_problem,
     find_labels,
     labels_of,
     number_of,
+    read_class_weights,
+    weigh_classes,
 )
-from nlpexp.tasks.classification.models import LabelWordClassifier, LinearClassifier
+from nlpexp.tasks.classification.models import LabelWordClassifier, LinearClassifier, Loss
 from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, name_of, read_text
 from nlpexp.tasks.classification.search import search
-from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fit_head
+from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.protocols import (
+    Baselined,
+    Doubting,
+    Labelled,
+    Measurable,
+    Predicting,
+    Reviewed,
+    Settling,
+    Starting,
+    Weighted,
+)
+from nlpexp.tasks.shapes import Baseline, Doubt, Share
+
+log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 1000
+SMALL_ROWS, SMALL_PER_CLASS = 4000, 64  # up to either, the head starts from the features
+MARGIN = 0.3 * PROTOTYPE_SCALE
+SETTLING_LOGITS = 2**22
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = "-1"
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable):
+class Classification(
+    LabelTask[Text], Labelled, Baselined, Starting, Weighted, Settling, Predicting, Reviewed, Doubting, Measurable
+):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
-    adjustable = ("threshold", "max_length", "long_inputs")
+    adjustable = ("threshold", "max_length", "long_inputs", "abstain_below")
+    advice = "a sentence encoder (model.name=sentence-transformers/all-MiniLM-L6-v2), or one for the data's language"
 
     head: Literal["label_words", "linear"] = "linear"
     problem: Problem = "auto"
@@ -58,11 +87,25 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
     positive_label: Label | None = None
     ignore_labels: list[str] = field(default_factory=lambda: ["-"])
     label_separator: str | None = None
-    threshold: Annotated[float, Interval(gt=0, lt=1)] = 0.5
+    threshold: Annotated[float, Interval(gt=0, lt=1)] | Literal["auto"] = 0.5
+    calibrated: bool = False
+    abstain_below: Share | None = None
+    class_weights: str | dict[Label, PositiveFloat] | None = None
+    pooling: Literal["auto", "mean", "head"] = "head"
+    head_start: Literal["auto", "features", "random"] = "random"
+    margin: NonNegativeFloat | Literal["auto"] = 0
     template: str | None = None
     long_inputs: LongInputs = "window"
     mark_spans: bool = False
     submission: Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.class_weights = read_class_weights(self.class_weights)
+        self.by_mean = self.is_started = False
+        self.weights: list[float] | None = None
+        self.temperature = 1.0
+        self.thresholds: list[float] | None = None
 
     # Data
 
@@ -94,14 +137,21 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
         return (record.text, record.pair, record.spans), sorted(map(name_of, labels_of(record)))
 
     def fit(self, train: Sequence[Text], findings: Findings) -> None:
-        self.kind = detect_problem(train) if self.problem == "auto" else self.problem
+        earlier = self.earlier
+        self.kind = self.problem if self.problem != "auto" else earlier.kind if earlier else detect_problem(train)
         self.paired = train[0].pair is not None
+        if earlier and earlier.kind != self.kind:
+            raise ConfigError(f"init_from is a {earlier.kind} run, and task.problem is {self.kind}. Drop one.")
         if self.kind != "single_label" and self.head == "label_words":
             raise ConfigError(
                 f"The mask takes one word, so task.head=label_words cannot do {self.kind}. Use task.head=linear."
             )
-        self.spellings = {"value": "value"} if self.kind == "regression" else find_labels(train, self.classes)
-        self.labels = list(self.spellings)
+        classes = None if earlier and self.classes == earlier.classes else self.classes
+        found: dict[str, Label] = {"value": "value"} if self.kind == "regression" else find_labels(train, classes)
+        self.labels = self.after_earlier(list(found), findings, train[0].place)
+        self.spellings: dict[str, Label] = (earlier.spellings if earlier else {}) | found
+        if classes and self.kind != "regression" and self.labels != list(found):
+            raise ConfigError("task.classes must start with the labels of init_from, in their order. Drop it.")
         if len(self.labels) < 1 + (self.kind == "single_label"):
             raise DataError(
                 f"The training rows have only the labels {self.labels}. Check dataset.columns.label and dataset.limit."
@@ -110,6 +160,9 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
             raise ConfigError(
                 f"task.positive_label is not a label. {suggest(name_of(self.positive_label), self.labels)}"
             )
+        if self.class_weights:
+            self.weights = weigh_classes(self.class_weights, self._counts(train), len(train), self.kind)  # type: ignore[arg-type]
+        self._choose_head(len(train))
         self._make_encoder()
         if self.head == "label_words" and self.label_words != SEARCH:
             table, tokenizer = read_word_map(self.label_words, PRESETS), self.pretrained.tokenizer
@@ -117,6 +170,35 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
                 label: token_ids(label, words, tokenizer) for label, words in words_for(self.labels, table).items()
             }
             require_distinct(self.words, tokenizer)
+
+    def _counts(self, train: Sequence[Text]) -> dict[str, int]:
+        counts = Counter(name_of(label) for record in train for label in labels_of(record))
+        return {label: counts[label] for label in self.labels}
+
+    def _choose_head(self, rows: int) -> None:
+        config, earlier = self.pretrained.config, self.earlier
+        if self.head != "linear":
+            return
+        is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
+        if not is_encoder and (self.pooling == "mean" or self.head_start == "features"):
+            raise ConfigError(
+                f"task.pooling=mean and task.head_start=features are for encoders, which {self.pretrained.name} "
+                "is not. Drop them."
+            )
+        is_new = is_encoder and not trained_labels(config)
+        self.by_mean = self.pooling == "mean" or (self.pooling == "auto" and is_new and self.pretrained.pools_by_mean())
+        is_small = rows <= max(SMALL_ROWS, SMALL_PER_CLASS * len(self.labels))
+        self.is_started = self.head_start == "features" or (
+            self.head_start == "auto" and is_new and (self.by_mean or is_small)
+        )
+        if earlier:
+            for key, done, yes in (
+                ("pooling", earlier.by_mean, "mean"),
+                ("head_start", earlier.is_started, "features"),
+            ):
+                if getattr(self, key) != "auto" and (getattr(self, key) == yes) != done:
+                    raise ConfigError(f"task.{key} differs from that of init_from. Drop it.")
+            self.by_mean, self.is_started = earlier.by_mean, earlier.is_started
 
     def _make_encoder(self) -> None:
         masked, tokenizer = self.head == "label_words", self.pretrained.tokenizer
@@ -126,23 +208,27 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
         template = Template(self.source, tokenizer, pair=self.paired, masked=masked)
         self.encoder = TextEncoder(tokenizer, template, self.limit, self.long_inputs, self.pretrained.linker)
 
-    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
-        tokenizer = self.pretrained.tokenizer
-        return search(
-            backbone, tokenizer, train, self.labels, lambda some: self.collate(some, None), self.words_per_label
-        )
+    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
+        collate = partial(self.collate, draws=None)
+        return search(backbone, self.pretrained.tokenizer, train, self.labels, collate, self.words_per_label, kept)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {
             "problem": self.kind,
             "paired": self.paired,
             "spellings": list(self.spellings.values()),
+            "mean_pooling": self.by_mean,
+            "head_from_features": self.is_started,
+            "temperature": self.temperature,
+            "thresholds": self.thresholds,
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.kind, self.paired = state["problem"], state["paired"]
         self.spellings = dict(zip(self.labels, state["spellings"], strict=True))
+        self.by_mean, self.is_started = state.get("mean_pooling", False), state.get("head_from_features", False)
+        self.temperature, self.thresholds = state.get("temperature", 1.0), state.get("thresholds")
         self._make_encoder()
 
     def inspect(self, records: Sequence[Text], findings: Findings) -> None:
@@ -171,10 +257,11 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
                     note_unseen(findings, record.place, f"label {label}")
 
     def idle_keys(self) -> dict[str, str]:
-        keys = ["threshold"] * (self.kind != "multi_label") + ["classes"] * (self.kind == "regression")
-        keys += ["positive_label", "submission"] * (self.kind != "single_label")
+        keys = ["threshold"] * (self.kind != "multi_label") + ["classes", "calibrated"] * (self.kind == "regression")
+        keys += ["positive_label", "submission", "abstain_below", "margin"] * (self.kind != "single_label")
         idle = super().idle_keys() | dict.fromkeys(keys, f"the problem is {self.kind}")
         idle |= {} if self.mark_spans else {"dataset.columns.spans": "it is for task.mark_spans=true"}
+        idle |= dict.fromkeys(["pooling", "head_start"] * (self.head != "linear"), "it is for task.head=linear")
         return idle | ({"template": "it is for task.head=label_words"} if self.head == "linear" else {})
 
     def describe(self) -> dict[str, Any]:
@@ -207,7 +294,10 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
         if draws is None:
             return Batch(inputs)
         targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
-        return Batch(inputs | {"targets": targets}, {"label": targets.numel()})
+        return Batch(
+            inputs | {"targets": targets},
+            dict.fromkeys(["label", *["margin"] * bool(self._loss().margin)], targets.numel()),
+        )
 
     # Model
 
@@ -221,33 +311,88 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
                 settings["pad_token_id"] = self.pretrained.pad_id
         return head, settings
 
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        backbone = super().make_backbone(model, missing)
+        backbone.pools_by_mean = self.by_mean
+        if self.is_started:
+            clear_the_way(backbone)
+        return backbone
+
+    def _loss(self) -> Loss:
+        usual = MARGIN * (self.by_mean and self.is_started)
+        margin = (usual if self.margin == "auto" else self.margin) * (self.kind == "single_label")
+        return Loss(self.kind, self.weights, margin)
+
+    def term_weights(self) -> dict[str, float]:
+        return {"label": 0.0} if self._loss().margin else {}
+
     def build(self, backbone: Backbone) -> TaskModel:
         if self.words is None:
-            return LinearClassifier(backbone, self.kind)
+            return LinearClassifier(backbone, self._loss(), self.temperature)
         options = {"whole_vocabulary": self.objective == "vocabulary", "train_rows": self.train_label_words}
-        return LabelWordClassifier(backbone, [self.words[label] for label in self.labels], **options)
+        words = [self.words[label] for label in self.labels]
+        return LabelWordClassifier(backbone, self._loss(), self.temperature, words, **options)
+
+    def start(self, model: Any, train: Examples) -> dict[str, Tensor]:
+        kept = len(self.earlier.labels) if self.earlier else 0
+        if not self.is_started or kept == len(self.labels):
+            return {}
+        log.info("The head starts from the untuned model's features%s", ", pooled by their mean" * self.by_mean)
+        return fit_head(model, train, partial(self.collate, draws=None), kept)
 
     # Prediction
 
+    def settling_rows(self) -> int:
+        is_wanted = (self.calibrated and self.kind != "regression") or self._tunes_thresholds()
+        return SETTLING_LOGITS // len(self.labels) if is_wanted else 0
+
+    def _tunes_thresholds(self) -> bool:
+        return self.kind == "multi_label" and self.threshold == "auto"
+
+    def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
+        logits = np.stack(list(map(answers.over_windows, outputs)))
+        truth = np.stack([np.isin(self.labels, list(map(name_of, labels_of(record)))) for record in records])
+        if self.calibrated:
+            self.temperature = confidence.fit_temperature(logits, truth, exclusive=self.kind == "single_label")
+        logits /= self.temperature
+        if self._tunes_thresholds():
+            self.thresholds = confidence.fit_thresholds(expit(logits), truth)
+        return [{"id": record.id} | self.decode(record, [own]) for record, own in zip(records, logits, strict=True)]
+
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        logits = np.array(outputs, np.float64).mean(0)
+        logits = answers.over_windows(outputs)
         if self.kind == "regression":
             return {"label": round(float(logits[0]), 6)}
-        exact = softmax(logits) if self.kind == "single_label" else expit(logits)
-        chances, shown = exact.round(4), np.arange(len(logits))
-        if len(logits) > MANY_CLASSES:
-            shown = np.argpartition(-logits, TOP_CLASSES)[:TOP_CLASSES]
-            shown = shown[np.lexsort((shown, -logits[shown]))]
-        row = {"probabilities": dict(zip((self.labels[i] for i in shown), chances[shown].tolist(), strict=True))}
         if self.kind == "single_label":
-            best = logits.argmax()
-            return {"label": self.spellings[self.labels[best]], "confidence": float(chances[best])} | row
-        chosen = np.flatnonzero(exact >= self.threshold)
-        return {"label": [self.spellings[self.labels[i]] for i in chosen], "confidence": chances[chosen].tolist()} | row
+            return answers.one_label(logits, self.labels, self.spellings, self.abstain_below)
+        thresholds = (self.thresholds or 0.5) if self.threshold == "auto" else self.threshold
+        return answers.several_labels(logits, self.labels, self.spellings, thresholds)
+
+    def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
+        logits, suggested = answers.over_windows(outputs), answers.guess_of(self.decode(record, outputs))
+        if self.kind == "regression":
+            score = abs(number_of(record) - suggested)
+        else:
+            given = np.isin(self.labels, list(map(name_of, labels_of(record))))
+            score = answers.disbelief(logits, given, exclusive=self.kind == "single_label")
+        return Doubt("\n".join(filter(None, (record.text, record.pair))), record.label, suggested, round(score, 6))
+
+    def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
+        return baselines(train, self.kind)
+
+    def chance(self, train: Sequence[Text], batch_size: int) -> dict[str, float]:
+        if self.kind == "regression":
+            return {"label": float(np.var(list(map(number_of, train))))}
+        counts = np.array(list(self._counts(train).values()))
+        weighed = counts * (self.weights or 1)
+        if self.kind == "single_label":
+            return {"label": entropy(weighed.tolist())}
+        sides = zip(weighed.tolist(), (len(train) - counts).tolist(), strict=True)
+        return {"label": float(np.mean([entropy(pair) * sum(pair) / len(train) for pair in sides]))}
 
     def _sides(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
         """References and predictions: numbers, names, or lists of names."""
-        guesses = [row["label"] for row in predictions]
+        guesses = list(map(answers.guess_of, predictions))
         if self.kind == "regression":
             return [number_of(record) for record in records], guesses
         gold = [[name_of(label) for label in labels_of(record)] for record in records]
@@ -263,9 +408,17 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
 
     def score(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> Scores:
         sides = self._sides(records, predictions)
-        if self.kind == "single_label":
-            return scoring.score_single(*sides, self._positive())
-        return scoring.score_multiple(*sides) if self.kind == "multi_label" else scoring.score_regression(*sides)
+        if self.kind == "regression":
+            return scoring.score_regression(*sides)
+        is_single = self.kind == "single_label"
+        scores = scoring.score_single(*sides, self._positive()) if is_single else scoring.score_multiple(*sides)
+        if not all("confidence" in row for row in predictions):  # a baseline's rows have none
+            return scores
+        given = [row["confidence"] for row in predictions]
+        if is_single:
+            return scores | confidence.score_confidences(given, list(map(eq, *sides)), self.abstain_below)
+        right = [label in gold for gold, guesses in zip(*sides, strict=True) for label in guesses]
+        return scores | {"calibration_error": confidence.calibration_error([x for some in given for x in some], right)}
 
     def metrics(self) -> dict[str, bool]:
         if self.kind == "regression":
@@ -308,17 +461,40 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
 
     def reports(self, split: str, records: Sequence[Text], predictions: Sequence[Prediction]) -> dict[str, str]:
         files = {"test_results.json": layouts.lists(predictions)} if split == "test" else {}
+        if self.kind == "single_label" and split == "test" and self.submission:
+            files[self.submission] = layouts.clue(predictions)
+        records, predictions = labelled(records, predictions)
+        if not records:
+            return files
+        sides = self._sides(records, predictions)
+        errors = mistakes.gravest_first(records, *sides, [row.get("confidence") for row in predictions])
+        files[f"{split}_errors.csv"] = mistakes.table(errors, paired=self.paired)
         if self.kind == "single_label":
-            if split == "test" and self.submission:
-                files[self.submission] = layouts.clue(predictions)
-            gold, guesses = self._sides(*labelled(records, predictions))
-            if gold:
-                files[f"{split}_confusion.csv"] = layouts.confusion(gold, guesses, self.labels)
+            files[f"{split}_confusion.csv"] = layouts.confusion(*sides, self.labels)
+            files[f"{split}_mistakes.txt"] = mistakes.commonest_confusions(errors)
         return files
 
     # Export
 
+    def check_export(self, format: str) -> None:
+        super().check_export(format)
+        if format == "hf" and self.by_mean and self.pretrained.config.model_type not in PLAIN_LAYERS:
+            raise ConfigError(
+                f"The classifier that transformers has for {self.pretrained.config.model_type} cannot pool by the "
+                "mean. Use format=onnx, or train with task.pooling=head."
+            )
+
+    def read_plain(self, model: Any, folder: Path) -> None:
+        if not self.words:  # both are in its weights
+            model.temperature, model.backbone.pools_by_mean = 1.0, False
+
     def write_plain(self, model: Any, folder: Path) -> None:
+        if not self.words:
+            plain = model.backbone.plain()
+            for weight in plain.get_submodule(head_layers(plain)[1]).parameters():
+                weight.data /= self.temperature
+            if self.by_mean:
+                append_averaging_layer(plain)
         super().write_plain(model, folder)
         if self.words:
             write_text(folder / "template.txt", self.source + "\n")
@@ -331,7 +507,8 @@ class Classification(LabelTask[Text], Labelled, Predicting, Reviewed, Measurable
             cells = torch.arange(ids.shape[0]) * ids.shape[1] + (ids == mask_id).int().argmax(1)
             return model.head.class_logits(model.backbone.run_padded(ids, mask, types, cells))
 
-        return Graph.of_tokens(at_mask if self.words else model.backbone.run_padded, mask_id or 1)
+        logits = at_mask if self.words else model.backbone.run_padded
+        return Graph.of_tokens(lambda *inputs: logits(*inputs) / self.temperature, mask_id or 1)
 
     def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
         return run(self.graph_inputs(batch))

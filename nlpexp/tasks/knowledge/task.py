@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -28,10 +29,12 @@ from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
 from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
-from nlpexp.tasks.knowledge.neighbours import Neighbours
+from nlpexp.tasks.knowledge.neighbours import RANKINGS, Neighbours
 from nlpexp.tasks.knowledge.supply import GRAPH_FILES, Supply
 from nlpexp.tasks.protocols import (
+    Baselined,
     Checking,
+    Continuing,
     Exportable,
     Learning,
     OwnBackbone,
@@ -41,6 +44,7 @@ from nlpexp.tasks.protocols import (
     Streamed,
     Weighted,
 )
+from nlpexp.tasks.shapes import Baseline
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +54,18 @@ OWN_WEIGHTS = "knowledge_weights.safetensors"
 
 @dataclass(kw_only=True)
 class KnowledgePretraining(
-    Task[Passage], Learning, Checking, SideFiles, Streamed, OwnBackbone, Weighted, Pretraining, Reviewed, Exportable
+    Task[Passage],
+    Learning,
+    Checking,
+    SideFiles,
+    Streamed,
+    Baselined,
+    Continuing,
+    OwnBackbone,
+    Weighted,
+    Pretraining,
+    Reviewed,
+    Exportable,
 ):
     name: ClassVar[str] = "knowledge"
     fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
@@ -95,6 +110,7 @@ class KnowledgePretraining(
         self.tables: Knowledge | None = None
         self._supply: Supply | None = None  # set in training only
         self._state: dict[str, Any] = {}
+        self._earlier: Knowledge | None = None
 
     # The graph
 
@@ -241,6 +257,21 @@ class KnowledgePretraining(
             model.start_from(vectors)
         return model
 
+    def inherit(self, earlier: Any) -> None:
+        self._earlier = earlier.tables
+
+    def carry(self, name: str, old: Tensor, new: Tensor) -> Tensor:
+        """The rows of entities and of relations go by name."""
+        kind = "entities" if name.endswith("entities.weight") else "relations" if name.endswith(".products") else None
+        if not (kind and self._earlier and self.tables and old.shape[1:] == new.shape[1:]):
+            return super().carry(name, old, new)
+        rows = {own: row for row, own in enumerate(getattr(self._earlier.graph, kind))}
+        names = getattr(self.tables.graph, kind)
+        places, joined = [place for place, own in enumerate(names) if own in rows], new.clone()
+        joined[places] = old[[rows[names[place]] for place in places]]
+        log.info("Of %d %s, %d keep what init_from has learned", len(names), kind, len(places))
+        return joined
+
     def term_weights(self) -> dict[str, float]:
         weights = {"neighbour": self.neighbour_weight, "mention": self.mention_weight}
         return weights | {f"{term}_accuracy": 0.0 for term in self._with_accuracy()}
@@ -294,6 +325,24 @@ class KnowledgePretraining(
             own = sum(total / max(1, count) for total, count in sums)
             merit = own if self.metrics()[metric] else -own
             yield Review([number for pair in sums for number in pair], merit, row["text"], "", f"{metric} {own:.3f}")
+
+    def baselines(self, train: Sequence[Passage]) -> dict[str, Baseline]:
+        """Prediction has ranked the neighbours by these too."""
+        scores = ("neighbour_mrr", "neighbour_hits@10")
+
+        def ranked_by(ranking: str, _records: Any, rows: Sequence[Prediction]) -> list[Prediction]:
+            sources = {name: name.replace("neighbour", ranking) for name in scores}
+            return [
+                row
+                | {
+                    "sums": row["sums"]
+                    | {name: row["sums"][own] for name, own in sources.items() if own in row["sums"]}
+                }
+                for row in rows
+            ]
+
+        others = RANKINGS[1:] if "neighbour" in self.terms else ()
+        return {ranking: Baseline(partial(ranked_by, ranking), scores) for ranking in others}
 
     def metrics(self) -> dict[str, bool]:
         falling = ["loss", *(f"{term}_loss" for term in self.terms)]

@@ -29,15 +29,24 @@ def search(
         scores[torch.arange(len(block)), block] = -torch.inf
         best, nearest = scores.topk(min(count, len(pool) - 1))
         for row, indices, cosines, wanted in zip(scores.numpy(), nearest, best, partners[start:], strict=False):
-            yield indices.tolist(), cosines.tolist(), [int(np.count_nonzero(row >= row[index])) for index in wanted]
+            yield indices.tolist(), cosines.tolist(), [rank(row, index) for index in wanted]
+
+
+def rank(scores: np.ndarray, index: int) -> int:
+    return int(np.count_nonzero(scores >= scores[index]))
+
+
+def partners_of(records: Sequence[Note]) -> tuple[list[int], list[list[int]]]:
+    """The positions of the queries, and those of each one's related notes."""
+    index_of = {note.content.key: index for index, note in enumerate(records)}
+    queries = [index for index, note in enumerate(records) if not note.context]
+    return queries, [[index_of[key] for key in records[i].related if index_of.get(key, i) != i] for i in queries]
 
 
 def relate(records: Sequence[Note], predictions: Sequence[Prediction], neighbours: int) -> np.ndarray:
     """Trade each row's `vector` for its `nearest` notes and the ranks of its `related` ones. Returns the vectors."""
     pool = np.stack([row.pop("vector") for row in predictions])
-    index_of = {note.content.key: index for index, note in enumerate(records)}
-    queries = [index for index, note in enumerate(records) if not note.context]
-    partners = [[index_of[key] for key in records[i].related if index_of.get(key, i) != i] for i in queries]
+    queries, partners = partners_of(records)
     if unknown := sum(len(records[index].related) for index in queries) - sum(map(len, partners)):
         log.warning("%d related ids name no other note of the input, and are not ranked", unknown)
     results = search(pool, queries, partners, neighbours)

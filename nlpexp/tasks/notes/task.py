@@ -1,5 +1,6 @@
 """The notes task."""
 
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,14 +22,16 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel, note_unseen
-from nlpexp.tasks.notes import batches, export, layouts, retrieval, scoring
+from nlpexp.tasks.notes import baselines, batches, export, layouts, retrieval, scoring
 from nlpexp.tasks.notes.models import NoteModel, Outputs, contrastive_loss
 from nlpexp.tasks.notes.pairs import LOG_FIELDS, mine_pairs, read_pairs, take_listed_pairs
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts, check_template
 from nlpexp.tasks.notes.records import FIELDS, Content, Note, read_note
 from nlpexp.tasks.notes.splitting import require_unique, split_by_pairs
 from nlpexp.tasks.protocols import (
+    Baselined,
     Checking,
+    Continuing,
     Coupled,
     Exportable,
     Generating,
@@ -41,6 +44,7 @@ from nlpexp.tasks.protocols import (
     SideFiles,
     Weighted,
 )
+from nlpexp.tasks.shapes import Baseline
 
 LARGE_POOL = 1000  # below it recall@100 is too often 1 to select on
 PAIR_KEYS = {"train": "pairs", "dev": "dev_pairs", "test": "test_pairs"}
@@ -53,6 +57,8 @@ class Notes(
     Labelled,
     Checking,
     SideFiles,
+    Baselined,
+    Continuing,
     OwnBackbone,
     Weighted,
     Coupled,
@@ -68,6 +74,7 @@ class Notes(
     fields = FIELDS
     side_files = ("pairs", "dev_pairs", "test_pairs", "interactions")
     side_fields = LOG_FIELDS
+    advice = "more of each note (task.body_tokens), larger batches, or more pairs"
     probes = ("A note", "A much longer note, about a walk in the hills and what to bring on it", "周末去爬山")
     adjustable = (
         *("constrain_categories", "tag_count", "max_new_tokens", "num_beams", "do_sample", "temperature"),
@@ -110,6 +117,7 @@ class Notes(
         if not self.do_sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
             raise ConfigError("task.temperature, .top_k and .top_p do nothing unless task.do_sample=true. Add it.")
         self._mines = False
+        self._earlier: dict[str, Any] = {}
         self.pool_size = 0
         """The notes that dev's pairs are ranked among; 0 without pairs."""
 
@@ -174,19 +182,23 @@ class Notes(
             notes[query].labelled = True
             notes[query].related += [partner] * (partner not in notes[query].related)
 
+    def inherit(self, earlier: Any) -> None:
+        self._earlier = earlier.state()
+
     def fit(self, train: Sequence[Note], findings: Findings) -> None:
-        notes = list({note.key: note for record in train for note in _notes_of(record)}.values())
-        if train[0].partner is None:  # ids need not be unique then
-            notes = [record.content for record in train]
+        notes = _distinct_notes(train)
         text = "".join(note.title + note.body[:100] for note in notes[:1000])
         is_chinese = 5 * len(re.findall("[\u4e00-\u9fff]", text)) > len(text)
+        usual_language = self._earlier.get("language", "zh" if is_chinese else "en")
         counts = [len(note.tags) for note in notes if note.tags]
         self.related = {frozenset((record.content.key, *record.related)) for record in train if record.partner}
         self.load_state(
             {
-                "language": ("zh" if is_chinese else "en") if self.language == "auto" else self.language,
-                "categories": sorted({note.category for note in notes} - {""}),
-                "usual_tags": min(self.max_tags, int(np.median(counts))) if counts else 0,
+                "language": usual_language if self.language == "auto" else self.language,
+                "categories": sorted({*self._earlier.get("categories", ()), *(note.category for note in notes)} - {""}),
+                "usual_tags": min(self.max_tags, int(np.median(counts)))
+                if counts
+                else self._earlier.get("usual_tags", 0),
                 "contrasts": self.contrastive and bool(self.related),
                 "pool_size": self.pool_size,
                 "vocabulary": min(len(self.pretrained.tokenizer), self.pretrained.config.vocab_size),
@@ -327,6 +339,12 @@ class Notes(
             total = count and count * self.score([record], [row])[metric]
             yield Review([total, count], total, note.title, *shown)
 
+    def baselines(self, train: Sequence[Note]) -> dict[str, Baseline]:
+        return baselines.baselines(_distinct_notes(train), self.asker.tag_count)
+
+    def chance(self, train: Sequence[Note], batch_size: int) -> dict[str, float]:
+        return {"contrastive": math.log(2 * min(batch_size, len(train)) - 1)} if self.coupled else {}
+
     def metrics(self) -> dict[str, bool]:
         size = self._state["pool_size"]
         ranked = ["recall@100"] * (size >= LARGE_POOL and 100 in self.recall_at)
@@ -357,3 +375,9 @@ class Notes(
 
 def _notes_of(record: Note) -> list[Content]:
     return [record.content, record.partner] if record.partner else [record.content]
+
+
+def _distinct_notes(train: Sequence[Note]) -> list[Content]:
+    if train[0].partner is None:  # ids need not be unique then
+        return [record.content for record in train]
+    return list({note.key: note for record in train for note in _notes_of(record)}.values())

@@ -25,7 +25,18 @@ from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, Task, TaskModel
-from nlpexp.tasks.protocols import Checking, Learning, Measurable, OwnBackbone, Predicting, Reviewed, Traceable
+from nlpexp.tasks.protocols import (
+    Baselined,
+    Checking,
+    Continuing,
+    Learning,
+    Measurable,
+    OwnBackbone,
+    Predicting,
+    Reviewed,
+    Traceable,
+)
+from nlpexp.tasks.shapes import Baseline
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import beam_search, read_words
 from nlpexp.tasks.speech.formats import FORMATS
@@ -47,7 +58,9 @@ class Utterance(Record):
 
 
 @dataclass(kw_only=True)
-class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Reviewed, Measurable, Traceable):
+class Speech(
+    Task[Utterance], Learning, Checking, Baselined, Continuing, OwnBackbone, Predicting, Reviewed, Measurable, Traceable
+):
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
@@ -63,6 +76,7 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
         Field("text", aliases=("sentence", "transcript", "transcription"), target=True, content="text"),
     )
     adjustable = ("beam_size", "chunk_seconds", "context_seconds")
+    advice = "a lower rate above all, since the untuned model is where training starts"
 
     vocabulary: Literal["auto", "checkpoint", "train"] = "auto"
     normalize: bool = True
@@ -81,6 +95,7 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
                 f"task.chunk_seconds must be at least three times task.context_seconds={self.context_seconds}."
             )
         self.new_head, self.unknown_rate = False, 0.0
+        self._earlier: Vocabulary | None = None
 
     # Setting up
 
@@ -108,6 +123,9 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
         except ConfigError as error:
             raise ConfigError(f"{error} If it has no vocabulary, set task.vocabulary=train.") from error
 
+    def inherit(self, earlier: Any) -> None:
+        self._earlier = earlier.symbols
+
     def fit(self, train: Sequence[Utterance], findings: Findings) -> None:
         if self.max_seconds > self.chunk_seconds:
             raise ConfigError(f"A training clip is never cut, so raise task.chunk_seconds to {self.max_seconds}.")
@@ -118,9 +136,11 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
             texts = (
                 normalise(r.text, case="lower", kept="'") if self.normalize else " ".join(r.text.split()) for r in train
             )
-            self.symbols = Vocabulary.of_texts(texts)
+            self.symbols = Vocabulary.of_texts(texts, self._earlier.spellings if self._earlier else ())
         else:
             self.symbols = Vocabulary.of_tokenizer(self._tokenizer(), config.vocab_size, config.pad_token_id)
+        if self._earlier and self._earlier.spellings != self.symbols.spellings[: len(self._earlier.spellings)]:
+            raise ConfigError("init_from has another vocabulary. Drop task.vocabulary, to go on with that one.")
         unspaced = sum(len(regex.findall(UNSPACED, record.text)) for record in train)
         self.unspaced = 2 * unspaced > sum(len(record.text) for record in train)
         self.unknown_rate = self._unknown_symbols(train)[1]
@@ -296,6 +316,9 @@ class Speech(Task[Utterance], Learning, Checking, OwnBackbone, Predicting, Revie
         for row in predictions:
             tallies = error_tallies(row["reference"], row["text"], metric)
             yield Review(tallies, -tallies[0], str(row["audio"] or row["id"]), row["reference"], row["text"])
+
+    def baselines(self, train: Sequence[Utterance]) -> dict[str, Baseline]:
+        return {"untuned": Baseline(None)}
 
     def metrics(self) -> dict[str, bool]:
         return dict.fromkeys(["cer", "wer"] if self.unspaced else ["wer", "cer"], False)

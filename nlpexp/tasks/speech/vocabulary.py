@@ -56,8 +56,10 @@ class Vocabulary:
         return cls(spellings, blank, unknown if unknown is not None and unknown < size and unknown != blank else None)
 
     @classmethod
-    def of_texts(cls, texts: Iterable[str]) -> "Vocabulary":
-        return cls(["", "", " ", *sorted({character for text in texts for character in text} - {" ", "|"})], 0, 1)
+    def of_texts(cls, texts: Iterable[str], earlier: Sequence[str] = ()) -> "Vocabulary":
+        """New characters follow the `earlier` spellings."""
+        known = [*earlier] or ["", "", " "]
+        return cls([*known, *sorted({character for text in texts for character in text} - {*known, "|"})], 0, 1)
 
     def save_as_tokenizer(self, folder: Path) -> None:
         """For a vocabulary that `of_texts` made."""

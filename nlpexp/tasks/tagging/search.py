@@ -1,7 +1,7 @@
 """Choosing label words from the training split, after EntLM (Ma et al., NAACL 2022)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +31,7 @@ def search(
     outside: int | None,
     evidence: Evidence,
     per_label: int,
+    kept: Mapping[str, list[int]],
 ) -> dict[str, list[int]]:
     """Token ids for each label but `outside`."""
     counts: dict[int, Counter[int]] = defaultdict(Counter)  # label -> how often each one-token word has it
@@ -64,7 +65,7 @@ def search(
     rare_first = sorted((label for label in range(len(labels)) if label != outside), key=lambda label: sizes[label])
     ordinary = ordinary_tokens(tokenizer)
     spare = sorted(ordinary, key=lambda id: id in seen)
-    return assign({labels[label]: ranking(label) for label in rare_first}, per_label, spare)
+    return assign({labels[label]: ranking(label) for label in rare_first}, per_label, spare, kept)
 
 
 def _bare_forms(tokenizer: Any, words: Counter[int]) -> dict[int, int]:

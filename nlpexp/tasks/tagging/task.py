@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,14 +15,16 @@ from torch import Tensor
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
+from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
-from nlpexp.tasks.label_words import SEARCH, LabelTask, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Labelled, Measurable, Predicting, Reviewed
-from nlpexp.tasks.tagging import schemes
+from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.protocols import Baselined, Doubting, Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.shapes import Baseline, Doubt
+from nlpexp.tasks.tagging import baselines, schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
 from nlpexp.tasks.tagging.presets import PRESETS
@@ -33,14 +35,16 @@ from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
 ENCODE_BATCH = 1000
+BASELINE_SENTENCES = 100_000
 
 
 @dataclass(kw_only=True)
-class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
+class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Doubting, Measurable):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
     adjustable = ("decoding", "max_length", "overlap")
+    advice = "the other task.head, a model that keeps letter case and knows the language, or more labelled sentences"
 
     search_by: Evidence = "both"
     scheme: SchemeName = "auto"
@@ -79,6 +83,10 @@ class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
         self.tags = sorted({tag for sentence in train for tag in sentence.tags})
         labels = {label for sentence in train for label in self._model_labels(sentence)}
         self.labels = [OUTSIDE, *sorted(labels - {OUTSIDE})] if self.spelling.has_spans else sorted(labels)
+        if self.earlier and self.earlier.spelling.has_spans != self.spelling.has_spans:
+            raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
+        self.labels = self.after_earlier(self.labels, findings, train[0].place)
+        self.tags = sorted({*self.tags, *(self.earlier.tags if self.earlier else ())})
         if len(self.labels) < 2:
             raise DataError(
                 f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
@@ -119,10 +127,10 @@ class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
         require_distinct(ids, tokenizer, may_share=pairs)
         return ids
 
-    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
+    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
         outside = 0 if self.spelling.has_spans else None
         options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
-        return search(backbone, self.pretrained.tokenizer, train, self.labels, **options)
+        return search(backbone, self.pretrained.tokenizer, train, self.labels, kept=kept, **options)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
@@ -222,7 +230,8 @@ class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
         types = {label[2:] for label in self.labels}
         return Viterbi(self.labels, merging=types if self.spelling.name == "IO" else self._shared_types)
 
-    def decode(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Prediction:
+    def _best_path(self, outputs: Sequence[np.ndarray]) -> tuple[list[int], np.ndarray]:
+        """And the [words, labels] log-probabilities."""
         logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
         doubles = [
             i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
@@ -234,6 +243,10 @@ class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
         else:
             logits[:, doubles] = -np.inf
             path = logits.argmax(1).tolist()
+        return path, scores
+
+    def decode(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Prediction:
+        (path, scores), spans = self._best_path(outputs), self.spelling.has_spans
         labels, confidence = [self.labels[index] for index in path], np.exp(scores[np.arange(len(path)), path])
         if not spans:
             return {"tokens": record.tokens, "tags": labels, "confidence": confidence.round(4).tolist()}
@@ -255,6 +268,29 @@ class Tagging(LabelTask[Sentence], Labelled, Predicting, Reviewed, Measurable):
         joint = "" if self.by_character else " "
         for record, row in zip(records, predictions, strict=True):
             yield review_tags(self.spelling, record.tokens, self._gold(record), row["tags"], metric, joint)
+
+    def doubt(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Doubt:
+        """By the word whose tag is believed least."""
+        chances, index_of = np.exp(self._best_path(outputs)[1]), {label: i for i, label in enumerate(self.labels)}
+        given = [
+            row[index_of[own]] if own in index_of else 0
+            for row, own in zip(chances, self._model_labels(record), strict=True)
+        ]
+        score = round(float(1 - min(given)), 6)
+        text = record.spelled_out(self.by_character)[0]
+        return Doubt(text, self._gold(record), self.decode(record, outputs)["tags"], score)
+
+    def baselines(self, train: Sequence[Sentence]) -> dict[str, Baseline]:
+        tagged = [(own.tokens, self._gold(own)) for own in sample(train, size=BASELINE_SENTENCES, seed=0)]
+        spans = self.spelling.has_spans
+        tag = baselines.dictionary(tagged, self.spelling) if spans else baselines.commonest_tags(tagged)
+        name = "dictionary" if spans else "commonest_tag"
+        return {name: Baseline(lambda records, _: [{"tags": tag(record.tokens)} for record in records])}
+
+    def chance(self, train: Sequence[Sentence], batch_size: int) -> dict[str, float]:
+        some = sample(train, size=BASELINE_SENTENCES, seed=0)
+        counts = Counter(label for sentence in some for label in self._model_labels(sentence))
+        return {} if self.objective == "vocabulary" else {"tags": entropy(counts.values())}
 
     def metrics(self) -> dict[str, bool]:
         return dict.fromkeys(

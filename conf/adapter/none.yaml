@@ -1,0 +1,1 @@
+_target_: nlpexp.models.adapters.None_

@@ -1,0 +1,122 @@
+"""What a run had to beat: the task's cheap methods, on the same rows and through the same scoring."""
+
+import json
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from nlpexp.runs.assembly import load_backbone
+from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.predictions import keep_rows, reviews
+from nlpexp.runs.predictor import MAX_TOKENS
+from nlpexp.runs.preparation import Prepared
+from nlpexp.tasks.base import Scores
+from nlpexp.tasks.protocols import Baselined, Reviewed
+from nlpexp.tasks.shapes import Baseline
+from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
+
+NEAR_CHANCE = 0.9  # of the loss at chance
+LAST_SHARE = 0.2  # of the updates, whose mean loss is compared with that
+
+
+class Contest:
+    """Call its methods on every process."""
+
+    def __init__(self, prepared: Prepared, folder: RunFolder, world: World) -> None:
+        self.prepared, self.task, self.folder, self.world = prepared, prepared.task, folder, world
+        self.scores: dict[str, dict[str, Scores]] = defaultdict(dict)
+        self.compared: dict[str, dict[str, Any]] = {}
+        """For each baseline, the score on which it meets the run."""
+        self.losses: list[str] = []
+        self.seconds = 0.0
+
+    @cached_property
+    def _methods(self) -> dict[str, Baseline]:
+        """On the main process only."""
+        return Baselined.of(self.task).baselines(self.prepared.splits["train"].records)
+
+    @cached_property
+    def _untuned(self) -> Inference:
+        torch.manual_seed(self.prepared.seed)
+        model, device = self.task.build(load_backbone(self.task)).eval(), self.world.device
+        model.to(device)
+        backbone = model.backbone
+        max_tokens = min(MAX_TOKENS, backbone.max_tokens)
+        return Inference(
+            self.task, lambda own: model("outputs", own.on(device)), self.world, max_tokens, backbone.packed
+        )
+
+    def enter(self, name: str, run: Predicted, scores: Scores) -> None:
+        """Score the baselines on a split, where the run has these rows and scores."""
+        if not self.prepared.baselines:
+            return
+        started, split = time.perf_counter(), self.prepared.splits[name]
+        needs_model = self.world.on_main(lambda: any(own.predict is None for own in self._methods.values()))
+        untuned = self._untuned.predict(split.records, split.examples).rows if needs_model else []
+
+        def score_all() -> None:
+            for method, baseline in self._methods.items():
+                rows = untuned if baseline.predict is None else list(baseline.predict(split.records, run.rows))
+                self._score(method, baseline, name, Predicted(run.records, rows), run, scores)
+
+        self.world.on_main(score_all)
+        self.seconds += time.perf_counter() - started
+
+    def _score(self, method: str, baseline: Baseline, split: str, own: Predicted, run: Predicted, met: Scores) -> None:
+        task, directions = self.task, self.task.metrics()
+        scores = {
+            name: value
+            for name, value in score_labelled(task, own.records, own.rows, self.prepared.extra_metrics).items()
+            if name in met and "/" not in name and (baseline.scores is None or name in baseline.scores)
+        }
+        if (metric := next((name for name in (self.prepared.metric, *directions) if name in scores), None)) is None:
+            return
+        self.scores[method][split] = {metric: scores[metric]} | scores
+        formula = Reviewed.of(task).formula(metric)
+        self.compared[method] = {"metric": metric, "higher_is_better": directions[metric], "formula": formula}
+        sides = zip(reviews(task, own, metric), reviews(task, run, metric), strict=True)
+        tallies = ({"tallies": a["tallies"], "run": b["tallies"]} for a, b in sides)
+        keep_rows(self.folder, self.folder.path / "baselines" / f"{split}_{method}.jsonl", tallies)
+        if (met[metric] - scores[metric]) * (1 if directions[metric] else -1) < -1e-9:
+            self.losses.append(f"{method} on {split} {metric} ({met[metric]:.4f} against {scores[metric]:.4f})")
+
+    def decide(self) -> dict[str, Any]:
+        """Write `baselines.json`. Returns more entries for the run's summary."""
+
+        def write() -> dict[str, Any]:
+            if self.prepared.baselines:
+                self.folder.write_json(self.folder.baselines, self.scores)
+            cautions = list(self._cautions())
+            for sentence in cautions:
+                log.info("%s", sentence, extra={"shown_later": True})
+            return {"baselines": self.compared, "baseline_seconds": round(self.seconds, 2), "cautions": cautions}
+
+        return self.world.on_main(write)
+
+    def _cautions(self) -> Iterator[str]:
+        prepared, task = self.prepared, Baselined.of(self.task)
+        history = map(json.loads, self.folder.history.read_text(encoding="utf-8").splitlines())
+        updates = [row for row in history if "lr" in row]
+        said = [f"This run loses to the baseline {' and to '.join(self.losses)}."] * bool(self.losses)
+        last = updates[int(len(updates) * (1 - LAST_SHARE)) :]
+        chances = task.chance(prepared.splits["train"].records, prepared.sizing.settings.batch_size) if last else {}
+        for term, chance in chances.items():
+            if (loss := fmean(row.get("terms", {}).get(term, row["loss"]) for row in last)) >= NEAR_CHANCE * chance > 0:
+                said.append(
+                    f"The {term} loss never left chance: it ended at {loss:.3f}, and guessing has {chance:.3f}."
+                )
+        if said:
+            lr = prepared.optimizer.lr
+            tries = [f"more updates (trainer.max_steps={max(4 * len(updates), 100)})"]
+            tries += [f"other rates (-m optimizer.lr={lr / 3:.1g},{lr * 3:.1g})", task.advice]
+            yield from [*said, f"Try {'; or '.join(filter(None, tries))}."]

@@ -1,0 +1,67 @@
+"""`init_from`: a run starts from another's trained weights, and keeps its labels."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from nlpexp.errors import ConfigError
+from nlpexp.models.adapters import Adapter
+from nlpexp.runs.assembly import frozen_digest
+from nlpexp.runs.saved import SavedModel
+from nlpexp.tasks.base import Task, TaskModel
+from nlpexp.tasks.protocols import Continuing, Learning
+from nlpexp.training.engines.base import trainable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Earlier:
+    run: Path
+    saved: SavedModel
+
+    @classmethod
+    def open(cls, run: Path, task: Task, adapter: Adapter) -> "Earlier":
+        saved = SavedModel.open(run)
+        for key, old, new in (("task", saved.task, task), ("adapter", saved.adapter, adapter)):
+            if type(old) is not type(new):
+                raise ConfigError(
+                    f"init_from={run} has {key}={old.name}, and this run {key}={new.name}. Drop {key}= to go on with "
+                    "that run's, or export it with format=hf and give the export as model.name."
+                )
+        Continuing.of(task).inherit(saved.task)
+        return cls(run, saved)
+
+    @cached_property
+    def digest(self) -> str:
+        return self.saved.weights_digest()
+
+    def require_fit(self, task: Task) -> None:
+        """After the task has learned from the new data."""
+        if self.saved.task.backbone_kind()[0] != task.backbone_kind()[0]:
+            raise ConfigError(f"init_from={self.run} has another kind of head. Drop task.head, to go on with that one.")
+        if not isinstance(task, Continuing) and Learning.of(task).state() != Learning.of(self.saved.task).state():
+            raise ConfigError(
+                f"task={task.name} has learned other labels or settings from this data than init_from={self.run} has, "
+                "and cannot join them. Drop init_from."
+            )
+
+    @torch.no_grad()
+    def load_into(self, model: TaskModel, task: Task) -> None:
+        old, new = self.saved.weights(), trainable(model)
+        if frozen_digest(model) != self.saved.manifest["base"]["digest"]:
+            raise ConfigError(
+                f"init_from={self.run} was trained on other frozen weights than those of {task.pretrained.name}. "
+                "Drop the model, task and adapter settings that differ from that run's."
+            )
+        if lost := sorted(old.keys() - new.keys()):
+            raise ConfigError(
+                f"init_from={self.run} has trained {lost[0]}, which this run does not have. "
+                "Drop the task and adapter settings that differ from that run's, and give the same kinds of data."
+            )
+        for name, weight in old.items():
+            new[name].copy_(Continuing.of(task).carry(name, weight, new[name]))
+        log.info("Starting from the weights of %s", self.run)

@@ -1,0 +1,105 @@
+"""Scoring a run: on dev while it trains, and its saved model at the end."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nlpexp.data.cache import Examples
+from nlpexp.data.files import read_json
+from nlpexp.data.rows import Record
+from nlpexp.data.splits import sample
+from nlpexp.data.spool import pick
+from nlpexp.errors import ConfigError
+from nlpexp.runs.baselines import Contest
+from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT
+from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.predictions import keep_rows, keep_vectors, reviews
+from nlpexp.runs.predictor import Predictor
+from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.reading import Split
+from nlpexp.runs.saved import SavedModel
+from nlpexp.tasks.base import Scores
+from nlpexp.tasks.protocols import Doubting, Predicting, Settling
+from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
+
+SUSPECTS = "predictions/dev_suspects.jsonl"
+
+
+@dataclass
+class DevScorer:
+    records: Sequence[Record]
+    examples: Examples
+    inference: Inference
+    metric: str
+
+    @classmethod
+    def of(cls, dev: Split, size: int | None, inference: Inference, metric: str) -> "DevScorer":
+        """On all of dev, or on a sample that every seed shares."""
+        if size is None:
+            return cls(dev.records, dev.examples, inference, metric)
+        chosen = np.array(sample(range(len(dev.records)), size=size, seed=0))
+        return cls(pick(dev.records, chosen), dev.examples.of_records(chosen), inference, metric)
+
+    def __call__(self, between: Callable[[], None]) -> Scores:
+        task = self.inference.task
+        room = Settling.of(task).settling_rows()
+        held = {id(record) for record in sample(self.records, size=room, seed=0) if record.labelled} if room else ()
+        inference = replace(self.inference, note=lambda record, items: items if id(record) in held else None)
+        predicted = inference.predict(self.records, self.examples, between)
+        if some := [index for index, outputs in enumerate(predicted.notes) if outputs is not None]:
+            records, outputs = [predicted.records[i] for i in some], [predicted.notes[i] for i in some]
+            for index, row in zip(some, Settling.of(task).settle(records, outputs), strict=True):
+                predicted.rows[index] = row
+        scores = score_labelled(task, predicted.records, predicted.rows)
+        if self.metric not in scores:
+            raise ConfigError(f"The dev rows give no {self.metric}. Set trainer.metric to one of {list(scores)}.")
+        return scores
+
+
+def score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
+    predictor = Predictor(SavedModel.open(folder.model), world)
+    task, metrics, predictor.inference.context_outputs = predictor.task, {}, {}
+    contest = Contest(prepared, folder, world)
+
+    def doubt(record: Record, outputs: Sequence[Any]) -> dict[str, Any]:
+        return {"id": record.id} | asdict(Doubting.of(task).doubt(record, outputs)) | {"place": record.place}
+
+    def write(name: str, predicted: Predicted) -> Scores:
+        records, rows = predicted.records, predicted.rows
+        place = folder.path / "predictions"
+        keep_rows(folder, place / f"{name}.jsonl", rows)
+        keep_vectors(folder, place / f"{name}.npy", predicted)
+        for file, text in Predicting.of(task).reports(name, records, rows).items():
+            folder.write_text(place / file, text)
+        keep_rows(folder, place / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric))
+        if any(predicted.notes):
+            keep_rows(folder, folder.path / SUSPECTS, predicted.notes)
+        return score_labelled(task, records, rows, prepared.extra_metrics)
+
+    def keep_rows_for_exports() -> None:
+        own = [record for record in prepared.splits["dev"].records if not record.context] if has_dev else None
+        drawn = sample(own or prepared.splits["train"].records, size=DEV_ROWS_KEPT, seed=0)
+        keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, drawn))
+
+    has_dev = "dev" in prepared.splits
+    world.on_main(keep_rows_for_exports)
+    for name, split in prepared.splits.items():
+        if name != "train":
+            is_fold = name == "dev" and prepared.source.folds and isinstance(task, Doubting)
+            inference = replace(predictor.inference, note=doubt if is_fold else None)
+            predicted = inference.predict(split.records, split.examples)
+            if scores := world.on_main(partial(write, name, predicted)):
+                metrics[name] = scores
+                log.info("%s %s: %.4f", name, prepared.metric, scores.get(prepared.metric, float("nan")))
+                contest.enter(name, predicted, scores)
+    verdict = contest.decide()
+    world.on_main(lambda: folder.write_json(folder.summary, read_json(folder.summary) | verdict))
+    return metrics

@@ -1,0 +1,80 @@
+"""Confidences that mean what they say: the temperature and the thresholds from dev, and the scores that judge them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax
+
+from nlpexp.tasks.base import Scores
+
+BINS = 15
+COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
+TEMPERATURES = (0.05, 100.0)
+LEAST_POSITIVES = 20  # on dev, to tune a threshold on
+
+
+def fit_temperature(logits: np.ndarray, truth: np.ndarray, *, exclusive: bool) -> float:
+    """The likeliest one (Guo et al., 2017). Both arrays are [rows, labels].
+
+    The truth is softened by one row in all, as Platt did, so that a small dev with no error gives no certainty.
+    """
+    from scipy.optimize import minimize_scalar
+
+    known = truth.any(1) | (not exclusive)  # no temperature helps a label that train lacks
+    logits, truth = logits[known], truth[known]
+    if not len(truth):
+        return 1.0
+    doubt = 1 / ((len(truth) if exclusive else truth.size) + 2)
+    soft = truth * (1 - doubt) + doubt / (truth.shape[1] if exclusive else 2)
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / math.exp(log_temperature)
+        return (-soft * log_softmax(scaled, 1) if exclusive else np.logaddexp(0, scaled) - soft * scaled).sum()
+
+    return float(f"{math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), options={'xatol': 1e-7}).x):.6g}")
+
+
+def _best_cut(chances: np.ndarray, truth: np.ndarray) -> float:
+    """The threshold with the best F1, halfway between two neighbouring chances."""
+    order = np.argsort(-chances, kind="stable")
+    ranked = np.append(chances[order], 0)
+    f1 = 2 * truth[order].cumsum() / (truth.sum() + np.arange(1, len(order) + 1))
+    best = np.where(ranked[:-1] - ranked[1:] > 1e-5, f1, -1).argmax()
+    return round(float(ranked[best] + ranked[best + 1]) / 2, 6)
+
+
+def fit_thresholds(chances: np.ndarray, truth: np.ndarray) -> list[float]:
+    """One for all labels, and its own for a label with enough rows, unless that lowers F1 over all decisions."""
+    if truth.sum() < LEAST_POSITIVES:
+        return [0.5] * truth.shape[1]
+    shared = [_best_cut(chances.ravel(), truth.ravel())] * truth.shape[1]
+    own = [
+        _best_cut(chances[:, label], truth[:, label]) if truth[:, label].sum() >= LEAST_POSITIVES else threshold
+        for label, threshold in enumerate(shared)
+    ]
+    return max(
+        own, shared, key=lambda cuts: (truth & (chances >= cuts)).sum() / (truth.sum() + (chances >= cuts).sum())
+    )
+
+
+def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
+    """The gap between confidence and accuracy, averaged over bins of equal width by their rows."""
+    given = np.array(confidences, float)
+    bins = np.ceil(given * BINS).astype(int).clip(min=1)
+    return float(np.abs(np.bincount(bins, given - right)).sum() / max(1, len(given)))
+
+
+def score_confidences(confidences: Sequence[float], right: Sequence[bool], abstain_below: float | None) -> Scores:
+    """`accuracy_at_coverage/0.9` is that of the most confident nine tenths."""
+    given, hits = np.array(confidences), np.array(right)
+    ranked = hits[np.argsort(-given, kind="stable")]
+    scores = {"calibration_error": calibration_error(confidences, right)}
+    if abstain_below is not None:
+        answered = given >= abstain_below
+        scores["coverage"] = float(answered.mean())
+        scores |= {"answered_accuracy": float(hits[answered].mean())} if answered.any() else {}
+    return scores | {
+        f"accuracy_at_coverage/{share:g}": float(ranked[: math.ceil(round(share * len(ranked), 6))].mean())
+        for share in COVERAGES
+    }

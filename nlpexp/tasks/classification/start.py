@@ -1,0 +1,126 @@
+"""The linear head starts as the best classifier of the untuned model's features, and tuning goes on from there.
+
+A random head would spend a small run on finding that, and its first gradients would damage the features meanwhile
+(Kumar et al., 2022).
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.pooling import head_layers
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.classification.labels import MANY_CLASSES
+from nlpexp.tasks.classification.models import Classifier, Loss
+
+EXAMPLES = 4000  # in all, unless that leaves a class fewer than LEAST_PER_CLASS
+LEAST_PER_CLASS = 16
+BATCH_TOKENS = 1024
+INNER_SCALE = 0.25  # keeps the head's tanh nearly straight
+PROTOTYPE_SCALE = 20.0  # the logit of a cosine of 1
+INVERSE_PENALTY = 30.0  # on features of unit spread
+ITERATIONS = 100
+
+
+def clear_the_way(backbone: Backbone) -> None:
+    """Let the features reach the last layer unchanged, and keep it so.
+
+    They differ little from text to text, so the fitted weights are large, and would magnify any noise before them.
+    """
+    for layer in head_layers(backbone.model)[0]:
+        nn.init.eye_(layer.requires_grad_(False).weight).mul_(INNER_SCALE)
+        if layer.bias is not None:
+            layer.bias.zero_()
+    inside = set(backbone.model.base_model.modules())
+    for module in backbone.model.modules():
+        if isinstance(module, nn.Dropout) and module not in inside:
+            module.p = 0.0
+
+
+def fit_head(
+    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int
+) -> dict[str, Tensor]:
+    """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay."""
+    name = head_layers(model.backbone.model)[1]
+    last: Any = model.backbone.model.get_submodule(name)
+    examples = train.take(sorted(_drawn(train, last.out_features), key=lambda index: train.lengths[index]))
+    features = _features(model, last, examples, collate)
+    targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
+    weight = last.weight.detach().cpu().clone()
+    bias = torch.zeros(len(weight)) if last.bias is None else last.bias.detach().cpu().clone()
+    if model.loss.problem == "single_label" and (model.backbone.pools_by_mean or len(weight) > MANY_CLASSES):
+        weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
+    else:
+        old = F.linear(features, weight[:kept], bias[:kept])
+        weight[kept:], bias[kept:] = _linear_model(
+            features, targets, old, len(weight) - kept, model.loss, last.bias is not None
+        )
+    fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
+    return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
+
+
+def _drawn(train: Examples, classes: int) -> list[int]:
+    """All of a small set. Of a large one a sample, with every class in it."""
+    order = np.random.default_rng(0).permutation(len(train)).tolist()
+    drawn, counts = order[:EXAMPLES], defaultdict[int, int](int)
+    for place, index in enumerate(order[: LEAST_PER_CLASS * max(EXAMPLES, classes)]):
+        if np.ndim(target := train.take([index])[0]["target"]):
+            break
+        counts[int(target)] += 1
+        drawn += [index] * (place >= EXAMPLES and counts[int(target)] <= LEAST_PER_CLASS)
+    return drawn
+
+
+@torch.no_grad()
+def _features(
+    model: Classifier, last: nn.Linear, examples: Sequence[Example], collate: Callable[[list[Example]], Batch]
+) -> Tensor:
+    """[examples, width], as the last layer gets them. No setting changes the batches, or so the rounding."""
+    batches: dict[int, list[Example]] = defaultdict(list)
+    for example, done in zip(examples, np.cumsum([example["length"] for example in examples]), strict=True):
+        batches[done // BATCH_TOKENS].append(example)
+    parts: list[Tensor] = []
+    with last.register_forward_pre_hook(lambda _, given: parts.append(given[0].float().cpu())):
+        for batch in batches.values():
+            model("outputs", collate(batch).on(last.weight.device))
+    return torch.cat(parts)
+
+
+def _prototypes(features: Tensor, targets: Tensor, classes: int) -> Tensor:
+    sums = features.new_zeros(classes, features.shape[1]).index_add_(0, targets, F.normalize(features))
+    return F.normalize(sums) * PROTOTYPE_SCALE / features.norm(dim=1).mean()
+
+
+def _linear_model(
+    features: Tensor, targets: Tensor, old: Tensor, rows: int, loss: Loss, has_bias: bool
+) -> tuple[Tensor, Tensor]:
+    """Under the task's own loss and a ridge penalty, beside the fixed logits `old`."""
+    features, old = features.double(), old.double()
+    targets = targets.double() if targets.is_floating_point() else targets
+    mean = features.mean(0) * has_bias
+    spread = (features - features.mean(0)).norm(dim=1).mean().clamp(min=1e-6)
+    inputs = F.pad((features - mean) / spread, (0, 1), value=float(has_bias))
+    weights = inputs.new_zeros(rows, inputs.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights], max_iter=ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+    strength = 1.0 if loss.problem == "regression" else 1 / (2 * INVERSE_PENALTY)
+    offset = old.logsumexp(1).mean() if old.numel() and loss.problem == "single_label" and has_bias else 0
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        total = loss(torch.cat([old, inputs @ weights.T + offset], 1), targets)["label"]
+        # The slight penalty on the bias keeps that of a class without rows finite.
+        total = total + strength * (weights[:, :-1].square().sum() + 1e-2 * weights[:, -1].square().sum())
+        total.backward()
+        return total
+
+    with torch.enable_grad():
+        optimizer.step(objective)
+    weight = weights.detach()[:, :-1] / spread
+    return weight.float(), (weights.detach()[:, -1] + offset - weight @ mean).float()

@@ -1,0 +1,73 @@
+"""TF-IDF, with the nearest training notes' vote for category and tags; and the commonest answers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nlpexp.data.splits import sample
+from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.lexical import fit_tfidf, is_unspaced
+from nlpexp.tasks.notes import retrieval, scoring
+from nlpexp.tasks.notes.records import Content, Note
+from nlpexp.tasks.shapes import Baseline
+
+MAX_NOTES = 50_000
+VOTERS = 10
+BLOCK_SCORES = 2**24
+
+
+def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
+    train = sample(train, size=MAX_NOTES, seed=0)
+    texts = list(map(_whole, train))
+    tfidf = fit_tfidf(texts, pairs=is_unspaced(texts))
+    # The model is never shown the tags that it has to write, so neither is the vote.
+    voters = tfidf.transform(list(map(_untagged, train)))
+
+    def by_tfidf(records: Sequence[Note], _: Any) -> list[Prediction]:
+        pool = tfidf.transform([_whole(note.content) for note in records])
+        queries, partners = retrieval.partners_of(records)
+        asked = tfidf.transform([_untagged(records[index].content) for index in queries])
+        rows = []
+        for query, wanted, near, votes in zip(
+            queries, partners, _cosines(pool[queries], pool), _cosines(asked, voters), strict=True
+        ):
+            near[query] = -np.inf
+            nearest = np.argsort(-votes, kind="stable")[:VOTERS]
+            answers = _vote(((train[index], votes[index]) for index in nearest), tag_count)
+            rows.append(answers | {"related": [{"rank": retrieval.rank(near, index)} for index in wanted]})
+        return rows
+
+    usual = _vote(((note, 1) for note in train), tag_count)
+
+    def by_majority(records: Sequence[Note], _: Any) -> list[Prediction]:
+        return [usual | {"related": []} for note in records if not note.context]
+
+    return {"tfidf": Baseline(by_tfidf), "majority": Baseline(by_majority, ("accuracy", *scoring.TAG_SCORES))}
+
+
+def _untagged(note: Content) -> str:
+    return f"{note.title} {note.body}"
+
+
+def _whole(note: Content) -> str:
+    return f"{note.title} {' '.join(note.tags)} {note.body}"
+
+
+def _cosines(queries: Any, pool: Any) -> Iterator[np.ndarray]:
+    size = max(1, BLOCK_SCORES // pool.shape[0])
+    for start in range(0, queries.shape[0], size):
+        yield from (queries[start : start + size] @ pool.T).toarray()
+
+
+def _vote(voters: Iterable[tuple[Content, float]], tag_count: int) -> Prediction:
+    categories: Any = Counter()
+    tags: Any = Counter()
+    for note, weight in voters:
+        categories.update({note.category: weight} if note.category else {})
+        tags.update(dict.fromkeys(note.tags, weight))
+    return {
+        "category": next((name for name, _ in categories.most_common(1)), ""),
+        "tags": [tag for tag, _ in tags.most_common(tag_count)],
+    }
