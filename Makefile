@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare evaluate predict export report serve study bench demo lint format test test-all constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict export report serve study bench demo lint format test test-all constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,6 +32,9 @@ check: install ## check config and data without loading weights
 
 prepare: install ## build the cache and show the first encoded examples
 	$(BIN)/nlpexp prepare $(ARGS)
+
+suspects: install ## rank the training labels that may be wrong: ARGS="... output=FILE"
+	$(BIN)/nlpexp suspects $(ARGS)
 
 evaluate: install ## ARGS="run=DIR input=FILE"
 	$(BIN)/nlpexp evaluate $(ARGS)

@@ -13,6 +13,7 @@ task:
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain
   tag_names: null  # names for tags that are numbers
   merge_types: null  # give all spans this one type
+  boundaries: auto  # for the linear head: learned, or implied by the types where spans are few and never touch
   decoding: viterbi  # or argmax
   label_words: auto  # search the training split; or a preset, a JSON file or a mapping
   objective: restricted  # or vocabulary, as published

@@ -52,6 +52,12 @@ def override_parser(command: str, description: str | None) -> argparse.ArgumentP
     return parser
 
 
+def split_output(overrides: Sequence[str]) -> tuple[list[str], str | None]:
+    """The overrides for Hydra, and the value of `output=`."""
+    named = [item.partition("=")[2] for item in overrides if item.startswith("output=")]
+    return [item for item in overrides if not item.startswith("output=")], named[-1] if named else None
+
+
 def parse_keys(kind: type[T], command: str, arguments: Sequence[str], help: str | None = None) -> T:
     """Fill a dataclass, whose docstring is the default help. Values are taken as typed; `[a,b]` is a list."""
     if {"-h", "--help"} & set(arguments):

@@ -8,7 +8,7 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from nlpexp.cli.arguments import override_parser
+from nlpexp.cli.arguments import override_parser, split_output
 from nlpexp.cli.console import DETAILS_SHOWN, out
 from nlpexp.data.outputs import JSON, JSON_LINES, Output
 from nlpexp.data.reads import note_read
@@ -18,13 +18,11 @@ from nlpexp.runs.stored import resolve
 
 def main(arguments: Sequence[str]) -> None:
     options = override_parser("check", __doc__).parse_intermixed_args(arguments)
-    named = [item.partition("=")[2] for item in options.overrides if item.startswith("output=")]
-    output = Output(named[-1], (*JSON, *JSON_LINES)) if named else None
+    overrides, name = split_output(options.overrides)
+    output = None if name is None else Output(name, (*JSON, *JSON_LINES))
     with output.apart_from_inputs() if output else nullcontext():
         note_read(Path(item[1:]) for item in arguments if item.startswith("@"))
-        prepared = check(
-            resolve([item for item in options.overrides if not item.startswith("output=")], options.config_dir)
-        )
+        prepared = check(resolve(overrides, options.config_dir))
     warn_of_idle_keys(prepared.spec)
     prepared.log_findings()
     if output:

@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train, select on dev, save and score; -m sweeps",
     "check": "check config and data without loading weights",
     "prepare": "build the cache and show the first encoded examples",
+    "suspects": "rank the training rows whose labels are most likely wrong",
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",

@@ -9,9 +9,10 @@ from nlpexp.cli.report import show_report
 from nlpexp.cli.terminal import Terminal
 from nlpexp.errors import WorkerFailed
 from nlpexp.launch.training import train
+from nlpexp.runs.spec import RunSpec
 from nlpexp.runs.stored import resolve
 from nlpexp.studies.running import Study, run_sweep
-from nlpexp.studies.sweep import Sweep
+from nlpexp.studies.sweep import Sweep, as_folds
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -20,14 +21,21 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the resolved config and stop")
     parser.add_argument("--resolve", action="store_true", help="implied by --cfg")
     options = parser.parse_intermixed_args(arguments)
-    sweep = Sweep(options.overrides, options.config_dir) if options.multirun else None
-    if options.cfg:
-        specs = [job.spec for job in sweep.grid()] if sweep else [resolve(options.overrides, options.config_dir)]
-        print(yaml.safe_dump_all([spec.config for spec in specs], allow_unicode=True, sort_keys=False), end="")
-    elif sweep:
-        _show_study(run_sweep(sweep, Terminal()))
-    elif outcome := train(resolve(options.overrides, options.config_dir), terminal := Terminal()):
+    spec = None if options.multirun else resolve(options.overrides, options.config_dir)
+    if spec is None or spec.is_many_folds:
+        sweep = (as_folds if spec else Sweep)(options.overrides, options.config_dir)
+        if options.cfg:
+            _show_configs([job.spec for job in sweep.grid()])
+        else:
+            _show_study(run_sweep(sweep, Terminal()))
+    elif options.cfg:
+        _show_configs([spec])
+    elif outcome := train(spec, terminal := Terminal()):
         terminal.conclude(outcome)
+
+
+def _show_configs(specs: Sequence[RunSpec]) -> None:
+    print(yaml.safe_dump_all([spec.config for spec in specs], allow_unicode=True, sort_keys=False), end="")
 
 
 def _show_study(study: Study) -> None:

@@ -49,8 +49,11 @@ INCIDENTAL = (
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
 )
-# Whoever says how dev is to be used wants it used, however small it is.
-SETTLED_BY = {"select": ["select", "eval_every", "metric", "patience"]}
+SETTLED_BY = {
+    # Whoever says how dev is to be used wants it used, however small it is.
+    "select": ("trainer.select", "trainer.eval_every", "trainer.metric", "trainer.patience"),
+    "lr": ("optimizer.lr", "rates."),
+}
 
 
 @dataclass
@@ -82,10 +85,15 @@ def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), co
     search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in folders)
     overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
     try:
-        composed = _compose(overrides, conf)
+        # The run's task decides which keys there are, so a typed init_from is read before those are applied.
+        is_typed = "init_from" in map(key_of, overrides)
+        first = ("init_from", "hydra.searchpath", *groups())
+        composed = _compose([item for item in overrides if not is_typed or key_of(item) in first], conf)
         if start := composed.get("init_from") and Origin.read(Path(str(composed.init_from))):
             set_already = [*map(key_of, overrides), *_own_keys(config_dirs, composed.hydra.runtime.choices)]
-            composed = _compose([*start.groups(set_already), *overrides], conf)
+            overrides = [*start.groups(set_already), *overrides]
+        if start or is_typed:
+            composed = _compose(overrides, conf)
         hydra = composed.hydra
         config: Config = {str(key): _resolved(composed[key]) for key in composed if key != "hydra"}
         choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
@@ -112,8 +120,12 @@ def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
     """What the user set is not derived. The config itself says so, since a value alone does not show who set it."""
     if isinstance(derived := config["trainer"].get("derive"), list):
         config["trainer"]["derive"] = [
-            key for key in derived if not any(f"trainer.{own}" in chosen for own in SETTLED_BY.get(str(key), [key]))
+            key
+            for key in derived
+            if not any(own.startswith(SETTLED_BY.get(str(key), f"trainer.{key}")) for own in chosen)
         ]
+    if config["dataset"].get("folds") and "select" in (config["trainer"].get("derive") or ()):
+        config["trainer"]["select"] = "last"  # a fold that chose the checkpoint would flatter its own score
     wants_dev = {"dataset.dev_share", "dataset.dev_seed"} & set(chosen) and "dataset.least_dev" not in chosen
     if wants_dev and "least_dev" in config["dataset"]:
         config["dataset"]["least_dev"] = None

@@ -28,7 +28,17 @@ from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.reading import Reader, Split, read_splits
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Checking, Coupled, Learning, Measurable, OwnBackbone, OwnProcessor, Pooled, SideFiles
+from nlpexp.tasks.protocols import (
+    Checking,
+    Coupled,
+    Learning,
+    Measurable,
+    OwnBackbone,
+    OwnProcessor,
+    Pooled,
+    SideFiles,
+    Weighted,
+)
 from nlpexp.training.sizing import Sizing, fit_to_data
 
 log = logging.getLogger(__name__)
@@ -62,7 +72,7 @@ class Prepared(Experiment):
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         log.info("Columns: %s", ", ".join(f"{name}={column}" for name, column in self.columns.items()))
         if self.sizing.derived:
-            log.info("Derived from the size of the data: %s", self.sizing.sentence())
+            log.info("Derived from the data: %s", self.sizing.sentence())
         for sentence in filter(None, [self.sizing.warning, *idle_settings(self)]):
             log.warning("%s", sentence)
         for name, split in self.splits.items():
@@ -107,6 +117,8 @@ def prepare(run: RunSpec | Config) -> Prepared:
         coupled=Coupled.of(task).coupled,
         pooled=isinstance(task, Pooled),
     )
+    if "lr" in experiment.settings.derive and (factor := Weighted.of(task).rate_factor()) != 1:
+        sizing.derived["rate"] = experiment.optimizer.lr = float(f"{experiment.optimizer.lr * factor:.6g}")
     columns = next(iter(reader.chosen.values()))
     return Prepared(**vars(experiment), splits=data, metric=metric, columns=columns, sizing=sizing, earlier=earlier)
 

@@ -108,8 +108,8 @@ class Reader:
 
 def read_splits(reader: Reader, source: Source, seed: int, cache_dir: Path) -> dict[str, Split]:
     task = reader.task
-    if (source.folds is None) != (source.fold is None) or (source.folds and (source.fold or 0) >= source.folds):
-        raise ConfigError("One run takes one fold: set dataset.folds, and dataset.fold to a number below it, from 0.")
+    if source.fold is not None and source.fold >= (source.folds or 0):
+        raise ConfigError(f"dataset.fold={source.fold} counts from 0, and needs dataset.folds above it. Set that.")
     found: dict[str, Any] = {}
     notes, sources = {name: Findings() for name in SPLITS}, {}
     for name in ("train", "test") if source.folds else SPLITS:
@@ -148,7 +148,7 @@ def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], 
     records, seed, stratum = found["train"], source.dev_seed, Labelled.of(task).stratum
     cause = "There is no dev file"
     if source.folds:
-        cause = f"They are fold {source.fold} of dataset.folds={source.folds}"
+        cause = f"They are fold {source.fold or 0} of dataset.folds={source.folds}"
         parts = splits.fold(records, number=source.fold or 0, folds=source.folds, seed=seed, stratum=stratum)
     elif round(source.dev_share * len(records)) < (source.least_dev or 0):
         message = (

@@ -27,6 +27,10 @@ class RunSpec:
         return essentials(self.config)
 
     @property
+    def is_many_folds(self) -> bool:
+        return self.config["dataset"].get("folds") is not None and self.config["dataset"].get("fold") is None
+
+    @property
     def identity(self) -> str:
         return digest(self.essentials)
 

@@ -41,6 +41,8 @@ def train(
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
     prepared = prepare(run)
+    if prepared.spec.is_many_folds:
+        raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
     folder = RunFolder(prepared.spec.folder)
     _require_fit(prepared, world, sharded=_is_sharded(make_engine))
     observers = [*observers, prepared.logger] if world.is_main else []

@@ -23,7 +23,7 @@ from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training, check, warn_of_idle_keys
 from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
-from nlpexp.studies.report.grouping import TUNED
+from nlpexp.studies.report.grouping import TUNED, under
 from nlpexp.studies.report.writing import keep_choices, write_report
 from nlpexp.studies.sweep import Sweep, SweepJob, choices
 
@@ -41,6 +41,14 @@ class Study:
     report: dict[str, Any] | None
     """None if too few jobs have finished."""
     failures: list[Ending]
+
+
+@dataclass
+class Checked:
+    metric: str
+    higher_is_better: bool
+    scored: set[str]
+    """The splits that will have scores."""
 
 
 def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
@@ -78,7 +86,14 @@ class Runner:
         with writing(sweep.folder):
             OwnFolder(sweep.folder).require_names(names.SWEEP)
         warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
-        prepared = [self._check(job) for job in jobs][-1]
+        checked = [self._check(job) for job in jobs]
+        if self._lacks_dev(checked):
+            log.warning("A sweep needs dev scores, so dataset.dev_share of train becomes dev, small as that is")
+            sweep.add("dataset.least_dev=0")
+            sweep.forget_jobs()
+            self._finished.clear()
+            jobs = self._corners() if searching else sweep.grid()
+            checked = [self._check(job) for job in jobs]
         warn_of_idle_keys(jobs[0].spec, sweep.settings)
         self.pool = self._pool(jobs, sweep.settings.trials if searching else len(jobs))
         with self._claimed(), self._noting_signals():
@@ -86,7 +101,7 @@ class Runner:
                 from nlpexp.studies.search import Search, quiet_optuna
 
                 with quiet_optuna():
-                    search = Search(sweep, prepared[0], prepared[1])
+                    search = Search(sweep, checked[-1].metric, checked[-1].higher_is_better)
                     self._drive(search.next_job, search)
                     jobs = search.repeats_of_the_best()
             waiting = deque(jobs)
@@ -105,8 +120,14 @@ class Runner:
             self.sweep.job([some[n % len(some)] for some in options]) for n in range(max(map(len, options), default=1))
         ]
 
-    def _check(self, job: SweepJob) -> tuple[str, bool]:
-        """This fills the cache too. Returns the job's metric, and whether higher is better."""
+    def _lacks_dev(self, checked: Sequence[Checked]) -> bool:
+        """Test alone will do where there is nothing to choose."""
+        settings, keys = self.sweep.settings, [own.key_or_group for own in self.sweep.swept]
+        chooses = settings.search == "tpe" or any(under(key, settings.tune or TUNED) for key in keys)
+        return any("dev" not in own.scored and (chooses or not own.scored) for own in checked)
+
+    def _check(self, job: SweepJob) -> Checked:
+        """This fills the cache too."""
         from nlpexp.runs.folder import RunFolder
 
         try:
@@ -117,7 +138,8 @@ class Runner:
                 self._finished.add(job.name)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
-        return prepared.metric, prepared.task.metrics()[prepared.metric]
+        scored = {name for name, split in prepared.splits.items() if any(own.labelled for own in split.records)}
+        return Checked(prepared.metric, prepared.task.metrics()[prepared.metric], scored - {"train"})
 
     def _pool(self, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch

@@ -120,6 +120,22 @@ def difference(system: Sample, baseline: Sample, *, paired_seeds: bool = False) 
     return _estimate([1, -1], [system, baseline])
 
 
+def over_examples(sample: Sample) -> Estimate:
+    """For a single seed, whose own luck is then left out."""
+    value, spread = float(sample.scores.mean()), float(sample.resampled.mean(0).std())
+    if spread < 1e-10:
+        return Estimate(value, value, value, float(abs(value) < 1e-12))
+    half = float(stats.norm.isf(LEVEL / 2)) * spread
+    return Estimate(value, value - half, value + half, float(2 * stats.norm.sf(abs(value) / spread)))
+
+
+def over_folds(scores: Sequence[float]) -> Estimate:
+    """Folds share training rows, so their scores vary too little. This widens them as Nadeau and Bengio (2003) do."""
+    values, count = np.array(scores), len(scores)
+    widened = values.mean() + (values - values.mean()) * np.sqrt(1 + count / max(1, count - 1))
+    return mean(Sample(widened, widened[:, None]))
+
+
 def holm(values: Sequence[float]) -> list[float]:
     """p values, corrected for being several."""
     order, corrected = np.argsort(values), np.empty(len(values))

@@ -60,11 +60,12 @@ class SweepJob:
 class Sweep:
     """Each job's folder lies directly under `hydra.sweep.dir`, and is named by the values that are swept."""
 
-    def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> None:
+    def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = (), *, sweeps: bool = True) -> None:
+        """Without `sweeps` a comma is text, as in a single run's overrides, and only `dataset.folds` makes jobs."""
         if any(key_of(override) == "run_dir" for override in overrides):
             raise ConfigError("run_dir names one run. For a sweep, set hydra.sweep.dir.")
         self._config_dirs = config_dirs
-        quoted = [quote(override, sweep=True) for override in overrides]
+        quoted = [quote(override, sweep=sweeps) for override in overrides]
         self.parsed: list[Override] = OverridesParser.create().parse_overrides(quoted)
         self.swept = [override for override in self.parsed if override.is_sweep_override()]
         self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
@@ -75,10 +76,29 @@ class Sweep:
         deciding = sorted(text for text in self._fixed if not text.startswith(("sweep.", "seed=")))
         self.folder = Path(first.composed.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
         self._advice = "set another hydra.sweep.dir" if first.composed.sweep_dir else "add keep_defaults=false"
-        stored = {file.parent.name: StoredRun.read(file.parent) for file in sorted(self.folder.glob("*/config.yaml"))}
-        self._taken = {name: run and digest(run.essentials) for name, run in stored.items()}
+        self.forget_jobs()
         self._defaults = defaults_under(self.folder) if first.keeps_defaults else []
         self._has_told = False
+        dataset = first.today.config["dataset"]
+        if any(override.key_or_group == "dataset.folds" for override in self.swept):
+            raise ConfigError("dataset.folds cannot be swept. Give it one value.")
+        if isinstance(folds := dataset.get("folds"), int) and dataset.get("fold") is None:
+            self.add(f"dataset.fold={','.join(map(str, range(max(2, folds))))}")
+        if self.settings.search == "tpe" and folds:
+            raise ConfigError("sweep.search=tpe judges a trial by one run, so it cannot use dataset.folds. Use a grid.")
+
+    def add(self, override: str) -> None:
+        """To every job. The folder stays that of the command as it was given."""
+        self.parsed += OverridesParser.create().parse_overrides([override])
+        if self.parsed[-1].is_sweep_override():
+            self.swept.append(self.parsed[-1])
+        else:
+            self._fixed.append(override)
+
+    def forget_jobs(self) -> None:
+        """Those that were planned and never stored give up their names."""
+        stored = {file.parent.name: StoredRun.read(file.parent) for file in sorted(self.folder.glob("*/config.yaml"))}
+        self._taken = {name: run and digest(run.essentials) for name, run in stored.items()}
 
     def _spec(self, chosen: Sequence[str]) -> RunSpec:
         """With the defaults under which the job is stored. A new job gets those of the newest stored one."""
@@ -112,6 +132,15 @@ class Sweep:
     def grid(self) -> list[SweepJob]:
         jobs = (self.job(chosen) for chosen in product(*map(choices, self.swept)))
         return list({job.name: job for job in jobs}.values())
+
+
+def as_folds(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Sweep:
+    """For one run's overrides that set `dataset.folds`. Its `run_dir` becomes the sweep's folder."""
+    moved = [
+        f"hydra.sweep.dir={item.partition('=')[2]}" if key_of(item) in ("run_dir", "hydra.run.dir") else item
+        for item in overrides
+    ]
+    return Sweep(moved, config_dirs, sweeps=False)
 
 
 def choices(override: Override) -> list[str]:

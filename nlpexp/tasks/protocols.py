@@ -202,6 +202,10 @@ class Weighted(TaskProtocol):
         """The weight of each loss term, where it is not 1. A term of weight 0 is only logged."""
         return {}
 
+    def rate_factor(self) -> float:
+        """On the usual `optimizer.lr`, for this model. A rate that the user sets is left as it is."""
+        return 1.0
+
     def peak_rates(self, done: float) -> dict[str, float]:
         """In place of `optimizer.lr`, for groups of weights, in the update that ends this share of training."""
         return {}

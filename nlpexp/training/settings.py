@@ -28,8 +28,8 @@ class TrainerSettings:
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | None = 2
-    derive: list[Literal["epochs", "batch_size", "eval_every", "select"]] = field(default_factory=list)
-    """The keys whose values are only the usual ones, which `sizing` fits to the data."""
+    derive: list[Literal["epochs", "batch_size", "eval_every", "select", "lr"]] = field(default_factory=list)
+    """The keys, and `optimizer.lr`, whose values are only the usual ones. A run fits them to its data and model."""
     least_updates: NonNegativeInt = 0
 
     def idle_keys(self) -> dict[str, str]:

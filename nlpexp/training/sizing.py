@@ -11,14 +11,14 @@ LEAST_BATCH = 4
 EVALUATIONS = 5
 LEAST_TO_SELECT = 50  # dev rows; with fewer, one row is two points of accuracy and the noise is seven
 DEV_TOKENS = 0.3  # for each trained token; a forward pass is about a third of the work, so this adds a tenth
-LEAST_WATCHED = 500
+LEAST_WATCHED = 1000
 
 
 @dataclass
 class Sizing:
     settings: TrainerSettings
     """As the loop takes them."""
-    derived: dict[str, int | str]
+    derived: dict[str, float | str]
     """For the record; empty if nothing followed from the data."""
     warning: str | None = None
     watched: int | None = None
@@ -55,7 +55,7 @@ def fit_to_data(
                 f"Dev has {dev_rows} rows, which is too small to select on, so the last weights are kept. "
                 "To select all the same, add trainer.select=best"
             )
-    derived: dict[str, int | str] = {"updates": total, "batch_size": own.batch_size}
+    derived: dict[str, float | str] = {"updates": total, "batch_size": own.batch_size}
     derived |= {"warmup_updates": schedule.warmup(total)}
     derived |= {"eval_every": own.eval_every or per_epoch, "select": own.select} if dev_rows else {}
     watched = None

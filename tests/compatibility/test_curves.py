@@ -19,6 +19,7 @@ def files(task, ending):
 
 TAGGING = [*files("tagging", "txt"), "model.name=models/roberta-0"]
 CLASSIFICATION = [*files("classification", "tsv"), "model.name=models/bert-0"]
+RANDOM_HEAD = [*CLASSIFICATION, "adapter.targets=[query,value]", "task.head_start=random"]
 KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph_width=16", "task.transr_epochs=5"]
 KNOWLEDGE += ["dataset.triples=data/knowledge/triples.tsv", "dataset.types=data/knowledge/types.tsv"]
 NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/notes.tsv", "task.max_new_tokens=12"]
@@ -27,10 +28,13 @@ SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
 WORKS = {
     "tagging, label words": TAGGING,
     "tagging, whole vocabulary": [*TAGGING, "task.objective=vocabulary", "adapter=prefix"],
-    "tagging, linear": [*TAGGING, "task.head=linear"],
-    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "model.name=runs/graph"],
-    "classification, linear": CLASSIFICATION,
-    "classification, label words": [*CLASSIFICATION, "task.head=label_words"],
+    "tagging, linear": [*TAGGING, "task.head=linear", "task.boundaries=learned"],
+    "tagging, implied boundaries": [*TAGGING, "task.head=linear", "task.boundaries=implied"],
+    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", "model.name=runs/graph"],
+    "classification, linear": RANDOM_HEAD,
+    "classification, from features": CLASSIFICATION,
+    "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean"],
+    "classification, label words": [*RANDOM_HEAD, "task.head=label_words"],
     "knowledge": KNOWLEDGE,
     "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv"],
     "speech": SPEECH,

@@ -12,7 +12,14 @@ MODULES = [
     *("nlpexp.cli.train", "nlpexp.runs.training", "nlpexp.training.engines.fsdp", "nlpexp.training.engines.zero"),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
     *("peft.utils.transformers_weight_conversion", "datasets", "pytest", "jiwer", "rouge_score.rouge_scorer"),
-    *("seqeval.metrics", "sklearn.metrics", "torch._inductor.compile_fx", "torch._functorch.partitioners", "networkx"),
+    *(
+        "seqeval.metrics",
+        "sklearn.metrics",
+        "sklearn.svm",
+        "torch._inductor.compile_fx",
+        "torch._functorch.partitioners",
+        "networkx",
+    ),
 ]
 
 gc.disable()

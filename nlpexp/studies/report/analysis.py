@@ -9,13 +9,15 @@ import numpy as np
 
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.studies import statistics
+from nlpexp.studies.report import comparing
+from nlpexp.studies.report.baselines import baseline_rows
 from nlpexp.studies.report.grouping import Block, System, group
 from nlpexp.studies.report.results import find_results, read_history
 
 FORMAT_VERSION = 1
 EXAMPLES_SHOWN = 15
 CURVE_POINTS = 100
-FEW_SEEDS = 5
+COVERAGE = "accuracy_at_coverage/"
 
 
 def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
@@ -35,43 +37,48 @@ def _matches(wanted: str, name: str) -> bool:
     return wanted == name or set(wanted.replace(",", " ").split()) <= known
 
 
-def _samples(systems: Sequence[System]) -> tuple[list[statistics.Sample], bool]:
-    """And whether they reflect the examples. A task that gives no tallies is compared on its seeds alone."""
-    runs = [run for system in systems for run in system.runs]
-    formula = runs[0].summary.get("formula")
-    tallied = formula in statistics.FORMULAS and len({len(run.review) for run in runs}) == 1 and bool(runs[0].review)
-    scores = np.array([run.score(run.split) for run in runs])
-    resampled = scores[:, None]
-    if tallied:
-        resampled = statistics.resample(
-            str(formula), [np.array([row["tallies"] for row in run.review], float) for run in runs]
-        )
-    cuts = np.cumsum([len(system.runs) for system in systems])[:-1]
-    return list(map(statistics.Sample, np.split(scores, cuts), np.split(resampled, cuts))), tallied
-
-
 def _table(block: Block, wanted: str | None) -> dict[str, Any]:
     systems = sorted(block.systems, key=lambda system: not (wanted and _matches(wanted, system.name)))
-    (samples, tallied), base = _samples(systems), systems[0]
-    first = base.runs[0]
-    rows = [_row(system, sample) for system, sample in zip(systems, samples, strict=True)]
-    gaps = [
-        statistics.difference(sample, samples[0], paired_seeds=_share_draws(system, base))
-        for system, sample in zip(systems[1:], samples[1:], strict=True)
+    base, runs = systems[0], [run for system in systems for run in system.runs]
+    first, formula = runs[0], str(runs[0].summary.get("formula"))
+    # A task that gives no tallies is compared on its seeds alone.
+    tallied = comparing.can_resample(runs, formula, (len(run.review) for run in runs))
+    samples = [
+        comparing.sample_of(
+            [run.score(run.split) for run in system.runs],
+            [[row["tallies"] for row in run.review] for run in system.runs] if tallied else None,
+            formula,
+        )
+        for system in systems
     ]
-    corrected = iter(statistics.holm([gap.p for gap in gaps if gap.p is not None]))
+    rows = [_row(system, sample) for system, sample in zip(systems, samples, strict=True)]
+    gaps = [_gap(system, sample, base, samples[0]) for system, sample in zip(systems[1:], samples[1:], strict=True)]
+    comparing.correct(gaps)
+    score, higher = f"{first.split} {first.metric}", first.summary["higher_is_better"]
     for system, row, gap in zip(systems[1:], rows[1:], gaps, strict=True):
-        gap.p = None if gap.p is None else next(corrected)
-        row["comparison"] = _comparison(system, base, gap) | (_changes(system, base) if tallied else {})
+        fewer = min(system.runs, base.runs, key=len)
+        row["comparison"] = comparing.verdict((system.name, base.name), score, gap, higher_is_better=higher, runs=fewer)
+        row["comparison"] |= _changes(system, base) if tallied else {}
     return {
         "title": block.title,
         "metric": first.metric,
-        "higher_is_better": first.summary["higher_is_better"],
+        "higher_is_better": higher,
         "split": first.split,
+        "folds": None if first.fold is None else len({run.fold for run in runs}),
+        "dev_selected": any(run.summary.get("select", "best") == "best" for run in runs),
         "resamples_examples": tallied,
         "baseline": base.name,
         "systems": rows,
+        "baselines": baseline_rows(systems),
     }
+
+
+def _gap(system: System, sample: statistics.Sample, base: System, other: statistics.Sample) -> statistics.Estimate:
+    if base.runs[0].fold is None:
+        return statistics.difference(sample, other, paired_seeds=_share_draws(system, base))
+    own, others = comparing.by_fold(system.runs, sample.scores), comparing.by_fold(base.runs, other.scores)
+    paired = [score - others[fold] for fold, score in own.items() if fold in others]
+    return statistics.over_folds(paired or [fmean(own.values()) - fmean(others.values())])
 
 
 def _share_draws(system: System, base: System) -> bool:
@@ -82,6 +89,8 @@ def _share_draws(system: System, base: System) -> bool:
 
 def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
     runs, estimate = system.runs, statistics.mean(sample)
+    if runs[0].fold is not None:
+        estimate = statistics.over_folds(list(comparing.by_fold(runs, sample.scores).values()))
     scores = [run.metrics[run.split] for run in runs]
     means = {name: fmean(own[name] for own in scores) for name in scores[0] if all(name in own for own in scores)}
     histories = [read_history(run.folder) for run in runs]
@@ -95,11 +104,12 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "mean": estimate.value,
         "std": stdev(sample.scores.tolist()) if len(runs) > 1 else None,
         "interval": None if estimate.low is None else [estimate.low, estimate.high],
-        "dev": fmean(run.score("dev") for run in runs),
+        "dev": fmean(run.score("dev") for run in runs) if all("dev" in run.metrics for run in runs) else None,
         "trainable_parameters": runs[0].summary["trainable_parameters"],
         "seconds": fmean(run.summary["update_seconds"] for run in runs),
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
+        "coverage_curve": [[float(k.removeprefix(COVERAGE)), v] for k, v in means.items() if k.startswith(COVERAGE)],
         "loss_curve": _curve([(row["step"], row["loss"]) for rows in histories for row in rows if "lr" in row]),
         "dev_curve": _curve([(r["step"], r["dev"][runs[0].metric]) for rows in histories for r in rows if "dev" in r]),
         "comparison": None,
@@ -118,21 +128,6 @@ def _curve(points: list[tuple[int, float]]) -> list[list[float]]:
         .round(6)
         .tolist()
     )
-
-
-def _comparison(system: System, base: System, gap: statistics.Estimate) -> dict[str, Any]:
-    run, seeds = base.runs[0], min(len(system.runs), len(base.runs))
-    amount = f"{run.split} {run.metric} differs by {gap.value:+.4f}"
-    if gap.p is not None:
-        amount += f" (95% interval {gap.low:+.4f} to {gap.high:+.4f}, corrected p = {gap.p:.2g})"
-    if gap.p is not None and gap.p < statistics.LEVEL:
-        verdict = "better" if (gap.value > 0) == run.summary["higher_is_better"] else "worse"
-        sentence = f"{system.name} is {verdict} than {base.name}: {amount}."
-    else:
-        verdict, short = "unknown", f"seeds ({seeds})" + " and examples" * (seeds >= FEW_SEEDS)
-        sentence = f"Cannot tell with this many {short} whether {system.name} differs from {base.name}: {amount}."
-    interval = None if gap.p is None else [gap.low, gap.high]
-    return {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": verdict, "sentence": sentence}
 
 
 def _changes(system: System, base: System) -> dict[str, Any]:

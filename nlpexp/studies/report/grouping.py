@@ -7,6 +7,7 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any, TypeVar
 
+from nlpexp.errors import ConfigError
 from nlpexp.studies.report.results import Result
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ TELLING = ("dataset.name", "dataset.train", "task._target_", "model.name", "task
 class System:
     name: str
     runs: list[Result]
-    """One for each seed, at the chosen hyper-parameters."""
+    """One for each seed and fold, at the chosen hyper-parameters."""
     chosen: str
     tried: int
 
@@ -46,7 +47,7 @@ def _values(run: Result, keys: Iterable[str]) -> str:
 
 def _shown(key: str, value: Any, others: Sequence[Any]) -> str:
     if key.endswith("._target_"):
-        return f"{key.partition('.')[0]}={str(value).rpartition('.')[2].lower()}"
+        return f"{key.partition('.')[0]}={str(value).rpartition('.')[2].lower().rstrip('_')}"
     if isinstance(value, str) and "/" in value:  # the shortest ending that tells the paths apart
         paths = {PurePath(other).parts for other in others if isinstance(other, str)}
         depth = next(n for n in range(1, 1000) if len({parts[-n:] for parts in paths}) == len(paths))
@@ -64,18 +65,18 @@ def _names(groups: Sequence[Sequence[Result]], keys: Iterable[str]) -> list[str]
     return [" ".join(_shown(key, run.settings.get(key), columns[key]) for key in kept) for run in firsts]
 
 
-def _under(key: str, prefixes: Iterable[str]) -> bool:
+def under(key: str, prefixes: Iterable[str]) -> bool:
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
 
 
 def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
     """Keys under `tune` are hyper-parameters. Those under `dataset` make tables, and the rest make systems."""
     keys = sorted({key for run in results for key in run.settings})
-    tuned = [key for key in keys if _under(key, tune or TUNED)]
-    data = [key for key in keys if _under(key, ["dataset"]) and key not in tuned]
+    tuned = [key for key in keys if under(key, tune or TUNED)]
+    data = [key for key in keys if under(key, ["dataset"]) and key not in tuned]
     defining = [key for key in keys if key not in tuned]
     tables = []
-    for same in _grouped(results, lambda run: (run.metric, run.split, run.data[run.split])):
+    for same in _grouped(results, lambda run: (run.metric, run.split, run.scored_on)):
         parts = _grouped(same, lambda run: _values(run, data))
         # Where only the training data differs, as in a learning curve, that is what is compared.
         several = any(len({_values(run, defining) for run in part}) > 1 for part in parts)
@@ -90,14 +91,20 @@ def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
 
 def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
     settings = [
-        list({run.seed: run for run in some}.values()) for some in _grouped(runs, lambda run: _values(run, tuned))
+        list({run.draw: run for run in some}.values()) for some in _grouped(runs, lambda run: _values(run, tuned))
     ]
     sign = 1 if runs[0].summary["higher_is_better"] else -1
     # A setting that ran under fewer seeds must not win by luck, so compare on the seeds that all have.
-    shared = set.intersection(*({run.seed for run in some} for some in settings))
-    means = [sign * fmean(run.score("dev") for run in some if run.seed in shared or not shared) for some in settings]
+    shared = set.intersection(*({run.draw for run in some} for some in settings))
+    compared = [[run for run in some if run.draw in shared or not shared] for some in settings]
+    if len(settings) > 1 and not all("dev" in run.metrics for some in compared for run in some):
+        raise ConfigError(
+            f"Runs such as {runs[0].folder} differ in their settings, and have no dev score to choose by. "
+            "Train with dataset.dev or dataset.folds, or compare them all with tune=[seed]."
+        )
+    means = [sign * fmean(run.score("dev") for run in some) if len(settings) > 1 else 0 for some in compared]
     best = max(range(len(settings)), key=lambda index: (means[index], len(settings[index])))
     own = runs[0].settings
     plain = f"{PurePath(own['model.name']).name} {_shown('adapter._target_', own['adapter._target_'], [])}"
     chosen = _names(settings, tuned)[best]
-    return System(name or plain, sorted(settings[best], key=lambda run: run.seed), chosen, len(settings))
+    return System(name or plain, sorted(settings[best], key=lambda run: run.draw), chosen, len(settings))

@@ -50,9 +50,20 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlim(0, 1.06 * max(1, axes.dataLim.xmax))  # room for the last marker
-        drawn = io.StringIO()
-        figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-        yield title, drawn.getvalue()[drawn.getvalue().index("<svg") :]
+        yield title, _svg(figure)
+    if tables.coverage_cells(table):
+        figure = Figure(figsize=(3.6, 2.6), layout="constrained")
+        axes = figure.subplots()
+        for index, system in enumerate(table["systems"]):
+            axes.plot(*zip(*system["coverage_curve"], strict=True), marker="o", ms=3, color=colour(index))
+        axes.set(xlabel="share of rows answered", ylabel=f"{table['split']} accuracy")
+        yield "Accuracy against coverage", _svg(figure)
+
+
+def _svg(figure: Figure) -> str:
+    drawn = io.StringIO()
+    figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return drawn.getvalue()[drawn.getvalue().index("<svg") :]
 
 
 def page(report: dict[str, Any]) -> str:

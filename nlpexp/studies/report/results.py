@@ -15,7 +15,7 @@ from nlpexp.runs.config import essentials
 PRUNED = "pruned.txt"
 
 
-def _read_rows(file: Path) -> list[dict[str, Any]]:
+def read_rows(file: Path) -> list[dict[str, Any]]:
     """A last line that is still being written is left out."""
     try:
         return [json.loads(line) for line in file.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]]
@@ -26,27 +26,30 @@ def _read_rows(file: Path) -> list[dict[str, Any]]:
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:
-    return _read_rows(folder / "history.jsonl")
+    return read_rows(folder / "history.jsonl")
 
 
 @dataclass(eq=False)
 class Result:
     folder: Path
     settings: dict[str, Any]
-    """By dotted key, without the seed."""
+    """By dotted key, without the seed and the fold."""
     seed: int
     metrics: dict[str, dict[str, float]]
     summary: dict[str, Any]
     data: dict[str, str]
     """A digest of each split."""
+    fold: int | None
 
     @classmethod
     def read(cls, folder: Path) -> "Result":
         try:
             config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
-            settings = {key: value for key, value in essentials(config).items() if key != "seed"}
+            settings = {key: value for key, value in essentials(config).items() if key not in ("seed", "dataset.fold")}
             files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
-            return cls(folder, settings, config["seed"], files[0], files[1], files[2]["data"])
+            return cls(
+                folder, settings, config["seed"], files[0], files[1], files[2]["data"], config["dataset"].get("fold")
+            )
         except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{folder} is damaged: {error!r}. Restore it, or move it out of the sweep.") from error
 
@@ -57,14 +60,34 @@ class Result:
     @property
     def split(self) -> str:
         """The one to report."""
-        return "test" if self.metric in self.metrics.get("test", {}) else "dev"
+        return "test" if self.metric in self.metrics.get("test", {}) and self.fold is None else "dev"
+
+    @property
+    def draw(self) -> tuple[int, int]:
+        return self.seed, self.fold or 0
+
+    @property
+    def scored_on(self) -> str:
+        """Equal for runs that one table can compare. The folds of one data set have only their settings in common."""
+        if self.fold is None:
+            return self.data[self.split]
+        return repr([(key, value) for key, value in self.settings.items() if key.startswith("dataset.")])
+
+    @cached_property
+    def baselines(self) -> dict[str, dict[str, dict[str, float]]]:
+        file = self.folder / "baselines.json"
+        return read_json(file) if file.exists() else {}
+
+    def baseline_tallies(self, name: str) -> list[dict[str, Any]]:
+        """For each record the baseline's `tallies`, and those of the `run` on the same score."""
+        return read_rows(self.folder / "baselines" / f"{self.split}_{name}.jsonl")
 
     def score(self, split: str) -> float:
         return self.metrics[split][self.metric]
 
     @cached_property
     def review(self) -> list[dict[str, Any]]:
-        return _read_rows(self.folder / "predictions" / f"{self.split}_review.jsonl")
+        return read_rows(self.folder / "predictions" / f"{self.split}_review.jsonl")
 
 
 def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
@@ -76,4 +99,8 @@ def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     if not finished:
         raise RunError(f"{folder} holds no finished run. Name a sweep's folder, or a run's.")
     others = {own.name: "pruned" if (own / PRUNED).exists() else "unfinished" for own in folders if own not in finished}
-    return [Result.read(own) for own in finished], others
+    results = [Result.read(own) for own in finished]
+    others |= {own.folder.name: "no score" for own in results if own.split not in own.metrics}
+    if not (results := [own for own in results if own.split in own.metrics]):
+        raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.folds=5.")
+    return results, others

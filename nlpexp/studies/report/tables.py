@@ -23,8 +23,12 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 }
 
 
+def _spread(row: dict[str, Any]) -> str:
+    return f"{row['mean']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")
+
+
 def cells(table: Table) -> list[list[str]]:
-    """The header, then a row for each system."""
+    """The header, then a row for each system, and one for each baseline with its difference from the first system."""
     rows = [
         [
             "System",
@@ -44,7 +48,7 @@ def cells(table: Table) -> list[list[str]]:
             [
                 system["name"],
                 system["chosen"],
-                f"{system['mean']:.4f}" + ("" if system["std"] is None else f" ± {system['std']:.4f}"),
+                _spread(system),
                 "{:.4f} to {:.4f}".format(*system["interval"]) if system["interval"] else "",
                 str(system["n"]),
                 f"{against['difference']:+.4f}" if against else "baseline" * (len(table["systems"]) > 1),
@@ -53,19 +57,56 @@ def cells(table: Table) -> list[list[str]]:
                 f"{system['seconds']:,.0f}",
             ]
         )
+    for own in table["baselines"]:
+        against, other_score = own["comparisons"][0], f"{own['metric']} " * (own["metric"] != table["metric"])
+        tested = [f"{-against['difference']:+.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
+        rows.append([own["name"], "", other_score + _spread(own), "", str(own["n"]), *tested, "", ""])
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     return [[row[index] for index in filled] for row in rows]
 
 
+def verdicts(table: Table) -> list[dict[str, Any]]:
+    """Among the systems, and then of each against the baseline that comes off best beside it."""
+    found = [system["comparison"] for system in table["systems"][1:]]
+    for system in table["systems"]:
+        tests = [
+            (row["metric"] != table["metric"], test["difference"] * (1 if row["higher_is_better"] else -1), test)
+            for row in table["baselines"]
+            for test in row["comparisons"]
+            if test["system"] == system["name"]
+        ]
+        found += [min(tests, key=lambda item: (item[1] >= 0, *item[:2]))[2]] if tests else []
+    return found
+
+
 def sentences(table: Table) -> list[str]:
-    said = [system["comparison"]["sentence"] for system in table["systems"][1:]]
-    if table["split"] == "dev":
+    said = [own["sentence"] for own in verdicts(table)]
+    if table["folds"]:
+        said.append(f"Each run is scored on the one of {table['folds']} folds that it did not train on.")
+    if table["split"] == "dev" and table["dev_selected"]:
         said.append(
             "There is no labelled test set, so these scores come from the dev set that also chose the checkpoints."
+            if not table["folds"]
+            else "That fold also chose its checkpoint, which flatters the score."
         )
-    if len(table["systems"]) > 1 and not table["resamples_examples"]:
+    if len(table["systems"]) > 1 and not table["resamples_examples"] and not table["folds"]:
         said.append("These runs have no tallies for single examples, so the test reflects the seeds alone.")
+    if table["baselines"] and any(system["n"] == 1 for system in table["systems"]):
+        said.append("With one seed, the test against a baseline reflects the examples alone.")
     return said
+
+
+def coverage_cells(table: Table) -> list[list[str]]:
+    """Accuracy on the most confident share of the rows. Empty for a task that has no such scores."""
+    curves = {system["name"]: system["coverage_curve"] for system in table["systems"] if system["coverage_curve"]}
+    if not curves:
+        return []
+    header = ["Accuracy at coverage", *(f"{share:.0%}" for share, _ in next(iter(curves.values())))]
+    return [header, *([name, *(f"{value:.3f}" for _, value in curve)] for name, curve in curves.items())]
+
+
+def runs_word(table: Table) -> str:
+    return "folds and seeds" if table["folds"] else "seeds"
 
 
 def left_out(report: dict[str, Any]) -> list[str]:
@@ -78,6 +119,7 @@ def markdown(report: dict[str, Any]) -> str:
     for table in report["tables"]:
         parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
         parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
+        parts += [markdown_table(rows)] if (rows := coverage_cells(table)) else []
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 
@@ -96,6 +138,12 @@ def spreadsheet(report: dict[str, Any]) -> str:
             }
             row |= dict(zip(("low", "high"), system["interval"] or (None, None), strict=True))
             rows.append(row | {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")})
+        for own in table["baselines"]:
+            against = own["comparisons"][0]
+            turned = {"better": "worse", "worse": "better"}.get(against["verdict"], against["verdict"])
+            row = dict.fromkeys(rows[0], "") | {"table": table["title"], "system": own["name"], "split": table["split"]}
+            row |= {key: own[key] for key in ("metric", "n", "mean", "std")}
+            rows.append(row | {"difference": -against["difference"], "p": against["p"], "verdict": turned})
     csv.writer(text).writerows([list(rows[0]), *(map(csv_cell, row.values()) for row in rows)])
     return text.getvalue()
 
@@ -108,7 +156,9 @@ def latex(report: dict[str, Any]) -> str:
     for table in report["tables"]:
         header, *rows = (" & ".join(map(plain, row)) + r" \\" for row in cells(table))
         columns = "".join("l" if name in ("System", "Chosen on dev") else "r" for name in cells(table)[0])
-        caption = f"{table['title']}: " * bool(table["title"]) + "Mean and standard deviation over n seeds."
+        caption = (
+            f"{table['title']}: " * bool(table["title"]) + f"Mean and standard deviation over n {runs_word(table)}."
+        )
         lines += [
             r"\begin{table}",
             r"\centering\small",

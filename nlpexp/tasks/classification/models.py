@@ -39,7 +39,7 @@ class Loss:
 
 class Classifier(TaskModel):
     def __init__(self, backbone: Backbone, loss: Loss, temperature: float) -> None:
-        """The outputs are divided by the `temperature`, which is 1 while it trains."""
+        """The outputs are divided by the `temperature`, and the losses are not."""
         super().__init__()
         self.backbone, self.loss, self.temperature = backbone, loss, temperature
 

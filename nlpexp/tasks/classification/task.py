@@ -65,6 +65,7 @@ log = logging.getLogger(__name__)
 ENCODE_BATCH = 1000
 SMALL_ROWS, SMALL_PER_CLASS = 4000, 64  # up to either, the head starts from the features
 MARGIN = 0.3 * PROTOTYPE_SCALE
+NARROW, NARROW_RATE = 384, 3.0  # a sentence encoder up to this width gains from so many times the usual rate
 SETTLING_LOGITS = 2**22
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = "-1"
@@ -162,6 +163,8 @@ class Classification(
             )
         if self.class_weights:
             self.weights = weigh_classes(self.class_weights, self._counts(train), len(train), self.kind)  # type: ignore[arg-type]
+        if earlier and earlier.labels == self.labels:  # until dev gives new ones
+            self.temperature, self.thresholds = earlier.temperature if self.calibrated else 1.0, earlier.thresholds
         self._choose_head(len(train))
         self._make_encoder()
         if self.head == "label_words" and self.label_words != SEARCH:
@@ -323,10 +326,15 @@ class Classification(
         margin = (usual if self.margin == "auto" else self.margin) * (self.kind == "single_label")
         return Loss(self.kind, self.weights, margin)
 
+    def rate_factor(self) -> float:
+        is_narrow = self.by_mean and self.is_started and self.pretrained.config.hidden_size <= NARROW
+        return NARROW_RATE if is_narrow else 1.0
+
     def term_weights(self) -> dict[str, float]:
         return {"label": 0.0} if self._loss().margin else {}
 
     def build(self, backbone: Backbone) -> TaskModel:
+        self._model_temperature = self.temperature
         if self.words is None:
             return LinearClassifier(backbone, self._loss(), self.temperature)
         options = {"whole_vocabulary": self.objective == "vocabulary", "train_rows": self.train_label_words}
@@ -350,7 +358,7 @@ class Classification(
         return self.kind == "multi_label" and self.threshold == "auto"
 
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
-        logits = np.stack(list(map(answers.over_windows, outputs)))
+        logits = np.stack(list(map(answers.over_windows, outputs))) * self._model_temperature
         truth = np.stack([np.isin(self.labels, list(map(name_of, labels_of(record)))) for record in records])
         if self.calibrated:
             self.temperature = confidence.fit_temperature(logits, truth, exclusive=self.kind == "single_label")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,12 +14,21 @@ from nlpexp.tasks.base import TaskModel
 
 
 class LinearTagger(TaskModel):
-    def __init__(self, backbone: Backbone) -> None:
+    same_type: Tensor | None
+
+    def __init__(self, backbone: Backbone, same_type: np.ndarray | None = None) -> None:
+        """With [labels, labels] `same_type` there is a second term, for which any label of the right type will do."""
         super().__init__()
         self.backbone = backbone
+        self.register_buffer("same_type", None if same_type is None else torch.from_numpy(same_type), persistent=False)
 
     def losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        return {"tags": F.cross_entropy(self.backbone(tokens, positions).float(), labels, reduction="sum")}
+        logits = self.backbone(tokens, positions).float()
+        terms = {"tags": F.cross_entropy(logits, labels, reduction="sum")}
+        if self.same_type is not None:
+            right = logits.masked_fill(~self.same_type[labels], -torch.inf)
+            terms["types"] = (logits.logsumexp(1) - right.logsumexp(1)).sum()
+        return terms
 
     def outputs(self, tokens: Tokens, positions: Tensor) -> Tensor:
         return self.backbone(tokens, positions)

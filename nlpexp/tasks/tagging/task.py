@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from annotated_types import Interval
+from scipy.special import softmax
 from torch import Tensor
 
 from nlpexp.data.cache import Example, Examples
@@ -22,7 +24,7 @@ from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Baselined, Doubting, Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.protocols import Baselined, Doubting, Labelled, Measurable, Predicting, Reviewed, Weighted
 from nlpexp.tasks.shapes import Baseline, Doubt
 from nlpexp.tasks.tagging import baselines, schemes
 from nlpexp.tasks.tagging.decoding import Viterbi
@@ -35,11 +37,13 @@ from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
 ENCODE_BATCH = 1000
+FEW_SPANS = 500
+IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
 BASELINE_SENTENCES = 100_000
 
 
 @dataclass(kw_only=True)
-class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Doubting, Measurable):
+class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Reviewed, Doubting, Measurable):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
@@ -50,12 +54,16 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
     scheme: SchemeName = "auto"
     tag_names: list[str] | None = None
     merge_types: str | None = None
+    boundaries: Literal["auto", "learned", "implied"] = "learned"
+    """`implied`: only the types are learned, and neighbouring words of one type are one span."""
     decoding: Literal["viterbi", "argmax"] = "viterbi"
     overlap: Annotated[float, Interval(ge=0, le=0.75)] = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.by_character = False
+        self.by_character = self.implied = False
+        if self.boundaries == "implied" and self.head != "linear":
+            raise ConfigError("task.boundaries=implied is for task.head=linear. Drop it, or set that.")
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
@@ -91,6 +99,7 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
             raise DataError(
                 f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
             )
+        self.implied = self.spelling.has_spans and self.head == "linear" and self._implies_boundaries(train)
         lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
         self.by_character = lengths[True] > 0.99 * lengths.total()
         if all(tag.isdecimal() for tag in self.tags):
@@ -100,6 +109,18 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
             findings.add("numeric_tags", train[0].place, message)
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
+
+    def _implies_boundaries(self, train: Sequence[Sentence]) -> bool:
+        """With few spans, telling B from I halves each label's examples, and pays only if two of a type ever touch."""
+        if self.boundaries != "auto":
+            return self.boundaries == "implied"
+        count = 0
+        for sentence in train:
+            spans = self.spelling.spans(self._gold(sentence))
+            touch = any((a.type, a.end) == (b.type, b.start) for a, b in pairwise(spans))
+            if touch or (count := count + len(spans)) > FEW_SPANS:
+                return False
+        return not self.earlier or self.earlier.implied
 
     def _model_labels(self, sentence: Sentence) -> list[str]:
         if not self.spelling.has_spans:
@@ -133,14 +154,16 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
         return search(backbone, self.pretrained.tokenizer, train, self.labels, kept=kept, **options)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
+        own = {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
+        return super().state() | own | {"implied_boundaries": self.implied}
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.spelling, self.tags, self.by_character = Scheme(**state["scheme"]), state["tags"], state["by_character"]
+        self.implied = state.get("implied_boundaries", False)
 
     def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
-        known = set(self.labels)
+        known = {*self.labels, *("I" + label[1:] for label in self.labels if self.implied)}
         for sentence in records:
             for index, label in enumerate(self._model_labels(sentence)):
                 if label not in known:
@@ -154,7 +177,9 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
     def idle_keys(self) -> dict[str, str]:
         searches = self.head == "label_words" and self.label_words == SEARCH
         idle = super().idle_keys() | ({} if searches else {"search_by": "no label words are searched"})
-        idle |= dict.fromkeys(["decoding", "merge_types"] * (not self.spelling.has_spans), "the tags mark no spans")
+        idle |= dict.fromkeys(
+            ["decoding", "merge_types", "boundaries"] * (not self.spelling.has_spans), "the tags mark no spans"
+        )
         return idle
 
     def describe(self) -> dict[str, Any]:
@@ -197,15 +222,22 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
                 labels.repeat_interleave(sizes),
                 within == 0,
             )
-        return Batch(
-            {"tokens": tokens, "positions": positions, "labels": labels, "first": first}, {"tags": len(labels)}
-        )
+        counts = dict.fromkeys(["tags", *["types"] * self.implied], len(labels))
+        return Batch({"tokens": tokens, "positions": positions, "labels": labels, "first": first}, counts)
 
     # Model
 
+    def term_weights(self) -> dict[str, float]:
+        return {"tags": IMPLIED_TAG_WEIGHT} if self.implied else {}
+
+    def _same_type(self) -> np.ndarray:
+        """[labels, labels]"""
+        types = np.array([label[1:] if label != OUTSIDE else label for label in self.labels])
+        return types[:, None] == types
+
     def build(self, backbone: Backbone) -> TaskModel:
         if self.words is None:
-            return LinearTagger(backbone)
+            return LinearTagger(backbone, self._same_type() if self.implied else None)
         return LabelWordTagger(
             backbone,
             [self.words.get(label) for label in self.labels],
@@ -233,6 +265,9 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
     def _best_path(self, outputs: Sequence[np.ndarray]) -> tuple[list[int], np.ndarray]:
         """And the [words, labels] log-probabilities."""
         logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
+        if self.implied and self.decoding == "viterbi":  # each label gets the chance of its whole type
+            scores = np.log((softmax(logits, 1) @ self._same_type()).clip(min=1e-300))
+            return scores.argmax(1).tolist(), scores
         doubles = [
             i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
         ]
@@ -250,6 +285,8 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
         labels, confidence = [self.labels[index] for index in path], np.exp(scores[np.arange(len(path)), path])
         if not spans:
             return {"tokens": record.tokens, "tags": labels, "confidence": confidence.round(4).tolist()}
+        if self.implied and self.decoding == "viterbi":
+            labels = [label if label == OUTSIDE else "I" + label[1:] for label in labels]
         tags = self.spelling.tags(BIO.spans(labels), len(labels))
         text, starts = record.spelled_out(self.by_character)
         entities = []
@@ -290,6 +327,8 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Predicting, Reviewed, Do
     def chance(self, train: Sequence[Sentence], batch_size: int) -> dict[str, float]:
         some = sample(train, size=BASELINE_SENTENCES, seed=0)
         counts = Counter(label for sentence in some for label in self._model_labels(sentence))
+        if self.implied:
+            return {"types": entropy(Counter(label[1:] for label in counts.elements()).values())}
         return {} if self.objective == "vocabulary" else {"tags": entropy(counts.values())}
 
     def metrics(self) -> dict[str, bool]:

@@ -1,0 +1,39 @@
+"""The training rows whose labels are most likely wrong: those that a model which has not seen them believes least."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nlpexp.errors import ConfigError, WorkerFailed
+from nlpexp.launch.jobs import Frontend
+from nlpexp.launch.training import check
+from nlpexp.runs.overrides import key_of
+from nlpexp.runs.stored import resolve
+from nlpexp.studies.report.results import read_rows
+from nlpexp.studies.running import run_sweep
+from nlpexp.studies.sweep import as_folds
+
+FOLDS = 3
+
+
+def find_suspects(
+    overrides: Sequence[str], config_dirs: Sequence[str] = (), frontend: Frontend | None = None
+) -> list[dict[str, Any]]:
+    """Every labelled training row, the likeliest mistake first. The folds are a sweep, so they resume."""
+    from nlpexp.runs.scoring import SUSPECTS
+    from nlpexp.tasks.protocols import Doubting
+
+    dataset = resolve(overrides, config_dirs).config["dataset"]
+    if dataset.get("fold") is not None:
+        raise ConfigError("nlpexp suspects needs every fold. Drop dataset.fold.")
+    usual = [f"dataset.folds={dataset.get('folds') or FOLDS}", "baselines=false"]
+    # Rows that `dataset.split_by` sets aside stay aside.
+    usual += ["dataset.test=null"] * bool(dataset.get("test"))
+    typed = set(map(key_of, overrides))
+    sweep = as_folds([*overrides, *(item for item in usual if key_of(item) not in typed)], config_dirs)
+    jobs = sweep.grid()
+    if not isinstance(task := check(jobs[0].spec).task, Doubting):
+        raise ConfigError(f"task={task.name} cannot rank its labels. Classification and tagging can.")
+    if failures := run_sweep(sweep, frontend).failures:
+        raise WorkerFailed("\n".join(f"{ending.job.name}: {ending.error}" for ending in failures))
+    rows = [row for job in jobs for row in read_rows(job.folder / SUSPECTS)]
+    return sorted(rows, key=lambda row: -row["score"])

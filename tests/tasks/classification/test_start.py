@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+import torch
+import transformers
+
+import nlpexp
+from tests.support.commands import refusal, short, succeed, train, write
+from tests.support.tiny import PACKED, PADDED, tiny
+
+TEXTS = ["good", "bad day in Oslo, and a long one too"]
+
+
+def sentence_encoder(architecture):
+    shutil.copytree(tiny(architecture), "encoder")
+    write("encoder/1_Pooling/config.json", '{"pooling_mode_mean_tokens": true}')
+    return "model.name=encoder"
+
+
+def data(label=lambda n: "ab"[n % 2]):
+    rows = [{"text": f"{'good good' if n % 2 else 'bad bad'} {n}", "label": label(n)} for n in range(24)]
+    return [
+        "task=classification",
+        "dataset=files",
+        *(f"dataset.{s}={write('d.jsonl', rows)}" for s in ("train", "dev")),
+    ]
+
+
+def chances(rows):
+    return torch.tensor([list(row["probabilities"].values()) for row in rows])
+
+
+@pytest.mark.parametrize("pooling", ["head", "mean"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        pytest.param(own, marks=() if own in ("bert", "distilbert") else pytest.mark.exhaustive)
+        for own in PACKED + PADDED
+    ],
+)
+def test_the_head_is_a_classifier_before_any_update(architecture, pooling):
+    more = [f"model.name={tiny(architecture)}", f"task.pooling={pooling}", "adapter=none", "optimizer.lr=0"]
+    run = train(*data(), *more, "baselines=false")
+    assert run.metrics["dev"]["accuracy"] > 0.9
+    assert not any("layer" in name or "lora" in name for name in run.weights)
+
+
+@pytest.mark.parametrize(("label", "score"), [(lambda n: n % 2 + 0.5, "pearson"), (lambda n: ["a", "bc"[n % 2]], "f1")])
+def test_so_it_is_for_numbers_and_for_several_labels(label, score):
+    assert train(*data(label), "optimizer.lr=0").metrics["dev"][score] > 0.9
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta"])
+def test_plain_transformers_pools_and_calibrates_as_the_run_does(architecture):
+    run = train("task=classification", sentence_encoder(architecture), "export=hf")
+    state = run.json("model/nlpexp.json")["task"]["state"]
+    assert state["mean_pooling"] and abs(state["temperature"] - 1) > 0.1
+    expected, folder = chances(nlpexp.load("run").predict(TEXTS)), "run/export/hf"
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="pt")
+    for dtype, tolerance in ((torch.float32, 2e-4), (torch.float16, 2e-2)):
+        logits = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=dtype)(**inputs).logits
+        torch.testing.assert_close(logits.float().softmax(1), expected, atol=tolerance, rtol=0)
+    torch.testing.assert_close(chances(nlpexp.load(folder).predict(TEXTS)), expected, atol=2e-4, rtol=0)
+    again = train("task=classification", f"model.name={folder}", "trainer.max_steps=0", "run_dir=again")
+    assert again.metrics["test"]["accuracy"] == run.metrics["test"]["accuracy"]
+
+
+@pytest.mark.parametrize("adapter", ["prompt", pytest.param("lora", marks=pytest.mark.exhaustive)])
+def test_the_mean_leaves_out_padding_and_prompts(adapter):
+    common = ["task=classification", sentence_encoder("bert"), f"adapter={adapter}", "model.dropout=0"]
+    packed, padded = train(*common), train(*common, "model.padding_free=false", "run_dir=padded")
+    assert packed.column("loss") == pytest.approx(padded.column("loss"), abs=1e-4)
+    if adapter == "lora":
+        succeed("export", "run=run", "format=onnx", "output=onnx")
+        sides = (chances(nlpexp.load(own).predict(TEXTS)) for own in ("run", "onnx"))
+        torch.testing.assert_close(*sides, atol=2e-4, rtol=0)
+
+
+def test_refusals():
+    for overrides, words in (
+        (["adapter=none", "task.head=label_words"], "trains a new head alone"),
+        (["task.pooling=mean", f"model.name={tiny('llama')}"], "are for encoders"),
+        (["task.pooling=mean", f"model.name={tiny('distilbert')}", "export=hf"], "cannot pool by the mean"),
+    ):
+        assert words in refusal("check", *short("task=classification", *overrides))
+
+
+def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
+    run = train("task=classification", "model.name=sentence-transformers/all-MiniLM-L6-v2", "adapter=none")
+    assert run.json("model/nlpexp.json")["task"]["state"]["mean_pooling"]
+    assert run.metrics["test"]["accuracy"] >= 0.85 > run.json("baselines.json")["tfidf"]["test"]["accuracy"]
