@@ -95,7 +95,8 @@ class RunFolder(OwnFolder):
         self.write_json(self.environment, describe_environment(prepared, world))
         self.write_json(self.path / "data_report.json", prepared.report())
         if (train := prepared.splits["train"]).is_sample:
-            keep_rows(self, self.path / "drawn.jsonl", ({"id": own.id, "place": own.place} for own in train.records))
+            drawn = ({"id": own.id, "place": own.place} for own in train.records if not own.context)
+            keep_rows(self, self.path / "drawn.jsonl", drawn)
         self.write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
         self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None

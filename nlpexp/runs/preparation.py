@@ -98,6 +98,8 @@ def prepare(run: RunSpec | Config) -> Prepared:
     if earlier:
         earlier.require_fit(task)
     _check_data(task, data)
+    if more := Learning.of(task).more_records(data["train"].records, data["train"].findings):
+        data["train"].records = [*data["train"].records, *more]
     metric = _check_settings(experiment)
 
     recipe = [asdict(task), Learning.of(task).state(), task.limit, OwnProcessor.of(task).processor_digest()]

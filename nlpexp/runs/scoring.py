@@ -12,7 +12,7 @@ from nlpexp.data.cache import Examples
 from nlpexp.data.files import read_json
 from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
-from nlpexp.data.spool import pick
+from nlpexp.data.spool import keep, pick
 from nlpexp.errors import ConfigError
 from nlpexp.runs.baselines import Contest
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT
@@ -85,11 +85,9 @@ def score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> di
         return score_labelled(task, records, rows, prepared.extra_metrics)
 
     def keep_rows_for_exports() -> None:
-        own = [record for record in prepared.splits["dev"].records if not record.context] if has_dev else None
-        drawn = sample(own or prepared.splits["train"].records, size=DEV_ROWS_KEPT, seed=0)
-        keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, drawn))
+        records = keep((prepared.splits.get("dev") or prepared.splits["train"]).records, lambda own: not own.context)
+        keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
 
-    has_dev = "dev" in prepared.splits
     world.on_main(keep_rows_for_exports)
     for name, split in prepared.splits.items():
         if name != "train":

@@ -60,6 +60,10 @@ class Learning(TaskProtocol):
     def fit(self, train: Sequence[Any], findings: Findings) -> None:
         """From the records."""
 
+    def more_records(self, train: Sequence[Any], findings: Findings) -> Sequence[Any]:
+        """To train on beside the user's, after `fit`. They are `context`, so that no count includes them."""
+        return ()
+
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         """From the untuned model. Runs once, on one process; the result travels in `state`."""
 

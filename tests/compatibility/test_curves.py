@@ -33,7 +33,7 @@ WORKS = {
     "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", "model.name=runs/graph"],
     "classification, linear": RANDOM_HEAD,
     "classification, from features": CLASSIFICATION,
-    "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean"],
+    "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean", "task.learn_names=false"],
     "classification, label words": [*RANDOM_HEAD, "task.head=label_words"],
     "knowledge": KNOWLEDGE,
     "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv"],

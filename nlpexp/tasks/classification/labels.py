@@ -18,6 +18,13 @@ def labels_of(record: Text) -> list[Label]:
     return [] if record.label is None else record.label if isinstance(record.label, list) else [record.label]
 
 
+def as_words(label: str) -> str:
+    """`book_flight` and `BookFlight` say "book flight". A code such as `104` or `LABEL_3` says nothing."""
+    words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", label).split()).lower()
+    is_code = len(words.encode()) < 2 or re.fullmatch(r"[^\W\d]* ?\d[\d ]*", words)
+    return "" if is_code else words
+
+
 def as_number(label: Any) -> float | None:
     try:
         number = float(label)

@@ -34,6 +34,7 @@ from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncod
 from nlpexp.tasks.classification.labels import (
     MANY_CLASSES,
     Problem,
+    as_words,
     detect_problem,
     find_labels,
     labels_of,
@@ -94,6 +95,7 @@ class Classification(
     class_weights: str | dict[Label, PositiveFloat] | None = None
     pooling: Literal["auto", "mean", "head"] = "head"
     head_start: Literal["auto", "features", "random"] = "random"
+    learn_names: bool = False
     margin: NonNegativeFloat | Literal["auto"] = 0
     template: str | None = None
     long_inputs: LongInputs = "window"
@@ -173,6 +175,18 @@ class Classification(
                 label: token_ids(label, words, tokenizer) for label, words in words_for(self.labels, table).items()
             }
             require_distinct(self.words, tokenizer)
+
+    def more_records(self, train: Sequence[Text], findings: Findings) -> list[Text]:
+        """To a sentence encoder a label's name is one more example, and a central one."""
+        texts = [as_words(label) for label in self.labels]
+        fits = self.by_mean and self.kind == "single_label" and not (self.paired or self.mark_spans)
+        named = [(label, text) for label, text in zip(self.labels, texts, strict=True) if text]
+        is_small = len(train) <= SMALL_PER_CLASS * len(texts)
+        if not (self.learn_names and fits and is_small and 2 * len(named) > len(texts)):
+            return []
+        log.info("Each label's name is one more training example, such as '%s'", named[0][1])
+        common: dict[str, Any] = {"place": train[0].place, "labelled": True, "context": True, "pair": None}
+        return [Text(id=label, text=text, label=label, **common) for label, text in named]
 
     def _counts(self, train: Sequence[Text]) -> dict[str, int]:
         counts = Counter(name_of(label) for record in train for label in labels_of(record))
@@ -265,6 +279,7 @@ class Classification(
         idle = super().idle_keys() | dict.fromkeys(keys, f"the problem is {self.kind}")
         idle |= {} if self.mark_spans else {"dataset.columns.spans": "it is for task.mark_spans=true"}
         idle |= dict.fromkeys(["pooling", "head_start"] * (self.head != "linear"), "it is for task.head=linear")
+        idle |= {} if self.by_mean else {"learn_names": "it is for a sentence encoder"}
         return idle | ({"template": "it is for task.head=label_words"} if self.head == "linear" else {})
 
     def describe(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
 from nlpexp.data.splits import sample
-from nlpexp.errors import DataError
+from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate

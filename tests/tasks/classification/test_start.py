@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import nlpexp
-from tests.support.commands import refusal, short, succeed, train, write
+from tests.support.commands import check, refusal, short, succeed, train, write
 from tests.support.tiny import PACKED, PADDED, tiny
 
 TEXTS = ["good", "bad day in Oslo, and a long one too"]
@@ -89,3 +89,11 @@ def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
     run = train("task=classification", "model.name=sentence-transformers/all-MiniLM-L6-v2", "adapter=none")
     assert run.json("model/nlpexp.json")["task"]["state"]["mean_pooling"]
     assert run.metrics["test"]["accuracy"] >= 0.85 > run.json("baselines.json")["tfidf"]["test"]["accuracy"]
+
+
+@pytest.mark.parametrize(("labels", "more"), [(["BookFlight", "card_lost"], 2), (["LABEL_0", "104"], 0)])
+def test_names_that_are_words_are_examples_but_no_rows(labels, more):
+    report = check(*data(lambda n: labels[n % 2]), sentence_encoder("bert"))
+    assert [report["splits"]["train"][key] for key in ("examples", "encoded_examples")] == [24, 24 + more]
+    assert report["derived"]["rate"] == 3e-3
+    assert "rate" not in check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["derived"]

@@ -172,3 +172,12 @@ class TestLabelWords:
     @pytest.mark.parametrize("architecture", ["modernbert", "electra", "distilbert", "deberta-v2", "albert"])
     def test_any_masked_lm(self, architecture):
         assert train(*self.data(), f"model.name={tiny(architecture)}", *LEARN).metrics["dev"]["f1"] == 1
+
+
+def test_few_spans_that_never_touch_imply_their_boundaries():
+    rows = [{"tokens": ["Oslo", "good", "Mira"], "tags": ["B-LOC", "O", "B-PER"]}] * 4
+    data = ["task.head=linear", "dataset=files", f"dataset.train={write('d.jsonl', rows)}"]
+    train(*data, "trainer.max_steps=20", "optimizer.lr=1e-2")
+    assert nlpexp.load("run").predict([["Oslo", "Oslo"]])[0]["tags"] == ["B-LOC", "I-LOC"]
+    write("d.jsonl", [*rows, {"tokens": ["Oslo", "Oslo"], "tags": ["B-LOC", "B-LOC"]}])
+    assert not train(*data, "run_dir=touching").json("model/nlpexp.json")["task"]["state"]["implied_boundaries"]
