@@ -72,7 +72,16 @@ def files(monkeypatch):
     monkeypatch.setenv("NLPEXP_DATA", "data")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.exhaustive] * (page.stem in ("results", "sweeps", "export"))
+        )
+        for page in PAGES
+        if list(commands(page))
+    ],
+)
 def test_commands(page, files):
     for name, *arguments in commands(page):
         keys = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
@@ -81,7 +90,9 @@ def test_commands(page, files):
         # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
         if name == "serve":
             assert parse_keys(serve.Keys, name, arguments).runs
-        elif name == "train" and "-m" in arguments:
+        elif name == "suspects":
+            succeed("check", *(item for item in arguments if not item.startswith("output=")), *model)
+        elif name == "train" and ("-m" in arguments or "dataset.folds" in keys):
             assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train" and {"launcher", "export"} & keys.keys():
             succeed("check", *arguments, *model)
@@ -98,7 +109,7 @@ def test_commands(page, files):
 
 def test_own_task_learns(files):
     own = ("--config-dir", "examples/preference/conf", "task=preference", "dataset.train=pairs.jsonl", "run_dir=run")
-    succeed("train", *own, f"model.name={tiny()}", "trainer.max_steps=20", "optimizer.lr=1e-2", "trainer.select=last")
+    succeed("train", *own, f"model.name={tiny()}", "trainer.max_steps=20", "optimizer.lr=1e-2", "dataset.dev_share=0.1")
     losses = Run("run").column("loss")
     assert losses[-1] < losses[0] / 2
     assert Run("run").metrics["dev"]["accuracy"] == 1

@@ -72,6 +72,8 @@ class Pretrained:
             require_gpu(self.load_in_bits)
         self.config_from: str | None = None
         """Set for a saved model, which carries its own config and tokenizer."""
+        self.is_export = False
+        """Its weights are those of a trained run, as they stand."""
         self.parent: Parent | None = None
         self.head_note: str | None = None
         """After `load`: what became of the checkpoint's own classifier."""

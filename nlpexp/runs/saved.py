@@ -120,6 +120,7 @@ class SavedModel:
             task, origin = _adjusted(task, settings or {}), manifest["base"]
             if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
                 pretrained = Pretrained(name=str(folder), padding_free=False)
+                pretrained.is_export = True
             elif origin.get("is_run"):
                 pretrained = Pretrained(name=str(folder / PARENT))
                 if not (folder / PARENT / MANIFEST).is_file():

@@ -184,4 +184,4 @@ def test_foreign_files_in_and_around_every_command_are_unchanged(seed, runs):
         assert result.status in ((0, 2) if seed % 2 else (0,)), result.err
         assert {path: Path(path).read_text() for path in planted} == planted, arguments
     assert len(planted) > 40
-    assert seed % 2 or Run("new").metrics
+    assert seed % 2 or Run("new").weights

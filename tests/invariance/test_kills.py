@@ -40,7 +40,7 @@ def moments(count, rng):
             *product(["tagging"], ["adalora", "prefix", "full"], ["local"], [5]),
         ],
         quick=[
-            *((task, "lora", "local", 3) for task in ("knowledge", "notes", "speech")),
+            ("speech", "lora", "local", 3),
             ("classification", "lora", "ddp", 3),
             ("tagging", "lora", "zero2", 3),
             ("tagging", "adalora", "local", 5),
@@ -78,7 +78,7 @@ def test_killed_run_ends_like_an_unbroken_one(task, adapter, launcher, kills):
     ("first", "second"),
     selection(
         [("local", "zero3"), ("zero3", "local"), ("fsdp", "zero2"), ("zero2", "ddp"), ("ddp", "fsdp")],
-        quick=[("local", "zero3"), ("ddp", "fsdp")],
+        quick=[("local", "zero3")],
     ),
 )
 def test_run_resumes_under_another_launcher(first, second):

@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from nlpexp.data.trees import flatten
 from tests.support.cases import CASES, selection
 from tests.support.commands import Run, train, write
 from tests.support.processes import forked
@@ -63,12 +64,10 @@ def assert_same_result(task, run, expected):
         quick=[
             *(("tagging", "lora", launcher) for launcher in ("zero1", "zero3")),
             ("tagging", "prefix", "fsdp"),
-            ("tagging", "full", "zero3"),
             ("tagging", "adalora", "ddp3"),
             *((task, "lora", "ddp2") for task in ("notes", "speech")),
             ("classification", "lora", "zero2"),
             ("knowledge", "full", "fsdp"),
-            ("notes", "prefix", "zero3"),
         ],
     ),
 )
@@ -96,6 +95,19 @@ def test_launchers_agree(task, adapter, launcher):
 )
 def test_one_process_divides_an_update_freely(task, division):
     assert_same_result(task, train(*settings(task, "lora", division)), alone(task, "lora"))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("launcher", ["ddp2", "fsdp", "zero3"])
+def test_a_refitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
+    nproc, *overrides = LAUNCHERS[launcher]
+    for task, more in (("classification", "task.pooling=mean"), ("speech", "baselines=true")):
+        expected = train(*settings(task, "lora", more, f"run_dir={task}"))
+        result = forked("train", *settings(task, "lora", more, *overrides, f"run_dir={task}-divided"), nproc=nproc)
+        assert result.status == 0, result.err
+        name = "baselines.json" if task == "speech" else "metrics.json"
+        found, wanted = (dict(flatten(own.json(name))) for own in (Run(f"{task}-divided"), expected))
+        assert found == pytest.approx(wanted, abs=2e-3)
 
 
 @pytest.mark.parametrize("task", CASES)

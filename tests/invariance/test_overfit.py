@@ -26,8 +26,8 @@ ROOM = {
     selection(
         [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
         quick=[
-            *(("tagging", adapter) for adapter in ("adalora", "prefix", "prompt", "full")),
-            *((task, "lora") for task in CASES),
+            *(("tagging", adapter) for adapter in ("prefix", "full")),
+            *((task, "lora") for task in ("tagging", "classification", "notes")),
         ],
     ),
 )

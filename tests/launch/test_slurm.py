@@ -15,7 +15,7 @@ LOCAL = ("launcher=slurm", "launcher.cluster=local")
 
 @pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
 def test_job_is_requeued_after_preemption(nodes):
-    settings = (*SAME, "trainer.max_steps=150", "trainer.batch_size=4", "trainer.eval_every=150", "optimizer.lr=1e-4")
+    settings = (*SAME, "trainer.max_steps=100", "trainer.batch_size=4", "trainer.eval_every=100", "optimizer.lr=1e-4")
     with train_py(*short(*settings, *LOCAL, f"launcher.nnodes={nodes}")) as program:
         program.wait_for_update("run/history.jsonl", 2)
         tasks = [process for process in family(program) if "submitit.core._submit" in process.cmdline()]

@@ -20,7 +20,7 @@ NAMES = {
 
 @pytest.mark.parametrize("task", CASES)
 def test_every_run_and_its_report_show_them(task):
-    run = train(*CASES[task].overrides("optimizer.lr=0"))
+    run = train(*CASES[task].overrides("optimizer.lr=0", "baselines=true"))
     baselines = run.json("baselines.json")
     assert baselines.keys() == NAMES[task]
     for name, splits in baselines.items():
@@ -43,6 +43,7 @@ def data():
     rows = [{"text": f"{'good' if n % 4 else 'bad'} {n}", "label": "ab"[n % 4 == 0]} for n in range(80)]
     return [
         "task=classification",
+        "baselines=true",
         "dataset=files",
         *(f"dataset.{s}={write('d.jsonl', rows)}" for s in ("train", "dev")),
     ]

@@ -59,7 +59,7 @@ def test_paths_arrive_as_typed(path):
 
 def test_chinese_path_with_a_space():
     path = write("语料/训 练[1],a=b.jsonl", [{"词": ["Mira", "left"], "tags": ["B-PER", "O"]}] * 4)
-    run = train("dataset=files", f"dataset.train={path}", "dataset.columns.tokens=词")
+    run = train("dataset=files", f"dataset.train={path}", "dataset.columns.tokens=词", "dataset.dev_share=0.1")
     assert [split["examples"] for split in run.report["splits"].values()] == [3, 1]
     assert run.report["splits"]["dev"]["findings"][0]["kind"] == "held_out"
 

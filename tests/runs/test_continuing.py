@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.cases import CASES
+from tests.support.cases import CASES, first_quick
 from tests.support.commands import Run, refusal, succeed, train, write
 from tests.support.tiny import SAMPLES, tiny, tiny_ctc
 
@@ -14,7 +14,7 @@ def go_on(*overrides, steps=0):
     return Run("next", succeed("train", "init_from=run", f"trainer.max_steps={steps}", "run_dir=next", *overrides))
 
 
-@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize("task", first_quick(CASES, 2))
 def test_before_any_update_it_is_the_earlier_run(task):
     first = train(*CASES[task].overrides("adapter.rank=3", "optimizer.lr=1e-2", "baselines=false"))
     second = go_on("baselines=false")
@@ -27,7 +27,7 @@ def labelled(name, labels):
     return ["dataset=files", *(f"dataset.{split}={write(name, rows)}" for split in ("train", "test"))]
 
 
-@pytest.mark.parametrize("head", ["task.pooling=head", "task.pooling=mean", "task.head=label_words"])
+@pytest.mark.parametrize("head", first_quick(["task.pooling=head", "task.pooling=mean", "task.head=label_words"]))
 def test_new_labels_are_added_and_old_ones_kept(head):
     first = train("task=classification", head, *labelled("old.jsonl", ["good", "bad"]))
     second = go_on(*labelled("new.jsonl", ["Oslo", "good"]), "optimizer.lr=0", steps=1)
@@ -51,6 +51,7 @@ def test_a_tagger_keeps_its_types():
     assert all(torch.equal(second.weights[name][: len(own)], own) for name, own in first.weights.items())
 
 
+@pytest.mark.exhaustive
 def test_a_recogniser_gains_letters():
     first = train("task=speech", f"model.name={tiny_ctc(head=False)}", "baselines=false")
     rows = [{"audio": str(SAMPLES / "speech/clips/train-01.ogg"), "text": "ä"}]
@@ -59,6 +60,7 @@ def test_a_recogniser_gains_letters():
     assert all(torch.equal(second.weights[name][: len(own)], own) for name, own in first.weights.items())
 
 
+@pytest.mark.exhaustive
 def test_entities_keep_their_vectors_in_another_graph():
     first = train(*CASES["knowledge"].overrides())
     triples = "aa\taaa\tab\n" + (SAMPLES / "knowledge/triples.tsv").read_text()

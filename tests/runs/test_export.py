@@ -67,7 +67,8 @@ def test_hf_label_word_classifier_is_a_masked_lm_with_its_words():
     text = Path("plain/template.txt").read_text().strip().replace(" {mask}", "<mask>").format(text="It broke.")
     inputs = tokenizer(text, return_tensors="pt")
     logits = transformers.AutoModelForMaskedLM.from_pretrained("plain")(**inputs).logits
-    found = logits[inputs["input_ids"] == tokenizer.mask_token_id][:, words].softmax(1).detach()
+    temperature = json.loads(Path("plain/nlpexp.json").read_text())["task"]["state"]["temperature"]
+    found = (logits[inputs["input_ids"] == tokenizer.mask_token_id][:, words] / temperature).softmax(1).detach()
     np.testing.assert_allclose(found, tuned_probabilities(["It broke."]), atol=2e-4)
 
 
@@ -89,7 +90,10 @@ MORE = [
 ]
 
 
-@pytest.mark.parametrize(("task", "head", "architecture", "adapter", "format"), selection(QUICK + MORE, QUICK))
+@pytest.mark.parametrize(
+    ("task", "head", "architecture", "adapter", "format"),
+    selection(QUICK + MORE, [own for own in QUICK if own[3] != "prefix"]),
+)
 def test_export_predicts_and_scores_as_its_run(task, head, architecture, adapter, format):
     run = train(f"task={task}", f"task.head={head}", f"model.name={tiny(architecture)}", f"adapter={adapter}", *TUNE)
     shown = succeed("export", "run=run", f"format={format}", "output=out").out
@@ -113,10 +117,11 @@ def test_int8_is_quantized_and_close():
 def test_export_that_differs_is_not_kept(monkeypatch):
     pair_run()
     merge = PeftAdapter.merge
+    temperature = json.loads(Path("run/model/nlpexp.json").read_text())["task"]["state"]["temperature"]
 
     def merge_badly(adapter, backbone):
         merge(adapter, backbone)
-        backbone.model.classifier.bias.data += 0.01
+        backbone.model.classifier.bias.data += 0.01 * temperature
 
     monkeypatch.setattr(PeftAdapter, "merge", merge_badly)
     assert "differ from the trained model's by 0.01" in refusal("export", "run=run", "format=hf", "output=out")

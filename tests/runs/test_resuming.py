@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nlpexp.runs.folder import RunFolder
+from tests.support.cases import first_quick
 from tests.support.commands import Run, refusal, short, train, write
 from tests.support.processes import Signal, forked
 from tests.support.tiny import SAMPLES, tiny
@@ -39,7 +40,7 @@ def test_signal_saves_and_a_renamed_folder_goes_on(number):
     assert_like_unbroken(run)
 
 
-@pytest.mark.parametrize("file", ["weights.safetensors", "state.json"])
+@pytest.mark.parametrize("file", first_quick(["weights.safetensors", "state.json"]))
 def test_half_written_checkpoint_gives_way_to_the_one_before(file):
     stop_after(5)
     damaged = Path("run/checkpoints/step-000005", file)
@@ -104,7 +105,7 @@ def test_someone_elses_folder_is_left_alone():
     assert Path("run/model/mine.bin").read_text() == "precious"
 
 
-@pytest.mark.parametrize("kept", [0, 200, None])
+@pytest.mark.parametrize("kept", first_quick([0, 200, None]))
 def test_damaged_history_blocks_no_resume(kept):
     stop_after(5)
     history = Path("run/history.jsonl")

@@ -49,12 +49,13 @@ def data():
 
 
 def test_folds_are_a_sweep_with_one_row():
-    succeed("train", *short(*data(), "dataset.folds=2", "dataset.group_by=who"))
+    succeed("train", *short(*data(), "dataset.folds=2", "dataset.group_by=who", "baselines=true"))
     runs = [Run(f"run/fold-{n}") for n in range(2)]
     held = [{row["id"] for row in run.predictions("dev")} for run in runs]
     assert sorted(held[0] | held[1]) == list(range(48)) and not {n // 6 for n in held[0]} & {n // 6 for n in held[1]}
     [table] = json.loads(Path("run/report.json").read_text())["tables"]
     [row] = table["systems"]
+    assert [own["n"] for own in table["baselines"]] == [2, 2]
     assert (row["n"], table["folds"], table["dev_selected"]) == (2, 2, False)
     assert row["mean"] == pytest.approx(np.mean([run.metrics["dev"]["accuracy"] for run in runs]))
     for fold in range(2):
@@ -98,6 +99,7 @@ def test_suspects_are_the_flipped_rows():
     assert "cannot rank" in refusal("suspects", "task=notes", "output=n.jsonl", *short(*CASES["notes"].overrides()))
 
 
+@pytest.mark.exhaustive
 def test_suspects_of_a_tagger():
     rows = [{"tokens": ["Oslo", "good", str(n)], "tags": ["O" if n == 5 else "B-LOC", "O", "O"]} for n in range(24)]
     data = ["dataset=files", f"dataset.train={write('d.jsonl', rows)}", "dataset.folds=2"]

@@ -34,6 +34,8 @@ def sweep():
     common = (
         "task=classification",
         "adapter=full",
+        "baselines=true",
+        "task.head_start=random",
         "model.dropout=0",
         "dataset=files",
         *(f"dataset.{name}={data}" for name in ("train", "dev", "test")),
@@ -97,9 +99,9 @@ def test_page_in_a_browser(sweep):
     with page_at((sweep / "report.html").as_uri()) as (page, problems, requests):
         assert page.title() == "reported: report"
         assert page.locator("script, b").count() == 0
-        assert page.locator(".main tr").count() == 3
+        assert page.locator(".main tr").count() == 5
         assert ODD in page.locator(".f1_by_label").inner_text()
-        assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 4
+        assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 5
         page.get_by_text("Broken:").click()
         assert page.locator(".examples td:visible").first.inner_text().startswith(SCRIPT)
     assert (problems, len(requests)) == ([], 1)
@@ -119,11 +121,11 @@ def test_latex_compiles(sweep):
 
 def test_markdown_and_csv_keep_their_columns(sweep):
     report(sweep)
-    lines = [line for line in (sweep / "report.md").read_text().splitlines() if line.startswith("|")]
+    lines = (sweep / "report.md").read_text().split("\n\n")[0].splitlines()
     assert len({line.replace(r"\|", "").count("|") for line in lines}) == 1
-    assert "<b>" not in lines[-1]
+    assert "<b>" not in "".join(lines)
     rows = list(csv.DictReader((sweep / "report.csv").read_text().splitlines()))
-    assert [(row["system"], row["verdict"]) for row in rows] == [
+    assert [(row["system"], row["verdict"]) for row in rows[:2]] == [
         ("task.template=null", ""),
         (f"task.template={ODD}", "worse"),
     ]

@@ -5,9 +5,10 @@ from sklearn import metrics
 
 from experiments.power import share_called_different
 from nlpexp.studies.statistics import FORMULAS, Sample, difference, holm, mean
+from tests.support.cases import first_quick
 
 
-@pytest.mark.parametrize(("seeds", "seed_spread"), [(3, 0.0), (3, 0.02), (5, 0.01)])
+@pytest.mark.parametrize(("seeds", "seed_spread"), first_quick([(3, 0.0), (3, 0.02), (5, 0.01)]))
 def test_equal_systems_are_seldom_called_different(seeds, seed_spread):
     assert share_called_different(0, seeds=seeds, examples=300, seed_spread=seed_spread) <= 0.07
 

@@ -62,3 +62,9 @@ def selection(combinations, quick):
     combinations = [tuple(item) for item in combinations]
     assert set(quick) <= set(combinations)
     return [pytest.param(*item, marks=() if item in quick else pytest.mark.exhaustive) for item in combinations]
+
+
+def first_quick(values, count=1):
+    """The same, where the first few are enough by default."""
+    combinations = [value if isinstance(value, tuple) else (value,) for value in values]
+    return selection(combinations, combinations[:count])

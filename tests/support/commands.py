@@ -40,8 +40,8 @@ def refusal(*arguments):
 
 
 def short(*overrides):
-    """Overrides for a two-update run of a tiny model. Later ones win."""
-    merged = [f"model.name={tiny()}", "trainer.max_steps=2", "run_dir=run", *map(str, overrides)]
+    """Overrides for a two-update run of a tiny model, without baselines. Later ones win."""
+    merged = [f"model.name={tiny()}", "trainer.max_steps=2", "run_dir=run", "baselines=false", *map(str, overrides)]
     return list({item.partition("=")[0]: item for item in merged}.values())
 
 

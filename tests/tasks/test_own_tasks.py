@@ -119,6 +119,8 @@ def own(monkeypatch):
     shutil.copytree(ROOT / "examples/preference", "own")
     monkeypatch.syspath_prepend("own")
     write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
+    for name in ("mine", "preference", "helper"):  # another test may have imported the example from its own folder
+        monkeypatch.delitem(sys.modules, name, raising=False)
     before = set(sys.modules)
 
     def overrides(source, name):
@@ -142,6 +144,7 @@ def test_example_has_the_core_alone(own):
 
 def test_release_1_hooks_and_switches_work(own):
     overrides = (*own(WIDE, "Wide"), f"+dataset.types={write('types.txt', 'x y')}", "model.dropout=0")
+    overrides += ("dataset.dev_share=0.1",)
     run = train(*overrides, "export=hf")
     assert run.report["labels"] == ["x", "y"]
     terms = run.column("terms")[0]
@@ -163,6 +166,7 @@ def test_release_1_field_names_choose_formats(own):
 def test_sixth_task_brings_its_own_format_and_side_file(own):
     write("a.txt", "".join(f"good {n} > bad {n}\n" for n in range(22)))
     overrides = (*own(SIXTH, "Sixth"), "dataset.train=a.txt", f"+dataset.banned={write('b.txt', '3 4')}")
+    overrides += ("dataset.dev_share=0.1",)
     run = train(*overrides, "export=hf")
     assert sum(split["examples"] for split in run.report["splits"].values()) == 20
     Path("b.txt").rename("moved.txt")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nlpexp.runs import training
+from nlpexp.runs import scoring
 from nlpexp.tasks.tagging.models import LabelWordTagger
 from nlpexp.training.engines.fsdp import FullySharded
 from nlpexp.training.engines.replicated import Replicated
@@ -68,7 +68,7 @@ class TestSelection:
     @pytest.fixture
     def dev_scores(self, monkeypatch):
         """Scores for the next evaluations during training. An exception is raised in its turn."""
-        queue, score = [], training.score_labelled
+        queue, score = [], scoring.score_labelled
 
         def scripted(*arguments):
             value = queue.pop(0) if queue else None
@@ -76,7 +76,7 @@ class TestSelection:
                 raise value
             return score(*arguments) if value is None else {"f1": value}
 
-        monkeypatch.setattr(training, "score_labelled", scripted)
+        monkeypatch.setattr(scoring, "score_labelled", scripted)
         return queue
 
     def test_resumes_from_the_latest_and_saves_the_best(self, dev_scores):

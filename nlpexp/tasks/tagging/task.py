@@ -27,7 +27,7 @@ from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, 
 from nlpexp.tasks.protocols import Baselined, Doubting, Labelled, Measurable, Predicting, Reviewed, Weighted
 from nlpexp.tasks.shapes import Baseline, Doubt
 from nlpexp.tasks.tagging import baselines, schemes
-from nlpexp.tasks.tagging.decoding import Viterbi
+from nlpexp.tasks.tagging.decoding import Viterbi, best_types
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
 from nlpexp.tasks.tagging.presets import PRESETS
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, read_sentence
@@ -267,7 +267,7 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Re
         logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
         if self.implied and self.decoding == "viterbi":  # each label gets the chance of its whole type
             scores = np.log((softmax(logits, 1) @ self._same_type()).clip(min=1e-300))
-            return scores.argmax(1).tolist(), scores
+            return best_types(scores, self._same_type()), scores
         doubles = [
             i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
         ]

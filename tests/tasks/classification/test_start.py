@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import nlpexp
+from tests.support.cases import first_quick
 from tests.support.commands import check, refusal, short, succeed, train, write
 from tests.support.tiny import PACKED, PADDED, tiny
 
@@ -50,10 +51,11 @@ def test_so_it_is_for_numbers_and_for_several_labels(label, score):
     assert train(*data(label), "optimizer.lr=0").metrics["dev"][score] > 0.9
 
 
-@pytest.mark.parametrize("architecture", ["bert", "roberta"])
+@pytest.mark.parametrize("architecture", first_quick(["bert", "roberta"]))
 def test_plain_transformers_pools_and_calibrates_as_the_run_does(architecture):
     run = train("task=classification", sentence_encoder(architecture), "export=hf")
     state = run.json("model/nlpexp.json")["task"]["state"]
+    assert "fitted again" in run.result.err
     assert state["mean_pooling"] and abs(state["temperature"] - 1) > 0.1
     expected, folder = chances(nlpexp.load("run").predict(TEXTS)), "run/export/hf"
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="pt")
@@ -86,7 +88,9 @@ def test_refusals():
 
 
 def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
-    run = train("task=classification", "model.name=sentence-transformers/all-MiniLM-L6-v2", "adapter=none")
+    run = train(
+        "task=classification", "model.name=sentence-transformers/all-MiniLM-L6-v2", "adapter=none", "baselines=true"
+    )
     assert run.json("model/nlpexp.json")["task"]["state"]["mean_pooling"]
     assert run.metrics["test"]["accuracy"] >= 0.85 > run.json("baselines.json")["tfidf"]["test"]["accuracy"]
 

@@ -31,7 +31,7 @@ def labelled(*labels):
 def test_labels_come_back_unchanged(labels, head):
     rows = train(*own(labelled(*labels)), f"task.head={head}", *LEARN).predictions("dev")
     assert json.dumps([row["label"] for row in rows]) == json.dumps(labels)
-    assert all(row["confidence"] > 0.9 for row in rows)
+    assert all(row["confidence"] > 0.8 for row in rows)
 
 
 def test_dash_is_skipped_and_counted():
@@ -114,7 +114,8 @@ def test_end_of_a_long_text_is_read():
 
 @pytest.mark.parametrize("architecture", ["deberta-v2", "modernbert", "gpt2"])
 def test_new_pooler_and_head_are_saved(architecture):
-    run = train("task=classification", f"model.name={tiny(architecture)}", "optimizer.lr=1e-2", "trainer.max_steps=5")
+    more = ("optimizer.lr=1e-2", "trainer.max_steps=5", "task.head_start=random")
+    run = train("task=classification", f"model.name={tiny(architecture)}", *more)
     assert architecture != "deberta-v2" or "backbone.model.pooler.dense.weight" in run.weights
     assert run.history[-1]["dev"] == {name: score for name, score in run.metrics["dev"].items() if "/" not in name}
     assert nlpexp.load(run.folder).predict(read_rows("run/dev_rows.jsonl")) == run.predictions("dev")

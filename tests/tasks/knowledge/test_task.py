@@ -78,7 +78,7 @@ def test_batch_keeps_targets_and_links_with_their_tokens_when_the_halves_swap():
 
 
 def test_long_passage_is_read_whole_and_cut_between_mentions():
-    examples = chinese("task.max_length=12").splits["dev"].examples
+    examples = chinese("task.max_length=12", "dataset.dev_share=0.1").splits["dev"].examples
     parts = examples.take(range(len(examples)))
     assert examples.lengths.max() <= 12
     assert sum(len(part["ids"]) for part in parts) == len(CHINESE)
@@ -149,7 +149,8 @@ def test_mention_loss_cannot_be_lowered_by_a_summary_that_says_nothing():
 def test_nothing_to_mask_is_zero():
     path = write("a.txt", "...\n?!\n;\n")
     run = train(
-        *knowledge("dataset=files", f"dataset.train={path}", "task.knowledge=false", "task.sentence_order=false")
+        *knowledge("dataset=files", f"dataset.train={path}", "task.knowledge=false", "task.sentence_order=false"),
+        "dataset.dev_share=0.1",
     )
     assert run.column("loss") == [0, 0]
     assert run.metrics["dev"] == {"loss": 0, "token_loss": 0, "token_accuracy": 0}

@@ -49,7 +49,7 @@ def test_unquoted_comma_is_named():
 
 @pytest.mark.parametrize("tags", [["x y", "z"], "x y, z", "x y;z", "x y，z"])
 def test_tags_as_a_list_or_a_string(tags):
-    assert prepared(numbered(4, keywords=tags)).splits["dev"].records[0].content.tags == ("x y", "z")
+    assert prepared(numbered(4, keywords=tags)).splits["train"].records[0].content.tags == ("x y", "z")
 
 
 @pytest.mark.parametrize("header", ["", "query,related\n"])
@@ -123,7 +123,7 @@ def test_mining_discounts_users_who_click_everything(log):
 def test_long_note_gives_way_and_the_template_survives():
     rows = numbered(3, title="t" * 200, body="word <TEXT_EMB> </s> " * 50, tags=[f"tag number {n}" for n in range(9)])
     ready = prepared(rows, "task.max_length=96")
-    task, [example] = ready.task, ready.splits["dev"].examples.take([0])
+    task, [example] = ready.task, ready.splits["train"].examples.take([0])
     for request in (task.collate([example], None).inputs[name] for name in ("categories", "tags")):
         ids = request.tokens.ids.tolist()
         assert 60 < len(ids) <= 96

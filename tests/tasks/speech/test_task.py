@@ -76,7 +76,7 @@ def test_hub_audio_column():
     schema = datasets.Features(audio=datasets.Audio(), text=datasets.Value("string")).arrow_schema
     Path("hub").mkdir()
     pyarrow.parquet.write_table(pyarrow.table(rows, schema=schema), "hub/train.parquet")
-    assert [split["examples"] for split in check("dataset=hub", "dataset.name=hub")["splits"].values()] == [1, 1]
+    assert [split["examples"] for split in check("dataset=hub", "dataset.name=hub")["splits"].values()] == [2]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_stored_features_change_nothing():
 
 @pytest.mark.parametrize(
     ("launcher", "stage"),
-    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("deepspeed", 3)]),
+    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("ddp", 0)]),
 )
 def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
     quiet = [f"+model.config_overrides.{key}_dropout=0.0" for key in ("hidden", "activation", "attention", "final")]

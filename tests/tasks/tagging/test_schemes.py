@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from nlpexp.tasks.tagging.decoding import Viterbi
+from nlpexp.tasks.tagging.decoding import Viterbi, best_types
 from nlpexp.tasks.tagging.records import Sentence, segment
 from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span, detect
 from nlpexp.tasks.tagging.scoring import score_tags
@@ -94,3 +94,9 @@ def test_raw_text_is_cut_as_treebanks_cut_it():
 @given(st.text(), st.booleans())
 def test_raw_text_loses_only_spaces(text, by_character):
     assert "".join("".join(segment(text, by_character)).split()) == "".join(text.split())
+
+
+def test_a_wavering_type_joins_its_span_and_a_sure_one_does_not():
+    for doubt, path in ((0.3, [0, 1, 1]), (1e-4, [0, 1, 2])):
+        chances = np.array([[1, 1e-6, 1e-6], [1e-6, 1, 1e-6], [1e-6, doubt, 1 - doubt]])
+        assert best_types(np.log(chances), np.eye(3, dtype=bool)) == path
