@@ -10,7 +10,6 @@ import torch
 
 from nlpexp.data.files import read_json
 from nlpexp.errors import ConfigError, RunError
-from nlpexp.models.adapters.base import Weights
 from nlpexp.models.guest import as_guest
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.card import model_card
@@ -18,7 +17,6 @@ from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import export
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Comparison, Outcome
-from nlpexp.runs.predictor import MAX_TOKENS
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.saved import save_model
 from nlpexp.runs.scoring import DevScorer, score_saved_model
@@ -160,8 +158,6 @@ def _fit(
     weights = loop.run()
     if progress.settled:
         Learning.of(task).load_state(progress.settled)
-    if progress.step and Starting.of(task).refits(prepared.splits["train"].examples):
-        Learning.of(task).load_state(world.on_main(lambda: _refit(prepared, weights, world.device)))
     summary = {
         "updates": progress.step,
         "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
@@ -221,18 +217,3 @@ def _start(prepared: Prepared, model: TaskModel, world: World, *, sharded: bool)
     for name, value in fitted.items():
         model.get_parameter(name).data.copy_(value)
     return bool(fitted or prepared.earlier)
-
-
-def _refit(prepared: Prepared, weights: Weights, device: torch.device) -> dict[str, Any]:
-    """Change `weights` in place, on a model of its own, since the engine's may be sharded. Returns the task's state."""
-    task = prepared.task
-    model = assemble(task, prepared.adapter, load_backbone(task))
-    load_weights(model, weights, "The selected update")
-    weights |= Starting.of(task).refit(model.to(device), prepared.splits["train"].examples)
-    load_weights(model, weights, "The refitted head")
-    if dev := prepared.splits.get("dev"):  # what was settled for the old weights no longer fits
-        run = Inference(
-            task, lambda own: model("outputs", own.on(device)), World(device), MAX_TOKENS, model.backbone.packed
-        )
-        DevScorer.of(dev, prepared.sizing.watched, run, prepared.metric)(lambda: None)
-    return Learning.of(task).state()

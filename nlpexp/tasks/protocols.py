@@ -149,17 +149,10 @@ class Baselined(TaskProtocol):
 
 
 class Starting(TaskProtocol):
-    """Fits some weights to the untuned model's features before the first update, and perhaps again after the last."""
+    """Fits some weights to the untuned model's features, before the first update."""
 
     def start(self, model: TaskModel, train: Examples) -> dict[str, Tensor]:
         """Their values, by name. Runs once, on one process."""
-        return {}
-
-    def refits(self, train: Examples) -> bool:
-        return False
-
-    def refit(self, model: TaskModel, train: Examples) -> dict[str, Tensor]:
-        """The same, on the weights that were selected."""
         return {}
 
 

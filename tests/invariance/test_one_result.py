@@ -99,7 +99,7 @@ def test_one_process_divides_an_update_freely(task, division):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("launcher", ["ddp2", "fsdp", "zero3"])
-def test_a_refitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
+def test_a_fitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
     nproc, *overrides = LAUNCHERS[launcher]
     for task, more in (("classification", "task.pooling=mean"), ("speech", "baselines=true")):
         expected = train(*settings(task, "lora", more, f"run_dir={task}"))

@@ -29,7 +29,7 @@ INVERSE_PENALTY = 30.0  # on features of unit spread
 ITERATIONS = 100
 
 
-def clear_the_way(backbone: Backbone, *, all_dropout: bool) -> None:
+def clear_the_way(backbone: Backbone) -> None:
     """Let the features reach the last layer unchanged, and keep it so.
 
     They differ little from text to text, so the fitted weights are large, and would magnify any noise before them.
@@ -40,12 +40,12 @@ def clear_the_way(backbone: Backbone, *, all_dropout: bool) -> None:
             layer.bias.zero_()
     inside = set(backbone.model.base_model.modules())
     for module in backbone.model.modules():
-        if isinstance(module, nn.Dropout) and (all_dropout or module not in inside):
+        if isinstance(module, nn.Dropout) and module not in inside:
             module.p = 0.0
 
 
 def fit_head(
-    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int, *, prototypes: bool
+    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int
 ) -> dict[str, Tensor]:
     """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay."""
     name = head_layers(model.backbone.model)[1]
@@ -55,7 +55,7 @@ def fit_head(
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
     bias = torch.zeros(len(weight)) if last.bias is None else last.bias.detach().cpu().clone()
-    if model.loss.problem == "single_label" and (prototypes or len(weight) > MANY_CLASSES):
+    if model.loss.problem == "single_label" and (model.backbone.pools_by_mean or len(weight) > MANY_CLASSES):
         weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
     else:
         old = F.linear(features, weight[:kept], bias[:kept])
@@ -64,11 +64,6 @@ def fit_head(
         )
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
     return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
-
-
-def can_refit(train: Examples, classes: int) -> bool:
-    """A fit to a sample would forget what the rest has taught."""
-    return len(train) <= EXAMPLES and classes <= MANY_CLASSES
 
 
 def _drawn(train: Examples, classes: int) -> list[int]:

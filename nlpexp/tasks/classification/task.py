@@ -46,7 +46,7 @@ from nlpexp.tasks.classification.models import LabelWordClassifier, LinearClassi
 from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, name_of, read_text
 from nlpexp.tasks.classification.search import search
-from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, can_refit, clear_the_way, fit_head
+from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fit_head
 from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.protocols import (
     Baselined,
@@ -333,7 +333,7 @@ class Classification(
         backbone = super().make_backbone(model, missing)
         backbone.pools_by_mean = self.by_mean
         if self.is_started and not self.pretrained.is_export:
-            clear_the_way(backbone, all_dropout=self.by_mean and self.pretrained.dropout is None)
+            clear_the_way(backbone)
         return backbone
 
     def _loss(self) -> Loss:
@@ -361,16 +361,7 @@ class Classification(
         if not self.is_started or kept == len(self.labels):
             return {}
         log.info("The head starts from the untuned model's features%s", ", pooled by their mean" * self.by_mean)
-        return fit_head(model, train, partial(self.collate, draws=None), kept, prototypes=self.by_mean)
-
-    def refits(self, train: Examples) -> bool:
-        return bool(self._loss().margin and self.by_mean and self.is_started and not self.earlier) and can_refit(
-            train, len(self.labels)
-        )
-
-    def refit(self, model: Any, train: Examples) -> dict[str, Tensor]:
-        log.info("The head is fitted again, to the tuned features")
-        return fit_head(model, train, partial(self.collate, draws=None), 0, prototypes=False)
+        return fit_head(model, train, partial(self.collate, draws=None), kept)
 
     # Prediction
 

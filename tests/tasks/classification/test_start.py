@@ -55,7 +55,6 @@ def test_so_it_is_for_numbers_and_for_several_labels(label, score):
 def test_plain_transformers_pools_and_calibrates_as_the_run_does(architecture):
     run = train("task=classification", sentence_encoder(architecture), "export=hf")
     state = run.json("model/nlpexp.json")["task"]["state"]
-    assert "fitted again" in run.result.err
     assert state["mean_pooling"] and abs(state["temperature"] - 1) > 0.1
     expected, folder = chances(nlpexp.load("run").predict(TEXTS)), "run/export/hf"
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="pt")
