@@ -53,6 +53,9 @@ class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable)
     def inherit(self, earlier: Any) -> None:
         self.earlier = earlier
 
+    def kept_words(self) -> dict[str, list[int]]:
+        return (self.earlier and self.earlier.words) or {}
+
     def after_earlier(self, labels: Sequence[str], findings: Findings, place: str) -> list[str]:
         """Under `init_from`, that run's labels and then the new ones."""
         old: list[str] = self.earlier.labels if self.earlier else []
@@ -86,12 +89,11 @@ class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable)
         return self.classifier, {"id2label": names, "label2id": {label: index for index, label in names.items()}}
 
     @abstractmethod
-    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
-        """`kept` holds the words that an earlier run has chosen."""
+    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]: ...
 
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         if self.head == "label_words":
-            self.words = self.words or self.search(backbone, train, (self.earlier and self.earlier.words) or {})
+            self.words = self.words or self.search(backbone, train)
             log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
 
     def state(self) -> dict[str, Any]:

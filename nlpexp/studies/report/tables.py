@@ -124,10 +124,10 @@ def markdown(report: dict[str, Any]) -> str:
 
 
 def spreadsheet(report: dict[str, Any]) -> str:
-    text, rows = io.StringIO(), []
+    text, rows = io.StringIO(), list[dict[str, Any]]()
     for table in report["tables"]:
         for system in table["systems"]:
-            row = {
+            row: dict[str, Any] = {
                 "table": table["title"],
                 "system": system["name"],
                 "metric": table["metric"],

@@ -2,10 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import eq
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,7 +12,6 @@ import numpy as np
 import torch
 from annotated_types import Interval
 from pydantic import NonNegativeFloat, PositiveFloat, StringConstraints
-from scipy.special import expit
 from torch import Tensor
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
@@ -27,12 +25,12 @@ from nlpexp.models.pooling import PLAIN_LAYERS, append_averaging_layer, head_lay
 from nlpexp.models.pretrained import Head
 from nlpexp.models.relabel import trained_labels
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, labelled, note_unseen
-from nlpexp.tasks.classification import answers, confidence, layouts, mistakes, scoring
+from nlpexp.tasks.base import Batch, Draws, Graph, TaskModel, note_unseen
 from nlpexp.tasks.classification.baselines import baselines
+from nlpexp.tasks.classification.deciding import Deciding
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
+from nlpexp.tasks.classification.judging import Judging
 from nlpexp.tasks.classification.labels import (
-    MANY_CLASSES,
     Problem,
     as_words,
     detect_problem,
@@ -50,16 +48,11 @@ from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fi
 from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.protocols import (
     Baselined,
-    Doubting,
     Labelled,
-    Measurable,
-    Predicting,
-    Reviewed,
-    Settling,
     Starting,
     Weighted,
 )
-from nlpexp.tasks.shapes import Baseline, Doubt, Share
+from nlpexp.tasks.shapes import Baseline, Share
 
 log = logging.getLogger(__name__)
 
@@ -67,16 +60,12 @@ ENCODE_BATCH = 1000
 SMALL_ROWS, SMALL_PER_CLASS = 4000, 64  # up to either, the head starts from the features
 MARGIN = 0.3 * PROTOTYPE_SCALE
 NARROW, NARROW_RATE = 384, 3.0  # a sentence encoder up to this width gains from so many times the usual rate
-SETTLING_LOGITS = 2**22
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = "-1"
-POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
 @dataclass(kw_only=True)
-class Classification(
-    LabelTask[Text], Labelled, Baselined, Starting, Weighted, Settling, Predicting, Reviewed, Doubting, Measurable
-):
+class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, Starting, Weighted):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
@@ -152,7 +141,7 @@ class Classification(
         classes = None if earlier and self.classes == earlier.classes else self.classes
         found: dict[str, Label] = {"value": "value"} if self.kind == "regression" else find_labels(train, classes)
         self.labels = self.after_earlier(list(found), findings, train[0].place)
-        self.spellings: dict[str, Label] = (earlier.spellings if earlier else {}) | found
+        self.spellings = (earlier.spellings if earlier else {}) | found
         if classes and self.kind != "regression" and self.labels != list(found):
             raise ConfigError("task.classes must start with the labels of init_from, in their order. Drop it.")
         if len(self.labels) < 1 + (self.kind == "single_label"):
@@ -225,8 +214,8 @@ class Classification(
         template = Template(self.source, tokenizer, pair=self.paired, masked=masked)
         self.encoder = TextEncoder(tokenizer, template, self.limit, self.long_inputs, self.pretrained.linker)
 
-    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
-        collate = partial(self.collate, draws=None)
+    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
+        collate, kept = partial(self.collate, draws=None), self.kept_words()
         return search(backbone, self.pretrained.tokenizer, train, self.labels, collate, self.words_per_label, kept)
 
     def state(self) -> dict[str, Any]:
@@ -363,43 +352,6 @@ class Classification(
         log.info("The head starts from the untuned model's features%s", ", pooled by their mean" * self.by_mean)
         return fit_head(model, train, partial(self.collate, draws=None), kept)
 
-    # Prediction
-
-    def settling_rows(self) -> int:
-        is_wanted = (self.calibrated and self.kind != "regression") or self._tunes_thresholds()
-        return SETTLING_LOGITS // len(self.labels) if is_wanted else 0
-
-    def _tunes_thresholds(self) -> bool:
-        return self.kind == "multi_label" and self.threshold == "auto"
-
-    def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
-        logits = np.stack(list(map(answers.over_windows, outputs))) * self._model_temperature
-        truth = np.stack([np.isin(self.labels, list(map(name_of, labels_of(record)))) for record in records])
-        if self.calibrated:
-            self.temperature = confidence.fit_temperature(logits, truth, exclusive=self.kind == "single_label")
-        logits /= self.temperature
-        if self._tunes_thresholds():
-            self.thresholds = confidence.fit_thresholds(expit(logits), truth)
-        return [{"id": record.id} | self.decode(record, [own]) for record, own in zip(records, logits, strict=True)]
-
-    def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        logits = answers.over_windows(outputs)
-        if self.kind == "regression":
-            return {"label": round(float(logits[0]), 6)}
-        if self.kind == "single_label":
-            return answers.one_label(logits, self.labels, self.spellings, self.abstain_below)
-        thresholds = (self.thresholds or 0.5) if self.threshold == "auto" else self.threshold
-        return answers.several_labels(logits, self.labels, self.spellings, thresholds)
-
-    def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
-        logits, suggested = answers.over_windows(outputs), answers.guess_of(self.decode(record, outputs))
-        if self.kind == "regression":
-            score = abs(number_of(record) - suggested)
-        else:
-            given = np.isin(self.labels, list(map(name_of, labels_of(record))))
-            score = answers.disbelief(logits, given, exclusive=self.kind == "single_label")
-        return Doubt("\n".join(filter(None, (record.text, record.pair))), record.label, suggested, round(score, 6))
-
     def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
         return baselines(train, self.kind)
 
@@ -412,90 +364,6 @@ class Classification(
             return {"label": entropy(weighed.tolist())}
         sides = zip(weighed.tolist(), (len(train) - counts).tolist(), strict=True)
         return {"label": float(np.mean([entropy(pair) * sum(pair) / len(train) for pair in sides]))}
-
-    def _sides(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
-        """References and predictions: numbers, names, or lists of names."""
-        guesses = list(map(answers.guess_of, predictions))
-        if self.kind == "regression":
-            return [number_of(record) for record in records], guesses
-        gold = [[name_of(label) for label in labels_of(record)] for record in records]
-        if self.kind == "multi_label":
-            return gold, [[name_of(label) for label in guess] for guess in guesses]
-        return [names[0] for names in gold], [name_of(guess) for guess in guesses]
-
-    def _positive(self) -> str | None:
-        if self.positive_label is not None:
-            return name_of(self.positive_label)
-        usual = (label for label in self.labels if label.lower() in POSITIVE_NAMES)
-        return next(usual, self.labels[-1]) if len(self.labels) == 2 else None
-
-    def score(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> Scores:
-        sides = self._sides(records, predictions)
-        if self.kind == "regression":
-            return scoring.score_regression(*sides)
-        is_single = self.kind == "single_label"
-        scores = scoring.score_single(*sides, self._positive()) if is_single else scoring.score_multiple(*sides)
-        if not all("confidence" in row for row in predictions):  # a baseline's rows have none
-            return scores
-        given = [row["confidence"] for row in predictions]
-        if is_single:
-            return scores | confidence.score_confidences(given, list(map(eq, *sides)), self.abstain_below)
-        right = [label in gold for gold, guesses in zip(*sides, strict=True) for label in guesses]
-        return scores | {"calibration_error": confidence.calibration_error([x for some in given for x in some], right)}
-
-    def metrics(self) -> dict[str, bool]:
-        if self.kind == "regression":
-            return {"spearman": True, "pearson": True, "mse": False}
-        single = ["accuracy", "macro_f1", "matthews", *["f1"] * (self._positive() is not None)]
-        return dict.fromkeys(single if self.kind == "single_label" else ["f1", "macro_f1", "accuracy"], True)
-
-    def formula(self, metric: str) -> str:
-        own = metric in ("pearson", "spearman", "matthews")
-        return metric if own else "mean_of_ratios" if metric == "macro_f1" else "sum_of_ratios"
-
-    def review(self, records: Sequence[Text], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        names = sorted({*self.labels, *(name_of(label) for record in records for label in labels_of(record))})
-        labels = {name: index for index, name in enumerate(names)}
-        if metric == "macro_f1" and len(labels) > MANY_CLASSES:  # each record would have two tallies a class
-            return
-        for record, gold, guess in zip(records, *self._sides(records, predictions), strict=True):
-            if self.kind == "multi_label":
-                merit, shown = -float(len(set(gold) ^ set(guess))), [", ".join(side) for side in (gold, guess)]
-            else:
-                merit = -abs(gold - guess) if self.kind == "regression" else float(gold == guess)
-                shown = [str(gold), str(guess)]
-            text = "\n".join(filter(None, (record.text, record.pair)))
-            yield Review(scoring.tallies(gold, guess, metric, labels, self._positive()), merit, text, *shown)
-
-    def metric_inputs(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
-        gold, guesses = self._sides(records, predictions)
-        if self.kind == "multi_label":
-            gold, guesses = (
-                [[int(label in names) for label in self.labels] for names in side] for side in (gold, guesses)
-            )
-        elif self.kind == "single_label":
-            index_of = {name: index for index, name in enumerate(dict.fromkeys([*self.labels, *gold]))}
-            gold, guesses = ([index_of[name] for name in side] for side in (gold, guesses))
-        return guesses, gold
-
-    def layouts(self) -> dict[str, Callable[[Sequence[Text], Sequence[Prediction]], str]]:
-        known: dict[str, Any] = {"lists": lambda _, rows: layouts.lists(rows)}
-        return known | ({"clue": lambda _, rows: layouts.clue(rows)} if self.kind == "single_label" else {})
-
-    def reports(self, split: str, records: Sequence[Text], predictions: Sequence[Prediction]) -> dict[str, str]:
-        files = {"test_results.json": layouts.lists(predictions)} if split == "test" else {}
-        if self.kind == "single_label" and split == "test" and self.submission:
-            files[self.submission] = layouts.clue(predictions)
-        records, predictions = labelled(records, predictions)
-        if not records:
-            return files
-        sides = self._sides(records, predictions)
-        errors = mistakes.gravest_first(records, *sides, [row.get("confidence") for row in predictions])
-        files[f"{split}_errors.csv"] = mistakes.table(errors, paired=self.paired)
-        if self.kind == "single_label":
-            files[f"{split}_confusion.csv"] = layouts.confusion(*sides, self.labels)
-            files[f"{split}_mistakes.txt"] = mistakes.commonest_confusions(errors)
-        return files
 
     # Export
 

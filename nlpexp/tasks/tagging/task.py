@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -148,10 +148,10 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Re
         require_distinct(ids, tokenizer, may_share=pairs)
         return ids
 
-    def search(self, backbone: Backbone, train: Examples, kept: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
         outside = 0 if self.spelling.has_spans else None
         options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
-        return search(backbone, self.pretrained.tokenizer, train, self.labels, kept=kept, **options)
+        return search(backbone, self.pretrained.tokenizer, train, self.labels, kept=self.kept_words(), **options)
 
     def state(self) -> dict[str, Any]:
         own = {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
