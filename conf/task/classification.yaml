@@ -39,4 +39,4 @@ dataset:
     label: null
     spans: null
 
-lora_targets: [all]  # learns sooner than query and value alone; docs/results.md has the comparison
+lora_targets: [all]  # as for tagging, where it learns much sooner than query and value alone

@@ -101,6 +101,7 @@ def test_one_process_divides_an_update_freely(task, division):
 @pytest.mark.parametrize("launcher", ["ddp2", "fsdp", "zero3"])
 def test_a_fitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
     nproc, *overrides = LAUNCHERS[launcher]
+    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
     for task, more in (("classification", "task.pooling=mean"), ("speech", "baselines=true")):
         expected = train(*settings(task, "lora", more, f"run_dir={task}"))
         result = forked("train", *settings(task, "lora", more, *overrides, f"run_dir={task}-divided"), nproc=nproc)

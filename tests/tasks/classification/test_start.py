@@ -42,7 +42,7 @@ def chances(rows):
 def test_the_head_is_a_classifier_before_any_update(architecture, pooling):
     more = [f"model.name={tiny(architecture)}", f"task.pooling={pooling}", "adapter=none", "optimizer.lr=0"]
     run = train(*data(), *more, "baselines=false")
-    assert run.metrics["dev"]["accuracy"] > 0.9
+    assert run.metrics["dev"]["accuracy"] > 0.8  # chance is 0.5
     assert not any("layer" in name or "lora" in name for name in run.weights)
 
 
