@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict export report serve study bench demo lint format test test-all constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict export report serve study bench demo lint format test quick-tests test-all constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -76,7 +76,10 @@ format: install ## let ruff format the code
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
 
-test: lint ## lint, then the tests
+test: install ## lint and the tests, side by side
+	@$(MAKE) --no-print-directory -j 2 lint quick-tests
+
+quick-tests: install
 	$(PYTEST) -n 2 --dist worksteal $(ARGS)
 
 test-all: lint ## also the exhaustive checks: every task, engine and adapter, and many more kills

@@ -70,7 +70,9 @@ WORKS = {
     "tenfold_data": Work(
         f"{CONLL} task.head=linear", 8, {"nlpexp, a tenth of the data": ("nlpexp", "nlpexp dataset.limit=1404")}
     ),
-    "sweep_overhead": Work("task=classification trainer.max_steps=2", 8, {"": ("sweep",)}),
+    "sweep_overhead": Work(
+        "task=classification task.head_start=random baselines=false trainer.max_steps=2", 8, {"": ("sweep",)}
+    ),
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import nlpexp
+from tests.support.cases import first_quick
 from tests.support.commands import read_rows, refusal, short, succeed, train, write
 from tests.support.processes import BIN, ROOT, Program, forked
 from tests.support.tiny import SAMPLES, SCRATCH
@@ -61,7 +62,7 @@ def test_saved_run_remembers_its_columns():
     assert succeed("evaluate", "run=run", f"input={path}").out == succeed("evaluate", "run=run", f"input={other}").out
 
 
-@pytest.mark.parametrize(("rows", "nproc"), [(7, 2), pytest.param(7, 3, marks=pytest.mark.exhaustive), (1, 2)])
+@pytest.mark.parametrize(("rows", "nproc"), first_quick([(7, 2), (7, 3), (1, 2)]))
 def test_processes_share_the_rows_and_each_counts_once(run, rows, nproc):
     path = write("a.txt", "\n\n".join(TEST_FILE.read_text().split("\n\n")[:rows]))
     keys = (f"run={run.folder}", f"input={path}", "max_tokens=1")

@@ -22,7 +22,11 @@ def test_works_compose(name):
 
 @pytest.mark.parametrize(
     ("task", "more"),
-    [("tagging", ["task.head=linear"]), ("classification", []), ("tagging", ["task.objective=vocabulary"])],
+    [
+        ("tagging", ["task.head=linear", "task.boundaries=learned"]),
+        ("classification", ["task.head_start=random"]),
+        ("tagging", ["task.objective=vocabulary"]),
+    ],
 )
 def test_peer_has_the_same_loss_and_trains_as_many_weights(task, more):
     words = ["task.label_words=" + write("w.json", '{"PER": "Q", "LOC": "Z", "ORG": "X"}')] * (

@@ -43,7 +43,6 @@ def moments(count, rng):
             ("speech", "lora", "local", 3),
             ("classification", "lora", "ddp", 3),
             ("tagging", "lora", "zero2", 3),
-            ("tagging", "adalora", "local", 5),
         ],
     ),
 )

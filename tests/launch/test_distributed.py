@@ -44,6 +44,7 @@ def assert_all_end(processes):
     wait_until(lambda: all(map(ended, processes)), seconds=20)
 
 
+@pytest.mark.exhaustive
 def test_two_jobs_at_once_start_their_own_workers():
     with ExitStack() as stack:
         programs = [

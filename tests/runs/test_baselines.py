@@ -6,7 +6,7 @@ from nlpexp.tasks.classification import baselines as classifiers
 from nlpexp.tasks.classification.records import Text
 from nlpexp.tasks.tagging import baselines as taggers
 from nlpexp.tasks.tagging.schemes import BIO
-from tests.support.cases import CASES
+from tests.support.cases import CASES, first_quick
 from tests.support.commands import succeed, train, write
 
 NAMES = {
@@ -18,7 +18,7 @@ NAMES = {
 }
 
 
-@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize("task", first_quick(CASES, 2))
 def test_every_run_and_its_report_show_them(task):
     run = train(*CASES[task].overrides("optimizer.lr=0", "baselines=true"))
     baselines = run.json("baselines.json")

@@ -75,10 +75,10 @@ def test_hf_label_word_classifier_is_a_masked_lm_with_its_words():
 QUICK = [
     ("tagging", "label_words", "roberta", "lora", "hf"),
     ("tagging", "linear", "bert", "dora", "hf"),
-    ("tagging", "label_words", "roberta", "prefix", "onnx"),
-    ("classification", "label_words", "roberta", "prompt", "onnx"),
 ]
 MORE = [
+    ("tagging", "label_words", "roberta", "prefix", "onnx"),
+    ("classification", "label_words", "roberta", "prompt", "onnx"),
     ("tagging", "linear", "modernbert", "prefix", "onnx"),
     ("tagging", "linear", "distilbert", "bottleneck", "onnx"),
     ("tagging", "label_words", "bert", "prompt", "onnx"),
@@ -92,7 +92,7 @@ MORE = [
 
 @pytest.mark.parametrize(
     ("task", "head", "architecture", "adapter", "format"),
-    selection(QUICK + MORE, [own for own in QUICK if own[3] != "prefix"]),
+    selection(QUICK + MORE, QUICK),
 )
 def test_export_predicts_and_scores_as_its_run(task, head, architecture, adapter, format):
     run = train(f"task={task}", f"task.head={head}", f"model.name={tiny(architecture)}", f"adapter={adapter}", *TUNE)

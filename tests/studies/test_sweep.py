@@ -130,6 +130,7 @@ def test_search_resumes_and_a_diverged_trial_fails_only_itself():
     assert "sweep.search=tpe" in refusal(*sweep(search[1]))
 
 
+@pytest.mark.exhaustive
 def test_search_prunes_a_poor_trial(monkeypatch):
     monkeypatch.setattr("nlpexp.studies.search.RANDOM_TRIALS", 1)
     search = sweep("sweep.search=tpe", "optimizer.lr=0,1e-2", "trainer.max_steps=100", "trainer.eval_every=25")

@@ -17,6 +17,7 @@ def test_tensorboard():
     assert events.Scalars("final/test/accuracy")[0].value == pytest.approx(run.metrics["test"]["accuracy"])
 
 
+@pytest.mark.exhaustive
 def test_mlflow(tmp_path):
     import mlflow
 

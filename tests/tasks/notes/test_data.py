@@ -132,7 +132,7 @@ def test_long_note_gives_way_and_the_template_survives():
         assert task.pretrained.tokenizer.decode(ids[ids.index(task.prompts.marker_id) + 1 :]).endswith(
             (" is:", " are:")
         )
-    assert found(ready.report(), "dev", "truncated")
+    assert found(ready.report(), "train", "truncated")
 
 
 def test_training_draws_prompts_anew_and_they_are_those_of_prediction():

@@ -216,7 +216,7 @@ EXPORTS = [
 ]
 
 
-@pytest.mark.parametrize(("kind", "adapter", "format"), selection(EXPORTS, EXPORTS[:2]))
+@pytest.mark.parametrize(("kind", "adapter", "format"), selection(EXPORTS, EXPORTS[1:2]))
 def test_export_transcribes_as_its_run(kind, adapter, format):
     run = train(f"model.name={tiny_ctc(kind)}", f"adapter={adapter}", f"export={format}", "export.output=out")
     succeed("predict", "run=out", f"input={SAMPLES}/speech/test.tsv", "output=a.jsonl")
@@ -239,6 +239,7 @@ class TestPretrained:
     def wave(self):
         return soundfile.read(CLIPS / "train-16.ogg", dtype="float32")[0]
 
+    @pytest.mark.exhaustive
     def test_rates_channels_and_formats(self, folder, wave):
         Path("in/deeper").mkdir(parents=True)
         for rate in (8000, 22_050, 44_100):
@@ -260,6 +261,7 @@ class TestPretrained:
             [w["confidence"] for w in beside["words"]], abs=2e-4
         )
 
+    @pytest.mark.exhaustive
     def test_chunks_lose_and_double_no_word_and_keep_the_clock(self, folder, wave):
         period = np.pad(wave, (0, 24_000 - len(wave)))
         predictor = nlpexp.load(folder, task={"chunk_seconds": 5, "context_seconds": 1.5})
