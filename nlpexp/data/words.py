@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-PART = 200_000  # characters; jieba holds some 300 bytes for each
+PART = 50_000  # characters; jieba holds some 300 bytes for each
 
 
 @cache

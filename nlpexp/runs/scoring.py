@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -52,7 +53,8 @@ class DevScorer:
         task = self.inference.task
         room = Settling.of(task).settling_rows()
         held = {id(record) for record in sample(self.records, size=room, seed=0) if record.labelled} if room else ()
-        inference = replace(self.inference, note=lambda record, items: items if id(record) in held else None)
+        # Copied, since an item may be a view that keeps its whole batch's outputs alive.
+        inference = replace(self.inference, note=lambda record, items: deepcopy(items) if id(record) in held else None)
         predicted = inference.predict(self.records, self.examples, between)
         if some := [index for index, outputs in enumerate(predicted.notes) if outputs is not None]:
             records, outputs = [predicted.records[i] for i in some], [predicted.notes[i] for i in some]

@@ -37,7 +37,7 @@ def _tokenize(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> Iterato
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         found = tokenizer([text for _, _, text in parts], return_offsets_mapping=offsets, **options)
         for index, (number, start, _) in enumerate(parts):
-            places = np.array(found["offset_mapping"][index], np.int64).reshape(-1, 2) + start if offsets else None
+            places = np.array(found["offset_mapping"][index], np.int32).reshape(-1, 2) + start if offsets else None
             yield number, found["input_ids"][index], places
 
     held, size = list[tuple[int, int, str]](), 0
@@ -64,7 +64,7 @@ def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[np.n
     """The same as an array, each with its [tokens, 2] character offsets."""
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in texts]
     for number, ids, offsets in _tokenize(tokenizer, texts, offsets=True):
-        found[number].append((np.array(ids, np.int64), offsets))
+        found[number].append((np.array(ids, np.int32), offsets))
     return [(np.concatenate([ids for ids, _ in own]), np.concatenate([offsets for _, offsets in own])) for own in found]
 
 
@@ -72,7 +72,7 @@ def linked_pieces(tokenizer: Any, linker: Linker | None, texts: Sequence[str]) -
     if linker is None or not texts:
         return pieces_of(tokenizer, texts)
     return [
-        (np.array(ids, np.int64) + (link_tokens(linker.link(text), offsets)[0] << LINK_SHIFT)).tolist()
+        (np.array(ids, np.int64) + (link_tokens(linker.link(text), offsets)[0].astype(np.int64) << LINK_SHIFT)).tolist()
         for text, (ids, offsets) in zip(texts, pieces_with_offsets(tokenizer, texts), strict=True)
     ]
 

@@ -61,11 +61,11 @@ def link_tokens(mentions: Sequence[Mention], offsets: np.ndarray) -> tuple[np.nd
 
     A link is 0 outside mentions. Inside one it is 2 * (entity + 1), plus 1 on its first token.
     """
-    links, kept = np.zeros(len(offsets), np.int64), []
+    links, kept = np.zeros(len(offsets), np.int32), []
     for mention in mentions:
         first, stop = (
-            np.searchsorted(offsets[:, 1], mention.start, "right"),
-            np.searchsorted(offsets[:, 0], mention.end),
+            np.searchsorted(offsets[:, 1], np.int32(mention.start), "right"),
+            np.searchsorted(offsets[:, 0], np.int32(mention.end)),
         )
         if first < stop and not links[first]:
             links[first:stop] = 2 * (mention.entity + 1)
@@ -76,6 +76,6 @@ def link_tokens(mentions: Sequence[Mention], offsets: np.ndarray) -> tuple[np.nd
 
 def spans_of(links: np.ndarray) -> np.ndarray:
     """[mentions, 3]: first token, token after the last, entity. A mention whose start was cut off is left out."""
-    edges = np.flatnonzero((np.diff(links >> 1, prepend=-1) != 0) | (links & 1 == 1))
+    edges = np.flatnonzero((np.diff(links >> 1, prepend=np.int32(-1)) != 0) | (links & 1 == 1))
     spans = np.stack([edges, np.append(edges[1:], len(links))[: len(edges)], (links[edges] >> 1) - 1], 1)
     return spans[links[edges] & 1 == 1]

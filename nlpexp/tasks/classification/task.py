@@ -31,6 +31,7 @@ from nlpexp.tasks.classification.deciding import Deciding
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
 from nlpexp.tasks.classification.judging import Judging
 from nlpexp.tasks.classification.labels import (
+    MANY_CLASSES,
     Problem,
     as_words,
     detect_problem,
@@ -195,7 +196,7 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
         self.by_mean = self.pooling == "mean" or (self.pooling == "auto" and is_new and self.pretrained.pools_by_mean())
         is_small = rows <= max(SMALL_ROWS, SMALL_PER_CLASS * len(self.labels))
         self.is_started = self.head_start == "features" or (
-            self.head_start == "auto" and is_new and (self.by_mean or is_small)
+            self.head_start == "auto" and is_new and (self.by_mean or (is_small and len(self.labels) <= MANY_CLASSES))
         )
         if earlier:
             for key, done, yes in (

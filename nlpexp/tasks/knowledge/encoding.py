@@ -16,6 +16,7 @@ from nlpexp.tasks.frame import pieces_with_offsets
 CHINESE = re.compile("[\u3400-\u9fff]")
 _URL = re.compile(r"(?:https?://|www\.)[!-~]+")
 UNMASKABLE = -1
+BLOCK = 2**16  # tokens
 
 
 @dataclass(slots=True, kw_only=True)
@@ -30,7 +31,7 @@ class Passage(Record):
 
 def _pairs(offsets: np.ndarray) -> Iterator[list[int]]:
     """A block at a time: as lists, a long passage's would take a hundred bytes each."""
-    return (pair for start in range(0, len(offsets), 2**16) for pair in offsets[start : start + 2**16].tolist())
+    return (pair for start in range(0, len(offsets), BLOCK) for pair in offsets[start : start + BLOCK].tolist())
 
 
 @dataclass
@@ -48,15 +49,15 @@ class PassageEncoder:
         ):
             links, mentions = link_tokens(self.linker.link(text) if self.linker else [], offsets)
             firsts = spans_of(links)[:, 0]
-            opens = self._word_starts(text, offsets) | (np.diff(links >> 1, prepend=-1) != 0) | (links & 1 == 1)
-            words = np.cumsum(opens) - 1 if self.whole_words else np.arange(len(ids))
-            bounds = np.flatnonzero(opens & ((links == 0) | (links & 1 == 1)))  # never inside a word or a mention
-            lettered = np.bincount(
-                words,
-                np.fromiter((any(map(str.isalnum, text[a:b])) for a, b in _pairs(offsets)), bool, len(ids)),
-                len(ids),
+            opens = (
+                self._word_starts(text, offsets) | (np.diff(links >> 1, prepend=np.int32(-1)) != 0) | (links & 1 == 1)
             )
-            words[(lettered[words] == 0) & (links == 0)] = UNMASKABLE
+            words = np.cumsum(opens, dtype=np.int32) - 1 if self.whole_words else np.arange(len(ids))
+            bounds = np.flatnonzero(opens & ((links == 0) | (links & 1 == 1)))  # never inside a word or a mention
+            has_letters = np.fromiter((any(map(str.isalnum, text[a:b])) for a, b in _pairs(offsets)), bool, len(ids))
+            lettered = np.zeros(len(ids), bool)  # by word
+            lettered[words[has_letters]] = True
+            words[~lettered[words] & (links == 0)] = UNMASKABLE
             if len(ids) > self.room:
                 findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
             for start, stop in self._windows(len(ids), bounds):
@@ -74,9 +75,11 @@ class PassageEncoder:
     @staticmethod
     def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:
         words = each_chinese_word(text) if CHINESE.search(text) else (m[0] for m in re.finditer(r"\w+|\W", text))
-        ends = np.fromiter(map(len, words), np.int64).cumsum()
+        ends = np.fromiter(map(len, words), np.int32).cumsum(dtype=np.int32)
         # A token goes with the word of its last character, since it may open with a space.
-        return np.diff(np.searchsorted(ends, offsets[:, 1]), prepend=-1) != 0
+        blocks = np.array_split(offsets[:, 1], 1 + len(offsets) // BLOCK)
+        numbers = np.concatenate([np.searchsorted(ends, block).astype(np.int32) for block in blocks])
+        return np.diff(numbers, prepend=np.int32(-1)) != 0
 
     def _windows(self, size: int, bounds: np.ndarray) -> Iterator[tuple[int, int]]:
         """Parts of about equal length."""
