@@ -7,6 +7,9 @@ test: null
 optional_test: false  # presets only: go on without a test file that is absent
 format: auto
 encoding: null  # by default UTF-8, or what a byte-order mark says
+header: auto  # true or false, for a table whose first row has no usual column name
+overlaps: error  # or keep the longest or shortest of overlapping spans
+offsets: auto  # how spans count characters: characters, utf16, inclusive, ...
 limit: null  # train on a sample of this size, drawn by the seed
 skip_bad_rows: false  # count them and go on, instead of stopping at the first
 shots: null  # train on this many examples of each label, drawn by the seed

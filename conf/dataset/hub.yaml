@@ -6,6 +6,8 @@ revision: null
 train: train
 dev: auto  # a split's name, auto for the usual one, or null
 test: auto
+overlaps: error  # or keep the longest or shortest of overlapping spans
+offsets: auto  # how spans count characters: characters, utf16, inclusive, ...
 limit: null  # train on a sample of this size, drawn by the seed
 skip_bad_rows: false  # count them and go on, instead of stopping at the first
 shots: null  # train on this many examples of each label, drawn by the seed

@@ -14,7 +14,8 @@ task:
   classes: null  # the labels and their order; by default those of train, sorted
   positive_label: null  # for binary F1
   ignore_labels: ["-"]  # rows with these have no label
-  label_separator: null  # for several labels in one cell
+  label_separator: auto  # between several labels in one cell; auto asks where it sees one
+  empty_lists: auto  # negative: no label applies; or unlabelled
   threshold: auto  # with several labels: tuned on dev, or a number
   calibrated: true  # fit the confidences to dev
   abstain_below: null  # under this confidence the label is null

@@ -17,6 +17,8 @@ T = TypeVar("T")
 ON_FILE_HELP = """
     format=NAME     the input's format, if it is not recognised: columns, conllu, json, delimited, text, ...
     encoding=NAME   the input's encoding, if it is not UTF-8
+    header=auto     true or false, for a table whose first row has no usual column name
+    offsets=auto    how spans count characters; overlaps=longest or shortest chooses among overlapping ones
     device=auto     auto, cpu or cuda
     nproc=1         processes to share the work
     max_tokens=N    tokens in one batch

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +14,11 @@ from nlpexp.data.outputs import JSON, JSON_LINES, Output
 from nlpexp.data.reads import note_read
 from nlpexp.launch.training import check, warn_of_idle_keys
 from nlpexp.runs.stored import resolve
+
+if TYPE_CHECKING:
+    from nlpexp.runs.preparation import Prepared
+
+RECORDS_SHOWN, LOOKED_AT = 3, 200
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -29,8 +34,21 @@ def main(arguments: Sequence[str]) -> None:
         output.write_json(prepared.report())
         if output.is_stream:  # its reader wants the report alone
             return
+    _show_records(prepared)
     _show_splits(prepared.report())
     out.print("The config and the data are fit for training.")
+
+
+def _show_records(prepared: "Prepared") -> None:
+    """Among the first, those that show the most labels."""
+    from nlpexp.tasks.protocols import Checking, Labelled
+
+    rest = [record for record in prepared.splits["train"].records[:LOOKED_AT] if not record.context]
+    labels_in, seen = Labelled.of(prepared.task).labels_in, set[Any]()
+    for _ in range(min(RECORDS_SHOWN, len(rest))):
+        record = rest.pop(max(range(len(rest)), key=lambda index: min(2, len(set(labels_in(rest[index])) - seen))))
+        seen.update(labels_in(record))
+        out.print(Text(f"{record.place}\n  {Checking.of(prepared.task).portray(record)}"))
 
 
 def _show_splits(report: dict[str, Any]) -> None:

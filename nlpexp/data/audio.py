@@ -1,10 +1,12 @@
 """Audio files and arrays, as mono samples at any rate, and the two inputs that only speech has."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +31,26 @@ class Sound:
     rate: int
     samples: int
     place: str
+    start: int | None = None
+    """The first sample, if it is only a part of its source."""
 
     def __repr__(self) -> str:
         """Its content, by which the cache and a resumed run know it."""
         if isinstance(self.source, np.ndarray):
-            return f"{self.rate}:{hashlib.sha256(self.source.tobytes()).hexdigest()}"
-        with self.source.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+            whole = f"{self.rate}:{hashlib.sha256(self.source.tobytes()).hexdigest()}"
+        else:
+            state = self.source.stat()
+            whole = _digest(self.source.absolute(), state.st_ino, state.st_ctime_ns, state.st_size)
+        return whole if self.start is None else f"{whole}:{self.start}+{self.samples}"
+
+    @property
+    def offset(self) -> float:
+        return (self.start or 0) / self.rate
+
+    def part(self, offset: float, seconds: float | None) -> "Sound":
+        start = min(self.samples, round(offset * self.rate))
+        samples = self.samples - start if seconds is None else min(self.samples - start, round(seconds * self.rate))
+        return self if samples == self.samples else replace(self, start=start, samples=samples)
 
     @property
     def seconds(self) -> float:
@@ -80,11 +95,22 @@ class Sound:
 
     def _raw_blocks(self) -> Iterator[np.ndarray]:
         if isinstance(self.source, np.ndarray):
-            yield self.source
+            yield self.source[self.start or 0 :][: self.samples]
             return
         with _opened(self.source, self.place) as file:
-            while len(block := file.read(BLOCK, dtype="float32", always_2d=True)):
+            left = math.inf if self.start is None else self.samples
+            if self.start:
+                file.seek(self.start)
+            while left and len(block := file.read(int(min(BLOCK, left)), dtype="float32", always_2d=True)):
+                left -= len(block)
                 yield block
+
+
+@lru_cache(1024)
+def _digest(path: Path, *state: int) -> str:
+    """Kept, since a long recording has many parts."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

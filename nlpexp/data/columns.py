@@ -1,14 +1,28 @@
 """Which column holds which field: the user's choice, else a usual name, else what the cells look like."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
 from statistics import fmean
 
-from nlpexp.data.rows import Column, Field, Table, plain_name
-from nlpexp.errors import DataError, suggest
+from nlpexp.data.formats import known_formats
+from nlpexp.data.rows import Choice, Column, Field, Row, Table, plain_name
+from nlpexp.errors import ConfigError, DataError, suggest
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+FLAGS = {
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+    "x": True,
+}
 _AUDIO = re.compile(r".*\.(wav|flac|mp3|ogg|opus)", re.IGNORECASE)
 
 
@@ -39,6 +53,10 @@ class _Look:
         return self.wordy and (words >= 8 or (words >= 2.5 and self.variety > 0.5))
 
     @property
+    def flags(self) -> bool:
+        return {cell.casefold() for cell in self.cells} <= FLAGS.keys()
+
+    @property
     def identifier(self) -> bool:
         distinct = self.variety == 1 and len(self.cells) > 2
         return distinct and all(
@@ -59,7 +77,7 @@ def _looks(table: Table, taken: Mapping[str, str]) -> dict[str, _Look]:
 def choose_columns(
     table: Table,
     fields: Sequence[Field],
-    chosen: Mapping[str, Column | None],
+    chosen: Mapping[str, Choice],
     *,
     strict: bool,
     before: Mapping[str, str] | None = None,
@@ -73,8 +91,14 @@ def choose_columns(
     its columns, yet must read files that use the field names, or that have no answers.
     """
     found: dict[str, str] = {}
+    inputs = [chosen.get(wanted.name) for wanted in fields if not wanted.target]
+    if not strict and any(isinstance(choice, int) and find_column(table, choice) is None for choice in inputs):
+        chosen = {name: choice for name, choice in chosen.items() if not isinstance(choice, int)}  # another layout's
     for wanted in fields:
         choice = chosen.get(wanted.name)
+        if isinstance(choice, list):
+            found |= _gathered(table, wanted, choice, strict=strict)
+            continue
         column = None if choice is None else find_column(table, choice)
         if not strict and isinstance(choice, int) and not table.headerless:
             # The index was for another file. This one names its columns, and may lack the answers.
@@ -86,7 +110,10 @@ def choose_columns(
             )
         if column is not None and (strict or column not in found.values()):
             found[wanted.name] = column
+    found |= _usual_pair(table, fields, found)
     for wanted in (wanted for wanted in fields if wanted.name not in found):
+        if (rivals := table.rivals.get(wanted.name)) and not before:
+            _only(table, wanted, rivals)
         column = (before or table.defaults).get(wanted.name) or _usual(table, wanted, found)
         if column is not None and column not in found.values():
             found[wanted.name] = column
@@ -98,13 +125,61 @@ def choose_columns(
         if wanted.name not in found and needed:
             raise DataError(
                 f"{table.source}: no column holds the {wanted.name}; its columns are {_some(table.columns)}. "
-                f"Name it with dataset.columns.{wanted.name}=<name or index>, or check task."
+                f"Name it with dataset.columns.{wanted.name}=<name or index>, or check task. Or else the format is "
+                f"not known: those for this task are {known_formats(fields)}."
+                if len(table.columns) > 1 or not found
+                else f"{table.source} has one column, and none for the {wanted.name}. Add one, or check task. Or else "
+                f"the format is not known: those for this task are {known_formats(fields)}."
             )
+    for answer, given in product((own for own in fields if own.target), (own for own in fields if own.required)):
+        if answer is not given and answer.name in found and found[answer.name] == found.get(given.name):
+            raise DataError(f"dataset.columns.{answer.name} and .{given.name} are one column. Choose two.")
     return found
+
+
+def _gathered(table: Table, wanted: Field, choice: Sequence[Column], *, strict: bool) -> dict[str, str]:
+    """Adds a column whose cells map the chosen columns' names to their cells."""
+    if wanted.answer != "labels" or not choice:
+        raise ConfigError(f"dataset.columns.{wanted.name} takes one column. Only labels can have one each.")
+    columns = [column for own in choice if (column := find_column(table, own))]
+    for missing in (own for own in choice if find_column(table, own) is None and (strict or columns)):
+        raise DataError(
+            f"{table.source} has no column {missing!r} (dataset.columns.{wanted.name}). "
+            + suggest(str(missing), table.columns)
+        )
+    if not columns:
+        return {}
+
+    def gather(row: Row) -> Row:
+        row.values[name] = {column: row.values.get(column) for column in columns}
+        return row
+
+    name, table.rows = f"[{','.join(columns)}]", map(gather, table.rows)
+    return {wanted.name: name}
+
+
+def _usual_pair(table: Table, fields: Sequence[Field], found: Mapping[str, str]) -> dict[str, str]:
+    for first, second in pairwise(fields):
+        for names in second.pairs if not {first.name, second.name} & {*found, *table.columns} else ():
+            one, two = (find_column(table, name) for name in names)
+            if one and two and not {one, two} & set(found.values()):
+                return {first.name: one, second.name: two}
+    return {}
+
+
+def unread_flags(table: Table, found: Mapping[str, str], answer: str) -> list[str]:
+    """The columns of 0 and 1, if the answer is one of three or more."""
+    flags = [column for column, look in _looks(table, {}).items() if look.flags]
+    return flags if len(flags) > 2 and found.get(answer) in flags else []
 
 
 def unread_texts(table: Table, found: Mapping[str, str]) -> list[str]:
     return [column for column, look in _looks(table, found).items() if look.prose and column not in ("tokens", "tags")]
+
+
+def several_columns(name: str, columns: Sequence[str]) -> str:
+    """The override, for a shell."""
+    return shlex.quote(f"dataset.columns.{name}=[{','.join(columns)}]")
 
 
 def _some(columns: Sequence[str]) -> str:
@@ -150,6 +225,11 @@ def _by_content(
     elif wanted.content == "label":
         short = [column for column in looks if column not in prose]
         candidates = [column for column in short if not looks[column].identifier]
+        if needed and len(flags := [column for column in candidates if looks[column].flags]) > 1:
+            raise DataError(
+                f"{table.source}: the {wanted.name} could be in any of the columns {_some(candidates)}. If those of 0 "
+                f"and 1 are a label each, add {several_columns(wanted.name, flags)}. Or name one column there."
+            )
     elif wanted.content == "second_text":
         candidates = prose
     else:

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.grids import TITLE_ROWS, Cells, table_of
+from nlpexp.data.grids import Cells, table_of
+from nlpexp.data.recognition import SEPARATORS, TITLE_ROWS
 from nlpexp.data.rows import Reading, Row, Table, plain_name
 from nlpexp.data.text import MAX_LINE, first_lines, read_lines
 
-SEPARATORS = "\t,;|"
 NOTE_COLUMNS = ("id", "title", "body", "image", "category")
 
 _HINT = re.compile(r'"?sep=(.)"?\s*')  # Excel's first line

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.grids import TITLE_ROWS, Cells, table_of
+from nlpexp.data.grids import Cells, table_of
+from nlpexp.data.recognition import TITLE_ROWS
 from nlpexp.data.rows import Reading, Table, plain_name
 from nlpexp.errors import DataError, suggest
 
@@ -63,5 +64,6 @@ def read_excel(path: Path, reading: Reading) -> Table:
             f"{file} has the sheets {', '.join(candidates)}. Name one, as in '{file}#{''.join(candidates[:1])}'."
         )
     table = table_of(str(path), _grid(book[candidates[0]]), reading, "Keep the table's cells under its header.")
-    table.remarks += [f"Of several sheets, {candidates[0]} is read"] * (len(filled) > 1 and not wanted)
+    if len(filled) > 1 and not wanted:
+        table.remark(f"Of several sheets, {candidates[0]} is read")
     return table

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from nlpexp.data.recognition import TITLE_ROWS
 from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, plain_name
+from nlpexp.errors import DataError
 
 Cells = tuple[int, list[str] | str]
 """A line number with its cells, or with what is wrong there."""
 
-TITLE_ROWS = 20
+_UNSPACED = re.compile("[\u4e00-\u9fff]")
 
 
 def _filled(cells: list[str]) -> int:
@@ -32,8 +34,29 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
         ):
             return True
     return any(
-        len(cell.split()) > 6 or len(cell) > 60 or len(re.findall("[\u4e00-\u9fff]", cell)) > 8 for cell in first
+        len(cell.split()) > (6 if len(first) > 1 else 4) or len(cell) > 60 or len(re.findall("[\u4e00-\u9fff]", cell)) > 8 for cell in first
     )
+
+
+def _traits(cell: str) -> tuple[bool, ...]:
+    """What cells often have, and the name of a column does not."""
+    words = len(cell.split()) + len(_UNSPACED.findall(cell)) // 5
+    return words > 1, words > 4, *(bool(re.search(mark, cell)) for mark in (r"^[-+]?\d", r"\d$", r"\W$", r"\w[./@]\w"))
+
+
+def _is_header(first: list[str], rest: list[list[str]], reading: Reading) -> bool:
+    """Whether a row that does not look like a record is set apart from those below it, or speaks as headers do."""
+    if not first[0] or (any(re.fullmatch(r"[a-z]+(_[a-z]+)+", cell) for cell in first) and " " not in "".join(first)):
+        return True
+    for index, cell in enumerate(first):
+        words = re.findall(r"[^\W_]+", cell.casefold())
+        if len(words) == 2 and set(words) & set(reading.names):
+            return True
+        below = [_traits(cells[index].strip()) for cells in rest if _filled(cells[index : index + 1])]
+        for own, *others in zip(_traits(cell), *below, strict=True):
+            if others and not own and sum(others) >= 0.9 * len(others):
+                return True
+    return False
 
 
 def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
@@ -45,14 +68,27 @@ def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
         # A label may be called "text" too, but then it recurs.
         repeats = [own for own in rows[index + 1 :] if [cell.strip() for cell in own] != cells]
         known = [n for n in known if len(known) > 1 or not any(own[n : n + 1] == [cells[n]] for own in repeats)]
-        if len(known) > 1 or (known and _filled(cells) >= usual):
+        # Beside a clip it is a transcript, such as "start".
+        is_alone = len(known) == 1 and any(re.fullmatch(r".*\.(wav|flac|mp3|ogg)", cell) for cell in cells)
+        if len(known) > 1 or (known and _filled(cells) >= usual and not is_alone):
             return index, True
         if _filled(cells) >= usual and not cells[0].startswith("#") and _is_data(cells, rows[index + 1 :]):
             break
     start = next(index for index, cells in enumerate(rows) if _filled(cells) >= usual)
-    is_header = reading.other_headers and not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
+    is_header = reading.header
+    if not isinstance(is_header, bool):
+        is_header = reading.other_headers and not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
+    if not is_header and usual > 2 and 0 < start < TITLE_ROWS and all(_filled(cells) == 1 for cells in rows[:start]):
+        return start, False
     # With no header, a short first row is more likely a record with an empty cell than a title.
     return (start, True) if is_header and start < TITLE_ROWS else (0, False)
+
+
+def ask_about_header(place: str, cells: list[str]) -> DataError:
+    return DataError(
+        f"{place}: the row {cells!r:.80} could be data, or the names of the columns. Add dataset.header=false if it is "
+        "data, and dataset.header=true if not; for predict and evaluate the key is header."
+    )
 
 
 def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) -> Table:
@@ -64,6 +100,11 @@ def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) 
         return Table(source, [], [Row.bad(source, number, str(problem)) for number, problem in sample])
     start, has_header = _find_start([cells for _, cells in sound], reading)
     first_line, header = sound[start][0], [cell.strip() for cell in sound[start][1]]
+    is_named = any(plain_name(cell) in reading.names for cell in header)
+    is_guess = has_header and not is_named and not isinstance(reading.header, bool)
+    below = [cells for _, cells in sound[start + 1 :]]
+    if is_guess and reading.header == "auto" and not _is_header(header, below, reading):
+        raise ask_about_header(f"{source}:{first_line}", header)
     if not has_header:
         header = [""] * Counter(len(cells) for _, cells in sound).most_common(1)[0][0]
     # A separator at the end of each line makes no column.
@@ -84,5 +125,12 @@ def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) 
                 yield Row(dict(zip(columns, cells, strict=False)), source, number)  # files that were joined repeat it
 
     table = Table(source, columns, rows(), headerless=not has_header)
-    table.remarks += [f"The header is in line {first_line}, and what stands above it is not read"] * bool(start)
+    if start:
+        table.remark(
+            f"The {'header is' if has_header else 'rows start'} in line {first_line}, and what is above is not read"
+        )
+    if is_guess:
+        table.remark(f"The row {', '.join(header):.60} is read as the header; if it is data, add dataset.header=false")
+    elif has_header and reading.header is False:
+        table.remark("The first row has a usual column name, so it is the header in spite of dataset.header=false")
     return table

@@ -33,16 +33,24 @@ class Hub(Source):
         self._loaded: Any = None
 
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
-        available, wanted = self._load(), getattr(self, split)
+        available, wanted, others = self._load(), getattr(self, split), []
         if wanted == "auto":
             usual = ("validation", "dev", "valid") if split == "dev" else ("test",)
-            wanted = next((name for name in usual if name in available), None)
+            wanted = next((name for end in ("", "_matched") for own in usual if (name := own + end) in available), None)
+            others = [name for name in available if name != wanted and name.startswith(usual)]
+            if others and wanted is None:
+                raise DataError(
+                    f"{self.name} has the splits {', '.join(others)}. Choose one, as in dataset.{split}={others[0]}."
+                )
         if wanted is None:
             return []
         if wanted not in available:
             raise DataError(f"dataset.{split}: {self.name} has no split '{wanted}'. {suggest(wanted, available)}")
         data, source = available[wanted], f"{self.name}[{wanted}]"
-        return [Table(source, list(data.column_names), _hub_rows(data, source))]
+        table = Table(source, list(data.column_names), _hub_rows(data, source))
+        if others:
+            table.remark(f"{wanted} is read, and {', '.join(others)} not; dataset.{split} chooses")
+        return [table]
 
     def _load(self) -> Any:
         import datasets

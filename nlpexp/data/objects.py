@@ -3,7 +3,7 @@
 import json
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +19,38 @@ _WRAPPER = re.compile(r'\s*\{\s*"(data|rows|records|items|examples|results)"\s*:
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_json(path: Path, reading: Reading) -> Table:
-    """One object a line; or a document of objects: in an array, in `{"data": [...]}`, or one after another."""
-    opening = "\n".join(first_lines(path, reading.encoding)).lstrip()
-    by_line = opening[:1] != "[" and not _WRAPPER.match(opening) and opening.partition("\n")[0].strip() != "{"
+def json_values(path: Path, encoding: str | None) -> Iterator[tuple[Row, Any]]:
+    """A value a line; or a document of values: in an array, in `{"data": [...]}`, or one after another.
 
-    def rows() -> Iterator[Row]:
-        for number, value, text in (_lines if by_line else _document)(path, reading.encoding):
-            if problem := _problem(value, text):
-                yield Row.bad(str(path), number, problem)
-            elif value:
-                yield Row(_without_wrapping(value), str(path), number)
+    Each comes with an empty row, which has its place and any problem.
+    """
+    opening, source, before = "\n".join(first_lines(path, encoding)).lstrip(), str(path), 0
+    is_array = opening[:1] == "[" and not re.match(r'\[ *"', opening)
+    by_line = not is_array and not _WRAPPER.match(opening) and opening.partition("\n")[0].strip() != "{"
+    for count, (number, value, text) in enumerate((_lines if by_line else _document)(path, encoding), 1):
+        yield Row({}, source, number, (), _problem(value, text), True, count * (number == before)), value
+        before = number
 
+
+def json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
+    for row, value in json_values(path, encoding):
+        if not row.problem and not isinstance(value, dict):
+            row.problem = f'expected an object such as {{"text": ...}}, found {value!r:.60}.'
+        row.values = {} if row.problem else value
+        if row.problem or value:
+            yield row
+
+
+def table_of_objects(path: Path, rows: Callable[[], Iterable[Row]]) -> Table:
     # A first pass over the whole file: a column, such as the label, may be missing from the early rows.
     columns = list(dict.fromkeys(key for row in rows() for key in row.values))
-    if not columns and (first := next(rows(), None)):
+    if not columns and (first := next(iter(rows()), None)):
         first.require_sound()
     return Table(str(path), columns, rows())
+
+
+def read_json(path: Path, reading: Reading) -> Table:
+    return table_of_objects(path, lambda: json_rows(path, reading.encoding))
 
 
 def _invalid(error: Exception) -> str:
@@ -79,8 +94,8 @@ def _document(path: Path, encoding: str | None) -> Iterator[tuple[int, Any, str]
 def _problem(value: Any, text: str) -> str | None:
     if isinstance(value, Exception):
         return _invalid(value)
-    if not isinstance(value, dict):
-        return f'expected an object such as {{"text": ...}}, found {value!r:.60}.'
+    if not isinstance(value, dict | list):
+        return None
     level: list[Any] = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
     for _ in range(MAX_DEPTH if level else 0):
         inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
@@ -90,22 +105,6 @@ def _problem(value: Any, text: str) -> str | None:
     if _SURROGATE.search(text) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
         return r"half of a character is left, as an escape from \ud800 to \udfff. Remove it."
     return None
-
-
-def _without_wrapping(row: dict[str, Any]) -> dict[str, Any]:
-    """Label Studio keeps the input under `data`, and the answers deep inside `annotations`."""
-    if not isinstance(row.get("data"), dict) or not isinstance(row.get("annotations"), list):
-        return row
-    done = [own for own in row["annotations"] if isinstance(own, dict) and not own.get("was_cancelled")]
-    results = (done[-1].get("result") or []) if done else []
-    values = [
-        result["value"] for result in results if isinstance(result, dict) and isinstance(result.get("value"), dict)
-    ]
-    answers = [
-        item for value in values for item in value.get("choices") or value.get("text") or [] if "start" not in value
-    ]
-    label = answers[0] if len(answers) == 1 else answers or [value for value in values if "start" in value]
-    return {"id": row.get("id")} | row["data"] | {"label": label if done else None}
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:

@@ -3,15 +3,23 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from nlpexp.data.findings import Findings
 from nlpexp.errors import DataError
 
+if TYPE_CHECKING:
+    from nlpexp.data.recognition import FileFormat
+
 Column = str | int
+Choice = Column | list[Column] | None
+"""The user's, for a field. Several columns each say whether one label applies."""
+Answer = Literal["labels", "spans", "text"]
+Header = bool | Literal["auto"] | None
+"""Whether a first row without a usual name is a header. Where that is unclear, `auto` asks and None says yes."""
 
 SAMPLE_ROWS = 1000
 
@@ -29,6 +37,8 @@ class Row:
     """A reader passes a bad row on instead of raising, so that it can be skipped."""
     may_name_files: bool = True
     """False for what a stranger sent."""
+    within_line: int = 0
+    """Its number in a JSON document, where it shares its line."""
 
     @classmethod
     def bad(cls, source: str, line: int, problem: str) -> "Row":
@@ -39,12 +49,15 @@ class Row:
             raise DataError(f"{self.place()}: {self.problem}")
 
     def place(self, item: int = 0) -> str:
-        return f"{self.source}:{self.item_lines[item] if item < len(self.item_lines) else self.line}"
+        place = f"{self.source}:{self.item_lines[item] if item < len(self.item_lines) else self.line}"
+        return f"{place} (row {self.within_line})" if self.within_line else place
+
+    def holding(self, values: dict[str, Any]) -> "Row":
+        return Row(values, self.source, self.line, self.item_lines, None, self.may_name_files, self.within_line)
 
     def select(self, columns: Mapping[str, str]) -> "Row":
         self.require_sound()
-        values = {name: self.values.get(column) for name, column in columns.items()}
-        return Row(values, self.source, self.line, self.item_lines, None, self.may_name_files)
+        return self.holding({name: self.values.get(column) for name, column in columns.items()})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,8 +87,12 @@ class Field:
     """What its column looks like, for a table that does not name it."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
-    formats: "Formats | None" = None
-    """File formats that are made for it."""
+    answer: Answer | None = None
+    """Which of an annotation tool's answers it takes."""
+    pairs: tuple[tuple[str, str], ...] = ()
+    """For a second text: names that are the first text and this one, where a table has both."""
+    formats: "tuple[FileFormat, ...]" = ()
+    """File formats that are made for it. They are tried before the common ones."""
 
 
 ID = Field("id", fallbacks=("idx", "sent_id"))
@@ -90,6 +107,8 @@ class Reading:
     """The column names that mark a header, as `plain_name` spells them."""
     other_headers: bool = True
     """Whether a first row with none of those names may be a header too."""
+    header: Header = None
+    fields: Sequence[Field] = ()
 
 
 @dataclass
@@ -102,10 +121,24 @@ class Table:
     defaults: dict[str, str] = field(default_factory=dict)
     """Columns that the format itself assigns to fields."""
     headerless: bool = False
-    remarks: list[str] = field(default_factory=list)
-    """What the user should hear of how it was read."""
+    findings: Findings = field(default_factory=Findings)
+    """What the user should hear of how it was read. It is whole once the rows have been read."""
     blank_lines: MutableSequence[int] | None = None
     """For raw text: those that have been passed over so far."""
+    rivals: dict[str, list[str]] = field(default_factory=dict)
+    """For a field, columns that the format has for it and between which only the user can choose."""
+    format: str = ""
+
+    def remark(self, message: str) -> None:
+        self.findings.add("layout", self.source, message)
+
+    def offer(self, fields: Sequence[Field], answer: Answer, columns: Sequence[str]) -> None:
+        """Name the columns that hold this kind of answer."""
+        for wanted in (wanted for wanted in fields if wanted.answer == answer and columns):
+            if len(columns) == 1:
+                self.defaults[wanted.name] = columns[0]
+            else:
+                self.rivals[wanted.name] = list(columns)
 
     def sample(self) -> list[Row]:
         """The first sound rows, which `rows` still gives."""
@@ -113,30 +146,6 @@ class Table:
         first = list(islice(rest, SAMPLE_ROWS))
         self.rows = chain(first, rest)
         return [row for row in first if not row.problem]
-
-
-@dataclass(frozen=True)
-class Glimpse:
-    """The opening of a text file, for recognising its format."""
-
-    lines: list[str]
-    filled: list[str]
-    suffixes: set[str]
-    known_names: int
-    """The most column names in one line."""
-    has_header: bool
-    may_be_raw: bool
-
-
-@dataclass(frozen=True)
-class Formats:
-    """How a task's files are recognised: each `by_` gives a format's name, or None for the usual rules."""
-
-    by_path: Callable[[Path], str | None] = lambda _: None
-    by_content: Callable[[Glimpse], str | None] = lambda _: None
-    readers: Mapping[str, Callable[[Path, Reading], Table]] = field(default_factory=dict, hash=False)
-    """More formats, by the name that `dataset.format` takes."""
-    refine: Callable[[str, Table, Sequence[Field]], Table] = lambda _format, table, _fields: table
 
 
 def plain_name(name: str) -> str:

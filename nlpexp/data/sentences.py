@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
+from nlpexp.data.layers import SPAN_TAG, choose_layer
 from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Field, Reading, Row, Table, plain_name
 from nlpexp.data.text import first_lines, read_lines
@@ -13,7 +14,6 @@ from nlpexp.errors import DataError
 
 CONLLU_COLUMNS = ["index", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 PARALLEL_NAMES = (("seq.in", "seq.out"), (".words.txt", ".tags.txt"), (".words", ".tags"), (".in", ".out"))
-SPAN_TAG = re.compile(r"O|[BIESMLUT]([-_].+)?")
 SENTENCE_NAMES = {"sentence", "sentenceid", "sentid", "sentenceidx", "sentenceno", "sentencenumber"}
 
 Block = list[tuple[int, list[str] | str]]
@@ -84,7 +84,9 @@ def read_columns(path: Path, reading: Reading) -> Table:
                 block.append((number, cells))
         yield from _sentence(block, names, path)
 
-    return Table(str(path), names, rows(), _word_and_tag_columns(usual or [names]))
+    table = Table(str(path), names, rows(), _word_and_tag_columns(usual or [names]))
+    choose_layer(table, usual)
+    return table
 
 
 def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
@@ -97,6 +99,7 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             [[row.values[c].strip().partition(" ")[0] for c in table.columns] for row in sample]
         )
         words = table.defaults["tokens"]
+        choose_layer(table, [[row.values[column].strip() for column in table.columns] for row in sample])
     if (
         words is None
         or not sample
@@ -123,7 +126,7 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
         yield from _sentence(block, names, Path(table.source))
 
-    return Table(table.source, names, rows(), table.defaults, remarks=table.remarks)
+    return Table(table.source, names, rows(), table.defaults, findings=table.findings, rivals=table.rivals)
 
 
 def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:

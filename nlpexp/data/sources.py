@@ -15,7 +15,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from nlpexp.data.excel import split_sheet
 from nlpexp.data.formats import Format, open_table
 from nlpexp.data.reads import note_read
-from nlpexp.data.rows import Column, Field, Table
+from nlpexp.data.rows import Choice, Column, Field, Header, Row, Table
+from nlpexp.data.spans import Offsets, Overlaps
 from nlpexp.errors import ConfigError, DataError, suggest
 
 SPLITS = ("train", "dev", "test")
@@ -27,7 +28,7 @@ Paths = str | list[str] | None
 
 @dataclass(kw_only=True)
 class Source(ABC):
-    columns: dict[str, Column | None] = field(default_factory=dict)
+    columns: dict[str, Choice] = field(default_factory=dict)
     limit: PositiveInt | None = None
     """Train on a sample of this size, drawn by the run's seed."""
     skip_bad_rows: bool = False
@@ -46,6 +47,9 @@ class Source(ABC):
     task: str | None = None
     """The task that a preset is made for."""
     encoding: str | None = None
+    header: Header = None
+    overlaps: Overlaps = "error"
+    offsets: Offsets = "characters"
 
     def idle_keys(self) -> dict[str, str]:
         return dict.fromkeys(["dev", "dev_share", "least_dev"] * bool(self.folds), "each fold is dev in its turn")
@@ -105,7 +109,7 @@ class Files(Source):
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
         if self.split_by and (split == "train" or getattr(self, f"{split}_values")):
             return [self._part(table, split) for table in self._open("train", fields)]
-        return self._open(split, fields)
+        return [_noting_splits(table) if split == "train" else table for table in self._open(split, fields)]
 
     def _part(self, table: Table, split: str) -> Table:
         if self.split_by not in table.columns:
@@ -128,8 +132,27 @@ class Files(Source):
             key=f"dataset.{split}",
             format=self.format,
             encoding=self.encoding,
-            names=[name for name in self.columns.values() if isinstance(name, str)],
+            names=named_columns(self.columns),
+            header=self.header,
         )
+
+
+def _noting_splits(table: Table) -> Table:
+    """As in what `nlpexp prepare` writes."""
+
+    def noted(row: Row) -> Row:
+        if (split := row.values.get("split")) in ("dev", "validation", "test"):
+            keys = f"dataset.split_by=split dataset.{'test' if split == 'test' else 'dev'}_values=[{split}]"
+            message = f"Rows whose column split says {split} are trained on; to keep them apart, add {keys}"
+            table.findings.add("splits", row.place(), message)
+        return row
+
+    return replace(table, rows=map(noted, table.rows)) if "split" in table.columns else table
+
+
+def named_columns(chosen: Mapping[str, Choice]) -> list[str]:
+    names = (name for own in chosen.values() for name in (own if isinstance(own, list) else [own]))
+    return [name for name in names if isinstance(name, str)]
 
 
 def open_files(
@@ -141,11 +164,16 @@ def open_files(
     encoding: str | None,
     names: Sequence[str],
     may_be_raw: bool = False,
+    header: Header = None,
 ) -> list[Table]:
-    return [
-        open_table(path, fields, format=format, encoding=encoding, names=names, may_be_raw=may_be_raw)
-        for path in _all_files(patterns, key)
-    ]
+    tables, opened_by = [], dict[str, Path]()
+    for path in _all_files(patterns, key):
+        table = open_table(
+            path, fields, format=format, encoding=encoding, names=names, may_be_raw=may_be_raw, header=header
+        )
+        if opened_by.setdefault(table.source, path) == path:  # a glob may match both of brat's files
+            tables.append(table)
+    return tables
 
 
 def _all_files(patterns: Paths, key: str) -> list[Path]:

@@ -76,6 +76,16 @@ def read_lines(path: Path, encoding: str | None, *, keep_ends: bool = False, lim
         yield number, text if keep_ends else text.rstrip("\r\n")
 
 
+def read_whole(path: Path, encoding: str | None) -> str:
+    """A document, with its own line ends."""
+    parts, size = [], 0
+    for _, line in read_lines(path, encoding, keep_ends=True):
+        parts.append(line)
+        if (size := size + len(line)) > MAX_LINE:
+            raise DataError(f"{path} is longer than the limit of {MAX_LINE:,} characters for one text. Split it.")
+    return "".join(parts)
+
+
 def first_lines(path: Path, encoding: str | None) -> list[str]:
     """For recognising a format. The last may be cut short."""
     parts, room = [], SAMPLE_CHARACTERS

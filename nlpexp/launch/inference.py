@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import PositiveInt
 
 from nlpexp.data.formats import Format
-from nlpexp.data.outputs import JSON, JSON_LINES, TABLES, Output
+from nlpexp.data.outputs import COLUMNS, JSON, JSON_LINES, TABLES, Output
 from nlpexp.data.sources import find_files, open_files
+from nlpexp.data.spans import Offsets, Overlaps, SpanRules
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Device
 from nlpexp.launch.jobs import Frontend, T, Work, launch
@@ -34,6 +35,9 @@ class OnFile(Work[T]):
     output: str | None = None
     format: Format = "auto"
     encoding: str | None = None
+    header: bool | Literal["auto"] = "auto"
+    offsets: Offsets = "auto"
+    overlaps: Overlaps | None = None
     device: Device = "auto"
     nproc: PositiveInt = 1
     max_tokens: PositiveInt | None = None
@@ -64,30 +68,40 @@ class OnFile(Work[T]):
         if self.base and predictor.saved.export_format:
             log.warning("base has no effect: an export holds its own weights")
         predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())
+        predictor.spans = SpanRules(self.overlaps or predictor.spans.overlaps, self.offsets)
         if self.engine == "deepspeed":
             split_model(predictor, kernels=self.kernels)
-        return predictor, predictor.open(self.input, format=self.format, encoding=self.encoding)
+        return predictor, predictor.open(self.input, format=self.format, encoding=self.encoding, header=self.header)
 
 
 @dataclass(kw_only=True)
 class Predict(OnFile[int]):
     """Gives the number of predictions."""
 
-    endings = (*JSON_LINES, *JSON, *TABLES)
+    endings = (*JSON_LINES, *JSON, *TABLES, *COLUMNS)
 
     layout: str = "rows"
+    from_name: str | None = None
+    to_name: str | None = None
 
     def __post_init__(self) -> None:
         if not self.output:
             raise ConfigError("nlpexp predict needs output=FILE.")
+        if self.layout != "conll" and Path(self.output).suffix.lower() in COLUMNS:
+            raise ConfigError(f"output={self.output} is named as a column file. Add layout=conll, or use .jsonl.")
+        if self.layout != "label_studio" and (self.from_name or self.to_name):
+            raise ConfigError("from_name and to_name are for layout=label_studio. Add that, or drop them.")
 
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> int:
+        from nlpexp.runs.corrections import project_of
         from nlpexp.runs.predictions import PredictionFile
 
         output = Output(str(self.output), self.endings)
         with output.apart_from_inputs():
             predictor, tables = self.open(world)
-            file, parts = PredictionFile(output, predictor.task, self.layout), predictor.stream(tables, with_lines=True)
+            project = project_of(predictor.saved, self.from_name, self.to_name)
+            file = PredictionFile(output, predictor.task, self.layout, project)
+            parts = predictor.stream(tables, with_lines=True)
             if world.is_main:
                 return file.write(parts)
             deque(parts, maxlen=0)  # this process's share of the work

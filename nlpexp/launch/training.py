@@ -13,6 +13,7 @@ from nlpexp.runs.spec import RunSpec
 
 if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
+    from nlpexp.runs.reading import OnRead
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
 
@@ -50,11 +51,11 @@ def launcher_of(spec: RunSpec) -> Launcher:
     return spec.build("launcher")
 
 
-def check(spec: RunSpec) -> "Prepared":
+def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
     """All that can be wrong before weights load."""
     from nlpexp.runs.preparation import prepare
 
-    prepared = prepare(spec)
+    prepared = prepare(spec, on_read)
     launcher_of(spec)
     return prepared
 

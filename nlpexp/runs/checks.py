@@ -65,9 +65,9 @@ def check_groups(splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> Non
 
 
 def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[int, str]]:
-    """How many rows have each label, the commonest first, and the place of its first."""
+    """How often each label occurs, the commonest first, and the place of its first."""
     counts, places = Counter[Hashable](), dict[Hashable, str]()
-    labels_in = Labelled.of(task).labels_in
+    labels_in = Labelled.of(task).counted_in
     for record in records:
         for label in labels_in(record) if record.labelled else ():
             if label not in (None, ""):

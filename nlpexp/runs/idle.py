@@ -29,9 +29,15 @@ def told(spec: RunSpec, reasons: Mapping[str, str]) -> list[str]:
 
 
 def _across_nodes(prepared: "Prepared") -> Iterator[tuple[str, str]]:
+    from nlpexp.tasks.protocols import SideFiles  # with torch
+
     spec, adapter = prepared.spec, prepared.adapter.name
     if prepared.pretrained.dropout == 0 and getattr(prepared.adapter, "dropout", 0) != 0:
         yield "adapter.dropout", "model.dropout=0 turns off all dropout"
+    if not prepared.reader.spans.is_used:
+        yield from ((f"dataset.{key}", "the data has no character spans") for key in ("overlaps", "offsets"))
+    if not {"delimited", "excel"} & set(prepared.reader.formats) and not SideFiles.of(prepared.task).side_files:
+        yield "dataset.header", "the data is no CSV, TSV or Excel table"
     if (dev := prepared.splits.get("dev")) is None:
         yield from ((f"trainer.{key}", "there is no dev split") for key in ("eval_every", "patience", "select"))
     elif not dev.findings.count("held_out"):

@@ -4,6 +4,8 @@ The grammar rejects Chinese, `=` and brackets in a value, and reads a comma as a
 so that a path works as it was typed.
 """
 
+import re
+
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
@@ -14,6 +16,9 @@ from nlpexp.errors import ConfigError
 TEXT_KEYS = {"run_dir", "cache_dir", "model.name", "dataset.train", "dataset.dev", "dataset.test", "hydra.sweep.dir"}
 TEXT_KEYS |= {"init_from"}
 TEXT_KEYS |= {f"dataset.{key}" for key in ("pairs", "dev_pairs", "test_pairs", "interactions", "triples", "types")}
+# A label may be called 1e3 or 007. Other numbers stay numbers, as stored configs have them.
+LABEL_KEYS = {"task.positive_label", "task.classes", "task.ignore_labels", "dataset.dev_values", "dataset.test_values"}
+_CODE = re.compile(r"(?<![^\[,])(\d+[eE]\d+|\d+(?:_\d+)+)(?![^\],])")
 
 
 def key_of(override: str) -> str:
@@ -26,6 +31,8 @@ def quote(override: str, *, sweep: bool) -> str:
         raise ConfigError(f"'{override}' is not an override. Write key=value, as in trainer.epochs=3.")
     if not equals:
         return override
+    if key_of(override) in LABEL_KEYS and not {"'", '"'} & set(value):
+        value = _CODE.sub(r"'\1'", value)
     parts = _split(value) if sweep else [value]
     return f"{key}=" + ",".join(_quote_value(part, text=key_of(override) in TEXT_KEYS, sweep=sweep) for part in parts)
 

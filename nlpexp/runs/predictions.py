@@ -15,7 +15,9 @@ from nlpexp.data.escaping import csv_cell
 from nlpexp.data.files import json_text
 from nlpexp.data.outputs import JSON, JSON_LINES, TABLES, Output
 from nlpexp.data.owned import OwnFolder
+from nlpexp.data.tools.marked import Project
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.runs.corrections import tool_layouts
 from nlpexp.tasks.base import Prediction, Task, labelled
 from nlpexp.tasks.protocols import Pooled, Predicting, Reviewed
 from nlpexp.training.inference import Predicted
@@ -68,9 +70,9 @@ def keep_vectors(run: OwnFolder, path: Path, predicted: Predicted) -> None:
 class PredictionFile:
     """In rows or in one of the task's layouts, with any embeddings beside it."""
 
-    def __init__(self, output: Output, task: Task, layout: str) -> None:
+    def __init__(self, output: Output, task: Task, layout: str, project: Project) -> None:
         """Refuses before any work is done."""
-        layouts = Predicting.of(task).layouts()
+        layouts = Predicting.of(task).layouts() | tool_layouts(task, project)
         if layout != ROWS and layout not in layouts:
             raise ConfigError(f"layout={layout} is not one of this task's. {suggest(layout, [ROWS, *layouts])}")
         self._output, self._layout, self._layout_name = output, layouts.get(layout), layout
@@ -100,6 +102,8 @@ class PredictionFile:
         if text and ending in (TABLES if is_json else (*JSON, *JSON_LINES)):
             kind = "JSON" if is_json else "not JSON"
             raise ConfigError(f"layout={self._layout_name} is {kind}. Give the output another ending than {ending}.")
+        if ending in JSON_LINES and text.startswith("[{"):
+            raise ConfigError(f"layout={self._layout_name} is one JSON array. Give the output the ending .json.")
         return text
 
     def _vector_files(self) -> tuple[Output, Output]:

@@ -10,8 +10,9 @@ import numpy as np
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats import Format
-from nlpexp.data.rows import Record, Row, Table
-from nlpexp.data.sources import open_files
+from nlpexp.data.rows import Header, Record, Row, Table
+from nlpexp.data.sources import named_columns, open_files
+from nlpexp.data.spans import SpanRules
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.guest import as_guest
 from nlpexp.runs.export.onnx import OnnxModel
@@ -41,6 +42,7 @@ class Predictor:
         self.run: Callable[[Batch], Any]
         self.pairs: Sequence[Table] = ()
         """Related pairs among the inputs, for a task that ranks them."""
+        self.spans = SpanRules(saved.manifest.get("reading", {}).get("overlaps", "error"))
         small = saved.export_format == "onnx" and world.device.type == "cpu"
         max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else MAX_TOKENS)
         if saved.export_format == "onnx":
@@ -72,14 +74,15 @@ class Predictor:
         """Scores on dicts that hold the answers too."""
         return self.score(self.tables_of(inputs), "the inputs")
 
-    def open(self, pattern: str, *, format: Format = "auto", encoding: str | None = None) -> list[Table]:
-        names = [name for name in self.saved.manifest["columns"].values() if isinstance(name, str)]
-        return open_files(
-            pattern, self.task.fields, key="input", format=format, encoding=encoding, names=names, may_be_raw=True
-        )
+    def open(
+        self, pattern: str, *, format: Format = "auto", encoding: str | None = None, header: Header = "auto"
+    ) -> list[Table]:
+        options: dict[str, Any] = {"format": format, "encoding": encoding, "header": header}
+        names = named_columns(self.saved.manifest["columns"])
+        return open_files(pattern, self.task.fields, key="input", names=names, may_be_raw=True, **options)
 
     def read(self, tables: Iterable[Table], findings: Findings) -> Iterator[Record]:
-        return Reader(self.task, self.saved.manifest["columns"]).read(tables, findings, strict=False)
+        return Reader(self.task, self.saved.manifest["columns"], spans=self.spans).read(tables, findings, strict=False)
 
     def stream(self, tables: Iterable[Table], *, with_lines: bool = False) -> Iterator[Predicted]:
         """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""

@@ -14,7 +14,7 @@ import yaml
 from nlpexp.data.cache import Example, cached
 from nlpexp.data.code import code_digest
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Column, Record
+from nlpexp.data.rows import Choice, Record
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.guest import as_guest
@@ -25,7 +25,7 @@ from nlpexp.runs.continuing import Earlier
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.idle import idle_settings
 from nlpexp.runs.parent import adopt_parent
-from nlpexp.runs.reading import Reader, Split, read_splits
+from nlpexp.runs.reading import OnRead, Reader, Split, read_splits
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import (
@@ -52,25 +52,30 @@ class Prepared(Experiment):
     metric: str
     columns: dict[str, str]
     """The column of each field in the first training file."""
+    reader: Reader
     sizing: Sizing
     earlier: Earlier | None
 
-    def columns_to_remember(self) -> dict[str, Column | None]:
+    def columns_to_remember(self) -> dict[str, Choice]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
         found: dict[str, Any] = {name: column for name, column in self.columns.items() if not column.isdecimal()}
         return found | {name: column for name, column in self.source.columns.items() if column is not None}
+
+    def reading_to_remember(self) -> dict[str, str]:
+        return {"format": self.reader.formats[0], "overlaps": self.source.overlaps}
 
     def report(self) -> dict[str, Any]:
         return (
             Checking.of(self.task).describe()
             | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": idle_settings(self)}
-            | {"derived": self.sizing.derived}
+            | {"formats": list(filter(None, self.reader.formats)), "derived": self.sizing.derived}
             | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
         )
 
     def log_findings(self) -> None:
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
-        log.info("Columns: %s", ", ".join(f"{name}={column}" for name, column in self.columns.items()))
+        read_as = f" (read as {', '.join(formats)})" if any(formats := self.reader.formats) else ""
+        log.info("Columns: %s%s", ", ".join(f"{name}={column}" for name, column in self.columns.items()), read_as)
         if self.sizing.derived:
             log.info("Derived from the data: %s", self.sizing.sentence())
         for sentence in filter(None, [self.sizing.warning, *idle_settings(self)]):
@@ -82,7 +87,7 @@ class Prepared(Experiment):
 
 
 @as_guest()
-def prepare(run: RunSpec | Config) -> Prepared:
+def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
     experiment = Experiment.of(run)
     task, pretrained, adapter = experiment.task, experiment.pretrained, experiment.adapter
     if isinstance(task, SideFiles):
@@ -90,8 +95,8 @@ def prepare(run: RunSpec | Config) -> Prepared:
     adopt_parent(pretrained)
     earlier = Earlier.open(experiment.init_from, task, adapter) if experiment.init_from else None
     source = experiment.source
-    reader = Reader(task, source.columns, source.skip_bad_rows, source.group_by)
-    data = read_splits(reader, source, experiment.seed, experiment.cache_dir)
+    reader = Reader.of(task, source)
+    data = read_splits(reader, source, experiment.seed, experiment.cache_dir, on_read)
     _require_model(pretrained)
     task.bind(pretrained, adapter.extra_tokens)
     Learning.of(task).fit(data["train"].records, data["train"].findings)
@@ -122,7 +127,9 @@ def prepare(run: RunSpec | Config) -> Prepared:
     if "lr" in experiment.settings.derive and (factor := Weighted.of(task).rate_factor()) != 1:
         sizing.derived["rate"] = experiment.optimizer.lr = float(f"{experiment.optimizer.lr * factor:.6g}")
     columns = next(iter(reader.chosen.values()))
-    return Prepared(**vars(experiment), splits=data, metric=metric, columns=columns, sizing=sizing, earlier=earlier)
+    return Prepared(
+        **vars(experiment), splits=data, metric=metric, columns=columns, reader=reader, sizing=sizing, earlier=earlier
+    )
 
 
 check = prepare  # its name in release 1

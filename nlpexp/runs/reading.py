@@ -1,6 +1,6 @@
 """From a source's tables to each split's records."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -8,14 +8,20 @@ from typing import Any
 
 from nlpexp.data import splits
 from nlpexp.data.cache import Examples
-from nlpexp.data.columns import choose_columns, find_column, unread_texts
+from nlpexp.data.columns import choose_columns, find_column, several_columns, unread_flags, unread_texts
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import ID, Column, Record, Table
+from nlpexp.data.rows import ID, Choice, Column, Record, Table
 from nlpexp.data.sources import SPLITS, Source
+from nlpexp.data.spans import SpanRules
 from nlpexp.data.spool import Spool, keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Labelled, SideFiles, Streamed
+from nlpexp.tasks.protocols import Interpreting, Labelled, SideFiles, Streamed
+
+GROUP = "dataset.group_by"
+
+OnRead = Callable[[str, Sequence[Record]], None]
+"""Gets each split's name and records, before any is drawn or moved."""
 
 
 @dataclass
@@ -36,13 +42,21 @@ class Split:
 @dataclass
 class Reader:
     task: Task
-    columns: Mapping[str, Column | None]
+    columns: Mapping[str, Choice]
     skip_bad_rows: bool = False
     group_by: Column | None = None
+    spans: SpanRules = field(default_factory=SpanRules)
+
+    @classmethod
+    def of(cls, task: Task, source: Source) -> "Reader":
+        return cls(
+            task, source.columns, source.skip_bad_rows, source.group_by, SpanRules(source.overlaps, source.offsets)
+        )
 
     def __post_init__(self) -> None:
         self.chosen: dict[tuple[str, ...], dict[str, str]] = {}
         """For each list of columns that was met, the column of each field."""
+        self.formats: list[str] = []
 
     def read(
         self, tables: Iterable[Table], findings: Findings, *, strict: bool, needs_groups: bool = False
@@ -53,11 +67,13 @@ class Reader:
             group_column = self._group_column(table, needed=needs_groups)
             found, start = self._choose(table, findings, strict, group_column), position
             errors: list[DataError] = []
-            for row in table.rows:
+            taken = found | ({GROUP: group_column} if group_column else {})
+            selected = (row if row.problem else row.select(taken) for row in table.rows)
+            for row in Interpreting.of(self.task).tidy(selected, self.spans, findings):
                 position += 1
                 try:
-                    group, row = row.values.get(group_column or ""), row.select(found)
-                    id = row.values.get("id")
+                    row.require_sound()
+                    group, id = row.values.pop(GROUP, None), row.values.get("id")
                     record = self.task.read(
                         row, id if isinstance(id, str | int) and id != "" else position - 1, findings
                     )
@@ -74,6 +90,7 @@ class Reader:
                             message = "Rows have no value for dataset.group_by, so each is a group of its own"
                             findings.add("no_group", record.place, message)
                     yield record
+            findings.absorb(table.findings)
             for line in table.blank_lines or ():
                 findings.add("blank_lines", f"{table.source}:{line}", "Blank lines are skipped, and get no row")
             if 2 * len(errors) > position - start:
@@ -89,12 +106,11 @@ class Reader:
         return column
 
     def _choose(self, table: Table, findings: Findings, strict: bool, group_column: str | None) -> dict[str, str]:
-        for remark in table.remarks:
-            findings.add("layout", table.source, remark)
+        self.formats += [table.format] * (table.format not in self.formats)
         if not table.columns and not table.sample():  # it is empty, or all its rows are bad
             return {}
         key, fields = tuple(table.columns), (*self.task.fields, ID)
-        before = None if table.defaults else self.chosen.get(key)
+        before = None if table.defaults or table.rivals else self.chosen.get(key)
         found = choose_columns(table, fields, self.columns, strict=strict, before=before, unguessed=group_column)
         for second in (own.name for own in fields if own.content == "second_text" and own.name not in found):
             for column in unread_texts(table, found) if strict and key not in self.chosen else ():
@@ -102,11 +118,19 @@ class Reader:
                     f"The column {column} holds text and is not read; for a pair, add dataset.columns.{second}={column}"
                 )
                 findings.add("unread_columns", table.source, message)
+        for answer in (own.name for own in fields if own.answer == "labels" and self.columns.get(own.name) is None):
+            if strict and key not in self.chosen and (flags := unread_flags(table, found, answer)):
+                message = (
+                    f"Only {found[answer]} is read; for a label in each column, add {several_columns(answer, flags)}"
+                )
+                findings.add("unread_columns", table.source, message)
         self.chosen.setdefault(key, found)
         return found
 
 
-def read_splits(reader: Reader, source: Source, seed: int, cache_dir: Path) -> dict[str, Split]:
+def read_splits(
+    reader: Reader, source: Source, seed: int, cache_dir: Path, on_read: OnRead | None = None
+) -> dict[str, Split]:
     task = reader.task
     if source.fold is not None and source.fold >= (source.folds or 0):
         raise ConfigError(f"dataset.fold={source.fold} counts from 0, and needs dataset.folds above it. Set that.")
@@ -117,6 +141,10 @@ def read_splits(reader: Reader, source: Source, seed: int, cache_dir: Path) -> d
             read = reader.read(tables, notes[name], strict=name != "test", needs_groups=name == "train")
             found[name] = Spool.of(read, cache_dir) if isinstance(task, Streamed) else list(read)
             sources[name] = tables[0].source
+            if name == "train":
+                Interpreting.of(task).survey(found[name], notes[name])
+            if on_read:
+                on_read(name, found[name])
     if found["train"]:
         # Groups and folds come first, since side files may tie records together.
         if "dev" not in found and (source.folds or source.group_by is not None):

@@ -26,7 +26,7 @@ import nlpexp
 from nlpexp.data.files import read_json, write_json
 from nlpexp.data.owned import OwnFolder
 from nlpexp.data.reads import note_read
-from nlpexp.data.rows import Column
+from nlpexp.data.rows import Choice
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Weights
@@ -55,7 +55,8 @@ def save_model(
     weights: Weights,
     *,
     base_digest: str | None,
-    columns: Mapping[str, Column | None],
+    columns: Mapping[str, Choice],
+    reading: Mapping[str, str],
 ) -> None:
     pretrained = task.pretrained
     adapter, weights = adapter.for_saving(weights)
@@ -74,6 +75,7 @@ def save_model(
             "fast_paths": pretrained.fast_paths,
         },
         "columns": columns,
+        "reading": reading,
     }
     with run.staged(run.path / "model") as partial:
         write_json(partial / MANIFEST, manifest)

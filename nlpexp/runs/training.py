@@ -169,8 +169,8 @@ def _fit(
         "select": settings.select,
     }
     world.on_main(lambda: folder.write_json(folder.summary, summary))
-    columns = prepared.columns_to_remember()
-    world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, columns=columns))
+    data: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
+    world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, **data))
 
 
 def _build_model(

@@ -15,8 +15,10 @@ from torch import Tensor
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Field, Table
+from nlpexp.data.rows import Field, Row, Table
 from nlpexp.data.sources import Source
+from nlpexp.data.spans import SpanRules
+from nlpexp.data.tools.marked import Marked
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.inserts import Extension
@@ -54,6 +56,17 @@ def _stand_in(protocol: type) -> type:
 # Data
 
 
+class Interpreting(TaskProtocol):
+    """What a cell means depends on the other rows."""
+
+    def tidy(self, rows: Iterable[Row], rules: SpanRules, findings: Findings) -> Iterable[Row]:
+        """One file's rows, keyed by field, on their way to `read`."""
+        return rows
+
+    def survey(self, train: Sequence[Any], findings: Findings) -> None:
+        """Settle how answers are spelt, and mend these records. Called before the other splits are read."""
+
+
 class Learning(TaskProtocol):
     """Learns something other than weights from the training data, such as its labels."""
 
@@ -81,8 +94,12 @@ class Labelled(TaskProtocol):
         return None
 
     def labels_in(self, record: Any) -> Iterable[Hashable]:
-        """What `dataset.shots` and the check of label balance count."""
+        """What `dataset.shots` counts."""
         return [self.stratum(record)]
+
+    def counted_in(self, record: Any) -> Iterable[Hashable]:
+        """What the data report counts, after `Learning.fit`."""
+        return self.labels_in(record)
 
 
 class Checking(TaskProtocol):
@@ -107,6 +124,10 @@ class Checking(TaskProtocol):
     def idle_keys(self) -> dict[str, str]:
         """The reason for each of its keys that does nothing in this run. The user is warned of those that they set."""
         return {}
+
+    def portray(self, record: Any) -> str:
+        """As it was understood, for `nlpexp check` to print."""
+        return "  ".join(f"{key}: {value!r:.200}" for key, value in self.as_row(record).items() if key != "id")
 
     def show(self, example: Example) -> str:
         return str(example)
@@ -254,6 +275,13 @@ class Predicting(TaskProtocol):
     def reports(self, split: str, records: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, str]:
         """More files for the run's `predictions/`, as name and text."""
         return {}
+
+
+class Correctable(TaskProtocol):
+    """Its predictions can go to an annotation tool."""
+
+    def marked(self, record: Any, prediction: Prediction) -> Marked:
+        raise NotImplementedError
 
 
 class Pooled(TaskProtocol):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph import ranking
+from nlpexp.data.graph.cells import TRIPLE, read_cells
 from nlpexp.data.graph.files import read_graph, read_scores, read_vectors
 from nlpexp.data.graph.linking import Linker, Mention, link_tokens, spans_of
 from nlpexp.data.graph.tables import NONE, Graph
@@ -174,3 +175,37 @@ def test_ranks_leave_out_other_true_answers():
     graph = graph_of("a\tr\tb\na\tr\tc\nd\tr\ta\n")
     line = {"entities": np.array([[0.0], [1], [2], [1.5]]), "relations": np.array([[1.2]]), "maps": np.ones((1, 1, 1))}
     assert filtered_ranks(graph, np.array([[0, 0, 2]]), **line).tolist() == [2, 3]
+
+
+EDGES = [("a", "likes", "b"), ("b", "likes", "c"), ("c", "likes", "a")]
+
+
+def edges(before="", row="{}\t{}\t{}", header="auto"):
+    path = Path(write("t.tsv", before + "".join(row.format(*own, n=n) + "\n" for n, own in enumerate(EDGES))))
+    return [tuple(cells) for _, cells in read_cells(path, TRIPLE, None, header, Findings())]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        ("entity1\trel\tentity2\n",),
+        ("头实体\t关系\t尾实体\n",),
+        ("My graph\n\n",),
+        ("My graph\nhead\trelation\ttail\n",),
+        ("head\trelation\ttail\n头实体\t关系\t尾实体\n",),
+        ("Edges\t\t\nhead\trelation\ttail\n",),
+        ("tail\tweight\thead\trelation\n", "{2}\t1\t{0}\t{1}"),
+        ("", "{}\t{}\t{}\t0.{n}"),
+        ("", "{}\t{}\t{}\twiki"),
+        ("", "t{n}\t{}\t{}\t{}"),
+        ("from\tlink\tto\n", "{}\t{}\t{}", True),
+    ],
+)
+def test_triples_with_more_around_them(form):
+    assert edges(*form) == EDGES
+
+
+def test_a_first_triple_without_ties_may_be_a_header():
+    with pytest.raises(DataError, match=r"t\.tsv:1: .*dataset\.header=true"):
+        edges("from\tlink\tto\n")
+    assert edges("x\thates\ty\n", header=False) == [("x", "hates", "y"), *EDGES]

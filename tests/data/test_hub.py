@@ -1,6 +1,6 @@
 from datasets import ClassLabel, Dataset, Features, List, Value
 
-from tests.support.commands import refusal, short, train
+from tests.support.commands import check, found, refusal, short, train
 
 
 def publish(features, **splits):
@@ -29,3 +29,13 @@ def test_withheld_test_labels_give_predictions_and_no_score():
         "check", *short("task=classification", "dataset=hub", "dataset.name=hub", "dataset.dev=validaton")
     )
     assert "Did you mean 'validation'" in message
+
+
+def test_glue_as_the_hub_has_it():
+    rows = {"question": ["who left", "when"], "sentence": ["Mira left", "in Oslo"], "label": [0, 1]}
+    features = {"question": Value("string"), "sentence": Value("string"), "label": ClassLabel(names=["yes", "no"])}
+    publish(features, train=rows, validation_matched=rows, validation_mismatched=rows, test_matched=rows)
+    report = check("task=classification", "dataset=hub", "dataset.name=hub")
+    assert report["columns"] == {"text": "question", "text_pair": "sentence", "label": "label"}
+    assert list(report["splits"]) == ["train", "dev", "test"]
+    assert "validation_matched is read, and validation_mismatched not" in found(report, "dev", "layout")[0]["message"]

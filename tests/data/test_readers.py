@@ -16,17 +16,21 @@ from nlpexp.data.sources import Files
 from nlpexp.errors import DataError
 from nlpexp.runs.reading import Reader
 from nlpexp.tasks.classification import Classification
+from nlpexp.tasks.protocols import Interpreting
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import write
 
 
+def read(task, path, **options):
+    """The records and their findings, under today's defaults."""
+    source, findings = Files(train=path, **{"header": "auto", "offsets": "auto"} | options), Findings()
+    found = list(Reader.of(task, source).read(source.tables("train", task.fields), findings, strict=True))
+    Interpreting.of(task).survey(found, findings)
+    return found, "\n".join(map(str, findings.entries()))
+
+
 def records(task, path, **options):
-    source = Files(train=path, **options)
-    return list(
-        Reader(task, source.columns, source.skip_bad_rows).read(
-            source.tables("train", task.fields), Findings(), strict=True
-        )
-    )
+    return read(task, path, **options)[0]
 
 
 def sentences(path, **options):
@@ -34,7 +38,7 @@ def sentences(path, **options):
 
 
 def texts(path, **options):
-    return [(record.text, record.label) for record in records(Classification(), path, **options)]
+    return [(record.text, record.label) for record in records(Classification(empty_lists="auto"), path, **options)]
 
 
 TWO = [(["Mira", "left"], ["B-PER", "O"]), (["Oslo"], ["B-LOC"])]

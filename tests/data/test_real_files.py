@@ -195,7 +195,7 @@ def test_label_studio_spans():
         (["Nothing", "here"], ["O", "O"]),
         (["a"], []),
     ]
-    for spans, message in (([(0, 3, "New"), (0, 8, "New York")], "overlap"), ([(1, 4, "New")], "not at its offsets")):
+    for spans, message in (([(0, 3, "New"), (0, 8, "New York")], "overlap"), ([(1, 4, "Old")], "not at its offsets")):
         with pytest.raises(DataError, match=message):
             sentences(write("a.json", json.dumps([studio("New York", *spans)])))
 

@@ -87,7 +87,8 @@ class Words(Preference):
 SIXTH = """
 from dataclasses import dataclass, replace
 
-from nlpexp.data.rows import Formats, Row, Table
+from nlpexp.data.recognition import FileFormat
+from nlpexp.data.rows import Row, Table
 from nlpexp.data.text import read_lines
 from nlpexp.tasks.protocols import Exportable, SideFiles
 from preference import Preference
@@ -99,12 +100,12 @@ def read_versus(path, reading):
     return Table(str(path), ["better", "worse"], rows)
 
 
-VERSUS = Formats(by_content=lambda file: "versus" if " > " in file.filled[0] else None, readers={"versus": read_versus})
+VERSUS = FileFormat("versus", read_versus, lambda file: " > " in file.filled[0])
 
 
 @dataclass(kw_only=True)
 class Sixth(Preference, SideFiles, Exportable):
-    fields = (replace(Preference.fields[0], formats=VERSUS), Preference.fields[1])
+    fields = (replace(Preference.fields[0], formats=(VERSUS,)), Preference.fields[1])
     side_files = ("banned",)
 
     def arrange(self, splits, findings, source):

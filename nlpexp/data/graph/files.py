@@ -2,7 +2,6 @@
 
 import collections
 import pickle
-import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,22 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.columns import choose_columns
 from nlpexp.data.files import read_json
 from nlpexp.data.findings import Findings
-from nlpexp.data.formats import READERS, detect
+from nlpexp.data.graph.cells import TRIPLE, TYPED, read_cells
 from nlpexp.data.graph.tables import Graph
-from nlpexp.data.rows import Field, Reading, plain_name
+from nlpexp.data.rows import Header
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError, RunError
 
 UNTYPED = "untyped"
-TRIPLE = (
-    Field("head", ("subject", "source"), required=True),
-    Field("relation", ("predicate",), required=True),
-    Field("tail", ("object", "target"), required=True),
-)
-TYPED = (Field("entity", ("name",), required=True), Field("type", required=True))
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -54,26 +46,11 @@ def _read_mapping(path: Path) -> dict[Any, Any]:
     return value
 
 
-def _cells(path: Path, encoding: str | None, fields: Sequence[Field]) -> Iterator[tuple[str, list[str]]]:
-    """By their names if the table has a header, and else in order."""
-    names = {plain_name(name) for field in fields for name in (field.name, *field.aliases)}
-    reading = Reading(encoding, names, other_headers=False)
-    table = READERS[detect(path, reading, (), may_be_raw=False)](path, reading)
-    columns = table.columns
-    if table.columns and not table.headerless:
-        columns = list(choose_columns(table, fields, {}, strict=True).values())
-    for row in table.rows:
-        row.require_sound()
-        cells = [unicodedata.normalize("NFC", str(row.values.get(column, ""))).strip() for column in columns]
-        if len(cells) != len(fields) or not all(cells):
-            expected = ", ".join(field.name for field in fields)
-            raise DataError(f"{row.place()}: expected {expected}; found {cells!r:.80}. Mend it, or add such a header.")
-        yield row.place(), cells
-
-
-def _triples(path: Path, encoding: str | None) -> Iterator[tuple[str, Sequence[str]]]:
+def _triples(
+    path: Path, encoding: str | None, header: Header, findings: Findings
+) -> Iterator[tuple[str, Sequence[str]]]:
     if path.suffix not in (".pkl", ".pickle", ".json"):
-        yield from _cells(path, encoding, TRIPLE)
+        yield from read_cells(path, TRIPLE, encoding, header, findings)
         return
     inward = "inrel" in path.name.lower()  # ent2inRel.pkl is keyed by the tail
     for name, edges in _read_mapping(path).items():
@@ -118,10 +95,11 @@ def read_graph(
     entity_ids: Path | None = None,
     relation_ids: Path | None = None,
     encoding: str | None = None,
+    header: Header = None,
 ) -> Graph:
     entities, relations, flat = _Ids(entity_ids, encoding), _Ids(relation_ids, encoding), array("q")
     for path in triples:
-        for place, (head, relation, tail) in _triples(path, encoding):
+        for place, (head, relation, tail) in _triples(path, encoding, header, findings):
             flat.extend((entities.of(head, place), relations.of(relation, place), entities.of(tail, place)))
     if not flat:
         raise DataError(f"{triples[0]} holds no triple. Write head, relation and tail, separated by tabs.")
@@ -135,7 +113,7 @@ def read_graph(
     for path in types:
         is_mapping = path.suffix in (".pkl", ".pickle", ".json")
         rows = ((str(path), item) for item in _read_mapping(path).items()) if is_mapping else None
-        for place, (name, kind) in rows or _cells(path, encoding, TYPED):
+        for place, (name, kind) in rows or read_cells(path, TYPED, encoding, None, findings):
             if type_of.setdefault(str(name), str(kind)) != str(kind):
                 findings.add("several_types", place, "Entities with several types keep their first")
     for name in names:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import eq
 from typing import TYPE_CHECKING, Any
 
+from nlpexp.data.tools.marked import Marked
+from nlpexp.errors import ConfigError
 from nlpexp.tasks.base import Prediction, Review, Scores, labelled
 from nlpexp.tasks.classification import answers, confidence, layouts, mistakes, scoring
 from nlpexp.tasks.classification.labels import (
@@ -11,8 +13,9 @@ from nlpexp.tasks.classification.labels import (
     labels_of,
     number_of,
 )
-from nlpexp.tasks.classification.records import Label, Text, name_of
+from nlpexp.tasks.classification.records import Label, Text, meant, name_of
 from nlpexp.tasks.protocols import (
+    Correctable,
     Measurable,
     Predicting,
     Reviewed,
@@ -21,7 +24,7 @@ from nlpexp.tasks.protocols import (
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
-class Judging(Predicting, Reviewed, Measurable):
+class Judging(Correctable, Predicting, Reviewed, Measurable):
     if TYPE_CHECKING:  # the task's
         kind: str
         labels: list[str]
@@ -42,7 +45,7 @@ class Judging(Predicting, Reviewed, Measurable):
 
     def _positive(self) -> str | None:
         if self.positive_label is not None:
-            return name_of(self.positive_label)
+            return meant(self.positive_label, self.labels)
         usual = (label for label in self.labels if label.lower() in POSITIVE_NAMES)
         return next(usual, self.labels[-1]) if len(self.labels) == 2 else None
 
@@ -98,6 +101,14 @@ class Judging(Predicting, Reviewed, Measurable):
     def layouts(self) -> dict[str, Callable[[Sequence[Text], Sequence[Prediction]], str]]:
         known: dict[str, Any] = {"lists": lambda _, rows: layouts.lists(rows)}
         return known | ({"clue": lambda _, rows: layouts.clue(rows)} if self.kind == "single_label" else {})
+
+    def marked(self, record: Text, prediction: Prediction) -> Marked:
+        if self.kind == "regression":
+            raise ConfigError("Annotation tools take labels, and this run predicts numbers. Drop layout.")
+        label, confidence = prediction["label"], prediction["confidence"]
+        labels = [name_of(own) for own in (label if isinstance(label, list) else [label]) if own is not None]
+        score = min(confidence, default=None) if isinstance(confidence, list) else confidence
+        return Marked(record.id, record.text, labels=labels, pair=record.pair, score=score)
 
     def reports(self, split: str, records: Sequence[Text], predictions: Sequence[Prediction]) -> dict[str, str]:
         files = {"test_results.json": layouts.lists(predictions)} if split == "test" else {}

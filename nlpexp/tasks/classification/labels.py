@@ -55,7 +55,7 @@ def detect_problem(train: Sequence[Text]) -> str:
     if commas and 2 * (len(commas) + len(numbers)) > len(train):
         raise DataError(
             f"{commas[0].place}: the label {commas[0].label} may have a decimal comma, or be two labels. "
-            "Add task.problem=regression, or task.label_separator=\"','\"."
+            "Add task.problem=regression, or task.label_separator=','."
         )
     fractional = any(not number.is_integer() for number in numbers)
     return "regression" if fractional and 2 * len(numbers) > len(train) else "single_label"

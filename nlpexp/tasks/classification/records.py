@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from nlpexp.data.columns import FLAGS
 from nlpexp.data.rows import Field, Record, Row, listed
+from nlpexp.data.tools import fasttext, folders, label_first, label_studio, prodigy, spacy
 from nlpexp.errors import DataError
 
 FIELDS = (
@@ -27,11 +29,20 @@ FIELDS = (
         fallbacks=("question", "review", "content", "tweet", "comment", "message", "utterance", "内容", "评论"),
         required=True,
         content="text",
+        formats=(
+            folders.FORMAT,
+            label_studio.FORMAT,
+            prodigy.FORMAT,
+            spacy.FORMAT,
+            fasttext.FORMAT,
+            label_first.FORMAT,
+        ),
     ),
     Field(
         "text_pair",
         aliases=("sentence2", "text2", "text_b", "hypothesis", "question2", "#2 String"),
         content="second_text",
+        pairs=(("question", "sentence"), ("question", "passage")),
     ),
     Field(
         "label",
@@ -48,8 +59,10 @@ FIELDS = (
             "标签",
             "类别",
         ),
+        fallbacks=("cats",),
         target=True,
         content="label",
+        answer="labels",
     ),
     Field("spans"),
 )
@@ -66,6 +79,8 @@ class Text(Record):
     label: Label | list[Label] | None
     """As the user wrote it."""
     spans: dict[str, Any] | None = None
+    is_explicit: bool = field(default=False, repr=False, compare=False)
+    """The row says of each label whether it applies, so that having none is an answer."""
 
 
 def name_of(label: Label) -> str:
@@ -79,6 +94,8 @@ def name_of(label: Label) -> str:
 
 def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: str | None, marked: bool) -> Text:
     label = listed(row.values.get("label"))
+    if is_explicit := isinstance(label, dict):
+        label = _applying(label, row)
     label = list(map(_tidy, label)) if isinstance(label, list) else _tidy(label)
     if separator and isinstance(label, str):
         label = [part.strip() for part in label.split(separator) if part.strip()]
@@ -96,7 +113,31 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
         pair=pair,
         label=None if absent else label,
         spans=spans,
+        is_explicit=is_explicit,
     )
+
+
+def _applying(flags: dict[str, Any], row: Row) -> list[str] | None:
+    """From spaCy's `cats`, or a column for each label. None if all are blank, or all are withheld as -1."""
+    cells = {name: "" if cell is None or cell != cell else str(cell).strip().casefold() for name, cell in flags.items()}
+    if set(cells.values()) <= {"", "-1"}:
+        return None
+    for name in (name for name, cell in cells.items() if cell and cell not in FLAGS):
+        raise DataError(f"{row.place()}: {name} is {flags[name]!r:.40}, where 1 or 0 says whether that label applies.")
+    return [name for name, cell in cells.items() if FLAGS.get(cell)]
+
+
+def meant(given: Label, labels: Collection[str]) -> str:
+    """The label that a setting names. YAML reads `1e3` as a number and `True` as a truth, whatever was meant."""
+
+    def value(name: str) -> object:
+        try:
+            return float(name)
+        except ValueError:
+            return name.lower() if name.lower() in ("true", "false") else name
+
+    alike = [label for label in labels if value(label) == value(name_of(given))]
+    return alike[0] if len(alike) == 1 else name_of(given)
 
 
 def _tidy(label: Any) -> Any:
@@ -104,13 +145,13 @@ def _tidy(label: Any) -> Any:
     return unicodedata.normalize("NFC", label).strip("\0\u200b").strip() if isinstance(label, str) else label
 
 
-def _text(row: Row, field: str) -> str:
-    value = row.values.get(field)
+def _text(row: Row, name: str) -> str:
+    value = row.values.get(name)
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return " ".join(value)  # keywords or words
     if not isinstance(value, str | int | float):
         raise DataError(
-            f"{row.place()}: the {field} is {value!r:.60}, not text. Mend it, or check dataset.columns.{field}."
+            f"{row.place()}: the {name} is {value!r:.60}, not text. Mend it, or check dataset.columns.{name}."
         )
     return str(value).strip().replace("\r\n", "\n")
 

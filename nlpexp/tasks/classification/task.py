@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -18,7 +18,6 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.files import write_text
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
@@ -29,6 +28,7 @@ from nlpexp.tasks.base import Batch, Draws, Graph, TaskModel, note_unseen
 from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.deciding import Deciding
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
+from nlpexp.tasks.classification.forms import EmptyLists, LabelForm
 from nlpexp.tasks.classification.judging import Judging
 from nlpexp.tasks.classification.labels import (
     MANY_CLASSES,
@@ -43,13 +43,13 @@ from nlpexp.tasks.classification.labels import (
 )
 from nlpexp.tasks.classification.models import LabelWordClassifier, LinearClassifier, Loss
 from nlpexp.tasks.classification.presets import PRESETS
-from nlpexp.tasks.classification.records import FIELDS, Label, Text, name_of, read_text
+from nlpexp.tasks.classification.reading import Reading
+from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of
 from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fit_head
 from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.protocols import (
     Baselined,
-    Labelled,
     Starting,
     Weighted,
 )
@@ -66,7 +66,7 @@ WITHHELD = "-1"
 
 
 @dataclass(kw_only=True)
-class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, Starting, Weighted):
+class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Starting, Weighted):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
@@ -77,8 +77,9 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
     problem: Problem = "auto"
     classes: list[Label] | None = None
     positive_label: Label | None = None
-    ignore_labels: list[str] = field(default_factory=lambda: ["-"])
+    ignore_labels: list[Label] = field(default_factory=lambda: ["-"])
     label_separator: str | None = None
+    empty_lists: EmptyLists = "negative"
     threshold: Annotated[float, Interval(gt=0, lt=1)] | Literal["auto"] = 0.5
     calibrated: bool = False
     abstain_below: Share | None = None
@@ -97,37 +98,11 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
         self.class_weights = read_class_weights(self.class_weights)
         self.by_mean = self.is_started = False
         self.weights: list[float] | None = None
+        self.form, self.ignored = LabelForm(), set(map(name_of, self.ignore_labels))
         self.temperature = 1.0
         self.thresholds: list[float] | None = None
 
     # Data
-
-    def read(self, row: Row, id: str | int, findings: Findings) -> Text:
-        return read_text(row, id, ignored=self.ignore_labels, separator=self.label_separator, marked=self.mark_spans)
-
-    def shorthand(self, value: Any) -> dict[str, Any]:
-        is_pair = isinstance(value, list | tuple) and len(value) == 2 and self.paired
-        return {"text": value[0], "text_pair": value[1]} if is_pair else {"text": value}
-
-    def as_row(self, record: Text) -> dict[str, Any]:
-        row = {
-            "id": record.id,
-            "text": record.text,
-            "text_pair": record.pair,
-            "label": record.label,
-            "spans": record.spans,
-        }
-        return {key: value for key, value in row.items() if value is not None}
-
-    def stratum(self, record: Text) -> Hashable:
-        label = record.label
-        return None if isinstance(label, list) or "." in str(label) else str(label)
-
-    def labels_in(self, record: Text) -> list[Hashable]:
-        return [] if getattr(self, "kind", self.problem) == "regression" else list(map(name_of, labels_of(record)))
-
-    def content_of(self, record: Text) -> tuple[Any, Any]:
-        return (record.text, record.pair, record.spans), sorted(map(name_of, labels_of(record)))
 
     def fit(self, train: Sequence[Text], findings: Findings) -> None:
         earlier = self.earlier
@@ -149,7 +124,7 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
             raise DataError(
                 f"The training rows have only the labels {self.labels}. Check dataset.columns.label and dataset.limit."
             )
-        if self.positive_label is not None and name_of(self.positive_label) not in self.labels:
+        if self.positive_label is not None and meant(self.positive_label, self.labels) not in self.labels:
             raise ConfigError(
                 f"task.positive_label is not a label. {suggest(name_of(self.positive_label), self.labels)}"
             )
@@ -224,6 +199,7 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
             "problem": self.kind,
             "paired": self.paired,
             "spellings": list(self.spellings.values()),
+            "label_form": asdict(self.form),
             "mean_pooling": self.by_mean,
             "head_from_features": self.is_started,
             "temperature": self.temperature,
@@ -233,6 +209,7 @@ class Classification(Deciding, Judging, LabelTask[Text], Labelled, Baselined, St
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.kind, self.paired = state["problem"], state["paired"]
+        self.form = LabelForm(**state.get("label_form", {}))
         self.spellings = dict(zip(self.labels, state["spellings"], strict=True))
         self.by_mean, self.is_started = state.get("mean_pooling", False), state.get("head_from_features", False)
         self.temperature, self.thresholds = state.get("temperature", 1.0), state.get("thresholds")

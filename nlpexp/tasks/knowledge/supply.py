@@ -49,7 +49,9 @@ class Supply:
         if paths["pagerank"] and personalised:
             raise ConfigError("dataset.pagerank is one ranking for all entities. Add task.ranking=global.")
         ids = {key: paths[key][0] if paths[key] else None for key in ("entity_ids", "relation_ids")}
-        graph = files.read_graph(paths["triples"], paths["types"], findings, encoding=source.encoding, **ids)
+        graph = files.read_graph(
+            paths["triples"], paths["types"], findings, encoding=source.encoding, header=source.header, **ids
+        )
         vectors = files.read_vectors(paths["vectors"][0], graph, width) if paths["vectors"] else {}
         scores = files.read_scores(paths["pagerank"][0], graph) if paths["pagerank"] else None
         return cls(graph, vectors, scores, personalised, width, cache_dir)

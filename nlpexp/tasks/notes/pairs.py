@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nlpexp.data.columns import choose_columns
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Column, Field, Row, Table
+from nlpexp.data.rows import Choice, Field, Row, Table
 from nlpexp.errors import DataError
 from nlpexp.tasks.notes.records import Note
 
@@ -76,7 +76,7 @@ def take_listed_pairs(notes: Iterable[Note], known: Collection[str], findings: F
 
 
 def _steps(
-    tables: Iterable[Table], known: Collection[str], columns: Mapping[str, Column | None], findings: Findings
+    tables: Iterable[Table], known: Collection[str], columns: Mapping[str, Choice], findings: Findings
 ) -> Iterator[tuple[str, str | None, str, str]]:
     """(user, the note viewed before or None, the note clicked, place)"""
     visits: dict[str, list[tuple[tuple[float, str], str, str]]] = defaultdict(list)
@@ -107,7 +107,7 @@ def _steps(
 def mine_pairs(
     tables: Iterable[Table],
     known: Collection[str],
-    columns: Mapping[str, Column | None],
+    columns: Mapping[str, Choice],
     findings: Findings,
     *,
     bounds: tuple[float, float],

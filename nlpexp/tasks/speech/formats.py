@@ -1,18 +1,25 @@
 """Recognises audio files, folders of them, and manifests."""
 
 import re
-from pathlib import Path
 
-from nlpexp.data.audio import SUFFIXES
-from nlpexp.data.rows import Formats, Glimpse
-
-
-def _audio(path: Path) -> str | None:
-    return "audio" if path.is_dir() or path.suffix.lower() in SUFFIXES else None
+from nlpexp.data import audio
+from nlpexp.data.formats import DELIMITED
+from nlpexp.data.recognition import FileFormat, Glimpse
+from nlpexp.data.tools import kaldi, label_studio
 
 
-def _manifest(file: Glimpse) -> str:
-    return "ljspeech" if re.match(r"[^\t,;]+\|", file.filled[0]) and not file.has_header else "delimited"
+def _is_audio(file: Glimpse) -> bool:
+    return file.path.is_dir() or file.path.suffix.lower() in audio.SUFFIXES
 
 
-FORMATS = Formats(by_path=_audio, by_content=_manifest)
+def _is_ljspeech(file: Glimpse) -> bool:
+    return bool(re.match(r"[^\t,;]+\|", file.filled[0])) and not file.has_header
+
+
+FORMATS = (
+    kaldi.FORMAT,
+    FileFormat("audio", audio.read_audio_files, _is_audio, ("path",)),
+    label_studio.FORMAT,
+    FileFormat("ljspeech", audio.read_ljspeech, _is_ljspeech),
+    DELIMITED,
+)

@@ -15,10 +15,9 @@ from annotated_types import Interval, MinLen
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from nlpexp.data.audio import Sound
 from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Field, Record, Row
+from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
@@ -39,22 +38,14 @@ from nlpexp.tasks.protocols import (
 from nlpexp.tasks.shapes import Baseline
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import beam_search, read_words
-from nlpexp.tasks.speech.formats import FORMATS
 from nlpexp.tasks.speech.framing import Framing, cut_chunks
 from nlpexp.tasks.speech.models import Recogniser
+from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
 from nlpexp.tasks.speech.scoring import error_tallies, score_transcripts, worst_alignments
 from nlpexp.tasks.speech.vocabulary import UNSPACED, Vocabulary, frames_needed, normalise
 
 MAX_SYMBOLS = 512
 BEAM_SYMBOLS = 16  # of each frame
-
-
-@dataclass(slots=True, kw_only=True)
-class Utterance(Record):
-    sound: Sound
-    text: str
-    name: str | None = field(repr=False)
-    """The audio's path, as the user wrote it."""
 
 
 @dataclass(kw_only=True)
@@ -64,17 +55,7 @@ class Speech(
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
-    fields = (
-        Field(
-            "audio",
-            aliases=("path", "audio_filepath", "audio_path", "file_path", "wav", "wav_filename"),
-            fallbacks=("file", "file_name"),
-            required=True,
-            content="audio",
-            formats=FORMATS,
-        ),
-        Field("text", aliases=("sentence", "transcript", "transcription"), target=True, content="text"),
-    )
+    fields = FIELDS
     adjustable = ("beam_size", "chunk_seconds", "context_seconds")
     advice = "a lower rate above all, since the untuned model is where training starts"
 
@@ -159,26 +140,14 @@ class Speech(
     # Data
 
     def read(self, row: Row, id: str | int, findings: Findings) -> Utterance:
-        audio, text = row.values["audio"], row.values.get("text")
-        if not isinstance(text, str | int | None):
-            raise DataError(f"{row.place()}: the transcript is {text!r:.60}, not text. Check dataset.columns.text.")
-        text, name = "" if text is None else str(text).strip(), None if isinstance(audio, dict) else str(audio)
-        return Utterance(
-            id=id, place=row.place(), labelled=bool(text), sound=Sound.of(audio, row), text=text, name=name
-        )
+        return read_utterance(row, id, findings)
 
     def shorthand(self, value: Any) -> dict[str, Any]:
         is_array = isinstance(value, tuple) and len(value) == 2
         return {"audio": {"array": value[0], "sampling_rate": value[1]} if is_array else value}
 
     def as_row(self, record: Utterance) -> dict[str, Any]:
-        source = record.sound.source
-        audio = (
-            str(source.resolve())
-            if isinstance(source, Path)
-            else {"array": source.tolist(), "sampling_rate": record.sound.rate}
-        )
-        return {"id": record.id, "audio": audio, "text": record.text}
+        return record.as_row()
 
     def content_of(self, record: Utterance) -> tuple[Any, Any]:
         return record.sound, record.text
@@ -301,7 +270,7 @@ class Speech(
             "text": " ".join(w["word"] for w in words),
             "reference": reference,
             "words": words,
-        }
+        } | record.extent()
 
     def metric_inputs(
         self, records: Sequence[Utterance], predictions: Sequence[Prediction]

@@ -1,22 +1,43 @@
 """Recognises the files that tagged sentences come in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
-from nlpexp.data import sentences
-from nlpexp.data.rows import Field, Formats, Glimpse, Table
+from nlpexp.data import objects, sentences
+from nlpexp.data.formats import DELIMITED, EXCEL, unknown_format
+from nlpexp.data.layers import SPAN_TAG
+from nlpexp.data.recognition import FileFormat, Glimpse
+from nlpexp.data.rows import Reading, Table
+from nlpexp.data.tools import brat, label_studio, prodigy, slashes, spacy
 
 
-def _recognise(file: Glimpse) -> str:
-    words = [line for line in file.filled if not line.startswith("#")] or file.filled
-    if ".conllu" in file.suffixes or re.match(r"1(-\d+)?(\t[^\t]+){9}\s*$", words[0]):
-        return "conllu"
-    if re.search(r"####[^ ]+=[^ ]", file.filled[0]):
-        return "inline"
+def _words(file: Glimpse) -> list[str]:
+    return [line for line in file.filled if not line.startswith(("#", "-DOCSTART-"))] or file.filled
+
+
+def _is_conllu(file: Glimpse) -> bool:
+    return ".conllu" in file.suffixes or bool(re.match(r"1(-\d+)?(\t[^\t]+){9}\s*$", _words(file)[0]))
+
+
+def _is_table(file: Glimpse) -> bool:
+    words = _words(file)
     spaced_cells = sum(all(" " in cell.strip() for cell in line.split("\t")) and "\t" in line for line in words)
-    if file.known_names > 1 or ".csv" in file.suffixes or 2 * spaced_cells >= len(words):
-        return "delimited"
-    return "text" if file.may_be_raw and not _looks_like_columns(file.lines, words) else "columns"
+    return file.known_names > 1 or ".csv" in file.suffixes or 2 * spaced_cells >= len(words)
+
+
+def _is_columns(file: Glimpse) -> bool:
+    """A file with a few broken lines counts, so that they are named."""
+    if (looks_so := _looks_like_columns(file.lines, _words(file))) or file.may_be_raw:
+        return looks_so
+    width, tabs = sentences.column_shape(file.lines)
+    rows = [sentences.split_cells(line, tabs) for line in _words(file)]
+    usual = [cells for cells in rows if len(cells) == width]
+    is_tagged = any(all(SPAN_TAG.fullmatch(cells[end]) for cells in usual) for end in (0, -1))
+    if file.filled != [""] and (2 * len(usual) < len(rows) or not (width <= 4 or tabs or is_tagged)):
+        raise unknown_format(file.path, file.reading.fields, "text in which no word has a tag")
+    return True
 
 
 def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
@@ -25,7 +46,7 @@ def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
     cells = [sentences.split_cells(line, tabs) for line in words if not line.startswith("-DOCSTART-")]
     if sum(len(row) == width for row in cells) < 0.9 * len(cells):
         return False
-    if width > 1 and (tabs or any(all(sentences.SPAN_TAG.fullmatch(row[end]) for row in cells) for end in (0, -1))):
+    if width > 1 and (tabs or any(all(SPAN_TAG.fullmatch(row[end]) for row in cells) for end in (0, -1))):
         return True
     blocks = re.split(r"\n\s*\n", "\n".join(sample).strip())
     grouped = len(blocks) > 1 and len(words) >= 2 * len(blocks)
@@ -34,8 +55,20 @@ def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
     return grouped or all(row[-1].isupper() or row[-1] == row[0] for row in cells)
 
 
-def _as_sentences(format: str, table: Table, fields: Sequence[Field]) -> Table:
-    return sentences.grouped_words(table, fields) if format in ("delimited", "excel") else table
+def _as_sentences(read: Callable[[Path, Reading], Table]) -> Callable[[Path, Reading], Table]:
+    return lambda path, reading: sentences.grouped_words(read(path, reading), reading.fields)
 
 
-FORMATS = Formats(by_content=_recognise, refine=_as_sentences)
+FORMATS = (
+    brat.FORMAT,
+    label_studio.FORMAT,
+    prodigy.FORMAT,
+    spacy.FORMAT,
+    FileFormat("conllu", sentences.read_conllu, _is_conllu),
+    FileFormat("inline", sentences.read_inline, lambda file: re.search(r"####[^ ]+=[^ ]", file.filled[0])),
+    replace(DELIMITED, read=_as_sentences(DELIMITED.read), fits=_is_table),
+    replace(EXCEL, read=_as_sentences(EXCEL.read)),
+    slashes.FORMAT,
+    FileFormat("columns", sentences.read_columns, _is_columns),
+    FileFormat("text", objects.read_text, lambda file: file.may_be_raw),
+)

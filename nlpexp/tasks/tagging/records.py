@@ -7,11 +7,13 @@ from typing import Any
 
 import regex
 
+from nlpexp.data.offsets import UNITS_COLUMN
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.data.sentences import split_words
+from nlpexp.data.spans import are_spans
 from nlpexp.errors import DataError
 from nlpexp.tasks.tagging.formats import FORMATS
-from nlpexp.tasks.tagging.spans import are_spans, tag_by_spans
+from nlpexp.tasks.tagging.spans import tag_by_spans
 
 FIELDS = (
     Field("tokens", aliases=("words", "token", "word"), formats=FORMATS),
@@ -19,10 +21,12 @@ FIELDS = (
         "tags",
         aliases=("ner_tags", "labels", "tag", "label", "ner", "entities", "spans"),
         suffixes=("_tags",),
-        fallbacks=("upos", "pos"),
+        fallbacks=("ents", "annotations", "annotation", "entity_list", "upos", "pos"),
         target=True,
+        answer="spans",
     ),
     Field("text", aliases=("sentence",), fallbacks=("content", "data")),
+    Field(UNITS_COLUMN),
 )
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
@@ -66,14 +70,23 @@ def segment(text: str, by_character: bool) -> list[str]:
 
 
 def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Sequence[str] | None) -> Sentence:
+    """Character spans have been through `SpanReader`."""
     answers, raw = listed(row.values.get("tags")), row.values.get("text")
-    if isinstance(raw, str) and are_spans(answers) and (answers or not row.values.get("tokens")):
-        tokens, tags = tag_by_spans(raw, answers, partial(segment, by_character=by_character), row)
+    has_spans = are_spans(answers)
+    if has_spans and answers and not isinstance(raw, str):
+        raise DataError(
+            f"{row.place()}: there are spans, and no text for them. Set dataset.columns.text=<name or index>."
+        )
+    if isinstance(raw, str) and has_spans and (answers or not row.values.get("tokens")):
+        tokens, tags = tag_by_spans(raw, answers, partial(segment, by_character=by_character))
         return Sentence(id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=raw)
     words, tags = listed(row.values.get("tokens")), _items(answers, "tags", row)
     text = row.values.get("text") if words is None else None
     if words is None and text is None:
-        raise DataError(f"{row.place()}: found no words. Set dataset.columns.tokens=<name or index>, or check task.")
+        raise DataError(
+            f"{row.place()}: found no words. "
+            "Set dataset.columns.text=<name or index> for raw text, or .tokens for words, or check task."
+        )
     if isinstance(text, str) and not tags:
         tokens = segment(text, by_character)
     else:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from nlpexp.errors import DataError
@@ -25,6 +26,12 @@ class Span(NamedTuple):
     end: int  # exclusive
 
 
+@lru_cache(4096)
+def _parse(tag: str, mark_last: bool) -> tuple[str, str] | None:
+    match = (_MARK_LAST if mark_last else _MARK_FIRST).fullmatch(tag)
+    return (match["mark"], match["type"] or "") if match else None
+
+
 @dataclass(frozen=True)
 class Scheme:
     name: str
@@ -40,10 +47,7 @@ class Scheme:
         """(mark, type), or None if the tag is not of this form."""
         if tag == OUTSIDE:
             return OUTSIDE, ""
-        if not self.io_mark:
-            return "I", tag
-        match = (_MARK_LAST if self.mark_last else _MARK_FIRST).fullmatch(tag)
-        return (match["mark"], match["type"] or "") if match else None
+        return _parse(tag, self.mark_last) if self.io_mark else ("I", tag)
 
     def spans(self, tags: Sequence[str]) -> list[Span]:
         """Reads leniently, as CoNLL's scorer does: an inner mark with nothing to continue opens a span."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,16 +17,28 @@ from torch import Tensor
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
+from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
+from nlpexp.data.tools.marked import Marked, Stretch
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Baselined, Doubting, Labelled, Measurable, Predicting, Reviewed, Weighted
+from nlpexp.tasks.protocols import (
+    Baselined,
+    Correctable,
+    Doubting,
+    Interpreting,
+    Labelled,
+    Measurable,
+    Predicting,
+    Reviewed,
+    Weighted,
+)
 from nlpexp.tasks.shapes import Baseline, Doubt
-from nlpexp.tasks.tagging import baselines, schemes
+from nlpexp.tasks.tagging import baselines, layouts, schemes
 from nlpexp.tasks.tagging.decoding import Viterbi, best_types
 from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
 from nlpexp.tasks.tagging.presets import PRESETS
@@ -43,7 +55,18 @@ BASELINE_SENTENCES = 100_000
 
 
 @dataclass(kw_only=True)
-class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Reviewed, Doubting, Measurable):
+class Tagging(
+    LabelTask[Sentence],
+    Interpreting,
+    Labelled,
+    Baselined,
+    Weighted,
+    Predicting,
+    Correctable,
+    Reviewed,
+    Doubting,
+    Measurable,
+):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     fields = FIELDS
@@ -71,6 +94,9 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Re
 
     # Data
 
+    def tidy(self, rows: Iterable[Row], rules: SpanRules, findings: Findings) -> Iterable[Row]:
+        return SpanReader(rules, findings, text="text", cell="tags").read(rows)
+
     def read(self, row: Row, id: str | int, findings: Findings) -> Sentence:
         return read_sentence(row, id, by_character=self.by_character, tag_names=self.tag_names)
 
@@ -85,6 +111,13 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Re
 
     def labels_in(self, record: Sentence) -> set[str]:
         return {re.sub(r"^[BIESMLU][-_]", "", tag) for tag in record.tags} - {OUTSIDE}
+
+    def counted_in(self, record: Sentence) -> list[str]:
+        return [span.type for span in layouts.spans_of(self.spelling, record.tags)]
+
+    def portray(self, record: Sentence) -> str:
+        spans = layouts.spans_of(self.spelling, record.tags)
+        return layouts.bracketed(record.tokens, spans, "" if self.by_character else " ")
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
         self.spelling = schemes.detect(train, self.scheme)
@@ -295,6 +328,20 @@ class Tagging(LabelTask[Sentence], Labelled, Baselined, Weighted, Predicting, Re
             entity = {"type": kind, "text": text[start:end], "start": start, "end": end, "words": [first, stop]}
             entities.append(entity | {"confidence": round(float(confidence[first:stop].mean()), 4)})
         return {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
+
+    def marked(self, record: Sentence, prediction: Prediction) -> Marked:
+        text, starts = record.spelled_out(self.by_character)
+        spans = [
+            Stretch(starts[first], starts[stop - 1] + len(record.tokens[stop - 1]), kind)
+            for kind, first, stop in layouts.spans_of(self.spelling, prediction["tags"])
+        ]
+        confidences = prediction.get("confidence") or [
+            entity["confidence"] for entity in prediction.get("entities", ())
+        ]
+        return Marked(record.id, text, spans=spans, score=min(confidences, default=None))
+
+    def layouts(self) -> dict[str, Callable[[Sequence[Sentence], Sequence[Prediction]], str]]:
+        return {"conll": lambda _, rows: layouts.conll(self.spelling, rows)}
 
     def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
         return score_tags(

@@ -1,0 +1,1 @@
+"""The files of annotation tools and toolkits, a module for each."""

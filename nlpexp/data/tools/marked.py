@@ -1,0 +1,34 @@
+"""A prediction as annotation tools think of one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Stretch(NamedTuple):
+    """Characters of a text, counted as Python does."""
+
+    start: int
+    end: int
+    type: str
+
+
+@dataclass
+class Marked:
+    """A text with either its spans or its labels."""
+
+    id: str | int
+    text: str
+    spans: list[Stretch] | None = None
+    labels: list[str] | None = None
+    pair: str | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    """The names in the user's Label Studio project."""
+
+    from_name: str = "label"
+    to_name: str = "text"
+    text: str = "text"
+    pair: str = "text_pair"

@@ -1,0 +1,35 @@
+"""Every record as it was read, before any is sampled, moved to dev or windowed."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+from nlpexp.data.outputs import Output
+from nlpexp.data.rows import Record
+
+if TYPE_CHECKING:
+    from nlpexp.runs.preparation import Prepared
+
+
+class AsRead:
+    def __init__(self) -> None:
+        self._splits: dict[str, Sequence[Record]] = {}
+
+    def add(self, split: str, records: Sequence[Record]) -> None:
+        self._splits[split] = copy(records)
+
+    def rows(self, prepared: "Prepared") -> Iterator[dict[str, Any]]:
+        from nlpexp.tasks.protocols import SideFiles  # with torch, for which a mistyped key should not wait
+
+        task, group = prepared.task, prepared.source.group_by
+        for split, records in self._splits.items():
+            # Side files may give a record without an answer its use.
+            for record in (own for own in records if own.labelled or split == "test" or isinstance(task, SideFiles)):
+                row = {"split": split} | task.as_row(record)
+                yield row if group is None else row | {str(group): row.get(str(group), record.group)}
+
+    def write(self, output: Output, prepared: "Prepared") -> int:
+        from nlpexp.runs.predictions import write_rows
+
+        with output.open() as stream:
+            return write_rows(stream, self.rows(prepared), output.ending)

@@ -1,0 +1,138 @@
+"""How a file spells its labels, where only the whole training set shows it: in lists, by position, or joined."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nlpexp.data.findings import Findings
+from nlpexp.errors import DataError
+from nlpexp.tasks.classification.records import Label, Text, name_of
+
+EmptyLists = Literal["auto", "negative", "unlabelled"]
+
+JOINTS = "#|;,"
+BITS = {"0": False, "1": True, "false": False, "true": True}
+
+
+@dataclass
+class LabelForm:
+    separator: str | None = None
+    positions: list[str] | None = None
+    """The label for each place in a list of 0 and 1."""
+    is_single: bool = False
+    """A list holds a row's one label."""
+    skips_empty: bool = False
+
+    def apply(self, record: Text) -> Text:
+        label = record.label
+        if self.separator and isinstance(label, str):
+            label = [part.strip() for part in label.split(self.separator) if part.strip()]
+        if not isinstance(label, list):
+            return record
+        if self.positions and not record.is_explicit and _is_bits(label) and len(label) > 1:
+            if len(label) != len(self.positions):
+                raise DataError(
+                    f"{record.place}: {len(label)} places of 0 and 1, where train has {len(self.positions)}."
+                )
+            label = [name for name, bit in zip(self.positions, label, strict=True) if BITS[name_of(bit)]]
+            record.is_explicit = True
+        if not label and (self.is_single or (self.skips_empty and not record.is_explicit)):
+            record.label, record.labelled = None, False
+        else:
+            record.label = label[0] if self.is_single and len(label) == 1 else label
+        return record
+
+
+def _is_bits(label: Sequence[Label]) -> bool:
+    return all(name_of(item) in BITS for item in label)
+
+
+def _joint(train: Sequence[Text], problem: str, classes: Sequence[Label] | None) -> str | None:
+    """A mark joins labels if what stands beside it also stands alone, or on its other side. `FOOD#PRICE` may be one."""
+    names = {record.label for record in train if isinstance(record.label, str)} - set(map(name_of, classes or ()))
+    for joint in JOINTS if problem in ("auto", "multi_label") else "":
+        parts = {
+            name: [own.strip() for own in name.split(joint)] for name in sorted(names) if joint in name.strip(joint)
+        }
+        places = defaultdict(set)
+        for index, part in (pair for own in parts.values() for pair in enumerate(own)):
+            places[part].add(index)
+        mixed = {part for part, own in places.items() if len(own) > 1 or part in names}
+        if not parts or (problem == "auto" and (not mixed or all(re.fullmatch(r"[-+]?\d+,\d+", n) for n in parts))):
+            continue
+        if problem == "multi_label":
+            return joint
+        example = next(record for record in train if mixed & set(parts.get(str(record.label), ())))
+        key = f"task.label_separator={joint}" if joint == "#" else "task.label_separator=" + shlex.quote(joint)
+        raise DataError(
+            f"{example.place}: {example.label!r:.60} could be one class, or several labels. Add {key} for several, or "
+            "task.problem=single_label for one."
+        )
+    return None
+
+
+def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[str] | None:
+    lists = [
+        record.label for record in listed if isinstance(record.label, list) and record.label and not record.is_explicit
+    ]
+    for record in listed:
+        if isinstance(record.label, list) and any(isinstance(n, float) and 0 < n < 1 for n in record.label):
+            raise DataError(f"{record.place}: {record.label!r:.60} are scores, not labels. Round them to 0 and 1.")
+    if not lists or not all(map(_is_bits, lists)):
+        return None
+    [(width, count), *_] = Counter(map(len, lists)).most_common()
+    if width < 2 or (width == 2 and count < len(lists)):  # the labels 0 and 1 themselves
+        return None
+    for record in listed:
+        if isinstance(record.label, list) and len(record.label) not in (0, width):
+            raise DataError(f"{record.place}: {len(record.label)} places of 0 and 1, where most rows have {width}.")
+    is_named = classes and len(classes) == width and not all(name_of(label).isdecimal() for label in classes)
+    return list(map(name_of, classes if classes and is_named else range(width)))
+
+
+def settle_form(
+    train: Sequence[Text],
+    findings: Findings,
+    *,
+    problem: str,
+    classes: Sequence[Label] | None,
+    finds_separator: bool,
+    empty_lists: EmptyLists,
+) -> LabelForm:
+    """Applies it to `train` too."""
+    form = LabelForm(
+        _joint(train, problem, classes) if finds_separator else None, skips_empty=empty_lists == "unlabelled"
+    )
+    if form.separator:
+        findings.add("label_form", train[0].place, f"Labels are read as joined by {form.separator}")
+    listed = [
+        record for record in (map(form.apply, train) if form.separator else train) if isinstance(record.label, list)
+    ]
+    if not listed:
+        form.is_single = problem != "multi_label" and empty_lists != "negative"
+        return form
+    if positions := _positions(listed, classes):
+        form.positions = positions
+        message = f"Lists of 0 and 1 are read by position, as {', '.join(positions):.60}; task.classes can name them"
+        findings.add("label_form", listed[0].place, message, len(listed))
+    listed = [record for record in map(form.apply, listed) if record.labelled]
+    lists = [record.label if isinstance(record.label, list) else [record.label] for record in train if record.labelled]
+    empty = [record for record in listed if not record.label]
+    is_one_each = all(len(own) <= 1 for own in lists) and len({name_of(own[0]) for own in lists if own}) > 1  # type: ignore[arg-type]
+    is_open = empty_lists != "negative" and not any(record.is_explicit for record in empty)
+    if problem == "single_label" or (problem == "auto" and is_one_each and is_open):
+        form.is_single = True
+        message = (
+            "No row has several labels, so each has one class; if it can have any number, add task.problem=multi_label"
+        )
+        if problem == "auto" and listed:
+            findings.add("label_form", listed[0].place, message, len(listed))
+        for record in listed:
+            form.apply(record)
+    elif empty_lists == "auto" and (unsure := [record for record in empty if not record.is_explicit]):
+        message = "An empty list says that no label applies; if it is not labelled yet, add task.empty_lists=unlabelled"
+        findings.add("empty_lists", unsure[0].place, message, len(unsure))
+    return form

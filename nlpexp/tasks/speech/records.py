@@ -1,0 +1,92 @@
+"""Rows to utterances: a recording or a part of one, with its transcript."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.audio import Sound
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Field, Record, Row
+from nlpexp.errors import DataError
+from nlpexp.tasks.speech.formats import FORMATS
+
+FIELDS = (
+    Field(
+        "audio",
+        aliases=("path", "audio_filepath", "audio_path", "file_path", "wav", "wav_filename"),
+        fallbacks=("file", "file_name"),
+        required=True,
+        content="audio",
+        formats=FORMATS,
+    ),
+    Field("text", aliases=("sentence", "transcript", "transcription"), target=True, content="text", answer="text"),
+    Field("offset", fallbacks=("start", "start_time", "begin_time")),
+    Field("duration"),
+    Field("end", fallbacks=("end_time", "stop")),
+)
+ROUNDING = 0.1  # seconds
+OVERSHOOT = 0.5  # seconds past a recording's end, which Kaldi allows too
+
+
+@dataclass(slots=True, kw_only=True)
+class Utterance(Record):
+    sound: Sound
+    text: str
+    name: str | None = field(repr=False)
+    """The audio's path, as the user wrote it."""
+
+    def extent(self) -> dict[str, float]:
+        return {"offset": round(self.sound.offset, 6), "duration": round(self.sound.seconds, 6)}
+
+    def as_row(self) -> dict[str, Any]:
+        source, rate = self.sound.source, self.sound.rate
+        audio = str(source.resolve()) if isinstance(source, Path) else {"array": source.tolist(), "sampling_rate": rate}
+        return {"id": self.id, "audio": audio} | self.extent() | {"text": self.text}
+
+
+def _seconds(row: Row, name: str) -> float | None:
+    """From a number, or from a time such as 01:02.5."""
+    if (value := row.values.get(name)) is None or not str(value).strip():
+        return None
+    if match := re.fullmatch(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e-\d+)?) ?s?", str(value).strip()):
+        seconds = 3600 * float(match[1] or 0) + 60 * float(match[2] or 0) + float(match[3].replace(",", "."))
+        if math.isfinite(seconds):
+            return seconds
+    raise DataError(
+        f"{row.place()}: the {name} is {value!r:.40}, not a number of seconds. Check dataset.columns.{name}."
+    )
+
+
+def _part(sound: Sound, row: Row, findings: Findings) -> Sound:
+    offset, seconds, end = (_seconds(row, name) for name in ("offset", "duration", "end"))
+    if end is not None:
+        if end <= (offset or 0) or (seconds is not None and abs(end - (offset or 0) - seconds) > ROUNDING):
+            raise DataError(f"{row.place()}: the end, {end:g} s, does not follow from the start and duration. Mend it.")
+        seconds = end - (offset or 0)
+    if offset is None:  # a duration alone usually describes the file, and is rounded
+        if seconds is None or sound.seconds - seconds < (1 if seconds.is_integer() else ROUNDING) or not seconds:
+            return sound
+        message = "Recordings are longer than their duration, and are read only up to it"
+        findings.add("parts", row.place(), message)
+        return sound.part(0, seconds)
+    if offset > ROUNDING and seconds is not None and abs(seconds - sound.seconds) < ROUNDING:
+        message = "Files are as long as their part, so they are taken as cut already, and read whole"
+        findings.add("parts", row.place(), message)
+        return sound
+    if (offset and offset >= sound.seconds) or offset + (seconds or 0) > sound.seconds + OVERSHOOT:
+        raise DataError(
+            f"{row.place()}: the part from {offset:g} s reaches past the recording's {sound.seconds:g} s. "
+            "Give offset and duration in seconds."
+        )
+    return sound.part(offset, seconds)
+
+
+def read_utterance(row: Row, id: str | int, findings: Findings) -> Utterance:
+    audio, text = row.values["audio"], row.values.get("text")
+    if not isinstance(text, str | int | None):
+        raise DataError(f"{row.place()}: the transcript is {text!r:.60}, not text. Check dataset.columns.text.")
+    text, name = "" if text is None else str(text).strip(), None if isinstance(audio, dict) else str(audio)
+    sound = _part(Sound.of(audio, row), row, findings)
+    return Utterance(id=id, place=row.place(), labelled=bool(text), sound=sound, text=text, name=name)
