@@ -34,7 +34,10 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
         ):
             return True
     return any(
-        len(cell.split()) > (6 if len(first) > 1 else 4) or len(cell) > 60 or len(re.findall("[\u4e00-\u9fff]", cell)) > 8 for cell in first
+        len(cell.split()) > (6 if len(first) > 1 else 4)
+        or len(cell) > 60
+        or len(re.findall("[\u4e00-\u9fff]", cell)) > 8
+        for cell in first
     )
 
 
@@ -93,7 +96,7 @@ def ask_about_header(place: str, cells: list[str]) -> DataError:
 
 def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) -> Table:
     """Every cell stays text, so `NA` and `007` survive. `advice` says how to mend a row of the wrong width."""
-    grid = (row for row in grid if isinstance(row[1], str) or _filled(row[1]))
+    grid = (row for row in grid if isinstance(row[1], str) or "".join(row[1]).strip())
     sample = list(islice(grid, SAMPLE_ROWS))
     sound = [(number, cells) for number, cells in sample if isinstance(cells, list)]
     if not sound:
@@ -119,7 +122,7 @@ def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) 
                 continue
             if isinstance(cells, str):
                 yield Row.bad(source, number, cells)
-            elif len(cells) < len(columns) or _filled(cells[len(columns) :]):
+            elif len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
                 yield Row.bad(source, number, f"{len(cells)} cells where the table has {len(columns)}. {advice}")
             elif not (has_header and all(cell.strip() == name for cell, name in zip(cells, header, strict=False))):
                 yield Row(dict(zip(columns, cells, strict=False)), source, number)  # files that were joined repeat it

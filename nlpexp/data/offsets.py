@@ -19,10 +19,12 @@ UNITS: tuple[Units, ...] = get_args(Units)
 USUAL, UNUSUAL = UNITS[:4], UNITS[4:]  # one file may mix Python's and the browsers'
 UNITS_COLUMN = "offset_units"
 
+ENOUGH = 1000  # rows that can speak only for the unusual units
 MISSES, CUTS_WORD, HAS_BLANK, IS_KNOWN = 4, 2, 1, -1
 
 # Scripts that write no space between words, or none before a particle, say nothing of where a span may end.
 _LETTER = r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー])[\p{L}\p{M}\p{N}]"
+_DISPUTED = re.compile("[\r\U00010000-\U0010ffff]")
 _INSIDE_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
 
 
@@ -40,7 +42,7 @@ def utf16_length(text: str) -> int:
 
 
 def is_inside_word(text: str, at: int) -> bool:
-    return bool(_INSIDE_WORD.match(text, at))
+    return at > 0 and " " not in text[at - 1 : at + 1] and bool(_INSIDE_WORD.match(text, at))
 
 
 def same_words(first: str, second: str) -> bool:
@@ -74,7 +76,7 @@ class Marking:
 
     @cached_property
     def _is_plain(self) -> bool:
-        return not self.spans or (self.text.isascii() and "\n" not in self.text)
+        return self.text.isascii() and "\n" not in self.text
 
     def placed(self, units: Units) -> list[tuple[int, int]]:
         """-1 where an offset falls on no character's edge."""
@@ -103,9 +105,9 @@ class Marking:
             )
         return {units: totals[tuple(self.placed(units))] for units in UNITS}
 
-    @property
+    @cached_property
     def is_disputed(self) -> bool:
-        return any(self.placed(units) != self.placed(USUAL[0]) for units in USUAL)
+        return bool(_DISPUTED.search(self.text)) and any(self.placed(units) != self.placed(USUAL[0]) for units in USUAL)
 
     def nearest(self, span: Given) -> tuple[int, int] | None:
         """Where its quote is, if one place is far nearer than any other."""
@@ -122,20 +124,27 @@ class Evidence:
     def __init__(self) -> None:
         self._totals, self._gains = Counter[Units](), Counter[tuple[Units, Units]]()
         self.known: set[str] = set()
+        self.best: list[Units] = list(USUAL)
+        """Several if they tie."""
+        self._undisputed = 0
 
     def weigh(self, markings: Sequence[Marking]) -> None:
         sure = (own for own in markings if not own.is_disputed)
         self.known = {own.text[span.start : span.end] for own in sure for span in own.spans}
         for marking in markings:
+            self._undisputed += not marking.is_disputed
+            if self._undisputed > ENOUGH and not marking.is_disputed:
+                continue
             misfits = marking.misfits(self.known if marking.is_disputed else ())
             self._totals.update(misfits)
             weight = 1 + any(span.quote is not None for span in marking.spans)
             self._gains.update(
                 {pair: weight for pair in product(UNUSUAL, USUAL) if misfits[pair[0]] < misfits[pair[1]]}
             )
+        self.best = self._best()
 
-    def best(self) -> list[Units]:
-        """Several if they tie. An unusual one must halve the misfits, by more than one row that may be a slip."""
+    def _best(self) -> list[Units]:
+        """An unusual one must halve the misfits, by more than one row that may be a slip."""
         usual, other = (min(some, key=self._totals.__getitem__) for some in (USUAL, UNUSUAL))
         least = self._totals[usual]
         if least > 0 and 2 * self._totals[other] < least and self._gains[other, usual] > 1:

@@ -155,7 +155,7 @@ def plain_name(name: str) -> str:
 
 def listed(value: Any) -> Any:
     """A table's cell that spells a list, as pandas and JSON write one, becomes that list."""
-    if isinstance(value, str) and re.fullmatch(r"\s*\[(['\"\d\[{-].*)?\]\s*", value, re.DOTALL):
+    if isinstance(value, str) and "[" in value and re.fullmatch(r"\s*\[(['\"\d\[{-].*)?\]\s*", value, re.DOTALL):
         # NumPy leaves out the commas, and Python would then join the strings.
         text = re.sub(
             r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(\s+(?=['"\d]))?""", lambda m: m[1] + "," * bool(m[2]), value

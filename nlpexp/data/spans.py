@@ -2,13 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.offsets import CUTS_WORD, UNITS, UNITS_COLUMN, USUAL, Evidence, Given, Marking, Units, is_inside_word
+from nlpexp.data.offsets import (
+    CUTS_WORD,
+    ENOUGH,
+    UNITS,
+    UNITS_COLUMN,
+    USUAL,
+    Evidence,
+    Given,
+    Marking,
+    Units,
+    is_inside_word,
+)
 from nlpexp.data.rows import Row, listed
 from nlpexp.data.tools.marked import Stretch
 from nlpexp.errors import DataError
@@ -36,6 +47,8 @@ def are_spans(value: Any) -> bool:
 
 
 def _of_item(item: Any) -> list[Given]:
+    if type(item) is list and list(map(type, item)) == [int, int, str] and item[2].strip():  # the usual, quickly
+        return [Given(item[0], item[1], item[2].strip(), None)]
     start = end = kinds = quote = None
     if isinstance(item, dict) and (key := next((key for key in STARTS if key in item), None)):
         start, end = item[key], item.get(key.replace("start", "end").replace("begin", "end"))
@@ -75,12 +88,13 @@ class SpanReader:
         self._evidence = Evidence()
 
     def read(self, rows: Iterable[Row]) -> Iterator[Row]:
-        rest = iter(rows)
+        rest, is_first = iter(rows), True
         while some := list(islice(rest, ROWS_WEIGHED)):
             marked = [(row, marking) for row in some if (marking := self._marking(row))]
             open_cases = [(row, own) for row, own in marked if not self._stated(row)]
             self._evidence.weigh([own for _, own in open_cases])
-            self._require_fit(open_cases)
+            self._require_fit(open_cases[:ENOUGH] if is_first else ())
+            is_first = is_first and not open_cases
             for row, marking in marked:
                 units = self._stated(row) or self._units(row, marking)
                 try:
@@ -105,12 +119,12 @@ class SpanReader:
         return self._rules.offsets if self._rules.offsets != "auto" else own if own in UNITS else None
 
     def _require_fit(self, cases: Sequence[tuple[Row, Marking]]) -> None:
-        units = self._evidence.best()[0]
+        units = self._evidence.best[0]
         cuts = [
             row
             for row, own in cases
             for span, place in zip(own.spans, own.placed(units), strict=True)
-            if span.quote is None and any(is_inside_word(own.text, at) for at in place if at > 0)
+            if span.quote is None and any(is_inside_word(own.text, at) for at in place)
         ]
         if len(cuts) > 3 and 2 * len(cuts) > sum(len(own.spans) for _, own in cases):
             raise DataError(
@@ -119,7 +133,7 @@ class SpanReader:
             )
 
     def _units(self, row: Row, marking: Marking) -> Units:
-        best = self._evidence.best()
+        best = self._evidence.best
         if best[0] not in USUAL or not marking.is_disputed:
             return best[0]
         misfits = marking.misfits(self._evidence.known)
@@ -169,6 +183,9 @@ class SpanReader:
             yield Stretch(start, end, span.type)
 
     def _apart(self, row: Row, text: str, spans: Iterable[Stretch]) -> list[Stretch]:
+        spans = sorted(spans)
+        if all(first.end <= second.start for first, second in pairwise(spans)):
+            return spans
         rule, kept, taken = self._rules.overlaps, list[Stretch](), np.zeros(len(text), bool)
         sign = 1 if rule == "shortest" else -1
         for span in sorted(set(spans), key=lambda span: (sign * (span.end - span.start), span)):

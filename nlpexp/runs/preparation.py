@@ -5,7 +5,7 @@ import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -183,8 +183,9 @@ def _require_model(pretrained: Pretrained) -> None:
 
 def _encode(task: Task, records: Sequence[Record], findings: Findings) -> Iterator[Example]:
     message = "Some text is unknown to the tokenizer; if that is much, choose a model for this language and letter case"
+    unknown = cache(lambda: task.pretrained.tokenizer.unk_token_id)  # slow to ask, and speech has no tokenizer
     for example in task.encode(records, findings):
-        if "ids" in example and (count := np.count_nonzero(example["ids"] == task.pretrained.tokenizer.unk_token_id)):
+        if "ids" in example and (count := np.count_nonzero(example["ids"] == unknown())):
             findings.add("unknown_tokens", records[example["record"]].place, message, int(count))
         yield example
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from nlpexp.data.columns import FLAGS
@@ -83,6 +84,7 @@ class Text(Record):
     """The row says of each label whether it applies, so that having none is an answer."""
 
 
+@lru_cache(4096, typed=True)
 def name_of(label: Label) -> str:
     """One label may be written 1, 1.0, "1" or "1.0" in different files."""
     if isinstance(label, str) and _WHOLE.fullmatch(label):

@@ -54,6 +54,9 @@ class Scheme:
         spans: list[Span] = []
         is_open = False
         for index, tag in enumerate(tags):
+            if tag == OUTSIDE:
+                is_open = False
+                continue
             mark, kind = self.parse(tag) or (OUTSIDE, "")
             if is_open and mark in "IMELT" and spans[-1].type == kind:
                 spans[-1] = spans[-1]._replace(end=index + 1)
@@ -80,7 +83,7 @@ class Scheme:
 
     def require_readable(self, sentence: Sentence) -> None:
         for index, tag in enumerate(sentence.tags if self.has_spans else ()):
-            if self.parse(tag) is None:
+            if tag != OUTSIDE and self.parse(tag) is None:
                 raise DataError(
                     f"{sentence.place_of(index)}: the tag '{tag}' is not O or of the form {self._spell('B', 'TYPE')}, "
                     "as the others are. Mend it, or set task.scheme=plain if the tags do not mark spans."
