@@ -18,6 +18,7 @@ task:
   empty_lists: auto  # negative: no label applies; or unlabelled
   threshold: auto  # with several labels: tuned on dev, or a number
   calibrated: true  # fit the confidences to dev
+  unknown_share: auto  # of inputs that fit no class, which the calibration allows for
   abstain_below: null  # under this confidence the label is null
   class_weights: null  # balanced, or a mapping such as {spam:3}
   pooling: auto  # mean, as most sentence encoders have it; or head, the architecture's own

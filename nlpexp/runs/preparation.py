@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -116,8 +116,11 @@ def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
         split.digest = _stream_digest(map(repr, split.records))
         key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
         split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, split.records), split.findings)
+    usual = experiment.settings
+    if usual.derives_length and (longer := Weighted.of(task).length_factor(data["train"].size)) != 1:
+        usual = replace(usual, epochs=round(usual.epochs * longer))
     sizing = fit_to_data(
-        experiment.settings,
+        usual,
         experiment.schedule,
         data["train"].examples,
         data["dev"].examples if "dev" in data else None,

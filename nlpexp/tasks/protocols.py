@@ -231,6 +231,10 @@ class Weighted(TaskProtocol):
         """On the usual `optimizer.lr`, for this model. A rate that the user sets is left as it is."""
         return 1.0
 
+    def length_factor(self, rows: int) -> float:
+        """On the usual `trainer.epochs`, for this model and so many rows. A length that the user sets is left too."""
+        return 1.0
+
     def peak_rates(self, done: float) -> dict[str, float]:
         """In place of `optimizer.lr`, for groups of weights, in the update that ends this share of training."""
         return {}

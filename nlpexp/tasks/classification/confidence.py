@@ -35,6 +35,31 @@ def fit_temperature(logits: np.ndarray, truth: np.ndarray, *, exclusive: bool) -
     return float(f"{math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), options={'xatol': 1e-7}).x):.6g}")
 
 
+def fit_floor(logits: np.ndarray, truth: np.ndarray, temperature: float, unknown: float) -> tuple[float, float]:
+    """The likeliest temperature and floor, if the share `unknown` of inputs fits no class and should get even chances.
+
+    A softmax sees only the logits' differences. With a floor, their being low counts too. A dev row without its own
+    class's logit stands in for such an input.
+    """
+    from scipy.optimize import minimize
+
+    logits, truth = logits[truth.any(1)], truth[truth.any(1)]
+    doubt = 1 / (len(truth) + 2)
+    soft, strangers = truth * (1 - doubt) + doubt / truth.shape[1], np.where(truth, -np.inf, logits)
+
+    def loss(point: np.ndarray) -> float:
+        own, others = (log_softmax(with_floor(x / math.exp(point[0]), point[1]), 1) for x in (logits, strangers))
+        return -(1 - unknown) * (soft * own).sum(1).mean() - unknown * others.mean()
+
+    start = [math.log(temperature), logits.mean() / temperature]
+    best = minimize(loss, start, bounds=[np.log(TEMPERATURES), (None, None)], tol=1e-12).x
+    return float(f"{math.exp(best[0]):.4g}"), round(float(best[1]), 3)
+
+
+def with_floor(logits: np.ndarray, floor: float | None) -> np.ndarray:
+    return logits if floor is None else np.logaddexp(logits, floor)
+
+
 def _best_cut(chances: np.ndarray, truth: np.ndarray) -> float:
     """The threshold with the best F1, halfway between two neighbouring chances."""
     order = np.argsort(-chances, kind="stable")

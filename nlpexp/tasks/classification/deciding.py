@@ -9,6 +9,7 @@ from scipy.special import expit
 from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.classification import answers, confidence
 from nlpexp.tasks.classification.labels import (
+    MANY_CLASSES,
     labels_of,
     number_of,
 )
@@ -20,6 +21,7 @@ from nlpexp.tasks.protocols import (
 from nlpexp.tasks.shapes import Doubt
 
 SETTLING_LOGITS = 2**22
+UNKNOWN_SHARE, OPEN_CLASSES = 0.03, 10
 
 
 class Deciding(Settling, Doubting):
@@ -30,7 +32,11 @@ class Deciding(Settling, Doubting):
         calibrated: bool
         abstain_below: float | None
         threshold: float | Literal["auto"]
+        unknown_share: float | Literal["auto"]
+        by_mean: bool
+        is_started: bool
         temperature: float
+        floor: float | None
         thresholds: list[float] | None
         _model_temperature: float
 
@@ -41,11 +47,19 @@ class Deciding(Settling, Doubting):
     def _tunes_thresholds(self) -> bool:
         return self.kind == "multi_label" and self.threshold == "auto"
 
+    def _unknown_share(self) -> float:
+        """Prototypes give cosines, which are low for a stranger. With few classes, dev cannot stand in for one."""
+        is_open = self.by_mean and self.is_started and OPEN_CLASSES <= len(self.labels) <= MANY_CLASSES
+        return UNKNOWN_SHARE * is_open if self.unknown_share == "auto" else self.unknown_share
+
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
         logits = np.stack(list(map(answers.over_windows, outputs))) * self._model_temperature
         truth = np.stack([np.isin(self.labels, list(map(name_of, labels_of(record)))) for record in records])
         if self.calibrated:
             self.temperature = confidence.fit_temperature(logits, truth, exclusive=self.kind == "single_label")
+        self.floor = None
+        if self.calibrated and self.kind == "single_label" and truth.any() and (unknown := self._unknown_share()):
+            self.temperature, self.floor = confidence.fit_floor(logits, truth, self.temperature, unknown)
         logits /= self.temperature
         if self._tunes_thresholds():
             self.thresholds = confidence.fit_thresholds(expit(logits), truth)
@@ -56,6 +70,7 @@ class Deciding(Settling, Doubting):
         if self.kind == "regression":
             return {"label": round(float(logits[0]), 6)}
         if self.kind == "single_label":
+            logits = confidence.with_floor(logits, self.floor)
             return answers.one_label(logits, self.labels, self.spellings, self.abstain_below)
         thresholds = (self.thresholds or 0.5) if self.threshold == "auto" else self.threshold
         return answers.several_labels(logits, self.labels, self.spellings, thresholds)

@@ -59,8 +59,9 @@ log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 1000
 SMALL_ROWS, SMALL_PER_CLASS = 4000, 64  # up to either, the head starts from the features
-MARGIN = 0.3 * PROTOTYPE_SCALE
-NARROW, NARROW_RATE = 384, 3.0  # a sentence encoder up to this width gains from so many times the usual rate
+MARGIN = 0.2 * PROTOTYPE_SCALE
+NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from so many times the usual rate
+FEW_SHOT_LENGTH = 5 / 3
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = "-1"
 
@@ -82,6 +83,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
     empty_lists: EmptyLists = "negative"
     threshold: Annotated[float, Interval(gt=0, lt=1)] | Literal["auto"] = 0.5
     calibrated: bool = False
+    unknown_share: Annotated[float, Interval(ge=0, le=0.5)] | Literal["auto"] = 0
     abstain_below: Share | None = None
     class_weights: str | dict[Label, PositiveFloat] | None = None
     pooling: Literal["auto", "mean", "head"] = "head"
@@ -100,6 +102,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
         self.weights: list[float] | None = None
         self.form, self.ignored = LabelForm(), set(map(name_of, self.ignore_labels))
         self.temperature = 1.0
+        self.floor: float | None = None
         self.thresholds: list[float] | None = None
 
     # Data
@@ -132,6 +135,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
             self.weights = weigh_classes(self.class_weights, self._counts(train), len(train), self.kind)  # type: ignore[arg-type]
         if earlier and earlier.labels == self.labels:  # until dev gives new ones
             self.temperature, self.thresholds = earlier.temperature if self.calibrated else 1.0, earlier.thresholds
+            self.floor = earlier.floor if self.calibrated and self.unknown_share else None
         self._choose_head(len(train))
         self._make_encoder()
         if self.head == "label_words" and self.label_words != SEARCH:
@@ -203,6 +207,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
             "mean_pooling": self.by_mean,
             "head_from_features": self.is_started,
             "temperature": self.temperature,
+            "floor": self.floor,
             "thresholds": self.thresholds,
         }
 
@@ -213,6 +218,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
         self.spellings = dict(zip(self.labels, state["spellings"], strict=True))
         self.by_mean, self.is_started = state.get("mean_pooling", False), state.get("head_from_features", False)
         self.temperature, self.thresholds = state.get("temperature", 1.0), state.get("thresholds")
+        self.floor = state.get("floor")
         self._make_encoder()
 
     def inspect(self, records: Sequence[Text], findings: Findings) -> None:
@@ -244,6 +250,8 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
         keys = ["threshold"] * (self.kind != "multi_label") + ["classes", "calibrated"] * (self.kind == "regression")
         keys += ["positive_label", "submission", "abstain_below", "margin"] * (self.kind != "single_label")
         idle = super().idle_keys() | dict.fromkeys(keys, f"the problem is {self.kind}")
+        if not self.calibrated or self.kind != "single_label":
+            idle["unknown_share"] = "it is for the calibration of single labels"
         idle |= {} if self.mark_spans else {"dataset.columns.spans": "it is for task.mark_spans=true"}
         idle |= dict.fromkeys(["pooling", "head_start"] * (self.head != "linear"), "it is for task.head=linear")
         idle |= {} if self.by_mean else {"learn_names": "it is for a sentence encoder"}
@@ -311,6 +319,9 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
     def rate_factor(self) -> float:
         is_narrow = self.by_mean and self.is_started and self.pretrained.config.hidden_size <= NARROW
         return NARROW_RATE if is_narrow else 1.0
+
+    def length_factor(self, rows: int) -> float:
+        return FEW_SHOT_LENGTH if self._loss().margin and rows <= SMALL_PER_CLASS * len(self.labels) else 1.0
 
     def term_weights(self) -> dict[str, float]:
         return {"label": 0.0} if self._loss().margin else {}

@@ -92,3 +92,12 @@ def test_class_weights_move_the_answer_and_not_with_the_division():
     assert divided.column("loss") == pytest.approx(whole.column("loss"), abs=1e-5)
     assert "not a label" in refusal("check", *short(*data, "task.class_weights={c:2}"))
     assert "should be balanced" in refusal("check", *short(*data, "task.class_weights=even"))
+
+
+def test_a_floor_lowers_the_confidence_of_what_is_far_from_every_class():
+    rng = np.random.default_rng(0)
+    truth = np.eye(20, dtype=bool)[rng.integers(20, size=500)]
+    temperature, floor = confidence.fit_floor(rng.normal(size=truth.shape) + 8 * truth, truth, 1.0, 0.03)
+    near = 8.0 * truth[0]
+    sure, far = (softmax(confidence.with_floor(own / temperature, floor)).max() for own in (near, near - 8))
+    assert sure > 0.95 and far < 0.5

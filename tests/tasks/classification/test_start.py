@@ -100,3 +100,12 @@ def test_names_that_are_words_are_examples_but_no_rows(labels, more):
     assert [report["splits"]["train"][key] for key in ("examples", "encoded_examples")] == [24, 24 + more]
     assert report["derived"]["rate"] == 3e-3
     assert "rate" not in check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["derived"]
+
+
+def test_with_many_classes_the_confidence_has_a_floor_that_exports_keep():
+    run = train(*data(lambda n: n % 12), sentence_encoder("bert"), "export=hf")
+    assert run.json("model/nlpexp.json")["task"]["state"]["floor"] is not None
+    expected = chances(run.predictions("dev")[:2])
+    for folder in ("run", "run/export/hf"):
+        found = chances(nlpexp.load(folder).predict(["bad bad 0", "good good 1"]))
+        torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
