@@ -51,8 +51,8 @@ report: install ## ARGS="sweep=DIR"
 serve: install ## ARGS="runs=[DIR,DIR]"
 	$(BIN)/nlpexp serve $(ARGS)
 
-study: install ## run experiments/NAME/study.txt and keep its table: NAME=heads_and_adapters
-	$(BIN)/python train.py -m @experiments/$(NAME)/study.txt hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
+study: install ## run experiments/NAME/study.yaml and keep its table: NAME=heads_and_adapters
+	$(BIN)/python train.py --config-dir experiments/$(NAME) --config-name study hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
 	cp sweeps/$(NAME)/report.md experiments/$(NAME)/results.md
 
 bench: install ## time nlpexp against the Hugging Face Trainer: ARGS="--only tagging"

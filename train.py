@@ -1,4 +1,7 @@
-"""Train from a checkout: `python train.py task=tagging adapter=prefix`. The same as `nlpexp train`."""
+"""Train from a checkout: `python train.py task=tagging adapter=prefix`. The same as `nlpexp train`.
+
+Its `@hydra.main` is in `nlpexp/studies/application.py`.
+"""
 
 from nlpexp.cli.main import train
 

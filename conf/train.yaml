@@ -10,6 +10,10 @@ defaults:
   - task: tagging
   - experiment: null
   - debug: null
+  - override hydra/sweeper: nlpexp
+  - override hydra/launcher: nlpexp
+  - override hydra/job_logging: none  # a run writes run.log
+  - override hydra/hydra_logging: none
 
 seed: 42
 run_dir: null  # by default runs/<a name derived from this config>
@@ -64,6 +68,7 @@ lora_targets: [query, value]
 
 hydra:
   run:
-    dir: ""
+    dir: ""  # the same as run_dir
   sweep:
-    dir: ""
+    dir: ""  # by default sweeps/<a name derived from the command>
+    subdir: ""  # by default the swept values

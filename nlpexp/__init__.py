@@ -1,17 +1,63 @@
-"""Hydra-configured NLP experiments. `nlpexp.load(DIR).predict([...])` uses a saved run from Python."""
+"""Hydra-configured NLP experiments. `train` and `sweep` are the commands as calls, and `load` opens a saved run."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from nlpexp.errors import UserError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
     from os import PathLike
 
+    from datasets import Dataset
+    from pandas import DataFrame
+
+    from nlpexp.library.results import Run, Study
     from nlpexp.runs.predictor import Predictor
     from nlpexp.serving.shelf import Runs
 
+    Data: TypeAlias = str | PathLike[str] | DataFrame | Dataset | Iterable[Mapping[str, Any]]
+
+__all__ = ["Run", "Study", "UserError", "load", "load_many", "serve", "sweep", "train"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Run", "Study"):
+        from nlpexp.library import results
+
+        return getattr(results, name)
+    raise AttributeError(f"module 'nlpexp' has no attribute {name!r}")
+
+
+def train(
+    *overrides: str,
+    train: Data | None = None,
+    dev: Data | None = None,
+    test: Data | None = None,
+    config_dir: str | PathLike[str] | None = None,
+    config_name: str = "train",
+) -> Run:
+    """As `nlpexp train`: the same call again resumes, or returns the finished run. A mistake raises `UserError`."""
+    from nlpexp.library import calls
+
+    return calls.train(overrides, {"train": train, "dev": dev, "test": test}, calls.files(config_dir, config_name))
+
+
+def sweep(
+    *overrides: str,
+    train: Data | None = None,
+    dev: Data | None = None,
+    test: Data | None = None,
+    config_dir: str | PathLike[str] | None = None,
+    config_name: str = "train",
+) -> Study:
+    """As `nlpexp train -m`. Jobs that fail are in `.failures`, unless none is left to report on."""
+    from nlpexp.library import calls
+
+    return calls.sweep(overrides, {"train": train, "dev": dev, "test": test}, calls.files(config_dir, config_name))
 
 
 def load(

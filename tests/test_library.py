@@ -23,7 +23,7 @@ from nlpexp.launch.training import train
 from nlpexp.runs.export.checked import export
 from nlpexp.runs.export.request import Export
 from nlpexp.runs.stored import resolve
-from nlpexp.studies.running import run_sweep
+from nlpexp.studies.application import run_sweep
 from nlpexp.studies.sweep import Sweep
 from tests.support.cases import CASES
 from tests.support.commands import Run, read_rows, short

@@ -4,13 +4,19 @@ import argparse
 import dataclasses
 import inspect
 import json
+import sys
 import typing
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.runs.overrides import split_items, typed_value
+
+if TYPE_CHECKING:
+    from nlpexp.runs.config_files import ConfigFiles
 
 T = TypeVar("T")
 
@@ -30,6 +36,15 @@ ON_FILE_HELP = """
     """
 
 
+MAIN_KEYS = """
+  dataset.train=FILE, .dev, .test   with dataset=files; dataset.columns.<field>=NAME
+  model.name=ID                     any model on the hub, or a folder
+  trainer.epochs, .max_steps, .batch_size, .max_tokens, .precision
+  optimizer.lr, seed, run_dir, launcher.nproc
+  hydra.sweep.dir                   with -m
+"""
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}. See {self.prog} --help.")
@@ -45,13 +60,25 @@ def override_parser(command: str, description: str | None) -> argparse.ArgumentP
     parser = _Parser(
         prog=f"nlpexp {command}",
         description=description,
-        epilog=f"config groups:\n{listed}\n\n`nlpexp train --cfg job` with your overrides prints every key.",
+        epilog=f"config groups:\n{listed}\n\nmain keys:{MAIN_KEYS}\n"
+        "`nlpexp train --cfg job` with your overrides prints every key.",
         fromfile_prefix_chars="@",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="or @FILE, with one on each line")
     parser.add_argument("--config-dir", "-cd", action="append", default=[], help="a folder of your own config groups")
+    parser.add_argument("--config-name", "-cn", default="train", help="a primary config of your own")
+    parser.add_argument("--config-path", "-cp", help="its folder, which is searched before nlpexp's")
     return parser
+
+
+def config_files(options: argparse.Namespace) -> "ConfigFiles":
+    from nlpexp.runs.config_files import ConfigFiles
+
+    path = options.config_path
+    if path and sys.argv[0].endswith("train.py") and (beside := Path(sys.argv[0]).parent / path).is_dir():
+        path = str(beside)  # Hydra counts from the script
+    return ConfigFiles(tuple(options.config_dir), path and str(Path(path).absolute()), options.config_name)
 
 
 def split_output(overrides: Sequence[str]) -> tuple[list[str], str | None]:
@@ -68,19 +95,22 @@ def parse_keys(kind: type[T], command: str, arguments: Sequence[str], help: str 
     hints = typing.get_type_hints(kind, include_extras=True)
     hints = {field.name: hints[field.name] for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     values: dict[str, Any] = {}
-    for argument in arguments:
+    parser = _Parser(prog=f"nlpexp {command}", fromfile_prefix_chars="@", add_help=False)
+    parser.add_argument("keys", nargs="*")
+    for argument in parser.parse_args(arguments).keys:
         key, equals, text = argument.lstrip("+").partition("=")
         section, _, name = key.partition(".")
         if equals and name and typing.get_origin(hints.get(section)) is dict:
-            values.setdefault(section, {})[name] = _scalar(text)
+            values.setdefault(section, {})[name] = _value(key, text)
             continue
         if not equals or key not in hints:
             raise ConfigError(
                 f"nlpexp {command} does not take '{argument}'. {suggest(f'{key}=', [f'{k}=' for k in hints])}"
             )
-        value: Any = text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+        value: Any = _unquoted(text)
         if typing.get_origin(hints[key]) is list:
-            value = [item.strip() for item in value.removeprefix("[").removesuffix("]").split(",") if item.strip()]
+            items = split_items(value.removeprefix("[").removesuffix("]"))
+            value = [_unquoted(item.strip()) for item in items if item.strip()]
         try:
             values[key] = TypeAdapter(hints[key]).validate_python(None if text == "null" else value)
         except ValidationError as error:
@@ -91,8 +121,13 @@ def parse_keys(kind: type[T], command: str, arguments: Sequence[str], help: str 
     return kind(**values)
 
 
-def _scalar(text: str) -> Any:
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _value(key: str, text: str) -> Any:
+    """As train reads it. JSON works too."""
     try:
         return json.loads(text)
     except ValueError:
-        return text
+        return typed_value(key, text)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 from rich.text import Text
 
-from nlpexp.cli.arguments import override_parser, split_output
+from nlpexp.cli.arguments import config_files, override_parser, split_output
 from nlpexp.cli.console import DETAILS_SHOWN, out
 from nlpexp.data.outputs import JSON, JSON_LINES, Output
 from nlpexp.data.reads import note_read
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
     output = None if name is None else Output(name, (*JSON, *JSON_LINES))
     with output.apart_from_inputs() if output else nullcontext():
         note_read(Path(item[1:]) for item in arguments if item.startswith("@"))
-        prepared = check(resolve(overrides, options.config_dir))
+        prepared = check(resolve(overrides, config_files(options)))
     warn_of_idle_keys(prepared.spec)
     prepared.log_findings()
     if output:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True, force_jupyter=False)
 
 DETAILS_SHOWN = 20
 
@@ -28,6 +28,9 @@ def show_log() -> Iterator[None]:
     """Of several processes, only the first speaks."""
     logger = logging.getLogger("nlpexp")
     handler = logging.NullHandler() if int(os.environ.get("RANK", 0)) else _Handler()
+    if any(isinstance(own, _Handler) for own in logger.handlers):  # a launcher runs a job in the sweep's own process
+        yield
+        return
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -45,6 +45,8 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     # torchrun and deepspeed may add this; the same number is in the environment.
     arguments = [item for item in arguments if not item.startswith(("--local_rank=", "--local-rank="))]
+    if arguments and arguments[0] in ("-sc", "--shell-completion"):  # as Hydra's script for the shell calls it
+        arguments = ["train", *arguments]
     try:
         if not arguments or arguments[0] in ("-h", "--help"):
             print("usage: nlpexp COMMAND [key=value ...]\n")

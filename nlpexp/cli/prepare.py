@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from nlpexp.cli.arguments import override_parser, split_output
+from nlpexp.cli.arguments import config_files, override_parser, split_output
 from nlpexp.cli.console import out
 from nlpexp.data.outputs import JSON, JSON_LINES, Output
 from nlpexp.data.reads import note_read
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     output, records = None if file is None else Output(file, (*JSON_LINES, *JSON)), AsRead()
     with output.apart_from_inputs() if output else nullcontext():
         note_read(Path(item[1:]) for item in arguments if item.startswith("@"))
-        prepared = check(resolve(overrides, options.config_dir), records.add if output else None)
+        prepared = check(resolve(overrides, config_files(options)), records.add if output else None)
     from nlpexp.tasks.protocols import Checking  # with torch, for which a mistyped key should not wait
 
     prepared.log_findings()

@@ -38,10 +38,11 @@ class ProgressBar(Observer):
         )
         left = timedelta(seconds=round(min(seconds * (self._total - row["step"]), 1e12)))
         text = f"{row['step']}/{self._total}  loss {loss:.4f}  {tokens / max(seconds, 1e-4):,.0f} tokens/s  {left} left"
-        self._bar.update(self._task, completed=row["step"], description=text)
-        if not err.is_terminal and (
-            time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES or row["step"] == self._total
-        ):
+        self.show(row["step"], text)
+
+    def show(self, step: int, text: str) -> None:
+        self._bar.update(self._task, completed=step, description=text)
+        if not err.is_terminal and (time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES or step == self._total):
             self._last_line = time.monotonic()
             err.print(text)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nlpexp.cli.arguments import override_parser, split_output
+from nlpexp.cli.arguments import config_files, override_parser, split_output
 from nlpexp.cli.console import err, out
 from nlpexp.cli.terminal import Terminal
 from nlpexp.data.outputs import JSON, JSON_LINES, TABLES, Output
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     output = Output(name, (*JSON_LINES, *JSON, *TABLES))
     with output.apart_from_inputs():
         note_read(Path(item[1:]) for item in arguments if item.startswith("@"))
-        rows = find_suspects(overrides, options.config_dir, Terminal())
+        rows = find_suspects(overrides, config_files(options), Terminal())
     from nlpexp.runs.predictions import write_rows  # with torch, for which a mistyped key should not wait
 
     with output.open() as stream:

@@ -47,7 +47,7 @@ class Hub(Source):
         if wanted not in available:
             raise DataError(f"dataset.{split}: {self.name} has no split '{wanted}'. {suggest(wanted, available)}")
         data, source = available[wanted], f"{self.name}[{wanted}]"
-        table = Table(source, list(data.column_names), _hub_rows(data, source))
+        table = Table(source, list(data.column_names), dataset_rows(data, source))
         if others:
             table.remark(f"{wanted} is read, and {', '.join(others)} not; dataset.{split} chooses")
         return [table]
@@ -86,7 +86,7 @@ def _audio_path(value: dict[str, Any] | None) -> str | None:
     return str(path)
 
 
-def _hub_rows(data: Any, source: str) -> Iterator[Row]:
+def dataset_rows(data: Any, source: str) -> Iterator[Row]:
     from datasets import Audio
 
     sounds = [column for column, feature in data.features.items() if isinstance(feature, Audio)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
 from nlpexp.runs import idle
+from nlpexp.runs.hydra_keys import FOR_SWEEPS
 from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.spec import RunSpec
 
@@ -29,7 +30,8 @@ class Training(Work[Outcome]):
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> Outcome:
         from nlpexp.runs.training import train  # late: a process that only starts workers need not wait for it
 
-        return train(self.spec, world, engine, frontend.observers())
+        with self.spec.ambience.applied():
+            return train(self.spec, world, engine, frontend.observers())
 
     def start(self, frontend: Frontend, forked_worker: Callable[[str], None] | None = None) -> Outcome | None:
         return launch(
@@ -40,9 +42,10 @@ class Training(Work[Outcome]):
 def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
     """Those of the nodes that only this layer and those above it build."""
     reasons = idle.of_node("launcher", launcher_of(spec)) | idle.of_node("sweep", sweep)
-    reasons |= {
-        key: "it is for -m" for key in spec.chosen if sweep is None and key.startswith(("sweep.", "hydra.sweep."))
-    }
+    if sweep is None:
+        reasons |= {key: "it is for -m" for key in spec.chosen if key.startswith(("sweep.", *FOR_SWEEPS))}
+    else:
+        reasons |= {"hydra.run.dir": "a sweep's folder is hydra.sweep.dir"}
     for sentence in idle.told(spec, reasons):
         log.warning("%s", sentence)
 
@@ -55,7 +58,8 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
     """All that can be wrong before weights load."""
     from nlpexp.runs.preparation import prepare
 
-    prepared = prepare(spec, on_read)
+    with spec.ambience.applied():
+        prepared = prepare(spec, on_read)
     launcher_of(spec)
     return prepared
 

@@ -3,29 +3,31 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra import compose as hydra_compose
-from hydra import initialize_config_dir
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from nlpexp.data.reads import note_read
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.runs.config_files import ConfigFiles, Files, hydra_as_guest
 from nlpexp.runs.defaults import CONF, located
+from nlpexp.runs.hydra_keys import Ambience, anchor_paths, require_obeyed
 from nlpexp.runs.origin import Origin
 from nlpexp.runs.overrides import key_of, quote
 
 Config = dict[str, Any]
 
 RUNS = "runs"
+OWN_FOLDER = "<the run's folder>"
+ADDABLE = ("hydra", "optimizer", "scheduler")
 
 # These only divide the work or say where it goes. They may change while a run is resumed.
 SURROUNDINGS = (
@@ -60,60 +62,112 @@ SETTLED_BY = {
 class Composed:
     config: Config
     sweep_dir: str | None
+    sweep_subdir: str
     is_named: bool
     """The user chose its folder."""
     chosen: tuple[str, ...]
     """The keys that the user set."""
+    whole: DictConfig
+    """As Hydra composed it, with the `hydra` node."""
+    overrides: list[str]
+    """With the groups that `init_from` adds."""
+    ambience: Ambience
+
+    @property
+    def is_multirun(self) -> bool:
+        return self.whole.hydra.mode == RunMode.MULTIRUN
 
 
 def groups() -> dict[str, list[str]]:
     return {f.name: sorted(file.stem for file in f.glob("*.yaml")) for f in sorted(CONF.iterdir()) if f.is_dir()}
 
 
-def compose(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Config:
+def compose(overrides: Sequence[str], config_dirs: Files = ()) -> Config:
     """The config of one run under today's defaults, as plain data."""
     return compose_quoted([quote(override, sweep=False) for override in overrides], config_dirs).config
 
 
-def compose_quoted(overrides: Sequence[str], config_dirs: Sequence[str] = (), conf: Path = CONF) -> Composed:
-    """Where `conf` is not today's, today's files still supply the options that it lacks."""
-    for folder in config_dirs:
-        if not Path(folder).is_dir():
-            raise ConfigError(f"--config-dir {folder}: there is no such folder.")
-        note_read(Path(folder).rglob("*.yaml"))
-    folders = [*config_dirs] if conf == CONF else [*config_dirs, str(CONF)]
-    search = ",".join(quote(f"run_dir=file://{Path(folder).resolve()}", sweep=False)[8:] for folder in folders)
-    overrides = [*overrides, f"hydra.searchpath=[{search}]"] if search else list(overrides)
-    try:
-        # The run's task decides which keys there are, so a typed init_from is read before those are applied.
-        is_typed = "init_from" in map(key_of, overrides)
-        first = ("init_from", "hydra.searchpath", *groups())
-        composed = _compose([item for item in overrides if not is_typed or key_of(item) in first], conf)
-        if start := composed.get("init_from") and Origin.read(Path(str(composed.init_from))):
-            set_already = [*map(key_of, overrides), *_own_keys(config_dirs, composed.hydra.runtime.choices)]
-            overrides = [*start.groups(set_already), *overrides]
-        if start or is_typed:
-            composed = _compose(overrides, conf)
-        hydra = composed.hydra
-        config: Config = {str(key): _resolved(composed[key]) for key in composed if key != "hydra"}
-        choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
-    except (HydraException, OmegaConfBaseException) as error:
-        raise _explain(error, overrides) from error
+def compose_quoted(
+    overrides: Sequence[str], config_dirs: Files = (), conf: Path = CONF, job: int | None = None
+) -> Composed:
+    """`job` is its number in a sweep."""
+    files, overrides = ConfigFiles.of(config_dirs), list(overrides)
+    with hydra_as_guest():
+        try:
+            # The run's task decides which keys there are, so a typed init_from is read before those are applied.
+            is_typed = "init_from" in map(key_of, overrides)
+            first = ("init_from", "hydra.searchpath", *groups())
+            whole = _compose([item for item in overrides if not is_typed or key_of(item) in first], files, conf)
+            if start := whole.get("init_from") and Origin.read(Path(str(whole.init_from))):
+                set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
+                overrides = [*start.groups(set_already), *overrides]
+            if start or is_typed:
+                whole = _compose(overrides, files, conf)
+            hydra = whole.hydra
+            with open_dict(hydra):
+                hydra.runtime.choices.update(files.recorded_choices())
+            hydra.runtime.output_dir = OWN_FOLDER
+            if job is not None:
+                hydra.job.num, hydra.job.id = job, str(job)
+            HydraConfig.instance().cfg = whole  # type: ignore[assignment]
+            with (ambience := Ambience.of(hydra)).applied():
+                config: Config = {str(key): _resolved(whole[key]) for key in whole if key != "hydra"}
+                choices, sweep_dir, run_dir = dict(hydra.runtime.choices), hydra.sweep.dir, hydra.run.dir
+                subdir = "" if job is None else str(hydra.sweep.subdir)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise _explain(error, overrides, files) from error
+    for node in (node for node in ("task", "model", "dataset", "trainer") if not isinstance(config.get(node), dict)):
+        raise ConfigError(f"The config has no {node}. A file of --config-name starts with `defaults: [train, _self_]`.")
     for table in ("rates", "lora_targets"):  # defaults that other keys have read by now
         config.pop(table, None)
-    wanted = config["dataset"].get("task")
-    if wanted and wanted != choices["task"] and choices["task"] in groups()["task"]:
-        raise ConfigError(
-            f"dataset={choices['dataset']} is for task={wanted}, not {choices['task']}. Add task={wanted}."
-        )
+    wanted, task = config["dataset"].get("task"), choices.setdefault("task", "")
+    if wanted and wanted != task and task in groups()["task"]:
+        raise ConfigError(f"dataset={choices['dataset']} is for task={wanted}, not {task}. Add task={wanted}.")
     typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
-    chosen = tuple(dict.fromkeys([*typed, *_own_keys(config_dirs, choices)]))
+    chosen = tuple(dict.fromkeys([*typed, *files.own_keys(choices)]))
+    require_obeyed(chosen)
     _yield_to_choices(config, chosen)
     if start:
         start.pass_on(config, set_already)
-    named = config.get("run_dir") or run_dir
+    named = _named_folder(config.get("run_dir"), run_dir, typed)
     config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
-    return Composed(config, sweep_dir, bool(named), chosen)
+    if hydra.job.chdir:
+        anchor_paths(config)
+    return Composed(config, sweep_dir, subdir, bool(named), chosen, whole, overrides, ambience)
+
+
+def _named_folder(ours: str | None, hydras: str | None, typed: Sequence[str]) -> str | None:
+    """What is typed wins over a file."""
+    if ours and hydras and ours != hydras and {"run_dir", "hydra.run.dir"} <= set(typed):
+        raise ConfigError("run_dir and hydra.run.dir name two folders for one run. Drop one.")
+    return hydras if hydras and "hydra.run.dir" in typed else ours or hydras
+
+
+def hydra_node(composed: Composed, folder: Path, *, resolve: bool) -> Config:
+    """As plain data, without the texts of its help."""
+    with hydra_as_guest():
+        HydraConfig.instance().cfg = composed.whole  # type: ignore[assignment]
+        try:
+            node: Any = {
+                str(key): OmegaConf.to_container(own, resolve=resolve, enum_to_str=True)
+                if OmegaConf.is_config(own)
+                else own
+                for key, own in composed.whole.hydra.items()
+                if key not in ("help", "hydra_help")
+            }
+        except OmegaConfBaseException as error:
+            raise ConfigError(f"The hydra node cannot be resolved: {str(error).splitlines()[0]}") from error
+    node["mode"], node["run"]["dir"] = node["mode"] and node["mode"].name, node["run"]["dir"] or str(folder)
+    return with_folder(node, folder)
+
+
+def with_folder(value: Any, folder: Path) -> Any:
+    """Fills in `${hydra:runtime.output_dir}`, which is known only after the config is."""
+    if isinstance(value, dict):
+        return {key: with_folder(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_folder(item, folder) for item in value]
+    return value.replace(OWN_FOLDER, str(folder.absolute())) if isinstance(value, str) else value
 
 
 def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
@@ -131,42 +185,36 @@ def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
         config["dataset"]["least_dev"] = None
 
 
-def _own_keys(config_dirs: Sequence[str], choices: Mapping[str, Any]) -> Iterator[str]:
-    """Those that are set in the user's files that were chosen."""
-    for folder, (group, option) in product(config_dirs, choices.items()):
-        if (file := Path(folder, group, f"{option}.yaml")).is_file():
-            text = file.read_text(encoding="utf-8")
-            package = next(iter(re.findall(r"(?m)^# *@package +(\S+)", text)), group.replace("/", "."))
-            prefix = "" if package == "_global_" else f"{package}."
-            tree = yaml.safe_load(text)
-            leaves = flatten(tree, prefix=prefix) if isinstance(tree, dict) else ()
-            yield from (key for key, value in leaves if value is not None)
-
-
 def _resolved(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=True, throw_on_missing=True) if OmegaConf.is_config(node) else node
 
 
-def _compose(overrides: Sequence[str], conf: Path = CONF) -> DictConfig:
-    with initialize_config_dir(str(conf), version_base="1.3"):
-        return hydra_compose("train", list(overrides), return_hydra_config=True)
+def _compose(overrides: Sequence[str], files: ConfigFiles, conf: Path = CONF) -> DictConfig:
+    files.primary  # noqa: B018 (it refuses a missing one)
+    return files.loader(conf).load_configuration(files.name, list(overrides), RunMode.RUN)
 
 
-def _explain(error: Exception, overrides: Sequence[str]) -> ConfigError:
+def _explain(error: Exception, overrides: Sequence[str], files: ConfigFiles) -> ConfigError:
     text = str(error).strip()
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).partition("/")
         other = " For any other model, use model.name=<hub id or folder>." if group == "model" else ""
+        if "," in name:
+            return ConfigError(f"{group}={name} is several choices. To run each, add -m.")
+        group, name = str(error.missing_cfg_file).rsplit("/", 1) if group == "hydra" else (group, name)
+        other += " Is its plugin installed?" * group.startswith("hydra/")
         return ConfigError(f"There is no {group}={name}. {suggest(name, error.options)}{other}")
     if match := re.search(r"Could not override '([^']+)'", text):
-        known = _compose([item for item in overrides if key_of(item) in (*groups(), "hydra.searchpath")])
+        known = _compose([item for item in overrides if key_of(item) in (*groups(), "hydra.searchpath")], files)
         tree: Any = OmegaConf.to_container(known)
-        del tree["hydra"]
+        if not match[1].startswith("hydra"):
+            del tree["hydra"]
         keys = {key for key, _ in flatten(tree)} | set(groups())
         if match[1] not in keys:
             section = match[1].partition(".")[0]
             near = suggest(match[1], {key for key in keys if key.startswith(f"{section}.")} or keys)
-            return ConfigError(f"There is no key {match[1]} in this config. {near}")
+            adding = f" To add a key, write +{match[1]}=." * (section not in tree or section in ADDABLE)
+            return ConfigError(f"There is no key {match[1]} in this config. {near}{adding}")
     cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ and str(error.__cause__) else ""
     return ConfigError(f"The config cannot be composed: {text.splitlines()[0]}{cause}")
 

@@ -15,6 +15,7 @@ from nlpexp.runs import nodes
 from nlpexp.runs.config import Config
 from nlpexp.runs.export.request import Export
 from nlpexp.runs.extra_metrics import ExtraMetrics
+from nlpexp.runs.foreign import with_wrappers
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import SideFiles
@@ -48,7 +49,7 @@ class Experiment:
     def of(cls, run: RunSpec | Config) -> "Experiment":
         """Check every key, and build every node but the launcher, which is the layer above's."""
         spec = run if isinstance(run, RunSpec) else RunSpec(run)
-        nodes.validate(config := spec.config)
+        nodes.validate(config := with_wrappers(spec))
         task = nodes.build(config, "task")
         return cls(
             spec=spec,

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from nlpexp.data.trees import flatten
+from nlpexp.runs.nodes import NODES, own_keys
 from nlpexp.runs.spec import RunSpec
 
 if TYPE_CHECKING:
@@ -42,6 +44,11 @@ def _across_nodes(prepared: "Prepared") -> Iterator[tuple[str, str]]:
         yield from ((f"trainer.{key}", "there is no dev split") for key in ("eval_every", "patience", "select"))
     elif not dev.findings.count("held_out"):
         yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_share", "dev_seed", "least_dev"))
+    settings = dict(flatten({node: spec.config[node] for node in NODES}))
+    for key in own_keys(spec.config):
+        alike = [name for name in settings if name.endswith(f".{key}")]
+        if alike and all(settings[name] != spec.config[key] for name in alike):
+            yield key, f"it is a key of your own, and nlpexp's is {alike[0]}"
     for key in (key for key in spec.chosen if key.startswith("rates.")):
         if "optimizer.lr" in spec.chosen:
             yield key, "optimizer.lr is set"

@@ -1,7 +1,9 @@
 """Checks config nodes against their constructors' signatures, then builds them."""
 
+import difflib
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -27,10 +29,16 @@ SCALARS: dict[str, Any] = {
 }
 
 
+def own_keys(config: Config) -> list[str]:
+    """The user's, which nlpexp stores and does not read."""
+    return [key for key in config if key not in (*NODES, *SCALARS, "sweep")]
+
+
 def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
     """Raise one ConfigError that lists every unknown key and every value of the wrong kind."""
     known = [*NODES, *SCALARS, "sweep"]
-    problems = [f"There is no key {key}. {suggest(key, known)}" for key in config if key not in known]
+    slips = [key for key in own_keys(config) if difflib.get_close_matches(key, known, 1, 0.84)]
+    problems = [f"There is no key {key}. {suggest(key, known)}" for key in slips]
     problems += [problem for key, kind in SCALARS.items() if (problem := value_problem(key, config.get(key), kind))]
     targets = {}
     for name in nodes:
@@ -98,7 +106,8 @@ def value_problem(key: str, value: Any, kind: Any) -> str | None:
         wishes = dict.fromkeys(
             entry["msg"].removeprefix("Input ").removeprefix("should be ") for entry in error.errors()
         )
-        return f"{key}={value!r} should be {' or '.join(wishes)}."
+        sweeps = isinstance(value, str) and re.search(r",|^(range|choice|glob)\(", value)
+        return f"{key}={value!r} should be {' or '.join(wishes)}." + " To run each value, add -m." * bool(sweeps)
     return None
 
 

@@ -5,6 +5,7 @@ so that a path works as it was typed.
 """
 
 import re
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -16,6 +17,9 @@ from nlpexp.errors import ConfigError
 TEXT_KEYS = {"run_dir", "cache_dir", "model.name", "dataset.train", "dataset.dev", "dataset.test", "hydra.sweep.dir"}
 TEXT_KEYS |= {"init_from"}
 TEXT_KEYS |= {f"dataset.{key}" for key in ("pairs", "dev_pairs", "test_pairs", "interactions", "triples", "types")}
+TEXT_KEYS |= {"hydra.run.dir", "hydra.sweep.subdir"}
+PATH_KEYS = {key for key in TEXT_KEYS if not key.startswith("hydra.")} | {"dataset.name", "launcher.config"}
+PATH_KEYS |= {"task.label_words", *(f"dataset.{key}" for key in ("vectors", "pagerank", "entity_ids", "relation_ids"))}
 # A label may be called 1e3 or 007. Other numbers stay numbers, as stored configs have them.
 LABEL_KEYS = {"task.positive_label", "task.classes", "task.ignore_labels", "dataset.dev_values", "dataset.test_values"}
 _CODE = re.compile(r"(?<![^\[,])(\d+[eE]\d+|\d+(?:_\d+)+)(?![^\],])")
@@ -33,16 +37,28 @@ def quote(override: str, *, sweep: bool) -> str:
         return override
     if key_of(override) in LABEL_KEYS and not {"'", '"'} & set(value):
         value = _CODE.sub(r"'\1'", value)
-    parts = _split(value) if sweep else [value]
+    if key_of(override).startswith("hydra.sweeper.params."):  # its value is a sweep's text
+        return override if value[:1] in "'\"" else f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    parts = split_items(value) if sweep else [value]
     return f"{key}=" + ",".join(_quote_value(part, text=key_of(override) in TEXT_KEYS, sweep=sweep) for part in parts)
+
+
+def as_text(value: object) -> str:
+    """A value that Hydra takes letter for letter."""
+    return QuotedString(str(value).replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def typed_value(key: str, value: str) -> Any:
+    """As Hydra reads it."""
+    return OverridesParser.create().parse_override(quote(f"{key}={value}", sweep=False)).value()
 
 
 def _quote_value(value: str, *, text: bool, sweep: bool = False) -> str:
     if value.startswith("[") and value.endswith("]") and _closes_at_end(value):
-        items = _split(value[1:-1]) if value[1:-1].strip() else []
+        items = split_items(value[1:-1]) if value[1:-1].strip() else []
         return "[" + ",".join(_quote_value(item.strip(), text=text) for item in items) + "]"
     if value.startswith("{") and value.endswith("}") and _closes_at_end(value) and ":" in value:
-        pairs = [item.partition(":") for item in _split(value[1:-1])]
+        pairs = [item.partition(":") for item in split_items(value[1:-1])]
         mapping = "{" + ",".join(f"{k.strip()}:{_quote_value(v.strip(), text=text)}" for k, _, v in pairs) + "}"
         if _parses(f"k={mapping}"):
             return mapping
@@ -79,6 +95,6 @@ def _closes_at_end(value: str) -> bool:
     return all(depth > 0 for depth in _depths(value)[:-1])
 
 
-def _split(value: str) -> list[str]:
+def split_items(value: str) -> list[str]:
     cuts = [index for index, depth in enumerate(_depths(value)) if value[index] == "," and depth <= 0]
     return [value[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(value)], strict=True)]

@@ -1,6 +1,7 @@
 """A saved model at work: what `nlpexp.load` returns, and what `predict` and `evaluate` run."""
 
 import logging
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats import Format
+from nlpexp.data.memory import is_table, rows_of
 from nlpexp.data.rows import Header, Record, Row, Table
 from nlpexp.data.sources import named_columns, open_files
 from nlpexp.data.spans import SpanRules
@@ -30,6 +32,9 @@ MAX_TOKENS = 2048
 ONNX_CPU_TOKENS = 512  # its batches are padded, and small ones keep a CPU as busy with less padding
 CHUNK = 10_000  # records in memory at once
 TOKENS_HELD = 200_000
+
+Inputs = Iterable[Any] | os.PathLike[str]
+"""A file, a DataFrame, a `datasets.Dataset`, or a list or Series of inputs."""
 
 
 class Predictor:
@@ -56,11 +61,11 @@ class Predictor:
             max_tokens = min(max_tokens, model.backbone.max_tokens)
         self.inference = Inference(self.task, self.run, world, max_tokens, packed)
 
-    def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
+    def predict(self, inputs: Inputs) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
         return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
 
-    def embed(self, inputs: Iterable[Any]) -> np.ndarray:
+    def embed(self, inputs: Inputs) -> np.ndarray:
         """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
         if not isinstance(self.task, Pooled):
             raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
@@ -70,8 +75,8 @@ class Predictor:
         vectors = self.task.relate(records, self.decode(records, Findings())) if records else None
         return np.empty((0, 0), np.float32) if vectors is None else vectors
 
-    def evaluate(self, inputs: Iterable[dict[str, Any]]) -> Scores:
-        """Scores on dicts that hold the answers too."""
+    def evaluate(self, inputs: Inputs) -> Scores:
+        """Scores on inputs that hold the answers too."""
         return self.score(self.tables_of(inputs), "the inputs")
 
     def open(
@@ -134,9 +139,14 @@ class Predictor:
             raise DataError(f"There is nothing to score in {source}: no row has {answer}. Use predict instead.")
         return scores
 
-    def tables_of(self, inputs: Iterable[Any], *, may_name_files: bool = True) -> Sequence[Table]:
-        if isinstance(inputs, str | dict):
-            raise DataError("Pass a list of inputs, even for one: predict([text]).")
+    def tables_of(self, inputs: Inputs, *, may_name_files: bool = True) -> Sequence[Table]:
+        if may_name_files and (isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and os.path.exists(inputs))):  # noqa: PTH110 (pathlib raises on a long text)
+            return self.open(os.fspath(inputs))
+        if is_table(inputs):
+            held = [Row(values, "input", number) for number, values in enumerate(rows_of(inputs, "input"))]
+            return [Table("input", list(held[0].values), held)] if held else []
+        if isinstance(inputs, str | dict) or not isinstance(inputs, Iterable):
+            raise DataError("Pass a file that exists, a table, or a list of inputs, even for one: predict([text]).")
         rows = [value if isinstance(value, dict) else Predicting.of(self.task).shorthand(value) for value in inputs]
         return [
             Table("input", list(values), [Row(values, "input", number, may_name_files=may_name_files)])

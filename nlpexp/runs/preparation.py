@@ -129,6 +129,7 @@ def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
     )
     if "lr" in experiment.settings.derive and (factor := Weighted.of(task).rate_factor()) != 1:
         sizing.derived["rate"] = experiment.optimizer.lr = float(f"{experiment.optimizer.lr * factor:.6g}")
+    experiment.schedule.plan(experiment.optimizer.lr, sizing.settings.updates(len(data["train"].examples)))
     columns = next(iter(reader.chosen.values()))
     return Prepared(
         **vars(experiment), splits=data, metric=metric, columns=columns, reader=reader, sizing=sizing, earlier=earlier

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.runs import nodes
-from nlpexp.runs.config import Config, digest, essentials
+from nlpexp.runs.config import Config, digest, essentials, with_folder
 from nlpexp.runs.defaults import Defaults, located
+from nlpexp.runs.hydra_keys import Ambience
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class RunSpec:
     defaults: Defaults = field(default_factory=Defaults.today)
     chosen: tuple[str, ...] = ()
     """The keys that the user set, on the command line or in their own YAML files."""
+    ambience: Ambience = field(default_factory=Ambience)
 
     @property
     def folder(self) -> Path:
@@ -35,7 +37,7 @@ class RunSpec:
         return digest(self.essentials)
 
     def moved_to(self, folder: Path) -> "RunSpec":
-        return replace(self, config=self.config | {"run_dir": str(folder)})
+        return replace(self, config=with_folder(self.config, folder) | {"run_dir": str(folder)})
 
     def target(self, name: str) -> str:
         return located(str(self.config[name].get("_target_")))

@@ -5,14 +5,16 @@ Only the defaults are old. The overrides and the user's own YAML files are today
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from nlpexp.data import names
 from nlpexp.errors import ConfigError
 from nlpexp.runs.config import RUNS, SURROUNDINGS, compose_quoted, differences, essentials
+from nlpexp.runs.config_files import ConfigFiles, Files
 from nlpexp.runs.defaults import Defaults, located, shipped_classes
 from nlpexp.runs.overrides import quote
 from nlpexp.runs.spec import RunSpec
@@ -20,6 +22,7 @@ from nlpexp.runs.spec import RunSpec
 log = logging.getLogger(__name__)
 
 DIFFERENCES_SHOWN = 3
+DEEPEST = 6
 
 
 @dataclass
@@ -41,11 +44,20 @@ def has_work(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("model", "metrics.json")) or any(folder.glob("checkpoints/step-*"))
 
 
+def runs_under(parent: Path) -> list[Path]:
+    """Those on the first level that has any, since `hydra.sweep.subdir` may be a path."""
+    for depth in range(1, DEEPEST + 1):
+        found = [file.parent for file in sorted(parent.glob("*/" * depth + "config.yaml"))]
+        if found := [folder for folder in found if folder.name != ".hydra" and (depth == 1 or names.is_run(folder))]:
+            return found
+    return []
+
+
 def defaults_under(parent: Path) -> list[Defaults]:
     """The distinct ones of the runs in a folder, the most recently started first."""
     found: list[Defaults] = []
-    for file in sorted(parent.glob("*/config.yaml"), key=lambda file: -file.stat().st_mtime_ns):
-        if (own := Defaults.of_run(file.parent)) and own not in found:
+    for folder in sorted(runs_under(parent), key=lambda folder: -(folder / "config.yaml").stat().st_mtime_ns):
+        if (own := Defaults.of_run(folder)) and own not in found:
             found.append(own)
     return found
 
@@ -53,10 +65,10 @@ def defaults_under(parent: Path) -> list[Defaults]:
 class Command:
     """The overrides of one run, quoted for Hydra."""
 
-    def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> None:
-        self._overrides, self._config_dirs = overrides, config_dirs
-        self.composed = compose_quoted(overrides, config_dirs)
-        self.today = RunSpec(self.composed.config, chosen=self.composed.chosen)
+    def __init__(self, overrides: Sequence[str], config_dirs: Files = (), job: int | None = None) -> None:
+        self._overrides, self.files, self._job = overrides, ConfigFiles.of(config_dirs), job
+        self.composed = compose_quoted(overrides, config_dirs, job=job)
+        self.today = RunSpec(self.composed.config, chosen=self.composed.chosen, ambience=self.composed.ambience)
         self.keeps_defaults = self.composed.config.get("keep_defaults") is not False
 
     def under(self, defaults: Defaults | None) -> RunSpec | None:
@@ -66,14 +78,16 @@ class Command:
         today = self.today.config
         try:
             with defaults.as_folder() as conf:
-                config = compose_quoted(list(map(self._adding, self._overrides)), self._config_dirs, conf).config
+                config = compose_quoted(list(map(self._adding, self._overrides)), self.files, conf, self._job).config
         except (ConfigError, yaml.YAMLError, KeyError, AttributeError):  # the last three if the copy is damaged
             return None
-        config |= {key: today[key] for key in SURROUNDINGS if key != "run_dir" or self.composed.is_named}
+        config |= {
+            key: today[key] for key in SURROUNDINGS if key in today and (key != "run_dir" or self.composed.is_named)
+        }
         # The copy comes from a run folder, which may be anyone's. It must not choose code to run.
         if {*map(located, _targets(config))} - {*shipped_classes().values(), *map(located, _targets(today))}:
             return None
-        return RunSpec(config, defaults, self.today.chosen)
+        return replace(self.today, config=config, defaults=defaults)
 
     def _adding(self, override: str) -> str:
         """Today's defaults have the key, and older ones may not."""
@@ -100,14 +114,17 @@ def _targets(value: Any) -> Iterator[str]:
         yield from _targets(item)
 
 
-def resolve(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> RunSpec:
+def resolve(overrides: Sequence[str], config_dirs: Files = ()) -> RunSpec:
     """The run that a command means: the one that it stored, if there is one, and else a new one."""
-    command = Command([quote(override, sweep=False) for override in overrides], config_dirs)
+    return meant_by(Command([quote(override, sweep=False) for override in overrides], config_dirs))
+
+
+def meant_by(command: Command) -> RunSpec:
     spec = (_stored_by(command) if command.keeps_defaults else None) or command.today
     advice = "set another run_dir" if command.composed.is_named else "add keep_defaults=false"
     if note := command.note(spec, spec.folder, advice):
         log.warning("%s", note)
-    return spec
+    return spec.moved_to(spec.folder)
 
 
 def _stored_by(command: Command) -> RunSpec | None:

@@ -51,6 +51,7 @@ def train(
         if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:
             return _outcome(prepared, folder, world, metrics, was_finished=True)
         prepared.log_findings()
+        log.debug("Config: %s", prepared.spec.config)
         for observer in observers:
             stack.callback(observer.close)
         _fit(prepared, folder, world, make_engine, observers)
@@ -85,6 +86,11 @@ def _require_fit(prepared: Prepared, world: World, *, sharded: bool) -> None:
         raise ConfigError(
             f"adapter={prepared.adapter.name} needs whole gradients, which FSDP and DeepSpeed do not keep. "
             "Use launcher=ddp."
+        )
+    if sharded and prepared.optimizer.moments is None:
+        raise ConfigError(
+            f"{prepared.spec.target('optimizer')} may need whole weights, which FSDP and DeepSpeed do not keep. "
+            "Use launcher=ddp, or one of optimizer=adamw, sgd and lion."
         )
     if prepared.pretrained.load_in_bits and (sharded or world.device.type != "cuda"):
         raise ConfigError(

@@ -10,10 +10,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from multiprocessing.connection import wait
+from types import ModuleType
 from typing import Any
 
 from nlpexp import errors
@@ -21,7 +23,6 @@ from nlpexp.data.environment import environment, unless_set
 from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
 from nlpexp.launch.base import Launcher, describe_failure
-from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.sweep import SweepJob
 
 OUTPUT = "output.log"
@@ -29,10 +30,20 @@ SAFE_FOR_FORKS = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # asking CUDA itself wo
 SERVER = multiprocessing.get_context("forkserver")
 
 
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """multiprocessing would run the user's script again in each job, and that script starts a sweep."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 def warm_up(modules: Sequence[str]) -> None:
     """Start the server, whose imports then run beside the sweep's checks."""
     SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules])
-    with environment(**unless_set(**SAFE_FOR_FORKS)):
+    with environment(**unless_set(**SAFE_FOR_FORKS)), _without_main():
         forkserver.ensure_running()
 
 
@@ -57,7 +68,9 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, work: Callable[[RunSpec], None], *, gpus: Sequence[str], parallel: int, threads: int) -> None:
+    takes_signals = True
+
+    def __init__(self, work: Callable[[SweepJob], None], *, gpus: Sequence[str], parallel: int, threads: int) -> None:
         """`work` is a function that a new process can import. `threads` are shared among the jobs."""
         self._work, self._parallel, self._threads = work, parallel, max(1, threads // parallel)
         self._all, self._free = list(gpus), list(gpus)
@@ -79,8 +92,9 @@ class Pool:
             OwnFolder(job.folder).claim(job.folder / OUTPUT)
             output = str(job.folder / OUTPUT)
         account, sender = SERVER.Pipe(duplex=False)
-        process = SERVER.Process(target=_child, args=(self._work, job.spec, variables, self._threads, output, sender))
-        process.start()
+        process = SERVER.Process(target=_child, args=(self._work, job, variables, self._threads, output, sender))
+        with _without_main():
+            process.start()
         sender.close()
         self._running.append(_Running(job, process, account, gpus))
 
@@ -122,8 +136,8 @@ def _end_with_the_sweep() -> None:
 
 
 def _child(
-    work: Callable[[RunSpec], None],
-    spec: RunSpec,
+    work: Callable[[SweepJob], None],
+    job: SweepJob,
     variables: dict[str, str],
     threads: int,
     output: str | None,
@@ -140,7 +154,7 @@ def _child(
     for descriptor in (1, 2) if output else ():
         os.dup2(os.open(str(output), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), descriptor)
     try:
-        work(spec)
+        work(job)
     except BaseException as error:
         sender.send(describe_failure(Stopped(signal.SIGINT) if isinstance(error, KeyboardInterrupt) else error))
     sys.stdout.flush()

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,19 +14,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
+from hydra.core.utils import JobReturn
+from hydra.types import HydraContext
+from omegaconf import DictConfig
 
 from nlpexp.data import names
 from nlpexp.data.files import writing
 from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError, Stopped, UserError
 from nlpexp.launch import worker
+from nlpexp.launch.hydra_job import dev_score, returned, run_in_sweep
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training, check, warn_of_idle_keys
-from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.overrides import key_of
+from nlpexp.studies.batches import Batches
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.report.grouping import TUNED, under
 from nlpexp.studies.report.writing import keep_choices, write_report
-from nlpexp.studies.sweep import Sweep, SweepJob, choices
+from nlpexp.studies.sweep import PLUGINS, Sweep, SweepJob, choices
 
 if TYPE_CHECKING:
     from nlpexp.studies.search import Search
@@ -51,11 +57,10 @@ class Checked:
     """The splits that will have scores."""
 
 
-def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
-    """Check every job, run those that are not finished, and write the report."""
-    runner, settings = Runner(sweep, frontend or Frontend()), sweep.settings
-    runner.run()
-    searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe"]
+def conclude(runner: "Runner") -> Study:
+    """Write the report."""
+    sweep, settings = runner.sweep, runner.sweep.settings
+    searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe" or own.is_interval_sweep()]
     keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched])
     try:
         return Study(sweep.folder, write_report(sweep.folder), runner.failures)
@@ -65,27 +70,32 @@ def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
         return Study(sweep.folder, None, runner.failures)
 
 
-def _run_job(frontend: Frontend, spec: RunSpec) -> None:
+def _run_job(frontend: Frontend, context: HydraContext, job: SweepJob) -> None:
     """In the job's own process."""
-    with frontend.take_over():
-        if outcome := Training(spec=spec).start(frontend, worker.forked):
+
+    def task(_config: DictConfig) -> float | None:
+        if outcome := Training(spec=job.spec).start(frontend, worker.forked):
             frontend.conclude(outcome)
+        return dev_score(job.folder)
+
+    assert job.composed is not None
+    with frontend.take_over():
+        run_in_sweep(job.composed.whole, job.folder, context, task)
 
 
 class Runner:
     def __init__(self, sweep: Sweep, frontend: Frontend) -> None:
-        self.sweep, self.frontend, self.work = sweep, frontend, partial(_run_job, frontend)
+        self.sweep, self.frontend = sweep, frontend
+        self.pool: Pool | Batches
         self.failures: list[Ending] = []
         self._finished: set[str] = set()
         self._signum = 0
 
-    def run(self) -> None:
-        """Raises before any job starts if one of them could not, and raises Stopped after a signal."""
+    def run(self, pool_for: Callable[[Sequence[SweepJob], int], Pool | Batches]) -> None:
+        """As the sweeper. Raises before any job starts if one of them could not, and raises Stopped after a signal."""
         sweep, searching = self.sweep, self.sweep.settings.search == "tpe"
         jobs = self._corners() if searching else sweep.grid()
-        with writing(sweep.folder):
-            OwnFolder(sweep.folder).require_names(names.SWEEP)
-        warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
+        self.get_ready(jobs)
         checked = [self._check(job) for job in jobs]
         if self._lacks_dev(checked):
             log.warning("A sweep needs dev scores, so dataset.dev_share of train becomes dev, small as that is")
@@ -95,8 +105,8 @@ class Runner:
             jobs = self._corners() if searching else sweep.grid()
             checked = [self._check(job) for job in jobs]
         warn_of_idle_keys(jobs[0].spec, sweep.settings)
-        self.pool = self._pool(jobs, sweep.settings.trials if searching else len(jobs))
-        with self._claimed(), self._noting_signals():
+        self.pool = pool_for(jobs, sweep.settings.trials if searching else len(jobs))
+        with self.claimed(), self._noting_signals():
             if searching:
                 from nlpexp.studies.search import Search, quiet_optuna
 
@@ -108,6 +118,31 @@ class Runner:
             self._drive(lambda: waiting.popleft() if waiting else None)
         if self._signum:
             raise Stopped(self._signum)
+
+    def get_ready(self, jobs: Sequence[SweepJob]) -> None:
+        with writing(self.sweep.folder):
+            OwnFolder(self.sweep.folder).require_names(names.SWEEP)
+        if self.sweep.first.composed.whole.hydra.launcher._target_.startswith(PLUGINS):
+            warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
+
+    def launch(self, context: HydraContext, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
+        """As the launcher of someone else's sweeper."""
+        swept = {own.key_or_group for own in self.sweep.swept}
+        hydras = list(self.sweep.first.composed.whole.hydra.overrides.hydra)
+        jobs = [self.sweep.job([own for own in some if key_of(own) in swept], [*hydras, *some]) for some in batch]
+        self.get_ready(jobs)
+        for job in jobs:
+            self._check(job)
+        self.pool, waiting = self.own_pool(context, jobs, len(jobs)), deque({job.name: job for job in jobs}.values())
+        with self._noting_signals():
+            self._drive(lambda: waiting.popleft() if waiting else None)
+        if self._signum:
+            raise Stopped(self._signum)
+        errors = {ending.job.name: ending.error for ending in self.failures}
+        return [
+            returned(errors.get(job.name) or dev_score(job.folder), list(some), getattr(job.composed, "whole", None))
+            for job, some in zip(jobs, batch, strict=True)
+        ]
 
     def _corners(self) -> list[SweepJob]:
         """A search's jobs are not known yet, so check each listed value, and each end of a range, once."""
@@ -141,20 +176,21 @@ class Runner:
         scored = {name for name, split in prepared.splits.items() if any(own.labelled for own in split.records)}
         return Checked(prepared.metric, prepared.task.metrics()[prepared.metric], scored - {"train"})
 
-    def _pool(self, jobs: Sequence[SweepJob], count: int) -> Pool:
+    def own_pool(self, context: HydraContext, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch
 
+        work = partial(_run_job, self.frontend, context)
         wanted, launchers = self.sweep.settings.parallel, [job.launcher for job in jobs]
         if all(launcher.queues for launcher in launchers):  # its processes only wait
-            return Pool(self.work, gpus=[], parallel=wanted or count, threads=1)
+            return Pool(work, gpus=[], parallel=wanted or count, threads=1)
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = [named.split(",")[index] if named else str(index) for index in range(torch.cuda.device_count())]
         fitting = len(gpus) // (min(gpus_needed(launcher, len(gpus)) for launcher in launchers) or math.inf)
         parallel = min(count, wanted or max(1, int(fitting)))
-        return Pool(self.work, gpus=gpus, parallel=parallel, threads=torch.get_num_threads())
+        return Pool(work, gpus=gpus, parallel=parallel, threads=torch.get_num_threads())
 
     @contextmanager
-    def _claimed(self) -> Iterator[None]:
+    def claimed(self) -> Iterator[None]:
         OwnFolder(self.sweep.folder).claim(self.sweep.folder / names.LOCK)
         with writing(self.sweep.folder):
             try:
@@ -171,7 +207,8 @@ class Runner:
             if signum == signal.SIGTERM:  # Ctrl-C has reached the jobs by itself
                 self.pool.stop()
 
-        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+        is_mine = self.pool.takes_signals and threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT) if is_mine}
         try:
             yield
         finally:

@@ -6,17 +6,18 @@ from typing import Any
 from nlpexp.errors import ConfigError, WorkerFailed
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import check
+from nlpexp.runs.config_files import Files
 from nlpexp.runs.overrides import key_of
 from nlpexp.runs.stored import resolve
+from nlpexp.studies.application import run_sweep
 from nlpexp.studies.report.results import read_rows
-from nlpexp.studies.running import run_sweep
 from nlpexp.studies.sweep import as_folds
 
 FOLDS = 3
 
 
 def find_suspects(
-    overrides: Sequence[str], config_dirs: Sequence[str] = (), frontend: Frontend | None = None
+    overrides: Sequence[str], config_dirs: Files = (), frontend: Frontend | None = None
 ) -> list[dict[str, Any]]:
     """Every labelled training row, the likeliest mistake first. The folds are a sweep, so they resume."""
     from nlpexp.runs.scoring import SUSPECTS

@@ -14,17 +14,23 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from pydantic import PositiveInt
 
+from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.training import launcher_of
-from nlpexp.runs.config import INCIDENTAL, digest, slug
+from nlpexp.runs.config import INCIDENTAL, Composed, digest, slug
+from nlpexp.runs.config_files import ConfigFiles, Files, hydra_as_guest
+from nlpexp.runs.defaults import CONF
+from nlpexp.runs.hydra_keys import sweeper_params
 from nlpexp.runs.overrides import key_of, quote
 from nlpexp.runs.spec import RunSpec
-from nlpexp.runs.stored import Command, StoredRun, defaults_under
+from nlpexp.runs.stored import Command, StoredRun, defaults_under, runs_under
 
 log = logging.getLogger(__name__)
 
 LONGEST_NAME = 100
+PLUGINS = "hydra_plugins.nlpexp_plugins."
+UNDECIDING = ("sweep.", "seed=", "hydra.mode", "hydra.sweeper.", "hydra.launcher.", "hydra/launcher")
 
 
 @dataclass(kw_only=True)
@@ -47,6 +53,7 @@ class SweepSettings:
 class SweepJob:
     name: str
     spec: RunSpec
+    composed: Composed | None = None
 
     @property
     def folder(self) -> Path:
@@ -58,23 +65,31 @@ class SweepJob:
 
 
 class Sweep:
-    """Each job's folder lies directly under `hydra.sweep.dir`, and is named by the values that are swept."""
+    """Each job's folder lies under `hydra.sweep.dir`, and is named by the swept values or `hydra.sweep.subdir`."""
 
-    def __init__(self, overrides: Sequence[str], config_dirs: Sequence[str] = (), *, sweeps: bool = True) -> None:
+    def __init__(self, overrides: Sequence[str], config_dirs: Files = (), *, sweeps: bool = True) -> None:
         """Without `sweeps` a comma is text, as in a single run's overrides, and only `dataset.folds` makes jobs."""
         if any(key_of(override) == "run_dir" for override in overrides):
             raise ConfigError("run_dir names one run. For a sweep, set hydra.sweep.dir.")
-        self._config_dirs = config_dirs
-        quoted = [quote(override, sweep=sweeps) for override in overrides]
-        self.parsed: list[Override] = OverridesParser.create().parse_overrides(quoted)
-        self.swept = [override for override in self.parsed if override.is_sweep_override()]
-        self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
-        first = Command(self._overrides([choices(override)[0] for override in self.swept]), config_dirs)
+        self.files = ConfigFiles.of(config_dirs)
+        self.typed = [quote(override, sweep=sweeps) for override in overrides]
+        self.first = first = self._with_params()
+        self.is_foreign = not first.composed.whole.hydra.sweeper._target_.startswith(PLUGINS)
+        """Someone else's sweeper chooses the jobs."""
         self.settings: SweepSettings = first.today.build("sweep")
-        if self.settings.search == "grid" and any(override.is_interval_sweep() for override in self.swept):
+        if self.is_foreign and self.settings.search != "grid":
+            raise ConfigError("sweep.search=tpe is nlpexp's own sweeper's. Drop it, or drop hydra/sweeper.")
+        if (
+            self.settings.search == "grid"
+            and not self.is_foreign
+            and any(override.is_interval_sweep() for override in self.swept)
+        ):
             raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
-        deciding = sorted(text for text in self._fixed if not text.startswith(("sweep.", "seed=")))
+        deciding = sorted(text for text in self._fixed if not text.lstrip("+").startswith(UNDECIDING))
+        deciding += [str(self.files.primary)] * (self.files.primary.parent != CONF.resolve())
         self.folder = Path(first.composed.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
+        if first.composed.whole.hydra.job.chdir:
+            self.folder = self.folder.absolute()
         self._advice = "set another hydra.sweep.dir" if first.composed.sweep_dir else "add keep_defaults=false"
         self.forget_jobs()
         self._defaults = defaults_under(self.folder) if first.keeps_defaults else []
@@ -83,9 +98,40 @@ class Sweep:
         if any(override.key_or_group == "dataset.folds" for override in self.swept):
             raise ConfigError("dataset.folds cannot be swept. Give it one value.")
         if isinstance(folds := dataset.get("folds"), int) and dataset.get("fold") is None:
+            if self.is_foreign:
+                raise ConfigError("dataset.folds makes jobs of its own, and needs nlpexp's sweeper. Drop one.")
             self.add(f"dataset.fold={','.join(map(str, range(max(2, folds))))}")
         if self.settings.search == "tpe" and folds:
             raise ConfigError("sweep.search=tpe judges a trial by one run, so it cannot use dataset.folds. Use a grid.")
+
+    def _parse(self, quoted: Sequence[str]) -> Command:
+        """Gives the first job's command."""
+        try:
+            with hydra_as_guest():  # a glob asks Hydra for the group's options
+                self.parsed: list[Override] = OverridesParser.create(self.files.loader()).parse_overrides(list(quoted))
+        except HydraException as error:
+            raise ConfigError(f"The sweep cannot be read: {str(error).splitlines()[0]}") from error
+        self.swept = [override for override in self.parsed if override.is_sweep_override()]
+        self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
+        for own in (own for own in self.swept if own.is_hydra_override()):
+            raise ConfigError(f"{own.key_or_group} cannot be swept. Give it one value.")
+        return Command(self._overrides([choices(override)[0] for override in self.swept]), self.files, 0)
+
+    def _with_params(self) -> Command:
+        """What is typed wins over `hydra.sweeper.params`."""
+        typed, failure = set(map(key_of, self.typed)), None
+        try:
+            first = self._parse(self.typed)
+        except ConfigError as error:  # the params may choose the task that has a typed key
+            failure = error
+            first = self._parse([own for own in self.typed if key_of(own).startswith(("hydra", "experiment"))])
+        params = flatten(sweeper_params(first.composed.whole.hydra))
+        listed = [f"{key}={'null' if value is None else value}" for key, value in params if value != {}]
+        if added := [quote(own, sweep=True) for own in listed if key_of(own) not in typed]:
+            return self._parse([*added, *self.typed])
+        if failure:
+            raise failure
+        return first
 
     def add(self, override: str) -> None:
         """To every job. The folder stays that of the command as it was given."""
@@ -97,12 +143,13 @@ class Sweep:
 
     def forget_jobs(self) -> None:
         """Those that were planned and never stored give up their names."""
-        stored = {file.parent.name: StoredRun.read(file.parent) for file in sorted(self.folder.glob("*/config.yaml"))}
+        stored = {own.relative_to(self.folder).as_posix(): StoredRun.read(own) for own in runs_under(self.folder)}
+        self._given: dict[str, str] = {}
+        self._numbers: dict[tuple[str, ...], int] = {}
         self._taken = {name: run and digest(run.essentials) for name, run in stored.items()}
 
-    def _spec(self, chosen: Sequence[str]) -> RunSpec:
+    def _spec(self, command: Command) -> RunSpec:
         """With the defaults under which the job is stored. A new job gets those of the newest stored one."""
-        command = Command(self._overrides(chosen), self._config_dirs)
         specs = [*filter(None, map(command.under, self._defaults)), command.today]
         spec = next((own for own in specs[:-1] if own.identity in self._taken.values()), specs[0])
         if not self._has_told and (note := command.note(spec, self.folder, self._advice)):
@@ -114,11 +161,29 @@ class Sweep:
         fixed, picked = iter(self._fixed), iter(chosen)
         return [next(picked if override.is_sweep_override() else fixed) for override in self.parsed]
 
-    def job(self, chosen: Sequence[str]) -> SweepJob:
-        """For one `key=value` of each swept override. A folder that holds this config already keeps its name."""
-        spec = self._spec(chosen)
-        identity = spec.identity
-        name = "_".join(map(_name_part, chosen)) or "run"
+    def job(self, chosen: Sequence[str], whole: Sequence[str] | None = None) -> SweepJob:
+        """For one `key=value` of each swept override. A folder that holds this config already keeps its name.
+
+        `whole` are all the job's overrides, where another sweeper made them.
+        """
+        number = self._numbers.setdefault(tuple(whole or chosen), len(self._numbers))
+        command = Command(self._overrides(chosen) if whole is None else whole, self.files, number)
+        spec, composed = self._spec(command), command.composed
+        name = self._given_name(composed, spec) if composed.sweep_subdir else self._name(chosen, spec)
+        return SweepJob(name, spec.moved_to(self.folder / name), composed)
+
+    def _given_name(self, composed: Composed, spec: RunSpec) -> str:
+        name, identity = Path(composed.sweep_subdir).as_posix(), spec.identity
+        if Path(name).is_absolute() or name == "." or ".." in Path(name).parts:
+            raise ConfigError(f"hydra.sweep.subdir gives {name}, which is not inside the sweep's folder. Change it.")
+        if self._given.setdefault(name, identity) != identity:
+            raise ConfigError(f"hydra.sweep.subdir gives {name} to two jobs. Put the swept values in it.")
+        return name
+
+    def _name(self, chosen: Sequence[str], spec: RunSpec) -> str:
+        identity, name = spec.identity, "_".join(map(_name_part, chosen)) or "run"
+        if self._taken.get(name) == spec.moved_to(self.folder / name).identity:
+            return name
         holders = [own for own, held in self._taken.items() if held == identity]
         # Jobs that only divide the work differently have one identity, and each needs its own folder.
         divides = any(key_of(item).startswith(INCIDENTAL) for item in chosen)
@@ -127,14 +192,14 @@ class Sweep:
         elif self._taken.get(name, identity) != identity or len(name) > LONGEST_NAME:
             name = f"{name[:LONGEST_NAME]}-{identity[:6]}"
         self._taken[name] = identity
-        return SweepJob(name, spec.moved_to(self.folder / name))
+        return name
 
     def grid(self) -> list[SweepJob]:
         jobs = (self.job(chosen) for chosen in product(*map(choices, self.swept)))
         return list({job.name: job for job in jobs}.values())
 
 
-def as_folds(overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Sweep:
+def as_folds(overrides: Sequence[str], config_dirs: Files = ()) -> Sweep:
     """For one run's overrides that set `dataset.folds`. Its `run_dir` becomes the sweep's folder."""
     moved = [
         f"hydra.sweep.dir={item.partition('=')[2]}" if key_of(item) in ("run_dir", "hydra.run.dir") else item

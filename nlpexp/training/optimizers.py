@@ -19,8 +19,8 @@ Decay = Annotated[float, Interval(ge=0, lt=1)]
 
 @dataclass(kw_only=True)
 class Optimizer(ABC):
-    moments: ClassVar[tuple[str, ...]]
-    """The state that it keeps in the shape of each weight."""
+    moments: ClassVar[tuple[str, ...] | None]
+    """The state that it keeps in the shape of each weight. None if that is not known, and so cannot be sharded."""
 
     lr: NonNegativeFloat
     weight_decay: NonNegativeFloat = 0.0
@@ -97,6 +97,9 @@ class Schedule:
 
     def warmup(self, total: int) -> int:
         return round(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
+
+    def plan(self, peak: float, total: int) -> None:
+        """Called before `factor`, and before any weights load."""
 
     def factor(self, step: int, total: int) -> float:
         """The share of the peak rate for update `step` of 1 to `total`. No update is wasted on a rate of zero."""

@@ -80,10 +80,10 @@ def test_workers_of_a_job_start_no_new_interpreter(launcher, monkeypatch):
     assert "not finite" in result.err
 
 
-def note_devices(spec):
+def note_devices(job):
     start = time.time()
     time.sleep(0.3)
-    Path(spec.folder, "seen.json").write_text(json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], start, time.time()]))
+    Path(job.folder, "seen.json").write_text(json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], start, time.time()]))
 
 
 def test_jobs_run_side_by_side_and_never_share_a_device():
@@ -181,6 +181,8 @@ def test_shots_draw_each_label_by_the_seed():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("study", sorted((ROOT / "experiments").glob("*/study.txt")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize(
+    "study", sorted((ROOT / "experiments").glob("*/study.yaml")), ids=lambda path: path.parent.name
+)
 def test_study_definitions_compose(study):
-    assert succeed("train", "-m", f"@{study}", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3
+    assert succeed("train", "-cd", study.parent, "-cn", "study", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3

@@ -98,7 +98,7 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "name": system.name,
         "chosen": system.chosen,
         "settings_tried": system.tried,
-        "runs": [run.folder.name for run in runs],
+        "runs": [run.name for run in runs],
         "n": len(runs),
         "scores": sample.scores.tolist(),
         "mean": estimate.value,

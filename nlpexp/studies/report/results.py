@@ -11,6 +11,7 @@ import yaml
 from nlpexp.data.files import read_json
 from nlpexp.errors import RunError
 from nlpexp.runs.config import essentials
+from nlpexp.runs.stored import runs_under
 
 PRUNED = "pruned.txt"
 
@@ -40,15 +41,24 @@ class Result:
     data: dict[str, str]
     """A digest of each split."""
     fold: int | None
+    name: str
+    """Its folder, from the sweep's."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Result":
+    def read(cls, folder: Path, name: str = "") -> "Result":
         try:
             config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
             settings = {key: value for key, value in essentials(config).items() if key not in ("seed", "dataset.fold")}
             files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
             return cls(
-                folder, settings, config["seed"], files[0], files[1], files[2]["data"], config["dataset"].get("fold")
+                folder,
+                settings,
+                config["seed"],
+                files[0],
+                files[1],
+                files[2]["data"],
+                config["dataset"].get("fold"),
+                name or folder.name,
             )
         except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{folder} is damaged: {error!r}. Restore it, or move it out of the sweep.") from error
@@ -92,15 +102,16 @@ class Result:
 
 def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     """The finished runs of a sweep, or a single run, and the names of the others with what became of them."""
-    folders = (
-        [folder] if (folder / "config.yaml").exists() else sorted(file.parent for file in folder.glob("*/config.yaml"))
-    )
+    folders = [folder] if (folder / "config.yaml").exists() else runs_under(folder)
+    names = {own: own.name if own == folder else own.relative_to(folder).as_posix() for own in folders}
     finished = [own for own in folders if (own / "metrics.json").exists()]
     if not finished:
         raise RunError(f"{folder} holds no finished run. Name a sweep's folder, or a run's.")
-    others = {own.name: "pruned" if (own / PRUNED).exists() else "unfinished" for own in folders if own not in finished}
-    results = [Result.read(own) for own in finished]
-    others |= {own.folder.name: "no score" for own in results if own.split not in own.metrics}
+    others = {
+        names[own]: "pruned" if (own / PRUNED).exists() else "unfinished" for own in folders if own not in finished
+    }
+    results = [Result.read(own, names[own]) for own in finished]
+    others |= {own.name: "no score" for own in results if own.split not in own.metrics}
     if not (results := [own for own in results if own.split in own.metrics]):
         raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.folds=5.")
     return results, others

@@ -123,8 +123,9 @@ def markdown(report: dict[str, Any]) -> str:
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 
-def spreadsheet(report: dict[str, Any]) -> str:
-    text, rows = io.StringIO(), list[dict[str, Any]]()
+def flat_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
+    """One for each system and each baseline."""
+    rows: list[dict[str, Any]] = []
     for table in report["tables"]:
         for system in table["systems"]:
             row: dict[str, Any] = {
@@ -141,9 +142,14 @@ def spreadsheet(report: dict[str, Any]) -> str:
         for own in table["baselines"]:
             against = own["comparisons"][0]
             turned = {"better": "worse", "worse": "better"}.get(against["verdict"], against["verdict"])
-            row = dict.fromkeys(rows[0], "") | {"table": table["title"], "system": own["name"], "split": table["split"]}
+            row = dict.fromkeys(rows[0]) | {"table": table["title"], "system": own["name"], "split": table["split"]}
             row |= {key: own[key] for key in ("metric", "n", "mean", "std")}
             rows.append(row | {"difference": -against["difference"], "p": against["p"], "verdict": turned})
+    return rows
+
+
+def spreadsheet(report: dict[str, Any]) -> str:
+    text, rows = io.StringIO(), flat_rows(report)
     csv.writer(text).writerows([list(rows[0]), *(map(csv_cell, row.values()) for row in rows)])
     return text.getvalue()
 

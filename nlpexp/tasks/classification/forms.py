@@ -121,7 +121,7 @@ def settle_form(
     listed = [record for record in map(form.apply, listed) if record.labelled]
     lists = [record.label if isinstance(record.label, list) else [record.label] for record in train if record.labelled]
     empty = [record for record in listed if not record.label]
-    is_one_each = all(len(own) <= 1 for own in lists) and len({name_of(own[0]) for own in lists if own}) > 1  # type: ignore[arg-type]
+    is_one_each = all(len(own) <= 1 for own in lists) and len({name_of(own[0]) for own in lists if own}) > 1
     is_open = empty_lists != "negative" and not any(record.is_explicit for record in empty)
     if problem == "single_label" or (problem == "auto" and is_one_each and is_open):
         form.is_single = True

@@ -29,7 +29,8 @@ class Engine(ABC):
         self, model: TaskModel, optimizer: Optimizer, *, world: World, dtype: torch.dtype, clip: float
     ) -> None:
         self.model, self.world, self.dtype, self.clip = model, world, dtype, clip
-        self.moment_names = optimizer.moments
+        self.moment_names = optimizer.moments or ()
+        self.knows_moments = optimizer.moments is not None
         self.steps_taken = 0
         """The optimizer's own count, which leaves out updates that overflowed in fp16."""
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import TaskModel
+from nlpexp.training.engines.any_state import put_together, taken_apart
 from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.optimizers import Optimizer
 
@@ -88,14 +89,25 @@ class Replicated(Engine):
     def _local(self, whole: Tensor, weight: nn.Parameter) -> Tensor:
         return whole.to(weight.device, copy=True)
 
+    def moments(self) -> Weights:
+        if self.knows_moments:
+            return super().moments()
+        tensors: Weights = {}
+        taken_apart(self.optimizer.state_dict(), tensors)
+        return tensors
+
     def state(self) -> dict[str, Any]:
         since = self.scaler.state_dict().get("_growth_tracker", 0)
-        return {"steps_taken": self.steps_taken, "scale": self.scaler.get_scale(), "steps_at_scale": since}
+        state = {"steps_taken": self.steps_taken, "scale": self.scaler.get_scale(), "steps_at_scale": since}
+        return state if self.knows_moments else state | {"optimizer": taken_apart(self.optimizer.state_dict(), {})}
 
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:
         self.steps_taken = state["steps_taken"]
         scale = {"scale": state["scale"], "_growth_tracker": state["steps_at_scale"]}
         self.scaler.load_state_dict(self.scaler.state_dict() | scale)
+        if not self.knows_moments:
+            self.optimizer.load_state_dict(put_together(state["optimizer"], moments))
+            return
         for name, weight in self.parameters.items() if self.steps_taken else ():
             self.optimizer.state[weight] = {
                 key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names

@@ -1,0 +1,106 @@
+"""A finished run and a finished sweep, read from their folders."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import nlpexp
+from nlpexp.data.files import read_json
+from nlpexp.errors import RunError
+from nlpexp.studies.report.results import Result, find_results, read_history
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from nlpexp.runs.predictor import Inputs, Predictor
+
+Metrics = dict[str, dict[str, float]]
+
+
+class Run:
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder: Path = Path(folder).absolute()
+        if not (self.folder / "metrics.json").is_file():
+            raise RunError(f"{folder} holds no finished run. Name a run's folder.")
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        """By split, and then by name."""
+        return read_json(self.folder / "metrics.json")
+
+    @cached_property
+    def baselines(self) -> dict[str, Metrics]:
+        return read_json(file) if (file := self.folder / "baselines.json").exists() else {}
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """A row for each update, with `step`, `loss` and `lr`, and one for each evaluation, with `dev`."""
+        return read_history(self.folder)
+
+    @cached_property
+    def model(self) -> "Predictor":
+        return nlpexp.load(self.folder)
+
+    def predict(self, inputs: "Inputs") -> list[dict[str, Any]]:
+        return self.model.predict(inputs)
+
+    def evaluate(self, inputs: "Inputs") -> dict[str, float]:
+        return self.model.evaluate(inputs)
+
+    def __repr__(self) -> str:
+        name = Result.read(self.folder).metric
+        scores = "".join(f", {split} {name} {own[name]:.4f}" for split, own in self.metrics.items() if name in own)
+        return f"<Run {self.folder}{scores}>"
+
+    def _repr_html_(self) -> str:
+        from pandas import DataFrame
+
+        rows = {
+            f"{method}, {split}": {name: value for name, value in scores.items() if "/" not in name}
+            for method, splits in ({"this run": self.metrics} | self.baselines).items()
+            for split, scores in splits.items()
+        }
+        table = DataFrame.from_dict(rows, orient="index").to_html(na_rep="", float_format="{:.4f}".format)
+        return f"<p>Run <code>{escape(str(self.folder))}</code></p>{table}"
+
+
+class Study:
+    def __init__(self, folder: str | PathLike[str], failures: Mapping[str, Exception] | None = None) -> None:
+        self.folder: Path = Path(folder).absolute()
+        self.failures: dict[str, Exception] = dict(failures or {})
+        """By the job's name."""
+        self.runs: list[Run] = [Run(result.folder) for result in find_results(self.folder)[0]]
+        self.report: dict[str, Any] = read_json(self.folder / "report.json")
+
+    @cached_property
+    def table(self) -> "DataFrame":
+        """As report.csv: a row for each system, and for each baseline."""
+        from pandas import DataFrame
+
+        from nlpexp.studies.report.tables import flat_rows
+
+        return DataFrame(flat_rows(self.report))
+
+    @property
+    def best(self) -> Run:
+        """Of the system with the best mean on dev, the run that is best on dev."""
+        [table, *others] = self.report["tables"]
+        if others or any(system["dev"] is None for system in table["systems"]):
+            cause = "covers several data sets" if others else "has no dev scores, and test decides nothing"
+            raise RunError(f"This sweep {cause}, so no run is the best. Choose from .runs, or add dataset.dev_share.")
+        pick = max if table["higher_is_better"] else min
+        runs = [Run(self.folder / name) for name in pick(table["systems"], key=lambda system: system["dev"])["runs"]]
+        return pick(runs, key=lambda run: run.metrics["dev"][table["metric"]])
+
+    def __repr__(self) -> str:
+        return f"<Study {self.folder}, {len(self.runs)} runs>"
+
+    def _repr_html_(self) -> str:
+        verdicts = (own["comparison"] for table in self.report["tables"] for own in table["systems"])
+        lines = [own["sentence"] for own in verdicts if own]
+        lines += [f"{name} failed: {error}" for name, error in self.failures.items()]
+        table = self.table.to_html(index=False, na_rep="", float_format="{:.4g}".format)
+        return "".join(f"<p>{escape(line)}</p>" for line in (f"Sweep {self.folder}", *lines)) + table
