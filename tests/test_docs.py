@@ -90,6 +90,10 @@ def test_commands(page, files):
         # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
         if name == "serve":
             assert parse_keys(serve.Keys, name, arguments).runs
+        elif name in ("check", "prepare"):
+            succeed(name, *arguments, *model)
+        elif "--cfg" in arguments:
+            assert succeed(name, *arguments).out
         elif name == "suspects":
             succeed("check", *(item for item in arguments if not item.startswith("output=")), *model)
         elif name == "train" and ("-m" in arguments or "dataset.folds" in keys):

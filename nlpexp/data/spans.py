@@ -1,5 +1,6 @@
 """Character spans as tools write them, made into sorted stretches that count as Python does and do not overlap."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
@@ -56,6 +57,8 @@ def _of_item(item: Any) -> list[Given]:
         kinds, quote = item.get(named), next((item[key] for key in QUOTES if key in item and key != named), None)
     elif not isinstance(item, dict) and len(item) in (3, 4):
         start, end, kinds = item[:3]
+    start, end = (int(float(at)) if re.fullmatch(r"\d{1,9}(\.0)?", str(at)) else None for at in (start, end))
+    kinds = str(kinds) if type(kinds) is int else kinds  # as early doccano numbers them
     kinds = kinds if isinstance(kinds, list) and kinds else [kinds]
     if not (isinstance(start, int) and isinstance(end, int) and all(isinstance(k, str) and k.strip() for k in kinds)):
         raise DataError(f"a span needs a start, an end and a label, not {item!r:.80}.")

@@ -48,10 +48,10 @@ def recorded(folder: Path, subdir: str | None) -> Iterator[bool]:
     try:
         yield may_write
     except BaseException:
-        if may_write and not (folder / names.LOCK).exists():
+        if may_write and not names.is_run(folder):
             OwnFolder(folder).remove(folder / str(subdir))
             with suppress(OSError):
-                if not had_record:
+                if not had_record and not OwnFolder(folder).files():
                     (folder / RECORD).unlink()
                 for own in made:
                     own.rmdir()

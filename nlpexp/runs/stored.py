@@ -103,7 +103,8 @@ class Command:
         return line if changed else None
 
     def _changes(self, kept: RunSpec) -> Iterable[tuple[str, tuple[Any, ...]]]:
-        for key, pair in differences(kept.essentials, self.today.essentials).items():
+        changes = differences(kept.essentials, self.today.essentials).items()
+        for key, pair in sorted(changes, key=lambda change: change[1][0] is None):  # new keys say least
             yield key, tuple("unset" if value is None else value for value in pair)
 
 

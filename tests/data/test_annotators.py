@@ -117,7 +117,7 @@ def predict(layout, output, *more):
 
 def test_tags_go_back_to_each_tool_and_evaluate_keeps_the_rule_for_overlaps():
     nested = {"start": 0, "end": 9, "text": "Mira left", "labels": ["PER"]}
-    path = export([says(PER, nested, LOC, control="ner")], key="content")
+    path = export([says(PER, nested, LOC, control="ner")], key="news_body")
     train(
         "dataset=files", f"dataset.train={path}", "dataset.overlaps=shortest", "task.head=linear", "trainer.max_steps=0"
     )
@@ -131,7 +131,7 @@ def test_tags_go_back_to_each_tool_and_evaluate_keeps_the_rule_for_overlaps():
         assert found(predict(layout, output)) == expected
     [task, _] = json.loads(Path("a.json").read_text(encoding="utf-8"))
     result = task["predictions"][0]["result"][0]
-    assert (task["data"]["content"], result["from_name"], result["to_name"], result["type"]) == (
+    assert (task["data"]["news_body"], result["from_name"], result["to_name"], result["type"]) == (
         rows[0]["text"],
         "ner",
         "text",

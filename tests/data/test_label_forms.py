@@ -47,6 +47,8 @@ def test_forms(given, settings, expected):
         (["a#b", "b#c"], "task.label_separator=#"),
         (["a; b", "a"], "task.label_separator=';'"),
         ([[1, 0, 0], [0, 1, 0], [1, 0]], "a.jsonl:3: 2 places"),
+        ([[1, 0, 0], [0, 1, 0], [0, None, 1]], "a.jsonl:3: [0, None, 1]"),
+        ([{"a": None, "b": 0}], "a is None"),
         ([[0.2, 0.8]], "scores, not labels"),
         ([{"a": 0.7, "b": 0.3}], "a is 0.7"),
     ],

@@ -86,6 +86,7 @@ def test_offsets_that_count_words_are_refused():
     "span",
     [
         {"start": 3, "end": 7, "entity": "X", "value": "a synonym"},
+        {"start": "3", "end": 7.0, "label": "X"},
         {"begin": 3, "end": 7, "tag": "X"},
         {"start_idx": 3, "end_idx": 6, "type": "X", "entity": "Oslo"},
         {"start": 5, "end": 9, "labels": ["X"], "text": "Oslo"},

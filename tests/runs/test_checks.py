@@ -48,9 +48,9 @@ def test_clean_samples_have_no_such_findings():
 
 
 def test_second_text_that_is_not_read_is_pointed_out():
-    rows = [{"question": f"Is this the one numbered {n}?", "sentence": f"It is {n}.", "label": n % 2} for n in range(6)]
+    rows = [{"remark": f"Is this the one numbered {n}?", "sentence": f"It is {n}.", "label": n % 2} for n in range(6)]
     [entry] = found(check(*own(rows)), "train", "unread_columns")
-    assert "dataset.columns.text_pair=question" in entry["message"]
+    assert "dataset.columns.text_pair=remark" in entry["message"]
 
 
 def test_bad_rows_are_skipped_only_on_request_and_counted():

@@ -14,7 +14,8 @@ def _row(row: Marked) -> dict[str, Any]:
         return own | {"label": row.labels}
     spans = [[utf16_length(row.text[:start]), utf16_length(row.text[:end]), kind] for start, end, kind in row.spans]
     # It counts as browsers do. It keeps a key that it does not know and exports it, so the row goes on saying so.
-    return own | {"label": spans} | ({UNITS_COLUMN: "utf16"} if utf16_length(row.text) > len(row.text) else {})
+    is_unclear = utf16_length(row.text) > len(row.text) or "\r" in row.text
+    return own | {"label": spans} | ({UNITS_COLUMN: "utf16"} if is_unclear else {})
 
 
 def write(rows: Sequence[Marked]) -> str:

@@ -20,13 +20,12 @@ def fits(file: Glimpse) -> bool:
     is_table = file.has_header or 2 * sum("\t" in line for line in file.filled) > len(lines)
     if is_table or firsts.total() < 0.9 * len(lines) or not 2 <= len(firsts) <= 0.6 * len(lines):
         return False
-    if any(all(mark in line for line in file.filled) for mark in ",;") or any(
-        re.search('[,;|"]', own) for own in firsts
-    ):
+    is_table = any(10 * sum(mark in line.replace("|||", "") for line in file.filled) > 9 * len(lines) for mark in ",;|")
+    if is_table or any(re.search('[,;|"]', own) for own in firsts):
         return False
     if all(map(_CODE.fullmatch, firsts)):
         return True
-    if file.may_be_raw:
+    if file.may_be_raw or 20 * list(firsts.values()).count(1) > len(lines):  # as the first words of sentences are
         return False
     raise DataError(
         f"{file.path} has no column of labels. If the first word of each line is its label "

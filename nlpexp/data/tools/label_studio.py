@@ -122,6 +122,15 @@ def _given(annotations: Sequence[Answers], control: str, kind: Answer | None) ->
     return [own or [] for own in answers] if kind == "spans" else [own for own in answers if own is not None]
 
 
+def _marked_columns(table: Table) -> list[str]:
+    """Those that hold what the first spans quote. An export names its text's control, and not the column."""
+    for row in table.sample():
+        quotes = [span["text"] for cell in row.values.values() for span in _objects(cell) if span.get("text")]
+        if quotes:
+            return [name for name, cell in row.values.items() if isinstance(cell, str) and str(quotes[0]) in cell]
+    return []
+
+
 def read(path: Path, reading: Reading) -> Table:
     export, votes, is_json = _Export(), Votes(), Glimpse(path, reading, False).is_json
     tasks = list(export.tasks(json_rows(path, reading.encoding) if is_json else read_delimited(path, reading).rows))
@@ -136,6 +145,8 @@ def read(path: Path, reading: Reading) -> Table:
     table = table_of_objects(path, lambda: (row for row, _ in tasks))
     for kind in get_args(Answer):
         table.offer(reading.fields, kind, [name for name, own in export.kinds.items() if own == kind])
+    if "spans" in export.kinds.values() and len(texts := _marked_columns(table)) == 1:
+        table.defaults.setdefault("text", texts[0])
     table.findings.absorb(export.findings)
     votes.report(table.findings, list(answered))
     return table

@@ -20,8 +20,12 @@ def fits(file: Glimpse) -> bool:
     return any(row.get("answer") in ("accept", "reject", "ignore") and OWN_KEYS & row.keys() for row in file.objects)
 
 
+def _answer(row: Row) -> str:
+    return str(row.values.get("answer")).strip().lower()
+
+
 def _is_accepted(row: Row) -> bool:
-    return row.values.get("answer") == "accept"
+    return _answer(row) == "accept"
 
 
 def _listed(value: Any) -> list[Any]:
@@ -38,7 +42,7 @@ def _spans(rows: Sequence[Row]) -> list[Any] | None:
 def _labels(rows: Sequence[Row], only: str | None) -> Any:
     """With `only` one label in the whole file, rejecting it is an answer too."""
     if only:
-        answers = [row.values["answer"] for row in rows if row.values.get("answer") in ("accept", "reject")]
+        answers = [answer for answer in map(_answer, rows) if answer in ("accept", "reject")]
         return {only: int(answers[-1] == "accept")} if answers else None
     accepted = [row.values for row in rows if _is_accepted(row)]
     labels = [label for own in accepted for label in _listed(own.get("accept", own.get("label")))]
@@ -47,7 +51,7 @@ def _labels(rows: Sequence[Row], only: str | None) -> Any:
 
 def _note(rows: Sequence[Row], only: str | None, findings: Findings) -> None:
     for row in rows:
-        if only and row.values.get("answer") == "reject":
+        if only and _answer(row) == "reject":
             findings.add(
                 "rejected", row.place(), f"Every question was about {only}, so rejected rows are its negatives"
             )

@@ -50,5 +50,5 @@ def disbelief(logits: np.ndarray, given: np.ndarray, *, exclusive: bool) -> floa
     """From 0 to 1, and above a half where the model would answer otherwise than the `given` labels."""
     if not exclusive:
         return float(np.abs(expit(logits) - given).max())
-    chances = softmax(logits)
-    return float(1 + chances[~given].max() - chances[given].sum()) / 2
+    # By the ratio of the chances: a hard row's label is the runner-up, and a wrong one is nowhere near.
+    return float(expit(logits[~given].max() - logits[given].max(initial=-np.inf)))

@@ -82,4 +82,4 @@ class Deciding(Settling, Doubting):
         else:
             given = np.isin(self.labels, list(map(name_of, labels_of(record))))
             score = answers.disbelief(logits, given, exclusive=self.kind == "single_label")
-        return Doubt("\n".join(filter(None, (record.text, record.pair))), record.label, suggested, round(score, 6))
+        return Doubt("\n".join(filter(None, (record.text, record.pair))), record.label, suggested, round(score, 12))

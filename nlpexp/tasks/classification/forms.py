@@ -82,6 +82,9 @@ def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[
         if isinstance(record.label, list) and any(isinstance(n, float) and 0 < n < 1 for n in record.label):
             raise DataError(f"{record.place}: {record.label!r:.60} are scores, not labels. Round them to 0 and 1.")
     if not lists or not all(map(_is_bits, lists)):
+        if 2 * sum(len(own) > 2 and _is_bits(own) for own in lists) > len(lists):
+            odd = next(own for own in listed if isinstance(own.label, list) and not _is_bits(own.label))
+            raise DataError(f"{odd.place}: {odd.label!r:.60}, where the other rows have only 0 and 1. Mend it.")
         return None
     [(width, count), *_] = Counter(map(len, lists)).most_common()
     if width < 2 or (width == 2 and count < len(lists)):  # the labels 0 and 1 themselves

@@ -124,7 +124,8 @@ def _applying(flags: dict[str, Any], row: Row) -> list[str] | None:
     cells = {name: "" if cell is None or cell != cell else str(cell).strip().casefold() for name, cell in flags.items()}
     if set(cells.values()) <= {"", "-1"}:
         return None
-    for name in (name for name, cell in cells.items() if cell and cell not in FLAGS):
+    has_noes = any(FLAGS.get(cell) is False for cell in cells.values())  # else a blank is how the row says no
+    for name in (name for name, cell in cells.items() if (cell or has_noes) and cell not in FLAGS):
         raise DataError(f"{row.place()}: {name} is {flags[name]!r:.40}, where 1 or 0 says whether that label applies.")
     return [name for name, cell in cells.items() if FLAGS.get(cell)]
 

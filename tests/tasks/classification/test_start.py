@@ -98,7 +98,7 @@ def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
 def test_names_that_are_words_are_examples_but_no_rows(labels, more):
     report = check(*data(lambda n: labels[n % 2]), sentence_encoder("bert"))
     assert [report["splits"]["train"][key] for key in ("examples", "encoded_examples")] == [24, 24 + more]
-    assert report["derived"]["rate"] == 3e-3
+    assert report["derived"]["rate"] == 2e-3
     assert "rate" not in check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["derived"]
 
 
