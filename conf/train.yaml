@@ -30,6 +30,7 @@ trainer:
   max_steps: null  # wins over epochs; 0 saves and scores the untuned model
   max_tokens: 4096  # in one micro-batch; changes memory and speed, not the result
   precision: auto  # fp32, bf16 or fp16; auto is fp32 on a CPU
+  deterministic: false  # true makes a GPU give the same bits every time, more slowly
   gradient_checkpointing: false
   clip: 1.0  # the largest gradient norm; 0 for no clipping
   eval_every: null  # updates; by default each epoch
@@ -37,7 +38,7 @@ trainer:
   select: best  # or last
   patience: null  # stop after this many evaluations without a new best
   checkpoint_every: null  # updates
-  checkpoint_minutes: 2
+  checkpoint_minutes: 2  # unless you set it, more where checkpoints would take over 5% of the time
   derive: [epochs, batch_size, eval_every, select, lr]  # these follow the data and the model, unless you set them
   least_updates: 100  # for small data: batches shrink, and then epochs grow
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nlpexp.library.results import Run, Study
     from nlpexp.runs.predictor import Predictor
     from nlpexp.serving.shelf import Runs
+    from nlpexp.training.choices import Precision
 
     Data: TypeAlias = str | PathLike[str] | DataFrame | Dataset | Iterable[Mapping[str, Any]]
 
@@ -61,26 +62,34 @@ def sweep(
 
 
 def load(
-    run: str | PathLike[str], *, device: str | None = None, base: str | None = None, task: dict[str, Any] | None = None
+    run: str | PathLike[str],
+    *,
+    device: str | None = None,
+    precision: Precision = "auto",
+    base: str | None = None,
+    task: dict[str, Any] | None = None,
 ) -> Predictor:
     """Open a run folder, its `model/`, or an export.
 
-    `device` defaults to the GPU if there is one. `base` says where the base model is now, if it has moved. `task`
-    changes settings that training does not depend on, as in `task={"beam_size": 8}`.
+    `device` defaults to the GPU if there is one. `precision` defaults to the run's own on the kind of device that
+    trained it, and else to fp32. `base` says where the base model is now, if it has moved. `task` changes settings
+    that training does not depend on, as in `task={"beam_size": 8}`.
     """
     # Importing torch takes seconds, and `--help` must not wait.
     from nlpexp.runs.predictor import Predictor
     from nlpexp.runs.saved import SavedModel
+    from nlpexp.training.holding import Holding
     from nlpexp.training.world import World, pick_device
 
-    return Predictor(SavedModel.open(Path(run), base, task), World(pick_device(device)))
+    saved, world = SavedModel.open(Path(run), base, task), World(pick_device(device))
+    return Predictor(saved, world, holding=Holding(saved.dtype(precision, world.device)))
 
 
-def load_many(runs: Runs, *, device: str | None = None) -> dict[str, Predictor]:
+def load_many(runs: Runs, *, device: str | None = None, precision: Precision = "auto") -> dict[str, Predictor]:
     """Open several runs, by their folders' names or by the keys of a mapping. They share what base weights they can."""
     from nlpexp.serving import shelf
 
-    return shelf.load_many(runs, device)
+    return shelf.load_many(runs, device, precision)
 
 
 def serve(
@@ -89,6 +98,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     device: str | None = None,
+    precision: Precision = "auto",
     api_key: str | None = None,
     **limits: Any,
 ) -> None:
@@ -99,4 +109,5 @@ def serve(
         import_extra(module, extra="serve", needed_by="Serving")
     from nlpexp.serving import inputs, server
 
-    server.serve(runs, host=host, port=port, device=device, api_key=api_key, limits=inputs.Limits(**limits))
+    given = inputs.Limits(**limits)
+    server.serve(runs, host=host, port=port, device=device, precision=precision, api_key=api_key, limits=given)

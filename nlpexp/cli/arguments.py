@@ -25,12 +25,13 @@ ON_FILE_HELP = """
     encoding=NAME   the input's encoding, if it is not UTF-8
     header=auto     true or false, for a table whose first row has no usual column name
     offsets=auto    how spans count characters; overlaps=longest or shortest chooses among overlapping ones
-    device=auto     auto, cpu or cuda
+    device=auto     auto, cpu, cuda or mps
+    precision=auto  fp32, bf16 or fp16; auto is the run's own on the kind of device that trained it, and else fp32
     nproc=1         processes to share the work
     max_tokens=N    tokens in one batch
     base=DIR        where the base model is now, if it has moved
     pairs=FILE      for notes: related pairs among the inputs, to rank
-    engine=torch    for notes: deepspeed splits the model, not the inputs, over the processes
+    engine=torch    fsdp gives each process a shard of the weights; for notes, deepspeed splits each product
     kernels=false   with engine=deepspeed: inject its fp16 kernels, on a GPU
     task.KEY=VALUE  change a setting that training does not depend on, such as task.beam_size
     """

@@ -12,6 +12,7 @@ from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.process import keep_few_kernels
 from nlpexp.launch.base import Device
 from nlpexp.serving.inputs import Limits
+from nlpexp.training.choices import Precision
 
 
 @dataclass(kw_only=True)
@@ -21,7 +22,8 @@ class Keys(Limits):
     runs=[DIR,...]          run folders or exports; a request picks one by its folder's name
     port=8000               0 takes a free one
     host=127.0.0.1
-    device=auto             auto, cpu or cuda
+    device=auto             auto, cpu, cuda or mps
+    precision=auto          fp32, bf16 or fp16; auto is each run's own on the kind of device that trained it
     max_megabytes=16        these four limit one request
     max_inputs=256
     max_characters=200000
@@ -33,6 +35,7 @@ class Keys(Limits):
     port: Annotated[int, Interval(ge=0, le=65535)] = 8000
     host: str = "127.0.0.1"
     device: Device = "auto"
+    precision: Precision = "auto"
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -40,4 +43,6 @@ def main(arguments: Sequence[str]) -> None:
     limits = {field.name: getattr(keys, field.name) for field in fields(Limits)}
     key = os.environ.get("NLPEXP_API_KEY")  # not an argument, which other users could read in the process list
     keep_few_kernels()
-    nlpexp.serve(keys.runs, host=keys.host, port=keys.port, device=keys.device, api_key=key, **limits)
+    nlpexp.serve(
+        keys.runs, host=keys.host, port=keys.port, device=keys.device, precision=keys.precision, api_key=key, **limits
+    )

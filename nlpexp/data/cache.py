@@ -5,6 +5,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Examples:
 
 
 class _ArrowRows:
-    """Rows as views into the mapped file. The formatter of `datasets` takes a millisecond for each."""
+    """Rows as views into the mapped file."""
 
     def __init__(self, table: Any) -> None:
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -128,29 +129,30 @@ def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
 
 def _write(path: Path, examples: Iterable[Example]) -> int:
     import pyarrow
-    from datasets.arrow_writer import ArrowWriter
 
     # A new file rather than a rewrite, since another run may have the old one mapped.
     partial, count = path.with_suffix(".partial"), 0
-    with ArrowWriter(path=str(partial)) as writer:
+    with ExitStack() as stack:
+        stream, writer, schema = stack.enter_context(partial.open("wb")), None, None
         for batch in _batches(examples):
-            writer.write_table(pyarrow.Table.from_pylist(batch))
+            table = pyarrow.Table.from_pylist(batch)
+            if writer is None:
+                writer = stack.enter_context(pyarrow.ipc.new_stream(stream, schema := table.schema))
+            writer.write_table(table.select(schema.names).cast(schema))  # type: ignore[union-attr]
             count += len(batch)
-        if count:
-            writer.finalize()
     partial.replace(path)
     return count
 
 
 def _open(arrow: Path, notes: Path, findings: Findings) -> Examples:
-    from datasets import Dataset
+    import pyarrow
 
     stored = json.loads(notes.read_text())
     if _checksum(arrow) != stored["checksum"]:
         raise ValueError("damaged")
     examples = Examples.in_memory([])
     if stored["examples"]:
-        data = Dataset.from_file(str(arrow))
-        examples = Examples(_ArrowRows(data.data.table), data.data["length"].to_numpy(), data.data["record"].to_numpy())
+        table = pyarrow.ipc.open_stream(pyarrow.memory_map(str(arrow))).read_all()
+        examples = Examples(_ArrowRows(table), table["length"].to_numpy(), table["record"].to_numpy())
     findings.extend(stored["findings"])
     return examples

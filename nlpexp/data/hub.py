@@ -47,7 +47,7 @@ class Hub(Source):
         if wanted not in available:
             raise DataError(f"dataset.{split}: {self.name} has no split '{wanted}'. {suggest(wanted, available)}")
         data, source = available[wanted], f"{self.name}[{wanted}]"
-        table = Table(source, list(data.column_names), dataset_rows(data, source))
+        table = Table(source, list(data.column_names), dataset_rows(data, source, self.cache_dir))
         if others:
             table.remark(f"{wanted} is read, and {', '.join(others)} not; dataset.{split} chooses")
         return [table]
@@ -72,11 +72,11 @@ class Hub(Source):
         return self._loaded
 
 
-def _audio_path(value: dict[str, Any] | None) -> str | None:
+def _audio_path(value: dict[str, Any] | None, cache_dir: Path) -> str | None:
     """Audio that is stored in the table goes to a file, so that records need not hold it."""
     if value is None or value["bytes"] is None:
         return value and value["path"]  # type: ignore[return-value]
-    path = default_cache_dir() / "audio" / hashlib.sha256(value["bytes"]).hexdigest()
+    path = cache_dir / "audio" / hashlib.sha256(value["bytes"]).hexdigest()
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
@@ -86,7 +86,7 @@ def _audio_path(value: dict[str, Any] | None) -> str | None:
     return str(path)
 
 
-def dataset_rows(data: Any, source: str) -> Iterator[Row]:
+def dataset_rows(data: Any, source: str, cache_dir: Path | None = None) -> Iterator[Row]:
     from datasets import Audio
 
     sounds = [column for column, feature in data.features.items() if isinstance(feature, Audio)]
@@ -105,5 +105,5 @@ def dataset_rows(data: Any, source: str) -> Iterator[Row]:
         return labels[value] if value is not None and value >= 0 else None  # -1 marks a withheld label
 
     for number, values in enumerate(data, 1):
-        values |= {column: _audio_path(values[column]) for column in sounds}
+        values |= {column: _audio_path(values[column], cache_dir or default_cache_dir()) for column in sounds}
         yield Row(values | {column: spell(values[column], labels) for column, labels in names.items()}, source, number)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
 
+from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.excel import split_sheet
 from nlpexp.data.formats import Format, open_table
 from nlpexp.data.reads import note_read
@@ -28,6 +29,8 @@ Paths = str | list[str] | None
 
 @dataclass(kw_only=True)
 class Source(ABC):
+    cache_dir = default_cache_dir()  # no key of the data set: a run sets its own before reading
+
     columns: dict[str, Choice] = field(default_factory=dict)
     limit: PositiveInt | None = None
     """Train on a sample of this size, drawn by the run's seed."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 import traceback
 from abc import ABC, abstractmethod
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+# Windows has only the first two.
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 
 
 @dataclass

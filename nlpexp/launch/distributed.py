@@ -3,14 +3,12 @@
 The engines are imported late: the process that only starts the workers should not wait for transformers.
 """
 
-import logging
 import os
 import signal
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -24,14 +22,17 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
+from nlpexp.launch.agent import LEFT_TO_TORCH, STOP_SECONDS, Relay
 from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures, left_result
+from nlpexp.launch.meeting import join
 from nlpexp.training.engines.zero_process import using_deepspeed
-from nlpexp.training.world import World, pick_device
+from nlpexp.training.world import pick_device
 
 if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
 
-STOP_SECONDS = 120  # for the workers to write a checkpoint
+__all__ = ["DDP", "FSDP", "STOP_SECONDS", "DeepSpeed"]
+
 Port = Annotated[int, Interval(ge=1, le=65535)]
 
 
@@ -51,6 +52,8 @@ class DDP(Launcher):
     def __post_init__(self) -> None:
         if self.node_rank >= self.nnodes:
             raise ConfigError(f"launcher.node_rank={self.node_rank} must be below launcher.nnodes={self.nnodes}.")
+        if self.device == "mps":
+            raise ConfigError("Several processes cannot share Apple's GPU. Use one, or set the device to cpu.")
         if self.nnodes > 1 and not self.master_addr:
             raise ConfigError(f"launcher.nnodes={self.nnodes} needs launcher.master_addr=<the host of node 0>.")
 
@@ -71,18 +74,14 @@ class DDP(Launcher):
             return self._start_workers(job)
         with self.surroundings():
             engine = self.engine()
-            result = job.run(self._join(), engine)
+            device = self._device(int(os.environ.get("LOCAL_RANK", 0)))
+            result = job.run(join(device, timedelta(minutes=self.timeout_minutes)), engine)
             dist.barrier()
             dist.destroy_process_group()
         return result
 
-    def _join(self) -> World:
-        device = pick_device(self.device, int(os.environ.get("LOCAL_RANK", 0)))
-        timeout, on_gpu = timedelta(minutes=self.timeout_minutes), device.type == "cuda"
-        if on_gpu:
-            torch.cuda.set_device(device)
-        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout, device_id=device if on_gpu else None)
-        return World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=timeout))
+    def _device(self, local_rank: int = 0) -> torch.device:
+        return pick_device(self.device if torch.cuda.is_available() or self.device != "auto" else "cpu", local_rank)
 
     def _start_workers(self, job: Job) -> Any:
         from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
@@ -90,15 +89,15 @@ class DDP(Launcher):
         from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
         from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-        nproc = self.nproc or (torch.cuda.device_count() if pick_device(self.device).type == "cuda" else 1)
-        pick_device(self.device, nproc - 1)
+        nproc = self.nproc or (torch.cuda.device_count() if self._device().type == "cuda" else 1)
+        self._device(nproc - 1)
         alone = self.nnodes == 1
         variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // nproc)), "TORCH_CPP_LOG_LEVEL": "ERROR"}
         variables |= {"GLOO_SOCKET_IFNAME": "lo"} if alone and sys.platform == "linux" else {}
         with (
-            environment(**unless_set(**variables)),
-            _as_agent(),
+            environment(**unless_set(**variables), TORCHELASTIC_SIGNALS_TO_HANDLE=LEFT_TO_TORCH),
             tempfile.TemporaryDirectory(prefix="nlpexp-") as folder,
+            Relay(Path(folder)).active() as relay,
         ):
             config = LaunchConfig(
                 min_nodes=self.nnodes,
@@ -112,7 +111,7 @@ class DDP(Launcher):
                 max_restarts=0,
                 start_method="fork",  # of a function; a command starts afresh
                 logs_specs=DefaultLogsSpecs(log_dir=folder),
-                shutdown_timeout=STOP_SECONDS,
+                signals_to_handle=LEFT_TO_TORCH,
             )
             program, *arguments = job_command(job.worker, job.payload, Path(folder))
             try:
@@ -120,26 +119,15 @@ class DDP(Launcher):
                     elastic_launch(config, job.forked_worker)(arguments[-1])
                 else:
                     elastic_launch(config, program)(*arguments)
-            except SignalException as error:
-                raise first_failure(left_failures(Path(folder))) or Stopped(int(error.sigval)) from None
-            except ChildFailedError as error:
-                raise _cause(
-                    {rank: failure.exitcode for rank, failure in error.failures.items()}, Path(folder)
-                ) from None
+            except (SignalException, ChildFailedError) as error:
+                if isinstance(error, ChildFailedError) and not relay.signum:
+                    codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
+                    raise _cause(codes, Path(folder)) from None
+                cause = first_failure(left_failures(Path(folder)))
+                if cause is None or isinstance(cause, Stopped):
+                    cause = Stopped(relay.signum or error.sigval, cause and cause.step)  # type: ignore[union-attr,arg-type]
+                raise cause from None
             return left_result(Path(folder))
-
-
-@contextmanager
-def _as_agent() -> Iterator[None]:
-    """torch's agent takes over signals for good, and its account of a failure is about elastic, not the cause."""
-    with ExitStack() as undo:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-            undo.callback(signal.signal, number, signal.getsignal(number))
-        for name in list(logging.root.manager.loggerDict):
-            if name.startswith(("torch.distributed.elastic", "torch.distributed.launcher")):
-                undo.callback((logger := logging.getLogger(name)).setLevel, logger.level)
-                logger.setLevel(logging.CRITICAL)
-        yield
 
 
 def _cause(exit_codes: dict[int, int], folder: Path) -> Exception:
@@ -176,7 +164,7 @@ class DeepSpeed(DDP):
         self._settings = zero_config(self.stage, self.offload, self.config)
 
     def surroundings(self) -> AbstractContextManager[Any]:
-        return using_deepspeed(pick_device(self.device))
+        return using_deepspeed(self._device())
 
     def engine(self) -> "EngineFactory":
         from nlpexp.training.engines.zero import Zero

@@ -16,6 +16,7 @@ from nlpexp.data.spans import Offsets, Overlaps, SpanRules
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Device
 from nlpexp.launch.jobs import Frontend, T, Work, launch
+from nlpexp.training.choices import Precision
 
 if TYPE_CHECKING:
     from nlpexp.data.rows import Table
@@ -39,11 +40,12 @@ class OnFile(Work[T]):
     offsets: Offsets = "auto"
     overlaps: Overlaps | None = None
     device: Device = "auto"
+    precision: Precision = "auto"
     nproc: PositiveInt = 1
     max_tokens: PositiveInt | None = None
     base: str | None = None
     pairs: str | None = None
-    engine: Literal["torch", "deepspeed"] = "torch"
+    engine: Literal["torch", "fsdp", "deepspeed"] = "torch"
     kernels: bool = False
     task: dict[str, Any] = field(default_factory=dict)
 
@@ -51,6 +53,8 @@ class OnFile(Work[T]):
         self.target()
         if self.kernels and self.engine != "deepspeed":
             raise ConfigError("kernels=true is for engine=deepspeed. Add that, or drop it.")
+        if self.engine == "deepspeed" and self.precision not in ("auto", "fp16" if self.kernels else "fp32"):
+            raise ConfigError("engine=deepspeed runs in fp32, and with kernels=true in fp16. Drop precision.")
         alone = self.nproc == 1 and self.engine == "torch"
         target = "nlpexp.launch.local.Local" if alone else "nlpexp.launch.distributed.DDP"
         return launch(self, {"_target_": target, "device": self.device, "nproc": self.nproc}, frontend or Frontend())
@@ -62,9 +66,12 @@ class OnFile(Work[T]):
         from nlpexp.runs.predictor import Predictor
         from nlpexp.runs.saved import SavedModel
         from nlpexp.runs.split_inference import split_model
+        from nlpexp.training.holding import Holding
 
         find_files(self.input, "input")  # before the weights load
-        predictor = Predictor(SavedModel.open(Path(self.run), self.base, self.task), world, self.max_tokens)
+        saved = SavedModel.open(Path(self.run), self.base, self.task)
+        dtype = saved.dtype("fp32" if self.engine == "deepspeed" else self.precision, world.device)
+        predictor = Predictor(saved, world, self.max_tokens, holding=Holding(dtype, sharded=self.engine == "fsdp"))
         if self.base and predictor.saved.export_format:
             log.warning("base has no effect: an export holds its own weights")
         predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())

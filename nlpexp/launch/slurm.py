@@ -113,6 +113,12 @@ class Submitted:
         return nodes[0][0]
 
 
+def _is_running(job_id: str) -> bool:
+    """SIGTERM also comes from `scancel`, which must stay final, and with a requeue of Slurm's own."""
+    asked = subprocess.run(["squeue", "--noheader", "--jobs", job_id, "--format=%T"], capture_output=True, text=True)
+    return asked.stdout.strip() == "RUNNING"
+
+
 @dataclass
 class NodeTask:
     """What runs on each node. It returns the result and the failures that its workers left."""
@@ -132,14 +138,18 @@ class NodeTask:
             "master_port": PORTS[zlib.crc32(place.job_id.encode()) % len(PORTS)],
         }
         with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
-            self._child = subprocess.Popen(
-                job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder))
-            )
+            command = job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder))
+            # Slurm's warning may reach every process of the job, and would kill those that do not expect it.
+            self._child = subprocess.Popen(command, preexec_fn=lambda: signal.signal(place._usr_sig(), signal.SIG_IGN))
+            ignoring = signal.signal(signal.SIGTERM, lambda *_: self._child.terminate())  # submitit would drop it
             while self._child.poll() is None:  # not wait(): its lock would block the signal handler's own wait
                 time.sleep(0.1)
+            signal.signal(signal.SIGTERM, ignoring)
             result, failures = left_result(Path(folder)), left_failures(Path(folder))
-        if isinstance(first_failure(failures), Stopped) and place.global_rank:
-            os._exit(0)  # the first node is requeueing the job, so this task must leave no result
+        if isinstance(first_failure(failures), Stopped) or (not failures and self._child.returncode == -signal.SIGTERM):
+            if not place.global_rank and (place.cluster != "slurm" or _is_running(place.job_id)):
+                signal.raise_signal(place._usr_sig())  # submitit's handler requeues the job, and exits
+            os._exit(0)  # a result would mark the job as done
         if self._child.returncode and not failures:
             raise RuntimeError(f"The launcher on node {place.global_rank} ended with status {self._child.returncode}.")
         return result, failures

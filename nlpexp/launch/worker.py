@@ -14,7 +14,8 @@ from hydra.utils import get_class
 from pydantic import TypeAdapter
 
 from nlpexp.errors import Stopped, exit_status
-from nlpexp.launch.base import leave_failure, leave_result
+from nlpexp.launch.agent import announce_worker
+from nlpexp.launch.base import ENDING_SIGNALS, leave_failure, leave_result
 from nlpexp.launch.jobs import launch_plainly
 
 
@@ -27,6 +28,7 @@ def _end_with(parent: int) -> None:
 
 def main(file: Path) -> None:
     job = json.loads(file.read_text())
+    announce_worker(file.parent)
     threading.Thread(target=_end_with, args=(job["parent"],), daemon=True).start()
     sys.path[:] = job["path"]  # a user's own task must be found here as it was there
     try:
@@ -44,7 +46,7 @@ def forked(file: str) -> None:
     """The same in a fork of the launcher, whose signal handlers, log and thread count must not carry over."""
     import torch
 
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+    for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     logging.getLogger("nlpexp").handlers.clear()

@@ -53,6 +53,10 @@ class Backbone(nn.Module):
         self.prefix: nn.Module | None = None
         self.prompt: Any = None
         self.pools_by_mean = False
+        self.workplace: torch.device = model.device
+        """The device that it may visit before training, as in `Learning.calibrate`."""
+        self.in_step = False
+        """Its weights are sharded, so all processes must run it equally often."""
         self.pad_id: int = pretrained.pad_id
         self.uses_types = getattr(model.config, "type_vocab_size", 0) > 0
         self.architecture = architecture(model.config)
@@ -136,7 +140,8 @@ class Backbone(nn.Module):
         if not self.model.supports_gradient_checkpointing:
             raise ConfigError(f"trainer.gradient_checkpointing: {self.model.config.model_type} does not support it.")
         # The reentrant kind would drop the gradients of prefixes, which reach a layer as keyword arguments.
-        self.model.activation_checkpointing_enable({"use_reentrant": False})
+        enable = getattr(self.model, "activation_checkpointing_enable", None)  # older transformers have the other name
+        (enable or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
         self.model.disable_input_require_grads()
         # A replay would miss the hooks of its pass. The last layer's activations are needed first anyway.
         if self.packed and self.last_layer:
@@ -153,7 +158,7 @@ class Backbone(nn.Module):
             if self.packed:
                 return self._run_packed(tokens, positions, divert)
             if positions is not None:
-                positions = torch.from_numpy(_cells(tokens)).to(positions.device)[positions]
+                positions = moved(torch.from_numpy(_cells(tokens)), positions.device)[positions]
             return self.run_padded(*tokens.padded(self.pad_id), positions, divert)
 
     def run_padded(
@@ -192,11 +197,11 @@ class Backbone(nn.Module):
             chosen = torch.arange(len(tokens.ids), device=device)
         if self.prompt is not None:
             extra = self.prompt.length
-            places = torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra).to(device)
+            places = moved(torch.from_numpy(np.arange(len(tokens.ids)) + (tokens.sequences() + 1) * extra), device)
             blank = tokens.ids.new_zeros(len(tokens.ids) + extra * len(tokens.lengths))
             spread = (blank.index_copy(0, places, x) for x in (tokens.ids, tokens.types))
             tokens, chosen = Tokens(next(spread), next(spread), tokens.lengths + extra), places[chosen]
-            slots = torch.from_numpy(np.flatnonzero(tokens.offsets() < extra)).to(device)
+            slots = moved(torch.from_numpy(np.flatnonzero(tokens.offsets() < extra)), device)
 
         def write_prompt(embedded: Tensor) -> Tensor:
             assert slots is not None

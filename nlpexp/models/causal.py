@@ -74,7 +74,11 @@ class CausalBackbone(Backbone):
         try:
             with self.model.base_model.register_forward_pre_hook(lambda _, a, k: (a, k | more), with_kwargs=True):
                 return self.model.generate(
-                    inputs_embeds=embedded, attention_mask=mask.long(), use_cache=True, **options
+                    inputs_embeds=embedded,
+                    attention_mask=mask.long(),
+                    use_cache=True,
+                    synced_gpus=self.in_step,
+                    **options,
                 )
         finally:
             self.set_packed(packed)

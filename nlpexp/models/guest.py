@@ -9,8 +9,8 @@ import torch
 import transformers
 
 
-class _Quiet:
-    """Threads may overlap, so the first one in silences transformers, and the last one out lets it speak again."""
+class _Settings:
+    """Of the whole process. Threads may overlap, so the first one in makes them, and the last one out undoes them."""
 
     def __init__(self) -> None:
         self._lock, self._inside, self._undo = threading.Lock(), 0, ExitStack()
@@ -23,6 +23,9 @@ class _Quiet:
                 logger.setLevel(transformers.logging.ERROR)
                 hook = transformers.logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | _NO_BAR))
                 self._undo.callback(transformers.logging.set_tqdm_hook, hook)
+                # On recent cards torch prefers cuDNN's attention, which plans anew for each shape. Ours seldom recur.
+                self._undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+                torch.backends.cuda.enable_cudnn_sdp(False)
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
@@ -33,17 +36,17 @@ class _Quiet:
 
 
 _NO_BAR = {"disable": True}
-_QUIET = _Quiet()
+_SETTINGS = _Settings()
 
 
 @contextmanager
 def as_guest() -> Iterator[None]:
     """Silence transformers, whose warnings are of things that nlpexp checks itself, and give back torch's random state.
 
-    It is a decorator too.
+    It also chooses among torch's attention kernels. It is a decorator too.
     """
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with _QUIET, torch.random.fork_rng(gpus):
+    with _SETTINGS, torch.random.fork_rng(gpus):
         yield
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from nlpexp.data.graph.linking import Linker, spans_of
 from nlpexp.data.graph.tables import NONE, Knowledge
 from nlpexp.models.inserts import Extension, Insert
-from nlpexp.models.tokens import Tokens
+from nlpexp.models.tokens import Tokens, moved
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Spans:
         return cls(torch.from_numpy(starts[:, None] + steps * real), torch.from_numpy(real))
 
     def to(self, device: torch.device) -> "Spans":
-        return Spans(self.rows.to(device), self.real.to(device))
+        return Spans(moved(self.rows, device), moved(self.real, device))
 
     def gather(self, states: Tensor) -> Tensor:
         return states.index_select(0, self.rows.flatten()).view(*self.rows.shape, states.shape[-1])
@@ -113,16 +113,20 @@ class Infusion(Insert):
         mentions = spans_of(np.empty(0, np.int64) if tokens.links is None else tokens.links)
         first, stop, entities = mentions[self.has_neighbours[mentions[:, 2]]].T
         device = tokens.ids.device
-        spans, ids = Spans.of(rows[first], stop - first).to(device), torch.tensor(entities, device=device)
-        return lambda hidden: self(hidden, spans, ids)
+        spans = Spans.of(rows[first], stop - first)
+        inputs = [moved(x, device) for x in (spans, torch.tensor(entities), spans.real.nonzero())]
+        return lambda hidden: self(hidden, *inputs)
 
-    def forward(self, hidden: Tensor, spans: Spans, entities: Tensor) -> Tensor:
-        """[rows, width] to the same. It runs even with no span, since sharding engines need equal calls."""
+    def forward(self, hidden: Tensor, spans: Spans, entities: Tensor, cells: Tensor | None = None) -> Tensor:
+        """[rows, width] to the same. It runs even with no span, since sharding engines need equal calls.
+
+        `cells` is `spans.real.nonzero()`, which would wait for a GPU if it were found here.
+        """
         states, ids = spans.gather(hidden), self.neighbours[entities].long()
         real, ids = ids != NONE, ids.clamp(min=0)
         mentions = self.summary(states, spans.real)
         known = self.attention(mentions, self.entities(ids), self.types[ids], real)
-        owners, places = spans.real.nonzero(as_tuple=True)
+        owners, places = (spans.real.nonzero() if cells is None else cells).T
         rows = spans.rows[owners, places]
         own, fused = hidden.index_select(0, rows), self.fuse(torch.cat([known, mentions], -1)).index_select(0, owners)
         if self.gate is not None:

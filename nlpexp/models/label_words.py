@@ -4,7 +4,8 @@ Zhou et al., "Making Parameter-efficient Tuning More Efficient" (COLING 2022). A
 virtual label word of Ma et al. (NAACL 2022): its row is the mean of theirs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -32,6 +33,15 @@ class VocabularyHead(nn.Module):
             self.weight, self.bias = decoder.weight, decoder.bias
             self._place = next(name for name, module in backbone.model.named_modules() if module is decoder)
             backbone.model.set_submodule(self._place, nn.Identity())
+
+    @classmethod
+    @contextmanager
+    def lent(cls, backbone: Backbone) -> Iterator["VocabularyHead"]:
+        head = cls(backbone)
+        try:
+            yield head
+        finally:
+            head.give_back(backbone)
 
     def give_back(self, backbone: Backbone) -> None:
         """Make the masked LM whole again."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,8 +23,10 @@ from nlpexp.errors import ConfigError, MissingHead, suggest
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
 from nlpexp.models.inserts import Extension
+from nlpexp.models.placement import read_all_but_layers
 from nlpexp.models.quantized import loading_options, require_gpu
 from nlpexp.models.relabel import relabel, trained_labels
+from nlpexp.models.stored import stored_weights
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm"]
 
@@ -75,6 +77,8 @@ class Pretrained:
         self.is_export = False
         """Its weights are those of a trained run, as they stand."""
         self.parent: Parent | None = None
+        self.will_be_sharded = False
+        """`load` then leaves the layers' matrices in the checkpoint, for `placement.settle` to read."""
         self.head_note: str | None = None
         """After `load`: what became of the checkpoint's own classifier."""
 
@@ -203,15 +207,21 @@ class Pretrained:
     def _load(self, head: Head, settings: dict[str, Any]) -> tuple[Any, set[str]]:
         auto, config = self._recipe(head, settings)
         options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+        options["use_kernels"] = False  # or on a GPU it would download kernels from the hub, and run them
         if self.load_in_bits:
             options |= loading_options(self.load_in_bits, self.skeleton(head, **settings))
+        given = partial(auto._model_mapping[type(config)].from_pretrained, None)
+
+        def read(source: str, **named: Any) -> tuple[Any, Any]:
+            stored = stored_weights(source, named["revision"]) if self.will_be_sharded else None
+            return auto.from_pretrained(source, **named) if stored is None else given(state_dict=stored, **named)
+
         if self.parent:
             weights, self.parent.insert_weights = self.parent.weights()
-            model, info = auto._model_mapping[type(config)].from_pretrained(
-                None, config=config, state_dict=weights, **options
-            )
+            model, info = given(config=config, state_dict=weights, **options)
         else:
-            model, info = self._fetch(auto.from_pretrained, self.name, "model.name", config=config, **options)
+            model, info = self._fetch(read, self.name, "model.name", config=config, **options)
+        read_all_but_layers(model)
         return model, set(info["missing_keys"]) | {name for name, *_ in info["mismatched_keys"]}
 
     def require(self, head: Head) -> Any:

@@ -21,6 +21,7 @@ from nlpexp.models.attention import Layout
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.tokens import moved
 
 
 def is_batchable(config: Any) -> bool:
@@ -40,7 +41,7 @@ class Clips:
     dropped_layers: set[int] = field(default_factory=set)
 
     def to(self, device: torch.device) -> "Clips":
-        return replace(self, inputs=[{name: x.to(device) for name, x in clip.items()} for clip in self.inputs])
+        return replace(self, inputs=[{name: moved(x, device) for name, x in clip.items()} for clip in self.inputs])
 
 
 class CtcBackbone(Backbone):
@@ -130,10 +131,10 @@ class Wav2VecBackbone(CtcBackbone):
     def _mask(self, hidden: Tensor, clips: Clips) -> Tensor:
         if clips.masked_frames is not None:
             stand_in = self.model.base_model.masked_spec_embed.to(hidden.dtype)
-            hidden = torch.where(clips.masked_frames.to(hidden.device)[:, None], stand_in, hidden)
+            hidden = torch.where(moved(clips.masked_frames, hidden.device)[:, None], stand_in, hidden)
         if clips.masked_channels is not None:
             masked = clips.masked_channels.repeat_interleave(torch.tensor(clips.frames), dim=0)
-            hidden = hidden.masked_fill(masked.to(hidden.device), 0)
+            hidden = hidden.masked_fill(moved(masked, hidden.device), 0)
         return hidden
 
     def _run_layers(self, hidden: Tensor, clips: Clips) -> Tensor:
@@ -141,15 +142,17 @@ class Wav2VecBackbone(CtcBackbone):
         if self.packed:
             inputs["layout"] = Layout.plan(frames, hidden.device)
         else:
-            real = torch.from_numpy(np.arange(frames.max()) < frames[:, None]).to(hidden.device)
+            real = torch.from_numpy(np.arange(frames.max()) < frames[:, None])
             hidden = pad_sequence(list(hidden[0].split(clips.frames)), batch_first=True)
-            inputs["attention_mask"] = real[:, None, None]
+            inputs["attention_mask"] = moved(real, hidden.device)[:, None, None]
         for index, layer in enumerate(self.model.base_model.encoder.layers):
             if not self.is_wavlm:
                 hidden = hidden if index in clips.dropped_layers else layer(hidden, **inputs)
             elif index == 0 or index not in clips.dropped_layers:  # the first layer makes the position bias of all
                 hidden, inputs["position_bias"] = layer(hidden, **inputs)
-        return hidden if real is None else hidden[real][None]
+        if real is None:
+            return hidden
+        return hidden.flatten(0, 1).index_select(0, moved(real.flatten().nonzero()[:, 0], hidden.device))[None]
 
 
 def _convolve_each(

@@ -62,6 +62,7 @@ def concatenate(rows: Sequence[Any]) -> Tensor:
 
 def moved(value: Any, device: torch.device) -> Any:
     """Anything with a `to` method. A copy to a GPU from pinned memory does not wait for the work queued before it."""
-    if isinstance(value, Tensor) and value.is_cpu and device.type == "cuda":
-        return value.pin_memory().to(device, non_blocking=True)
+    # MPS would read the source later, when it may be gone.
+    if isinstance(value, Tensor) and value.is_cpu and device.type not in ("cpu", "mps"):
+        return (value.pin_memory() if device.type == "cuda" else value).to(device, non_blocking=True)
     return value.to(device) if hasattr(value, "to") else value

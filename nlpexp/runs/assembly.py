@@ -16,11 +16,12 @@ from nlpexp.training.engines.base import trainable
 SAMPLED_NUMBERS = 1024
 
 
-def load_backbone(task: Task, *, pretrained_weights: bool = True) -> Backbone:
+def load_backbone(task: Task, *, pretrained_weights: bool = True, sharded: bool = False) -> Backbone:
     head, settings = task.backbone_kind()
     make = OwnBackbone.of(task).make_backbone
     if not pretrained_weights:
         return make(task.pretrained.blank(head, **settings), set())
+    task.pretrained.will_be_sharded = sharded
     return make(*task.pretrained.load(head, **settings))
 
 
@@ -39,7 +40,7 @@ def frozen_digest(model: TaskModel) -> str | None:
     for weight in model.parameters():
         if not weight.requires_grad:
             sample = weight.detach().flatten()[:: max(1, weight.numel() // SAMPLED_NUMBERS) | 1]
-            parts.append(hashlib.sha256(sample.cpu().numpy().tobytes()).digest())
+            parts.append(hashlib.sha256(sample.to("cpu", copy=True).numpy().tobytes()).digest())
     if parts and model.backbone.parent:  # merging its adapter rounds differently on another machine
         return model.backbone.parent.digest()
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest() if parts else None

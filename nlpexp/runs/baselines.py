@@ -20,6 +20,7 @@ from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Scores
 from nlpexp.tasks.protocols import Baselined, Reviewed
 from nlpexp.tasks.shapes import Baseline
+from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.world import World
 
@@ -32,7 +33,8 @@ LAST_SHARE = 0.2  # of the updates, whose mean loss is compared with that
 class Contest:
     """Call its methods on every process."""
 
-    def __init__(self, prepared: Prepared, folder: RunFolder, world: World) -> None:
+    def __init__(self, prepared: Prepared, folder: RunFolder, world: World, holding: Holding) -> None:
+        self.holding = holding
         self.prepared, self.task, self.folder, self.world = prepared, prepared.task, folder, world
         self.scores: dict[str, dict[str, Scores]] = defaultdict(dict)
         self.compared: dict[str, dict[str, Any]] = {}
@@ -48,13 +50,8 @@ class Contest:
     @cached_property
     def _untuned(self) -> Inference:
         torch.manual_seed(self.prepared.seed)
-        model, device = self.task.build(load_backbone(self.task)).eval(), self.world.device
-        model.to(device)
-        backbone = model.backbone
-        max_tokens = min(MAX_TOKENS, backbone.max_tokens)
-        return Inference(
-            self.task, lambda own: model("outputs", own.on(device)), self.world, max_tokens, backbone.packed
-        )
+        model = self.task.build(load_backbone(self.task, sharded=self.holding.sharded)).eval()
+        return self.holding.inference(self.task, model, self.world, min(MAX_TOKENS, self.prepared.settings.max_tokens))
 
     def enter(self, name: str, run: Predicted, scores: Scores) -> None:
         """Score the baselines on a split, where the run has these rows and scores."""

@@ -47,6 +47,7 @@ INCIDENTAL = (
     "model.fast_paths",
     "task.feature_cache_gb",
     "trainer.max_tokens",
+    "trainer.deterministic",
     "trainer.gradient_checkpointing",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",

@@ -23,6 +23,7 @@ from nlpexp.runs.reading import Reader
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
 from nlpexp.tasks.protocols import Checking, Pooled, Predicting
+from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference, Predicted, finish
 from nlpexp.training.world import World
 
@@ -38,28 +39,41 @@ Inputs = Iterable[Any] | os.PathLike[str]
 
 
 class Predictor:
-    """Predicts in fp32, whatever the precision of training."""
-
     @as_guest()
-    def __init__(self, saved: SavedModel, world: World, max_tokens: int | None = None, *, merge: bool = True) -> None:
-        """`merge` folds the adapter into the weights where it can be, which makes it free."""
-        self.saved, self.task = saved, saved.task
-        self.run: Callable[[Batch], Any]
+    def __init__(
+        self,
+        saved: SavedModel,
+        world: World,
+        max_tokens: int | None = None,
+        *,
+        merge: bool = True,
+        holding: Holding | None = None,
+    ) -> None:
+        """By default the model is held whole, in fp32.
+
+        `merge` then folds the adapter into the weights, which makes it free. Half precision would round it away.
+        """
+        self.saved, self.task, holding = saved, saved.task, holding or Holding()
         self.pairs: Sequence[Table] = ()
         """Related pairs among the inputs, for a task that ranks them."""
         self.spans = SpanRules(saved.manifest.get("reading", {}).get("overlaps", "error"))
         small = saved.export_format == "onnx" and world.device.type == "cpu"
         max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else MAX_TOKENS)
         if saved.export_format == "onnx":
-            self.run, packed = OnnxModel(saved.folder, self.task, world.device), False
+            if holding != Holding():
+                raise ConfigError(f"{saved.folder} is an ONNX graph, which runs as it is. Drop precision and engine.")
+            self.inference = Inference(
+                self.task, OnnxModel(saved.folder, self.task, world.device), world, max_tokens, False
+            )
         else:
-            model = self.model = saved.load()
-            if merge and not saved.export_format and not model.backbone.bits:
+            if holding.sharded and self.task.pretrained.load_in_bits:
+                raise ConfigError(f"{saved.folder} has a quantized base, which cannot be sharded. Drop engine.")
+            model = self.model = saved.load(sharded=holding.sharded)
+            if merge and holding == Holding() and not saved.export_format and not model.backbone.bits:
                 saved.adapter.merge(model.backbone)
-            model.to(world.device)
-            self.run, packed = lambda batch: model("outputs", batch.on(world.device)), model.backbone.packed
-            max_tokens = min(max_tokens, model.backbone.max_tokens)
-        self.inference = Inference(self.task, self.run, world, max_tokens, packed)
+            self.inference = holding.inference(self.task, model, world, max_tokens)
+        self.inference.budget_key = "max_tokens"
+        self.run: Callable[[Batch], Any] = self.inference.run
 
     def predict(self, inputs: Inputs) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""

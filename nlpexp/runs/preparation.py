@@ -36,7 +36,6 @@ from nlpexp.tasks.protocols import (
     OwnBackbone,
     OwnProcessor,
     Pooled,
-    SideFiles,
     Weighted,
 )
 from nlpexp.training.sizing import Sizing, fit_to_data
@@ -90,8 +89,7 @@ class Prepared(Experiment):
 def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
     experiment = Experiment.of(run)
     task, pretrained, adapter = experiment.task, experiment.pretrained, experiment.adapter
-    if isinstance(task, SideFiles):
-        task.cache_dir = experiment.cache_dir
+    task.cache_dir = experiment.source.cache_dir = experiment.cache_dir
     adopt_parent(pretrained)
     earlier = Earlier.open(experiment.init_from, task, adapter) if experiment.init_from else None
     source = experiment.source

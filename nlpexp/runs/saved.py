@@ -15,10 +15,12 @@ import logging
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -27,7 +29,7 @@ from nlpexp.data.files import read_json, write_json
 from nlpexp.data.owned import OwnFolder
 from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Choice
-from nlpexp.errors import ConfigError, RunError
+from nlpexp.errors import ConfigError, RunError, suggest
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.guest import as_guest
@@ -37,6 +39,8 @@ from nlpexp.runs.defaults import located
 from nlpexp.runs.nodes import argument_problems
 from nlpexp.tasks.base import Task, TaskModel
 from nlpexp.tasks.protocols import Checking, Exportable, Learning, OwnProcessor, Predicting, Pretraining
+from nlpexp.training.choices import Precision
+from nlpexp.training.settings import DTYPES, compute_type
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +61,7 @@ def save_model(
     base_digest: str | None,
     columns: Mapping[str, Choice],
     reading: Mapping[str, str],
+    trained_in: Mapping[str, str] | None = None,
 ) -> None:
     pretrained = task.pretrained
     adapter, weights = adapter.for_saving(weights)
@@ -76,6 +81,7 @@ def save_model(
         },
         "columns": columns,
         "reading": reading,
+        "trained_in": trained_in,
     }
     with run.staged(run.path / "model") as partial:
         write_json(partial / MANIFEST, manifest)
@@ -150,6 +156,18 @@ class SavedModel:
     def export_format(self) -> str | None:
         return self.manifest.get("export", {}).get("format")
 
+    def dtype(self, precision: Precision, device: torch.device) -> torch.dtype:
+        """`auto` is the run's own on the kind of device that trained it, where it was scored so, and else fp32."""
+        if precision not in ("auto", *DTYPES):
+            raise ConfigError(f"precision={precision} is not known. {suggest(str(precision), ['auto', *DTYPES])}")
+        if precision != "auto":
+            return compute_type(precision, device, "precision")
+        own = self.manifest.get("trained_in") or {}
+        if own.get("device") == device.type and self.export_format != "onnx":
+            with suppress(ConfigError):  # an older card, without bf16
+                return compute_type(own["precision"], device, "precision")
+        return torch.float32
+
     def weights_digest(self) -> str:
         try:
             with (self.folder / WEIGHTS).open("rb") as stream:
@@ -178,9 +196,9 @@ class SavedModel:
         pretrained.parent = Parent(self.folder, Pretraining.of(self.task).extension(), self.weights_digest, weights)
         pretrained.config_from = pretrained.config_from or str(self.folder / "base")
 
-    def load(self) -> TaskModel:
+    def load(self, *, sharded: bool = False) -> TaskModel:
         if self.export_format == "hf":
-            model = self.task.build(load_backbone(self.task)).eval()
+            model = self.task.build(load_backbone(self.task, sharded=sharded)).eval()
             Exportable.of(self.task).read_plain(model, self.folder)
             return model
         name, needs_base = self.task.pretrained.name, self.manifest["base"]["digest"] is not None
@@ -189,7 +207,8 @@ class SavedModel:
             raise RunError(
                 f"{self.folder} was trained on the model in {name}, which is gone. Give its new place as base=."
             )
-        model = assemble(self.task, self.adapter, load_backbone(self.task, pretrained_weights=needs_base))
+        backbone = load_backbone(self.task, pretrained_weights=needs_base, sharded=sharded)
+        model = assemble(self.task, self.adapter, backbone)
         load_weights(model, weights, str(self.folder / WEIGHTS))
         if needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:
             raise RunError(f"{name} is not the model that {self.folder} was trained on. Give the right one as base=.")

@@ -20,12 +20,13 @@ from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT
 from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.predictions import keep_rows, keep_vectors, reviews
-from nlpexp.runs.predictor import Predictor
+from nlpexp.runs.predictor import MAX_TOKENS, Predictor
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.reading import Split
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Scores
 from nlpexp.tasks.protocols import Doubting, Predicting, Settling
+from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.world import World
 
@@ -66,10 +67,16 @@ class DevScorer:
         return scores
 
 
-def score_saved_model(prepared: Prepared, folder: RunFolder, world: World) -> dict[str, Scores]:
-    predictor = Predictor(SavedModel.open(folder.model), world)
+def score_saved_model(
+    prepared: Prepared, folder: RunFolder, world: World, holding: Holding | None = None
+) -> dict[str, Scores]:
+    holding = holding or Holding()
+    # A sharded model cannot split a batch that does not fit, so the key that the message names must count.
+    max_tokens = min(MAX_TOKENS, prepared.settings.max_tokens) if holding.sharded else None
+    predictor = Predictor(SavedModel.open(folder.model), world, max_tokens, holding=holding)
+    predictor.inference.budget_key = "trainer.max_tokens"
     task, metrics, predictor.inference.context_outputs = predictor.task, {}, {}
-    contest = Contest(prepared, folder, world)
+    contest = Contest(prepared, folder, world, holding)
 
     def doubt(record: Record, outputs: Sequence[Any]) -> dict[str, Any]:
         return {"id": record.id} | asdict(Doubting.of(task).doubt(record, outputs)) | {"place": record.place}

@@ -18,6 +18,7 @@ LEAST_COSINE = 0.99
 @as_guest()
 @torch.no_grad()
 def split_model(predictor: Predictor, *, kernels: bool) -> None:
+    """The predictor holds its model in fp32, with the adapter merged."""
     task, adapter, world = predictor.task, predictor.saved.adapter, predictor.inference.world
     if not isinstance(task, Generating):
         raise ConfigError(f"engine=deepspeed is for generation, which task={task.name} does not do. Use nproc alone.")
@@ -53,4 +54,4 @@ def split_model(predictor: Predictor, *, kernels: bool) -> None:
             f"Under DeepSpeed the model answers a padded batch differently: {split_answers} for {answers}. "
             f"Use {'kernels=false' if kernels else 'engine=torch'}."
         )
-    predictor.inference = replace(predictor.inference, packed=False, lockstep=True)
+    predictor.inference = replace(predictor.inference, packed=False, lockstep=True, equal_batches=True)

@@ -1,6 +1,5 @@
 """One run, from its config to its folder."""
 
-import gc
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +10,8 @@ import torch
 from nlpexp.data.files import read_json
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.guest import as_guest
+from nlpexp.models.memory import release
+from nlpexp.models.placement import room_for_weights, visiting
 from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
 from nlpexp.runs.card import model_card
 from nlpexp.runs.config import Config
@@ -24,11 +25,15 @@ from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Scores, TaskModel
 from nlpexp.tasks.protocols import Learning, Reviewed, Starting
 from nlpexp.training.checkpoints import Checkpoints, Progress
+from nlpexp.training.determinism import deterministic_kernels
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
+from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
+from nlpexp.training.settings import PRECISIONS
+from nlpexp.training.tracking import guarded
 from nlpexp.training.update import Accumulator
 from nlpexp.training.world import World
 
@@ -45,7 +50,7 @@ def train(
         raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
     folder = RunFolder(prepared.spec.folder)
     _require_fit(prepared, world, sharded=_is_sharded(make_engine))
-    observers = [*observers, prepared.logger] if world.is_main else []
+    observers = [guarded(own) for own in (*observers, prepared.logger)] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:
@@ -54,9 +59,11 @@ def train(
         log.debug("Config: %s", prepared.spec.config)
         for observer in observers:
             stack.callback(observer.close)
-        _fit(prepared, folder, world, make_engine, observers)
-        gc.collect()  # the engine's memory, before the saved model takes its own
-        metrics = score_saved_model(prepared, folder, world)
+        if prepared.settings.deterministic:
+            stack.enter_context(deterministic_kernels())
+        holding = _fit(prepared, folder, world, make_engine, observers)
+        release()  # the engine's memory, before the saved model takes its own
+        metrics = score_saved_model(prepared, folder, world, holding)
         for observer in observers:
             observer.conclude(metrics)
         world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
@@ -114,13 +121,14 @@ def _fit(
     world: World,
     make_engine: EngineFactory,
     observers: Sequence[Observer],
-) -> None:
+) -> Holding:
     task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.sizing.settings, prepared.splits.get("dev")
     checkpoints = Checkpoints(folder.checkpoints)
     stored = world.on_main(checkpoints.newest)
     progress = stored or Progress()
-    model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0)
-    is_started = not progress.step and _start(prepared, model, world, sharded=_is_sharded(make_engine))
+    sharded = _is_sharded(make_engine)
+    model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0, sharded=sharded)
+    is_started = not progress.step and _start(prepared, model, world, sharded=sharded)
     if is_started and not stored and prepared.settings.derives_length:
         progress.evaluated_step = -1  # the start is a model already, and competes on dev
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
@@ -137,12 +145,14 @@ def _fit(
         load_weights(model, checkpoints.load(progress.step, "weights"), str(folder.checkpoints))
 
     optimizer = prepared.optimizer
-    engine = make_engine(model, optimizer, world=world, dtype=settings.dtype(world.device), clip=settings.clip)
+    with room_for_weights():
+        engine = make_engine(model, optimizer, world=world, dtype=settings.dtype(world.device), clip=settings.clip)
+        if progress.step:
+            engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
     if progress.step:
-        engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
         adapter.load_state({k: x.to(world.device) for k, x in checkpoints.load(progress.step, "adapter").items()})
     max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
-    inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.sharded)
+    inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.holding.sharded)
 
     loop = Loop(
         accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, prepared.seed),
@@ -156,12 +166,14 @@ def _fit(
         history=History(folder.history),
         observers=observers,
         progress=progress,
+        spaces_checkpoints="trainer.checkpoint_minutes" not in prepared.spec.chosen,
     )
     if loop.total == 0 and not prepared.earlier:
         log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
     for observer in observers:
         observer.open(folder.path, prepared.spec.config, progress.step, loop.total)
     weights = loop.run()
+    engine.close()
     if progress.settled:
         Learning.of(task).load_state(progress.settled)
     summary = {
@@ -176,17 +188,21 @@ def _fit(
     }
     world.on_main(lambda: folder.write_json(folder.summary, summary))
     data: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
+    data["trained_in"] = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
     world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, **data))
+    return engine.holding
 
 
 def _build_model(
-    prepared: Prepared, folder: RunFolder, world: World, *, resuming: bool
+    prepared: Prepared, folder: RunFolder, world: World, *, resuming: bool, sharded: bool
 ) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
     task, seed, learning = prepared.task, prepared.seed, Learning.of(prepared.task)
     start = folder.checkpoints / "start.json"
     torch.manual_seed(seed)
-    backbone = load_backbone(task).eval()
+    backbone = load_backbone(task, sharded=sharded).eval()
+    if not sharded:
+        backbone.workplace = world.device
     if prepared.pretrained.head_note and not resuming:
         log.warning("%s", prepared.pretrained.head_note)
 
@@ -216,7 +232,8 @@ def _start(prepared: Prepared, model: TaskModel, world: World, *, sharded: bool)
         prepared.earlier.load_into(model, task)
 
     def fit() -> dict[str, torch.Tensor]:
-        return Starting.of(task).start(model if sharded else model.to(world.device), train)
+        with visiting(model, model.backbone.workplace):
+            return Starting.of(task).start(model, train)
 
     is_due = isinstance(task, Starting) and prepared.sizing.settings.updates(len(train)) > 0
     fitted = world.on_main(fit) if is_due else {}

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-import soundfile
 from pydantic import PositiveFloat, PositiveInt
 
 from nlpexp.errors import DataError
@@ -59,6 +58,8 @@ def _clip(value: Any, place: str, seconds: float) -> dict[str, Any]:
     encoded = value.get("audio") if isinstance(value, dict) else None
     if not isinstance(encoded, dict) or not isinstance(encoded.get("base64"), str):
         raise DataError(f'{place}: send audio as {{"audio": {{"base64": "<the file>"}}}}. The server reads no paths.')
+    import soundfile
+
     try:
         with soundfile.SoundFile(io.BytesIO(base64.b64decode(encoded["base64"], validate=True))) as file:
             # Checked before decoding: a small file can hold hours of silence.

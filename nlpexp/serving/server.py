@@ -9,11 +9,21 @@ from nlpexp.errors import ConfigError
 from nlpexp.serving.app import LOCAL_NAMES, create_app
 from nlpexp.serving.inputs import Limits
 from nlpexp.serving.shelf import Runs, load_many
+from nlpexp.training.choices import Precision
 
 log = logging.getLogger(__name__)
 
 
-def serve(runs: Runs, *, host: str, port: int, device: str | None, api_key: str | None, limits: Limits) -> None:
+def serve(
+    runs: Runs,
+    *,
+    host: str,
+    port: int,
+    device: str | None,
+    api_key: str | None,
+    limits: Limits,
+    precision: Precision = "auto",
+) -> None:
     try:  # before the models load, which takes a while
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -21,7 +31,7 @@ def serve(runs: Runs, *, host: str, port: int, device: str | None, api_key: str 
     with listener:
         # Connections inherit this. Without it an answer's body waits 40 ms for its headers to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        predictors, local = load_many(runs, device), host in LOCAL_NAMES
+        predictors, local = load_many(runs, device, precision), host in LOCAL_NAMES
         if not local and not api_key:
             log.warning("Anyone who can reach %s can use these models. Set NLPEXP_API_KEY to require a key.", host)
         app = create_app(predictors, limits=limits, api_key=api_key, local=local)

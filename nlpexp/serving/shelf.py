@@ -5,7 +5,6 @@ therefore nothing to switch between one run's request and another's.
 """
 
 import ctypes
-import gc
 import platform
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError
+from nlpexp.models.memory import release
 from nlpexp.runs.predictor import Predictor
 from nlpexp.runs.saved import SavedModel
+from nlpexp.training.choices import Precision
+from nlpexp.training.holding import Holding
 from nlpexp.training.world import World, pick_device
 
 Runs = Sequence[str | PathLike[str]] | Mapping[str, str | PathLike[str]]
@@ -43,13 +45,14 @@ def named(runs: Runs) -> dict[str, Path]:
     return names
 
 
-def load_many(runs: Runs, device: str | None = None) -> dict[str, Predictor]:
+def load_many(runs: Runs, device: str | None = None, precision: Precision = "auto") -> dict[str, Predictor]:
     # Every folder is checked before any loads.
     saved = {name: SavedModel.open(run) for name, run in named(runs).items()}
     held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
     world, predictors = World(pick_device(device)), {}
     for name, own in saved.items():
-        predictors[name] = Predictor(own, world, CPU_TOKENS if world.device.type == "cpu" else None, merge=False)
+        max_tokens, dtype = CPU_TOKENS if world.device.type == "cpu" else None, own.dtype(precision, world.device)
+        predictors[name] = Predictor(own, world, max_tokens, merge=False, holding=Holding(dtype))
         if own.export_format != "onnx":
             _share(predictors[name].model, held, everything=bool(own.export_format))
         _release()
@@ -76,7 +79,6 @@ def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, ev
 
 
 def _release() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+    release()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

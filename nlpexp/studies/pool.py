@@ -13,7 +13,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
@@ -27,7 +26,8 @@ from nlpexp.studies.sweep import SweepJob
 
 OUTPUT = "output.log"
 SAFE_FOR_FORKS = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # asking CUDA itself would spoil it for them
-SERVER = multiprocessing.get_context("forkserver")
+CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()  # on Windows each job does its own imports
+SERVER: Any = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
 
 
 @contextmanager
@@ -42,6 +42,10 @@ def _without_main() -> Iterator[None]:
 
 def warm_up(modules: Sequence[str]) -> None:
     """Start the server, whose imports then run beside the sweep's checks."""
+    if not CAN_FORK:
+        return
+    from multiprocessing import forkserver
+
     SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules])
     with environment(**unless_set(**SAFE_FOR_FORKS)), _without_main():
         forkserver.ensure_running()

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic
 
 from pydantic import PositiveInt
 
-from nlpexp.data.cache import Example
+from nlpexp.data.cache import Example, default_cache_dir
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Field, Row
 from nlpexp.errors import ConfigError
@@ -65,6 +65,8 @@ class Task(Release1Task, ABC, Generic[R]):
     fields: ClassVar[tuple[Field, ...]]
     max_length: PositiveInt | None = None
     """Tokens in one example. By default 256, or what the model has room for."""
+    cache_dir = default_cache_dir()
+    """For what it derives from the data. No key of the task: a run sets its own before reading."""
 
     @abstractmethod
     def read(self, row: Row, id: str | int, findings: Findings) -> R | None:

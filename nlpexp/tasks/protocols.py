@@ -140,8 +140,6 @@ class SideFiles(TaskProtocol):
     """Their keys under `dataset`."""
     side_fields: ClassVar[tuple[Field, ...]] = ()
     """Their fields, which `dataset.columns` may name."""
-    cache_dir = Path()
-    """For what it derives from them. Set before `arrange`."""
 
     def arrange(self, splits: dict[str, list[Any]], findings: Mapping[str, Findings], source: Source) -> None:
         """Read them, and move or add records in `splits`, which holds those that the source has."""
@@ -303,6 +301,11 @@ class Pooled(TaskProtocol):
 class Generating(TaskProtocol):
     """The data decides how often `outputs` runs the model."""
 
+    keeps_in_step: ClassVar[bool] = False
+    """It calls `CausalBackbone.generate` equally often for every batch of asked records, and never for context.
+
+    Processes that hold a shard each can then generate for different batches. Otherwise each generates for all.
+    """
     probes: ClassVar[tuple[Any, ...]] = ()
     """Inputs of unequal length, on which `engine=deepspeed` is compared with plain generation before use."""
 

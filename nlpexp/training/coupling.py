@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nlpexp.data.cache import Examples
+from nlpexp.models.tokens import moved
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Coupled
 from nlpexp.training.world import World
@@ -49,4 +50,4 @@ class Coupling:
 
     def surrogate(self, part: Sequence[int], shared: Tensor) -> Tensor:
         """A number whose gradient is that of the coupled terms."""
-        return (shared * torch.stack([self._gradients[index] for index in part]).to(shared.device)).sum()
+        return (shared * moved(torch.stack([self._gradients[index] for index in part]), shared.device)).sum()

@@ -80,6 +80,9 @@ class Inference:
     """If given, keeps what was computed for context, so that a pool which splits share runs once."""
     note: Callable[[Record, Sequence[Any]], Any] | None = None
     """If given, what it makes of a record's outputs comes back in `Predicted.notes`."""
+    equal_batches: bool = False
+    """The processes work on each batch together, as under tensor parallelism."""
+    budget_key: str = "trainer.max_tokens"
 
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
@@ -100,21 +103,21 @@ class Inference:
         kept = {} if self.context_outputs is None else self.context_outputs
         content_of = Checking.of(self.task).content_of
         keys = {index: content_of(records[examples.records[index]]) for index in np.flatnonzero(context).tolist()}
-        batches = [
-            batch
-            for some in (np.flatnonzero(~context).tolist(), [index for index, key in keys.items() if key not in kept])
-            for batch in micro_batches(some, examples.lengths, self.max_tokens, packed=self.packed)
-        ]
-        # Where the data decides how often the model runs, only equal batches keep the processes in step.
-        world = World(self.world.device) if self.lockstep and isinstance(self.task, Generating) else self.world
+        # Where the data decides how often the model runs, equal batches keep the processes in step.
+        may_drift = self.lockstep and isinstance(self.task, Generating) and not self.task.keeps_in_step
+        world = World(self.world.device) if self.equal_batches or may_drift else self.world
+        rounds = []  # a batch for each process; those for context may take fewer passes, so they do not mix
+        for some in (np.flatnonzero(~context).tolist(), [index for index, key in keys.items() if key not in kept]):
+            batches = micro_batches(some, examples.lengths, self.max_tokens, packed=self.packed)
+            rounds += [batches[start : start + world.size] for start in range(0, len(batches), world.size)]
         bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
         # A record of one example is decoded at once, since its outputs may be far larger than its row.
         is_alone = (np.diff(bounds) == 1)[examples.records] & ~context
         mine: dict[int, Any] = {}
-        for start in range(0, len(batches), world.size):
+        for batches in rounds:
             with as_guest(), torch.no_grad():
-                if start + world.rank < len(batches):
-                    for index, item in self._outputs(examples, batches[start + world.rank]).items():
+                if world.rank < len(batches):
+                    for index, item in self._outputs(examples, batches[world.rank]).items():
                         mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item
                 elif self.lockstep:
                     self._outputs(examples, batches[-1][-1:])
@@ -142,6 +145,7 @@ class Inference:
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-        budget = smaller_budget(int(examples.lengths[indices].sum()), len(indices), can_split=not self.lockstep)
+        tokens = int(examples.lengths[indices].sum())
+        budget = smaller_budget(tokens, len(indices), can_split=not self.lockstep, key=self.budget_key)
         parts = micro_batches(indices, examples.lengths, budget, packed=self.packed)
         return {index: item for part in parts for index, item in self._outputs(examples, part).items()}

@@ -5,11 +5,15 @@ A resumed run goes on in the same tracked run, whose id is kept in the run folde
 
 import re
 import uuid
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock
+
+from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.owned import OwnFolder
 from nlpexp.data.trees import flatten
 from nlpexp.errors import import_extra
@@ -32,6 +36,9 @@ class Logger(Observer):
 
     def write(self, scalars: dict[str, float], step: int) -> None:
         raise NotImplementedError
+
+    def flush(self) -> None:
+        """No more rows are waiting. A logger that collects them sends them now."""
 
     def record(self, row: HistoryRow) -> None:
         self._step = row["step"]
@@ -73,16 +80,20 @@ class MLflow(Logger):
         self._module = import_extra("mlflow", extra="mlflow", needed_by="logger=mlflow")
         self._run: str | None = None
         self._status = "KILLED"
+        self._waiting: list[Any] = []
 
     def open(self, folder: Path, config: dict[str, Any], step: int, total: int) -> None:
-        client = self._client = self._module.MlflowClient(self.uri)
-
-        def create() -> str:
+        # Jobs that start together would each create the store's tables, and the experiment.
+        default_cache_dir().mkdir(parents=True, exist_ok=True)
+        with FileLock(default_cache_dir() / f"mlflow-{zlib.crc32(str(self.uri).encode()):x}.lock"):
+            client = self._client = self._module.MlflowClient(self.uri)
             found = client.get_experiment_by_name(self.experiment)
             experiment = found.experiment_id if found else client.create_experiment(self.experiment)
+
+        def create() -> str:
             run = client.create_run(experiment, run_name=folder.name).info.run_id
-            for key, value in flatten(config):
-                client.log_param(run, self._allowed(key), value)
+            given = [self._module.entities.Param(self._allowed(key), str(value)) for key, value in flatten(config)]
+            client.log_batch(run, params=given)
             return run
 
         self._step, self._run = step, _lasting_id(folder / ".mlflow-run", create)
@@ -90,8 +101,12 @@ class MLflow(Logger):
 
     def write(self, scalars: dict[str, float], step: int) -> None:
         now = self._module.utils.time.get_current_time_millis()
-        metrics = [self._module.entities.Metric(self._allowed(k), value, now, step) for k, value in scalars.items()]
-        self._client.log_batch(self._run, metrics=metrics)
+        self._waiting += [self._module.entities.Metric(self._allowed(k), x, now, step) for k, x in scalars.items()]
+
+    def flush(self) -> None:
+        metrics, self._waiting = self._waiting, []
+        if metrics:
+            self._client.log_batch(self._run, metrics=metrics)
 
     def conclude(self, metrics: dict[str, dict[str, float]]) -> None:
         super().conclude(metrics)
@@ -99,6 +114,7 @@ class MLflow(Logger):
 
     def close(self) -> None:
         if self._run is not None:
+            self.flush()
             self._client.set_terminated(self._run, self._status)
 
     @staticmethod

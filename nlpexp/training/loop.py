@@ -11,6 +11,7 @@ from torch.nn.utils import get_total_norm
 
 from nlpexp.errors import Diverged, Stopped
 from nlpexp.models.adapters.base import Weights
+from nlpexp.models.memory import needing_memory
 from nlpexp.tasks.base import Scores
 from nlpexp.tasks.protocols import Learning, Settling, Weighted
 from nlpexp.training.checkpoints import Checkpoints, Progress
@@ -22,6 +23,8 @@ from nlpexp.training.stopping import StopRequests
 from nlpexp.training.update import Accumulator, diverged, require_finite
 
 log = logging.getLogger(__name__)
+
+CHECKPOINT_SHARE = 0.05  # of the time between two
 
 
 @dataclass(kw_only=True)
@@ -38,6 +41,8 @@ class Loop:
     history: History
     observers: Sequence[Observer]
     progress: Progress
+    spaces_checkpoints: bool = False
+    """`checkpoint_minutes` is only the usual value, and gives way where checkpoints are slow to write."""
 
     def __post_init__(self) -> None:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
@@ -49,7 +54,7 @@ class Loop:
         """Train to the end. Returns the selected weights on the main process."""
         progress = self.progress
         self.world.on_main(lambda: self.history.cut(progress.history_bytes, progress.step))
-        self._saved_at = time.monotonic()
+        self._saved_at, self._least_wait = time.monotonic(), 0.0
         with StopRequests(self.world) as stop:
             try:
                 self._evaluate_if_due(stop)  # a run may have been stopped in the middle of one
@@ -81,8 +86,13 @@ class Loop:
         factor = self.schedule.factor(step, self.total)
         peaks = Weighted.of(self.accumulator.task).peak_rates(step / self.total)
         rates = defaultdict(lambda: self.lr * factor, {group: peak * factor for group, peak in peaks.items()})
-        norm, lr = self.engine.step(rates), rates[""]
-        if norm is not None:
+        with needing_memory("for the optimizer's state", "Use adapter=lora, or launcher=fsdp on more GPUs."):
+            norm, lr = self.engine.step(rates), rates[""]
+        if norm is None:
+            log.info(
+                "Update %d is skipped: it overflowed fp16. The loss scale is now %g", step, self.engine.scale.value
+            )
+        else:
             require_finite(norm, "gradient of the loss", step)
             self.adapter.after_update(self.engine.model.backbone, step, self.total)
         self.engine.clear_gradients()
@@ -130,10 +140,11 @@ class Loop:
 
     def _checkpoint_is_due(self) -> bool:
         every, minutes = self.settings.checkpoint_every, self.settings.checkpoint_minutes
-        late = minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
+        late = minutes is not None and time.monotonic() - self._saved_at >= max(60 * minutes, self._least_wait)
         return bool(self.world.sum([late])[0] or (every and self.progress.step % every == 0))
 
     def _checkpoint(self) -> None:
+        started = time.monotonic()
         self.progress.engine = self.engine.state()
         tensors = {
             "weights": self.engine.weights(),
@@ -147,3 +158,8 @@ class Loop:
 
         self.world.on_main(write)
         self._saved_at = time.monotonic()
+        if self.spaces_checkpoints and (minutes := self.settings.checkpoint_minutes):
+            took, before = self._saved_at - started, self._least_wait
+            self._least_wait = took / CHECKPOINT_SHARE
+            if before <= 60 * minutes < self._least_wait and not self._finished():
+                log.info("A checkpoint takes %.0f s, so they will be %.0f minutes apart", took, self._least_wait / 60)

@@ -1,20 +1,16 @@
-"""Running out of device memory."""
+"""Micro-batches that do not fit in memory."""
 
-import gc
 import logging
 
-import torch
-
 from nlpexp.errors import TrainingError
+from nlpexp.models.memory import is_out_of_memory, release
+
+__all__ = ["is_out_of_memory", "smaller_budget"]
 
 log = logging.getLogger(__name__)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
-
-
-def smaller_budget(tokens: int, examples: int, *, can_split: bool) -> int:
+def smaller_budget(tokens: int, examples: int, *, can_split: bool, key: str = "trainer.max_tokens") -> int:
     """The token limit to try after a micro-batch of this size did not fit. Call it outside the `except` block,
     whose traceback holds on to the activations."""
     if examples == 1:
@@ -25,9 +21,8 @@ def smaller_budget(tokens: int, examples: int, *, can_split: bool) -> int:
     if not can_split:
         raise TrainingError(
             f"Out of memory on a micro-batch of {tokens} tokens, which a sharding engine cannot split as it runs. "
-            f"Run the same command with trainer.max_tokens={tokens // 2}; it resumes, with the same updates."
+            f"Run the same command with {key}={tokens // 2}; the result will be the same."
         )
-    gc.collect()
-    torch.cuda.empty_cache()
+    release()
     log.warning("Out of memory on %d tokens; going on with micro-batches of at most %d", tokens, tokens // 2)
     return tokens // 2

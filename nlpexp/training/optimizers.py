@@ -30,8 +30,10 @@ class Optimizer(ABC):
     ) -> torch.optim.Optimizer:
         """Biases, norms and other per-feature scales do not decay."""
         groups = defaultdict(list)
-        for name, weight in weights.items():
-            groups[group_of(name), weight.dim() <= 1 or "ia3_l" in name].append(weight)
+        for name, weight in weights.items():  # ZeRO 3 leaves a weight empty, with its shape beside it
+            groups[group_of(name), len(getattr(weight, "ds_shape", weight.shape)) <= 1 or "ia3_l" in name].append(
+                weight
+            )
         return self.create(
             [
                 {"params": groups[group, spared], "weight_decay": self.weight_decay * (not spared), "group": group}

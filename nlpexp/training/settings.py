@@ -9,8 +9,10 @@ from annotated_types import Interval
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from nlpexp.errors import ConfigError
+from nlpexp.training.choices import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @dataclass(kw_only=True)
@@ -19,7 +21,8 @@ class TrainerSettings:
     epochs: Annotated[float, Interval(gt=0, le=1e9)] = 3
     max_steps: NonNegativeInt | None = None
     max_tokens: PositiveInt = 4096
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Precision = "auto"
+    deterministic: bool = False
     gradient_checkpointing: bool = False
     clip: NonNegativeFloat = 1.0
     eval_every: PositiveInt | None = None
@@ -46,10 +49,14 @@ class TrainerSettings:
 
     def dtype(self, device: torch.device) -> torch.dtype:
         """The type of the matrix products. Weights and optimizer state are always fp32."""
-        has_bf16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
-        if self.precision == "bf16" and not has_bf16:
-            raise ConfigError("trainer.precision=bf16, but this GPU has no bf16. Use fp16 or fp32.")
-        if self.precision != "auto":
-            return DTYPES[self.precision]
-        # On a CPU without bf16 instructions half precision is several times slower than fp32.
-        return torch.float32 if device.type != "cuda" else torch.bfloat16 if has_bf16 else torch.float16
+        return compute_type(self.precision, device, "trainer.precision")
+
+
+def compute_type(precision: Precision, device: torch.device, key: str) -> torch.dtype:
+    has_bf16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "bf16" and not has_bf16:
+        raise ConfigError(f"{key}=bf16, but this GPU has no bf16. Use fp16 or fp32.")
+    if precision != "auto":
+        return DTYPES[precision]
+    # On a CPU without bf16 instructions half precision is several times slower than fp32.
+    return torch.float32 if device.type != "cuda" else torch.bfloat16 if has_bf16 else torch.float16

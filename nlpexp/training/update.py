@@ -57,7 +57,7 @@ class Accumulator:
             batches = self._collate(step, epoch, shares)
 
         names = sorted(counts)
-        totals = world.sum([float(sums.get(name, 0)) for name in names])
+        totals = world.sum([sums.get(name, 0.0) for name in names])
         totals = [coupling.sums.get(name, total) for name, total in zip(names, totals, strict=True)]
         means = {name: total / counts[name] for name, total in zip(names, totals, strict=True)}
         if (penalty := self.adapter.penalty(self.engine.model.backbone)) is not None:
@@ -81,9 +81,9 @@ class Accumulator:
 
     def _backward(
         self, step: int, batches: list[tuple[list[int], Batch, bool]], scales: dict[str, float], coupling: Coupling
-    ) -> dict[str, torch.Tensor] | list[int]:
+    ) -> dict[str, float] | list[int]:
         """The sum of each term, or else the examples of the micro-batch that did not fit in memory."""
-        sums: dict[str, torch.Tensor] = {}
+        found: list[tuple[str, torch.Tensor]] = []
         try:
             # The first micro-batch keeps its graph while the coupled terms are computed, so it runs only once.
             for part, batch, real in batches[1:] if coupling.is_open else ():
@@ -98,13 +98,16 @@ class Accumulator:
                     coupling.close()
                     parts.append(coupling.surrogate(part, shared))
                 self.engine.backward(torch.stack(parts).sum() * real, last=number == len(batches))
-                for name, value in terms.items() if real else ():
-                    sums[name] = sums.get(name, 0) + value.detach().double()
+                found += [(name, value.detach().float()) for name, value in terms.items() if real]
         except RuntimeError as error:
             if is_out_of_memory(error):
                 return part
             raise
         coupling.close()  # a process with no example takes part too
+        sums: dict[str, float] = {}
+        values = torch.stack([value for _, value in found]).tolist() if found else []  # one wait for all of them
+        for (name, _), number in zip(found, values, strict=True):
+            sums[name] = sums.get(name, 0.0) + number
         return sums
 
     def _losses(self, step: int, part: list[int], batch: Batch) -> dict[str, torch.Tensor]:

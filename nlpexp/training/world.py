@@ -58,14 +58,16 @@ class World:
 def pick_device(wanted: str | None, local_rank: int = 0) -> torch.device:
     """`auto` or None is the GPU if there is one."""
     if wanted in (None, "auto"):
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+        wanted = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         device = torch.device(f"cuda:{local_rank}" if wanted == "cuda" else str(wanted))
     except RuntimeError as error:
-        raise ConfigError(f"device={wanted} is not a device. Use auto, cpu, cuda or cuda:N.") from error
+        raise ConfigError(f"device={wanted} is not a device. Use auto, cpu, cuda, cuda:N or mps.") from error
     if device.type == "cuda" and device.index >= torch.cuda.device_count():
         raise ConfigError(
             f"{device} is asked for, but {torch.cuda.device_count()} GPUs are visible. "
             "Lower the number of processes, or set the device to cpu."
         )
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("mps is asked for, but this torch finds no Apple GPU. Set the device to cpu.")
     return device

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ahocorasick
 import numpy as np
 import regex
 
@@ -31,6 +30,8 @@ class Linker:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._folding, self._names = _Folding(), names
+        import ahocorasick
+
         self._automaton = ahocorasick.Automaton()
         for entity, name in enumerate(names):
             if len(name) > 1 and not name.isdecimal():

@@ -14,6 +14,8 @@ from nlpexp.errors import ConfigError, RunError, import_extra
 from nlpexp.tasks.base import Batch, Graph, Task, TaskModel
 from nlpexp.tasks.protocols import Traceable
 
+log = logging.getLogger(__name__)
+
 FILE = "model.onnx"
 SINGLE_FILE_BYTES = 1.8 * 2**30  # protobuf ends at 2 GB; above that the weights go into a file of their own
 
@@ -96,6 +98,9 @@ class OnnxModel:
             self.session = runtime.InferenceSession(str(folder / FILE), options, providers)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RunError(f"{folder / FILE} is missing or damaged: {error} Export it again.") from error
+        if device.type != "cpu" and self.session.get_providers()[0] == "CPUExecutionProvider":
+            cure = "Install onnxruntime-gpu in place of onnxruntime, or set" if device.type == "cuda" else "Set"
+            log.warning("%s runs on the CPU: ONNX Runtime cannot use %s. %s device=cpu.", folder, device, cure)
         self.task, self.names = Traceable.of(task), [entry.name for entry in self.session.get_inputs()]
 
     def __call__(self, batch: Batch) -> Tensor:

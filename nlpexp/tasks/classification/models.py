@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.label_words import LabelWordHead
-from nlpexp.models.tokens import Tokens
+from nlpexp.models.tokens import Tokens, moved
 from nlpexp.tasks.base import TaskModel
 
 
@@ -27,7 +27,9 @@ class Loss:
             return {"label": F.mse_loss(logits, targets, reduction="sum")}
         weights = None
         if self.class_weights:  # the whole vocabulary is one more column
-            weights = logits.new_tensor([*self.class_weights, 1][: logits.shape[1]])
+            weights = moved(
+                torch.tensor([*self.class_weights, 1][: logits.shape[1]], dtype=logits.dtype), logits.device
+            )
         if self.problem == "multi_label":
             return {"label": F.binary_cross_entropy_with_logits(logits, targets, pos_weight=weights, reduction="sum")}
         terms = {"label": F.cross_entropy(logits, targets, weights, reduction="sum")}
@@ -51,7 +53,7 @@ class LinearClassifier(Classifier):
         return self.loss(self.backbone(tokens).float(), targets)
 
     def outputs(self, tokens: Tokens) -> Tensor:
-        return self.backbone(tokens) / self.temperature
+        return self.backbone(tokens).float() / self.temperature
 
 
 class LabelWordClassifier(Classifier):

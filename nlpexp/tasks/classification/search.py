@@ -10,6 +10,8 @@ import torch
 from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.label_words import VocabularyHead
+from nlpexp.models.memory import in_parts
+from nlpexp.models.placement import visiting
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.label_words import assign, ordinary_tokens
 
@@ -37,14 +39,18 @@ def search(
             found.append(index)
         if sum(map(len, members.values())) == quota * len(labels):
             break
-    head, sums = VocabularyHead(backbone), torch.zeros(len(labels), backbone.model.config.vocab_size)
+    sums = torch.zeros(len(labels), backbone.model.config.vocab_size)
     chosen = sorted((index for found in members.values() for index in found), key=lambda index: train.lengths[index])
-    for start in range(0, len(chosen), BATCH):
-        examples = train.take(chosen[start : start + BATCH])
-        inputs = collate(examples).on(backbone.model.device)
-        scores = head.all_logits(backbone(inputs["tokens"], inputs["masks"])).log_softmax(-1).cpu()
-        sums.index_add_(0, torch.tensor([int(example["target"]) for example in examples]), scores)
-    head.give_back(backbone)
+
+    def score(examples: Sequence[Example]) -> torch.Tensor:
+        inputs = collate(list(examples)).on(backbone.workplace)
+        return head.all_logits(backbone(inputs["tokens"], inputs["masks"])).log_softmax(-1).cpu()
+
+    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+        for start in range(0, len(chosen), BATCH):
+            examples = train.take(chosen[start : start + BATCH])
+            targets = torch.tensor([int(example["target"]) for example in examples])
+            sums.index_add_(0, targets, torch.cat(in_parts(score, examples)))
 
     ordinary = ordinary_tokens(tokenizer)
     sizes = torch.tensor([len(members[label]) for label in range(len(labels))])

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.memory import in_parts
 from nlpexp.models.pooling import head_layers
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
@@ -86,11 +87,14 @@ def _features(
     batches: dict[int, list[Example]] = defaultdict(list)
     for example, done in zip(examples, np.cumsum([example["length"] for example in examples]), strict=True):
         batches[done // BATCH_TOKENS].append(example)
-    parts: list[Tensor] = []
-    with last.register_forward_pre_hook(lambda _, given: parts.append(given[0].float().cpu())):
-        for batch in batches.values():
-            model("outputs", collate(batch).on(last.weight.device))
-    return torch.cat(parts)
+    seen: list[Tensor] = []
+
+    def run(some: Sequence[Example]) -> Tensor:
+        model("outputs", collate(list(some)).on(last.weight.device))
+        return seen.pop().float().cpu()
+
+    with last.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+        return torch.cat([part for batch in batches.values() for part in in_parts(run, batch)])
 
 
 def _prototypes(features: Tensor, targets: Tensor, classes: int) -> Tensor:

@@ -75,6 +75,7 @@ class Notes(
     side_files = ("pairs", "dev_pairs", "test_pairs", "interactions")
     side_fields = LOG_FIELDS
     advice = "more of each note (task.body_tokens), larger batches, or more pairs"
+    keeps_in_step = True
     probes = ("A note", "A much longer note, about a walk in the hills and what to bring on it", "周末去爬山")
     adjustable = (
         *("constrain_categories", "tag_count", "max_new_tokens", "num_beams", "do_sample", "temperature"),

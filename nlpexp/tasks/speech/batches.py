@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import soxr
 import torch
 
 from nlpexp.data.cache import Example
@@ -54,6 +53,8 @@ class Collator:
         """Tempo and pitch change together, as in Kaldi. A clip that would be too short for its text stays as it is."""
         if speed == 1:
             return example["audio"]
+        import soxr
+
         changed = soxr.resample(example["audio"], speed * self.extractor.sampling_rate, self.extractor.sampling_rate)
         fits = self.framing.frames(len(changed)) >= max(1, frames_needed(example["labels"].tolist()))
         return changed if fits else example["audio"]

@@ -22,8 +22,12 @@ class Recogniser(TaskModel):
         logits = self.backbone.forward(clips)
         scores = pad_sequence([part.float().log_softmax(-1) for part in logits])  # [frames, clips, symbols]
         frames = tuple(len(part) for part in logits)
+        device = scores.device
+        if device.type == "mps" or torch.are_deterministic_algorithms_enabled():  # only the CPU has such a kernel
+            scores, targets = scores.cpu(), targets.cpu()
         # Preparation has removed impossible alignments where it can count the frames; zero_infinity is for the rest.
-        return {"ctc": F.ctc_loss(scores, targets, frames, tuple(sizes), self.blank, "sum", zero_infinity=True)}  # type: ignore[arg-type]
+        loss = F.ctc_loss(scores, targets, frames, tuple(sizes), self.blank, "sum", zero_infinity=True)  # type: ignore[arg-type]
+        return {"ctc": loss.to(device)}
 
     def outputs(self, clips: Clips) -> Tensor:
         """[all frames, symbols]"""

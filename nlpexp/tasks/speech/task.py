@@ -234,7 +234,8 @@ class Speech(
         if self.new_head:  # the old one may have the same size by chance
             [module for module in model.children() if hasattr(module, "weight")][-1].reset_parameters()
         if is_batchable(model.config):
-            return Wav2VecBackbone(model, self.pretrained, missing, FeatureStore(int(self.feature_cache_gb * 2**30)))
+            store = FeatureStore(int(self.feature_cache_gb * 2**30), self.cache_dir)
+            return Wav2VecBackbone(model, self.pretrained, missing, store)
         return CtcBackbone(model, self.pretrained, missing)
 
     def build(self, backbone: Any) -> TaskModel:

@@ -1,15 +1,18 @@
 """Choosing label words from the training split, after EntLM (Ma et al., NAACL 2022)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from nlpexp.data.cache import Examples
+from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.label_words import VocabularyHead
+from nlpexp.models.memory import in_parts
+from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.label_words import assign, ordinary_tokens
 
@@ -89,18 +92,19 @@ def _guesses(
 ) -> defaultdict[int, Counter[int]]:
     """For each label, how often each token is among the untuned model's best guesses at that label's words."""
     guesses: defaultdict[int, Counter[int]] = defaultdict(Counter)
-    head, device = VocabularyHead(backbone), backbone.model.device
+    device = backbone.workplace
     indices = sorted(indices, key=lambda index: train.lengths[index])
-    for start in range(0, len(indices), BATCH):
-        examples = train.take(indices[start : start + BATCH])
+
+    def guess(examples: Sequence[Example]) -> Iterable[tuple[int, list[int]]]:
         tokens = Tokens.join([example["ids"] for example in examples])
         wanted = [example["labels"] != outside for example in examples]
         positions = tokens.flat_positions([e["starts"][keep] for e, keep in zip(examples, wanted, strict=True)])
         labels = np.concatenate([e["labels"][keep] for e, keep in zip(examples, wanted, strict=True)])
         logits = head.all_logits(backbone(tokens.to(device), positions.to(device)))
-        for label, best in zip(
-            labels.tolist(), logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist(), strict=True
-        ):
-            guesses[label].update(best)
-    head.give_back(backbone)
+        return zip(labels.tolist(), logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist(), strict=True)
+
+    with visiting(backbone, device), VocabularyHead.lent(backbone) as head:
+        for start in range(0, len(indices), BATCH):
+            for label, best in chain(*in_parts(guess, train.take(indices[start : start + BATCH]))):
+                guesses[label].update(best)
     return guesses

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import Batch, TaskModel
+from nlpexp.training.engines.loss_scale import LossScale
+from nlpexp.training.holding import Holding
 from nlpexp.training.optimizers import Optimizer
 from nlpexp.training.world import World
 
@@ -33,6 +35,8 @@ class Engine(ABC):
         self.knows_moments = optimizer.moments is not None
         self.steps_taken = 0
         """The optimizer's own count, which leaves out updates that overflowed in fp16."""
+        self.scale = LossScale(dtype)
+        self.holding = Holding(dtype)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if not self.model.training:
@@ -76,9 +80,12 @@ class Engine(ABC):
     @abstractmethod
     def _whole(self, weight: nn.Parameter, moment: str | None) -> Tensor: ...
 
-    @abstractmethod
     def state(self) -> dict[str, Any]:
         """Step count and loss scale, as JSON."""
+        return {"steps_taken": self.steps_taken} | self.scale.state()
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of what would outlive the engine."""
 
     @abstractmethod
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from nlpexp.models.adapters.base import Weights
+from nlpexp.models.placement import settle
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.any_state import put_together, taken_apart
 from nlpexp.training.engines.base import Engine, trainable
@@ -28,19 +29,13 @@ class Replicated(Engine):
         self._place()
         self.parameters = trainable(model)
         self.optimizer = optimizer.build(self.parameters, model.group_of)
-        # In fp16 small gradients vanish unless the loss is scaled up. The scale halves on overflow and slowly grows.
-        self.scaler = torch.amp.GradScaler(self.world.device.type, enabled=self.dtype == torch.float16)
-        self.scaler.scale(torch.zeros((), device=self.world.device))  # which starts it on a process with no example too
 
     def _place(self) -> None:
-        # Autocast would convert the frozen matrices again in every pass.
-        for module in self.model.modules():
-            if isinstance(module, nn.Linear) and not module.weight.requires_grad and module.weight.is_floating_point():
-                module.weight = nn.Parameter(module.weight.to(self.dtype), requires_grad=False)
+        settle(self.model, self.dtype)
         self.model.to(self.world.device)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
-        self.scaler.scale(loss).backward()
+        (loss * self.scale.value if self.scale.is_used else loss).backward()
 
     def step(self, rates: Mapping[str, float]) -> float | None:
         # A weight that no example used still moves by its momentum, as it does in the sharding engines.
@@ -49,18 +44,15 @@ class Replicated(Engine):
                 weight.grad = torch.zeros_like(weight)
         gradients = [weight.grad for weight in self.parameters.values() if weight.grad is not None]
         self._add_up(gradients)
-        self.scaler.unscale_(self.optimizer)
-        own, norm = self._measure(gradients)
-        if not math.isfinite(norm):
-            before = self.scaler.get_scale()
-            self.scaler.update()
-            return None if 1 <= self.scaler.get_scale() < before else norm  # else no lower scale would help
-        if self.clip and (factor := self.clip / (norm + 1e-6)) < 1:
+        (own, scaled_norm), scale = self._measure(gradients), self.scale.value
+        norm = self.scale.judge(scaled_norm / scale)
+        if norm is None or not math.isfinite(norm):
+            return norm
+        if (factor := min(1.0, self.clip / (norm + 1e-6) if self.clip else 1.0) / scale) < 1:
             torch._foreach_mul_(own, factor)
         for group in self.optimizer.param_groups:
             group["lr"] = rates[group["group"]]
         self.optimizer.step()
-        self.scaler.update()
         self.steps_taken += 1
         return norm
 
@@ -97,14 +89,12 @@ class Replicated(Engine):
         return tensors
 
     def state(self) -> dict[str, Any]:
-        since = self.scaler.state_dict().get("_growth_tracker", 0)
-        state = {"steps_taken": self.steps_taken, "scale": self.scaler.get_scale(), "steps_at_scale": since}
+        state = super().state()
         return state if self.knows_moments else state | {"optimizer": taken_apart(self.optimizer.state_dict(), {})}
 
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:
         self.steps_taken = state["steps_taken"]
-        scale = {"scale": state["scale"], "_growth_tracker": state["steps_at_scale"]}
-        self.scaler.load_state_dict(self.scaler.state_dict() | scale)
+        self.scale.restore(state)
         if not self.knows_moments:
             self.optimizer.load_state_dict(put_together(state["optimizer"], moments))
             return

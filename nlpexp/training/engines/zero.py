@@ -1,7 +1,7 @@
 """DeepSpeed's ZeRO, stages 1 to 3. Import and use it inside `using_deepspeed`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -9,13 +9,19 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters.base import Weights
+from nlpexp.models.placement import settle
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.base import Engine, trainable
+from nlpexp.training.holding import Holding
 from nlpexp.training.optimizers import Optimizer
 
 deepspeed: Any = import_extra("deepspeed", extra="deepspeed", needed_by="launcher=deepspeed")
 
 log = logging.getLogger(__name__)
+
+
+def _size(weights: Iterable[Tensor]) -> int:
+    return sum(weight.numel() for weight in weights)
 
 
 def _require_input_gradient(layer: nn.Module) -> None:
@@ -39,12 +45,14 @@ class Zero(Engine):
         given, overruled = settings
         for warning in overruled:
             log.warning("%s", warning)
-        self.parameters = trainable(model)
-        self.optimizer = optimizer.build(self.parameters, model.group_of)
+        layers, stage_3 = model.backbone.sharding_units(), given["zero_optimization"]["stage"] == 3
         # Buckets default to 500 million numbers, which is gigabytes for an adapter that has a thousandth of that.
-        bucket = min(5 * 10**8, 2 * sum(weight.numel() for weight in self.parameters.values()) + 1024)
+        usual = {"reduce_bucket_size": min(5 * 10**8, 2 * _size(trainable(model).values()) + 1024)}
+        if stage_3:  # by default it keeps a billion gathered weights from one pass for the next
+            ahead = max((_size(layer.parameters()) for layer in layers), default=0)
+            usual |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": ahead}
         config: dict[str, Any] = given | {
-            "zero_optimization": {"reduce_bucket_size": bucket} | given["zero_optimization"],
+            "zero_optimization": usual | given["zero_optimization"],
             "train_micro_batch_size_per_gpu": 1,  # unused: each update says where it ends
             "gradient_accumulation_steps": 2,  # any number above 1 makes every stage keep its gradients between passes
             "gradient_clipping": self.clip,
@@ -56,21 +64,34 @@ class Zero(Engine):
                 "lower_precision_safe_modules": [],
             },
         }
+        offload = config["zero_optimization"].get("offload_param", {}).get("device", "none") != "none"
+        self.holding, model.backbone.in_step = Holding(self.dtype, stage_3, stage_3 and offload), stage_3
         # Gather a whole layer at once: adapters read their base layer's weight without calling it.
-        if layers := model.backbone.sharding_units():
+        if layers:
             deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
-        for layer in layers if config["zero_optimization"]["stage"] == 3 else ():
-            if any(weight.requires_grad for weight in layer.parameters()):
-                _require_input_gradient(layer)
         try:
+            for module in [*layers, model]:  # a layer at a time, so that no process holds them all
+                settle(module, self.dtype)
+                if stage_3:
+                    deepspeed.zero.Init(module, config_dict_or_path=config)
+                if stage_3 and module is not model and trainable(module):
+                    _require_input_gradient(module)
+            for buffer in model.buffers():  # DeepSpeed takes a model with partitioned weights to be in its place
+                buffer.data = buffer.data.to(self.world.device)
+            self.parameters = trainable(model)
+            self.optimizer = optimizer.build(self.parameters, model.group_of)
             self.engine, self.zero, _, _ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)
         except (ValueError, AssertionError) as error:
             raise ConfigError(f"DeepSpeed refuses the settings under launcher: {error}") from error
+        # Under autocast it scales the loss by a scaler that its norm and its clipping know nothing of.
+        self.zero.torch_autocast_gradscaler = None
 
     def _call(self, method: str, inputs: dict[str, Any]) -> Any:
         return self.engine(method, inputs)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
+        if self.scale.is_used:  # with the factor below, the gradients are as large as on one process
+            self.zero.loss_scaler.cur_scale = self.scale.value / self.world.size
         self.engine.set_gradient_accumulation_boundary(last)
         self.engine.backward(loss * self.world.size, scale_wrt_gas=False)  # DeepSpeed averages over the processes
         if not last:
@@ -81,9 +102,9 @@ class Zero(Engine):
             group["lr"] = rates[group["group"]]
         self.engine.step()
         if not self.engine.was_step_applied():
-            return None if self.dtype == torch.float16 else float("nan")
+            return self.scale.judge(float("nan"))
         self.steps_taken += 1
-        return float(self.engine.get_global_grad_norm())
+        return self.scale.judge(float(self.engine.get_global_grad_norm()))
 
     def clear_gradients(self) -> None:
         """DeepSpeed's step has done it."""
@@ -99,16 +120,12 @@ class Zero(Engine):
             return deepspeed.utils.safe_get_full_fp32_param(weight)
         return deepspeed.utils.safe_get_full_optimizer_state(weight, moment)
 
-    def state(self) -> dict[str, Any]:
-        scaler = self.zero.loss_scaler
-        since = scaler.cur_iter - scaler.last_overflow_iter - 1 if scaler.dynamic else 0
-        return {"steps_taken": self.steps_taken, "scale": float(scaler.cur_scale), "steps_at_scale": since}
+    def close(self) -> None:
+        self.engine.destroy()
 
     def restore(self, moments: Weights, state: dict[str, Any]) -> None:
         self.steps_taken = state["steps_taken"]
-        if self.zero.loss_scaler.dynamic:
-            scaler = self.zero.loss_scaler
-            scaler.cur_scale, scaler.cur_iter, scaler.last_overflow_iter = state["scale"], state["steps_at_scale"], -1
+        self.scale.restore(state)
         if not self.steps_taken:
             return
         # The optimizer works on DeepSpeed's flat partitions, and would create their state only at its first step.
