@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict export report serve study bench demo lint format test quick-tests test-all constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict export report serve doctor study bench gpu-check gpu-bundle test-gpu demo lint format test quick-tests test-all constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,12 +51,24 @@ report: install ## ARGS="sweep=DIR"
 serve: install ## ARGS="runs=[DIR,DIR]"
 	$(BIN)/nlpexp serve $(ARGS)
 
+doctor: install ## the versions, devices, precision and attention that a run would use
+	$(BIN)/nlpexp doctor $(ARGS)
+
 study: install ## run experiments/NAME/study.yaml and keep its table: NAME=heads_and_adapters
 	$(BIN)/python train.py --config-dir experiments/$(NAME) --config-name study hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
 	cp sweeps/$(NAME)/report.md experiments/$(NAME)/results.md
 
 bench: install ## time nlpexp against the Hugging Face Trainer: ARGS="--only tagging"
 	$(BIN)/python -m experiments.speed.bench $(ARGS)
+
+# A host that has the bundle and no environment has no network to make one, and uses its own Python.
+HOST_PYTHON := $(if $(wildcard gpu-bundle),$(if $(wildcard $(BIN)/python),,$(PYTHON)))
+
+gpu-check: $(if $(HOST_PYTHON),,install) ## prove this host in ten minutes, offline, and write gpu-check.md
+	@$(or $(HOST_PYTHON),$(BIN)/python) -m experiments.gpu $(ARGS)
+
+gpu-bundle: install ## gather the wheels that a GPU host without a network lacks
+	$(BIN)/python -m experiments.gpu.bundle $(ARGS)
 
 demo: install ## train a tagger on the bundled sample and tag a few sentences
 	$(BIN)/python train.py task=tagging adapter=lora task.head=label_words run_dir=runs/demo
@@ -84,6 +96,9 @@ quick-tests: install
 
 test-all: lint ## also the exhaustive checks: every task, engine and adapter, and many more kills
 	$(PYTEST) -n 2 --dist worksteal -m "" $(ARGS)
+
+test-gpu: install ## the tests that need a GPU
+	$(PYTEST) -m gpu -rs $(ARGS)
 
 constraints: install ## write the installed versions to constraints.txt
 	{ echo "# The versions that the tests last passed with, on Python 3.11. Written by make constraints."; \

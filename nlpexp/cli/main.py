@@ -23,6 +23,7 @@ COMMANDS = {
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
     "report": "compare a sweep's systems, and write tables and a page",
     "serve": "serve saved runs over HTTP, on one copy of their base model",
+    "doctor": "show the versions, devices, precision and attention that a run would use, and what is missing",
 }
 
 

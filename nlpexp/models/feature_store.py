@@ -1,7 +1,7 @@
 """Outputs of frozen layers, kept from one epoch to the next."""
 
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +21,37 @@ class FeatureStore:
         self._places: dict[Hashable, tuple[int, torch.Size]] = {}
         self._file: Any = None
 
-    def get(self, key: Hashable, compute: Callable[[], Tensor], device: torch.device) -> Tensor:
-        if self._file is not None and key in self._places:
-            offset, shape = self._places[key]
-            stored = torch.empty(shape)
-            self._file.seek(offset)
-            self._file.readinto(stored.numpy().data.cast("B"))
-            return moved(stored, device)
-        features = compute()
-        if self._size + features.nbytes <= self._limit:
-            self._keep(key, features)
-        return features
+    def get(self, computations: Sequence[tuple[Hashable, Callable[[], Tensor]]], device: torch.device) -> list[Tensor]:
+        """For each key its [frames, width] features, computed if they are not kept."""
+        found, new = [], {}
+        for key, compute in computations:
+            if key in self._places:
+                offset, shape = self._places[key]
+                self._file.seek(offset)
+                self._file.readinto((stored := torch.empty(shape)).numpy().data.cast("B"))
+                found.append(moved(stored, device))
+            else:
+                found.append(features := compute())
+                if self._size + sum(x.nbytes for x in (*new.values(), features)) <= self._limit:
+                    new[key] = features
+        if new:
+            self._keep(new)
+        return found
 
-    def _keep(self, key: Hashable, features: Tensor) -> None:
+    def _keep(self, new: dict[Hashable, Tensor]) -> None:
+        content = torch.cat(list(new.values())).cpu().numpy().tobytes()  # one wait for the device
         try:
             if self._file is None:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             self._file.seek(self._size)
-            if self._file.write(features.cpu().numpy().tobytes()) < features.nbytes:
+            if self._file.write(content) < len(content):
                 raise OSError("the disk is full")
         except OSError:  # checkpoints need the space more
             if self._file is not None:
                 self._file.close()
-            self._file, self._limit = None, 0
+            self._file, self._limit, self._places = None, 0, {}
             return
-        self._places[key] = (self._size, features.shape)
-        self._size += features.nbytes
+        for key, features in new.items():
+            self._places[key] = (self._size, features.shape)
+            self._size += features.nbytes

@@ -172,7 +172,9 @@ def _convolve_each(
 
     if store is None or not keys:
         return torch.cat([alone(wave) for wave in waves])[None]
-    return torch.cat([store.get(key, partial(alone, x), x.device) for key, x in zip(keys, waves, strict=True)])[None]
+    return torch.cat(store.get([(key, partial(alone, x)) for key, x in zip(keys, waves, strict=True)], samples.device))[
+        None
+    ]
 
 
 def _place_each(embed: Callable[[Tensor], Tensor], hidden: Tensor, frames: list[int] | None = None) -> Tensor:

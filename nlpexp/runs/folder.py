@@ -1,6 +1,5 @@
 """The run folder: who may write in it, and whether a command may continue what it holds."""
 
-import importlib.metadata
 import logging
 import os
 import platform
@@ -20,6 +19,7 @@ from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError
 from nlpexp.runs import defaults
 from nlpexp.runs.config import differences
+from nlpexp.runs.installation import version_of
 from nlpexp.runs.predictions import keep_rows
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.stored import StoredRun, has_work
@@ -129,7 +129,7 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
     on_gpu = world.device.type == "cuda"
     return {
         "format_version": FORMAT_VERSION,
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES},
+        "versions": {"python": platform.python_version()} | {name: version_of(name) for name in PACKAGES},
         "commit": _commit(),
         "hardware": {
             "system": platform.platform(),
@@ -150,13 +150,6 @@ def _fingerprints(prepared: Prepared) -> dict[str, Any]:
         "data": {name: split.digest for name, split in prepared.splits.items()}
         | ({"init_from": prepared.earlier.digest} if prepared.earlier else {}),
     }
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _commit() -> str | None:

@@ -149,7 +149,7 @@ class Loop:
         tensors = {
             "weights": self.engine.weights(),
             "optimizer": self.engine.moments(),
-            "adapter": self.adapter.state(),
+            "adapter": {name: x.cpu() for name, x in self.adapter.state().items()},
         }
 
         def write() -> None:

@@ -7,7 +7,8 @@ values, so a whole command runs on it. It notes each operation for which a GPU w
 import traceback
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._device import _device_constructors
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
@@ -23,6 +24,12 @@ waits = []
 def _wait(operation):
     frames = [frame for frame in traceback.extract_stack() if "/nlpexp/" in frame.filename]
     waits.append(f"{operation} in {frames[-1].name if frames else 'the backward pass'}")
+
+
+def _lists_as_tensors(index):
+    """torch would make them on the device, past Python's dispatcher."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return tuple(torch.tensor(part, dtype=torch.long) if isinstance(part, list) else part for part in parts)
 
 
 class Resident(torch.Tensor):
@@ -44,6 +51,12 @@ class Resident(torch.Tensor):
     @staticmethod
     def __tensor_unflatten__(inner, *_):
         return Resident(inner["inner"])
+
+    def __getitem__(self, index):
+        return super().__getitem__(_lists_as_tensors(index))
+
+    def __setitem__(self, index, value):
+        super().__setitem__(_lists_as_tensors(index), torch.as_tensor(value, dtype=self.dtype).to(self.device))
 
     def tolist(self):
         return self.cpu().tolist()
@@ -106,6 +119,7 @@ def install():
     _setup_privateuseone_for_python_backend(NAME, _Module())
     torch.__future__.set_swap_module_params_on_conversion(True)
     tensor = torch.tensor
+    _device_constructors()  # `with torch.device(...)` remembers the functions that it steers
 
     def from_data(data, *, device=None, **options):  # torch's own goes past Python's dispatcher
         return tensor(data, **options).to(device) if device is not None else tensor(data, **options)

@@ -1,0 +1,41 @@
+"""What nlpexp needs, and what of that is installed."""
+
+import importlib.metadata
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+PROJECT = Path(__file__).parents[2] / "pyproject.toml"
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def requirements() -> dict[str, list[Requirement]]:
+    """By extra, and under "" those of the core. A checkout runs without being installed, so its own file counts."""
+    if (
+        PROJECT.is_file()
+        and (project := tomllib.loads(PROJECT.read_text("utf-8")).get("project", {})).get("name") == "nlpexp"
+    ):
+        lists = {"": project["dependencies"], **project["optional-dependencies"]}
+        return {extra: [Requirement(line) for line in lines] for extra, lines in lists.items()}
+    listed = [Requirement(line) for line in importlib.metadata.requires("nlpexp") or ()]
+    extras = importlib.metadata.metadata("nlpexp").get_all("Provides-Extra") or []
+    return {"": [own for own in listed if not own.marker]} | {
+        extra: [own for own in listed if own.marker and own.marker.evaluate({"extra": extra})] for extra in extras
+    }
+
+
+def lacking(wanted: Iterable[Requirement]) -> list[str]:
+    found = ((own, version_of(own.name)) for own in wanted)
+    return [
+        own.name if version is None else f"{own.name}{own.specifier} (found {version})"
+        for own, version in found
+        if version is None or not own.specifier.contains(version, prereleases=True)
+    ]
