@@ -2,6 +2,8 @@ import gc
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
+from functools import cache
 
 # Before anything imports torch or a tracking library.
 SCRATCH = tempfile.mkdtemp(prefix="nlpexp-tests-")
@@ -14,8 +16,6 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
-    CUDA_VISIBLE_DEVICES="",
-    DS_ACCELERATOR="cpu",
     GLOO_SOCKET_IFNAME="lo",
     COLUMNS="200",
     WANDB_MODE="offline",
@@ -35,11 +35,45 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
 
 
+@cache
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+@contextmanager
+def gpus_hidden():
+    """From this process and from those that it starts."""
+    has_gpu()  # the driver reads its variable once, and must not meet the empty one
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("DS_ACCELERATOR", "cpu")
+        for name, value in (
+            ("cuda.is_available", False),
+            ("cuda.device_count", 0),
+            ("backends.mps.is_available", False),
+        ):
+            patch.setattr(f"torch.{name}", lambda value=value: value)
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Tests marked `gpu` use one. The others compare in fp32 or start more processes than there are GPUs."""
+    if item.get_closest_marker("gpu"):
+        item.add_marker(pytest.mark.skipif(not has_gpu(), reason="no CUDA GPU is visible"))
+        return (yield)
+    with gpus_hidden():
+        return (yield)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def fork_server():
     from tests.support.processes import start_server
 
-    start_server()
+    with gpus_hidden():
+        start_server()
 
 
 def pytest_addoption(parser):

@@ -24,7 +24,7 @@ TASKS = {
     "tagging": ("roberta", "adapter=lora"),
     "classification": ("roberta", "adapter=full", "task.head_start=random"),
     "knowledge": ("roberta", "adapter=lora", "task.transr_epochs=2"),
-    "notes": ("llama", "adapter=lora", "task.max_new_tokens=4"),
+    "notes": ("llama", "adapter=lora", "task.max_new_tokens=12"),
     "speech": ("wav2vec2", "adapter=lora"),
 }
 

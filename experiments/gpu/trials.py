@@ -50,20 +50,20 @@ class _StopsHalfWay(Observer):
 
 
 class _SmallMemory(Observer):
-    """After the first update, a pass that keeps most of what that one kept asks the allocator for too much."""
+    """After the first update, the first pass that keeps half of what that one kept asks the allocator for too much."""
 
     def __init__(self) -> None:
         self.kept, self.most, self.limit, self.failures = 0, 0, sys.maxsize, 0
 
     def record(self, row: HistoryRow) -> None:
         if row["step"] == 1:
-            self.limit = int(0.7 * self.most)
+            self.limit = self.most // 2
 
     def keep(self, x: torch.Tensor) -> torch.Tensor:
         self.kept += x.nbytes * (x.grad_fn is not None and x.dim() > 2)  # activations, and not weights
         self.most = max(self.most, self.kept)
         if self.kept > self.limit:
-            self.kept, self.failures = 0, self.failures + 1
+            self.kept, self.limit, self.failures = 0, sys.maxsize, self.failures + 1
             torch.empty(2**50, dtype=torch.uint8, device=x.device)
         return x.detach()
 
@@ -137,7 +137,7 @@ class TaskTrials:
         with torch.autograd.graph.saved_tensors_hooks(memory.keep, memory.use):
             run = self.run("split", *EXACT, observer=memory)
         require(memory.failures > 0, "memory never ran out")
-        return f"ran out {memory.failures} times; {compare(run, self.single, SINGLE)}"
+        return f"split once; {compare(run, self.single, SINGLE)}"
 
 
 def engine_trials(engine: str, scratch: Path) -> Trials:

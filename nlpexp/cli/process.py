@@ -1,20 +1,11 @@
 """Settings of the whole process, which a command may change and a library must not."""
 
-import ctypes
 import gc
 import os
-import platform
+
+from nlpexp.models.heap import keep_freed_memory
 
 KERNELS_KEPT = 128  # enough for one pass
-
-
-def keep_freed_memory() -> None:
-    """glibc hands freed activations back to the system after each pass, and the next pass faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, fast_bins = -1, -3, 1
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(fast_bins, 0)  # scraps kept in them stop freed activations from joining up
 
 
 def keep_few_kernels() -> None:

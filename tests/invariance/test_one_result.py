@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from nlpexp.data.trees import flatten
-from tests.support.cases import CASES, selection
+from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, train, write
 from tests.support.processes import forked
 from tests.support.tiny import SCRATCH
@@ -25,6 +25,16 @@ LAUNCHERS = {
     "zero2-offload": (2, "launcher=deepspeed", "launcher.stage=2", "launcher.offload=true"),
     "zero3-offload": (3, "launcher=deepspeed", "launcher.stage=3", "launcher.offload=true"),
 }
+
+
+def divided(launcher, *keys):
+    """Train in the processes of one of LAUNCHERS."""
+    nproc, *overrides = LAUNCHERS[launcher]
+    # By default ZeRO 3 keeps small weights whole, and a tiny model has no others.
+    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
+    result = forked("train", *keys, *overrides, nproc=nproc)
+    assert result.status == 0, result.err
+    return result
 
 
 def settings(task, adapter, *more):
@@ -72,14 +82,8 @@ def assert_same_result(task, run, expected):
     ),
 )
 def test_launchers_agree(task, adapter, launcher):
-    nproc, *overrides = LAUNCHERS[launcher]
-    # By default ZeRO 3 keeps small weights whole, and a tiny model has no others.
-    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
-    result = forked(
-        "train", *settings(task, adapter, *overrides, f"trainer.max_tokens={CASES[task].few_examples}"), nproc=nproc
-    )
-    assert result.status == 0, result.err
-    assert Run("run").json("environment.json")["hardware"]["processes"] == nproc
+    divided(launcher, *settings(task, adapter, f"trainer.max_tokens={CASES[task].few_examples}"))
+    assert Run("run").json("environment.json")["hardware"]["processes"] == LAUNCHERS[launcher][0]
     assert_same_result(task, Run("run"), alone(task, adapter))
 
 
@@ -100,12 +104,9 @@ def test_one_process_divides_an_update_freely(task, division):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("launcher", ["ddp2", "fsdp", "zero3"])
 def test_a_fitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
-    nproc, *overrides = LAUNCHERS[launcher]
-    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
     for task, more in (("classification", "task.pooling=mean"), ("speech", "baselines=true")):
         expected = train(*settings(task, "lora", more, f"run_dir={task}"))
-        result = forked("train", *settings(task, "lora", more, *overrides, f"run_dir={task}-divided"), nproc=nproc)
-        assert result.status == 0, result.err
+        divided(launcher, *settings(task, "lora", more, f"run_dir={task}-divided"))
         name = "baselines.json" if task == "speech" else "metrics.json"
         found, wanted = (dict(flatten(own.json(name))) for own in (Run(f"{task}-divided"), expected))
         assert found == pytest.approx(wanted, abs=2e-3)
@@ -117,14 +118,12 @@ def test_another_seed_is_another_result(task):
     assert losses != pytest.approx(alone(task, "lora").column("loss"), abs=1e-2)
 
 
-@pytest.mark.parametrize("launcher", ["ddp3", "fsdp"])
+@pytest.mark.parametrize("launcher", first_quick(["ddp3", "fsdp", "zero2", "zero1", "zero3"], 3))
 def test_loss_scale_falls_alike_on_all_processes(launcher):
-    nproc, *overrides = LAUNCHERS[launcher]
     half = settings("tagging", "lora", "trainer.precision=fp16", "trainer.max_steps=9", "optimizer.lr=1e-5")
     half += ["trainer.batch_size=1", "adapter.alpha=100"]  # its gradients overflow at first, and on one process alone
     expected = train(*half, "run_dir=alone").column("grad_norm")
-    result = forked("train", *half, *overrides, nproc=nproc)
-    assert result.status == 0, result.err
+    divided(launcher, *half)
     assert None in expected
     assert Run("run").column("grad_norm") == [norm and pytest.approx(norm, rel=0.05) for norm in expected]
 
@@ -132,9 +131,5 @@ def test_loss_scale_falls_alike_on_all_processes(launcher):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("launcher", ["fsdp", "zero3"])
 def test_infusion_under_sharding_and_gradient_checkpointing(launcher):
-    nproc, *overrides = LAUNCHERS[launcher]
-    write("all.json", '{"zero_optimization": {"stage3_param_persistence_threshold": 0}}')
-    more = ("trainer.gradient_checkpointing=true", "trainer.max_tokens=130")
-    result = forked("train", *settings("knowledge", "lora", *overrides, *more), nproc=nproc)
-    assert result.status == 0, result.err
+    divided(launcher, *settings("knowledge", "lora", "trainer.gradient_checkpointing=true", "trainer.max_tokens=130"))
     assert_same_result("knowledge", Run("run"), alone("knowledge", "lora"))

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from nlpexp.launch import meeting
 from tests.support.commands import Run, command, refusal, short, train, write
 from tests.support.processes import BIN, ROOT, Program, forked, free_port, train_py, wait_until
 from tests.support.tiny import SCRATCH
@@ -92,6 +93,19 @@ def test_two_nodes_on_loopback():
         nodes = [stack.enter_context(train_py(*short(*SAME, *meeting, f"launcher.node_rank={n}"))) for n in (0, 1)]
         assert ["Run folder:" in node.finish() for node in nodes] == [True, False]
     assert_one_run("run")
+
+
+def as_a_node_without_a_route():
+    os.environ.update(
+        LOCAL_WORLD_SIZE="1", LOCAL_RANK="0", GLOO_SOCKET_IFNAME=["lo", "absent0"][int(os.environ["RANK"])]
+    )
+    meeting.ROUTE_SECONDS = 2
+
+
+def test_nodes_without_a_route_for_gloo_fail_at_once():
+    result = forked("train", *short("launcher=ddp"), nproc=2, before=as_a_node_without_a_route)
+    assert result.status == 2
+    assert "Set GLOO_SOCKET_IFNAME" in result.err
 
 
 def test_dead_worker_ends_the_job_and_leaves_no_process():

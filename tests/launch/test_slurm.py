@@ -7,21 +7,34 @@ from pathlib import Path
 import pytest
 
 from tests.launch.test_distributed import SAME, assert_one_run, family
+from tests.support.cases import first_quick
 from tests.support.commands import Run, command, refusal, short, train, write
 from tests.support.processes import train_py
 
 LOCAL = ("launcher=slurm", "launcher.cluster=local")
 
 
-@pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
-def test_job_is_requeued_after_preemption(nodes):
+@pytest.mark.parametrize(
+    ("number", "reach", "nodes"),
+    first_quick(
+        [
+            (signal.SIGUSR2, "all", 1),
+            (signal.SIGTERM, "tasks", 1),
+            (signal.SIGTERM, "all", 1),
+            (signal.SIGUSR2, "tasks", 2),
+            (signal.SIGTERM, "all", 2),
+        ]
+    ),
+)
+def test_job_saves_and_is_requeued_after_preemption(number, reach, nodes):
+    """Whether Slurm's signal reaches the tasks alone or all their processes depends on how the cluster tracks them."""
     settings = (*SAME, "trainer.max_steps=100", "trainer.batch_size=4", "trainer.eval_every=100", "optimizer.lr=1e-4")
     with train_py(*short(*settings, *LOCAL, f"launcher.nnodes={nodes}")) as program:
         program.wait_for_update("run/history.jsonl", 2)
         tasks = [process for process in family(program) if "submitit.core._submit" in process.cmdline()]
         assert len(tasks) == nodes
-        for task in tasks:  # as Slurm warns them
-            task.send_signal(signal.SIGUSR2)
+        for process in tasks + [own for task in tasks for own in task.children(recursive=True) if reach == "all"]:
+            process.send_signal(number)
         assert "Run folder: run" in program.finish()
     assert Path("run/run.log").read_text().count("Resuming from") == 1
     assert Run("run").json("environment.json")["hardware"]["processes"] == nodes

@@ -88,8 +88,8 @@ def documented_varlen(query, key, value, bounds, _key_bounds, longest, _longest_
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_variable_length_attention_equals_the_blocks(causal, monkeypatch):
-    on_gpu = torch.cuda.is_available()
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_variable_length_attention_equals_the_blocks(causal, on_gpu, monkeypatch):
     device, dtype = (torch.device("cuda"), torch.bfloat16) if on_gpu else (torch.device("cpu"), torch.float32)
     if not on_gpu:
         monkeypatch.setattr(varlen.varlen, "varlen_attn", documented_varlen)
@@ -111,6 +111,18 @@ def test_variable_length_attention_is_left_out_where_it_fails_or_differs(monkeyp
     assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
     monkeypatch.setattr(varlen.varlen, "varlen_attn", lambda query, *_, **__: query)
     assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
+
+
+@pytest.mark.parametrize("fault", ["long rows", "backward"])
+def test_trial_of_variable_length_attention_meets_a_kernels_limits(fault, monkeypatch):
+    def faulty(query, key, value, bounds, key_bounds, longest, *rest, **named):
+        if fault == "long rows" and longest > 512:
+            raise RuntimeError("no such kernel")
+        key = key.detach() + 0 * key if fault == "backward" else key
+        return documented_varlen(query, key, value, bounds, key_bounds, longest, *rest, **named)
+
+    monkeypatch.setattr(varlen.varlen, "varlen_attn", faulty)
+    assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.float32, 16, False)
 
 
 @pytest.mark.parametrize("causal", [False, True])

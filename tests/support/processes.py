@@ -75,6 +75,12 @@ def _child(arguments, variables, log, before):
     os._exit(status)
 
 
+def in_own_process(function, *arguments):
+    """Its result, for a function that changes the process for good."""
+    with SERVER.Pool(1) as pool:
+        return pool.apply_async(function, arguments).get(TIMEOUT)
+
+
 def forked(*arguments, nproc=1, before=None):
     """A command in fresh processes, with the variables that torchrun sets. `before` runs first in each."""
     shared = {"WORLD_SIZE": nproc, "LOCAL_WORLD_SIZE": nproc, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

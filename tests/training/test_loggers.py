@@ -1,11 +1,18 @@
 """Each logger against a local store, read back with its own library."""
 
 import json
+import threading
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.support.commands import train
+from nlpexp.runs import training
+from nlpexp.runs.config import compose
+from nlpexp.training import tracking
+from nlpexp.training.loggers import Logger
+from nlpexp.training.world import World
+from tests.support.commands import Run, short, succeed, train
 
 
 def test_tensorboard():
@@ -40,3 +47,50 @@ def test_wandb(tmp_path, monkeypatch):
     for loss in run.column("loss"):
         assert json.dumps(loss).encode() in store.read_bytes()
     assert b"final/test/accuracy" in store.read_bytes()
+
+
+class Faulty(Logger):
+    def __init__(self, at, fault):
+        self.at, self.fault, self.steps = at, fault, []
+
+    def open(self, *_):
+        self.write({}, 0)
+
+    def write(self, scalars, step):
+        if step == self.at:
+            self.fault()
+        self.steps.append(step)
+
+
+def tracked(logger):
+    training.train(compose(short("trainer.max_steps=3")), World(torch.device("cpu")), observers=[logger])
+    return Run("run")
+
+
+@pytest.mark.parametrize(("at", "steps"), [(0, set()), (2, {0, 1, 3})])
+def test_tracker_that_fails_is_one_warning(at, steps, caplog):
+    assert tracked(logger := Faulty(at, lambda: 1 / 0)).metrics
+    assert caplog.text.count("Faulty failed: ZeroDivisionError") == 1
+    assert set(logger.steps) == steps
+
+
+@pytest.mark.parametrize("at", [0, 2])
+def test_tracker_that_hangs_holds_up_nothing(at, caplog, monkeypatch):
+    monkeypatch.setattr(tracking, "PATIENCE", 0.1)
+    run = tracked(Faulty(at, (release := threading.Event()).wait))
+    release.set()
+    assert run.metrics
+    assert run.column("step") == [1, 2, 3]
+    assert "Faulty did not finish" in caplog.text
+
+
+@pytest.mark.exhaustive
+def test_parallel_jobs_share_a_new_mlflow_store(tmp_path):
+    import mlflow
+
+    uri = f"sqlite:///{tmp_path}/store.db"
+    keys = [key for key in short("logger=mlflow", f"logger.uri={uri}", "seed=1,2,3") if key != "run_dir=run"]
+    succeed("train", "-m", *keys, "sweep.parallel=3")
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name("nlpexp").experiment_id])
+    assert sorted((run.data.params["seed"], run.info.status) for run in runs) == [(seed, "FINISHED") for seed in "123"]

@@ -1,11 +1,16 @@
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 
+from nlpexp.models.backbone import Backbone
 from nlpexp.runs import scoring
 from nlpexp.tasks.tagging.models import LabelWordTagger
+from nlpexp.training import loop
+from nlpexp.training.checkpoints import Checkpoints
 from nlpexp.training.engines.fsdp import FullySharded
 from nlpexp.training.engines.replicated import Replicated
 from tests.support.cases import CASES
@@ -100,13 +105,10 @@ class TestOutOfMemory:
         """Above 100 tokens, training fails half way through the backward pass and prediction in the forward pass."""
         losses, outputs = LabelWordTagger.losses, LabelWordTagger.outputs
 
-        def fail(*_):
-            torch.empty(2**60, dtype=torch.uint8)  # the allocator's own error
-
         def limited_losses(model, tokens, **inputs):
             def arm(_layer, _inputs, hidden):
                 if len(tokens.ids) > 100:
-                    hidden.register_hook(fail)
+                    hidden.register_hook(run_out)
 
             hook = model.backbone.model.roberta.encoder.layer[0].register_forward_hook(arm)
             try:
@@ -115,7 +117,7 @@ class TestOutOfMemory:
                 hook.remove()
 
         def limited_outputs(model, tokens, **inputs):
-            return fail() if len(tokens.ids) > 100 else outputs(model, tokens, **inputs)
+            return run_out() if len(tokens.ids) > 100 else outputs(model, tokens, **inputs)
 
         def install():
             monkeypatch.setattr(LabelWordTagger, "losses", limited_losses)
@@ -141,6 +143,59 @@ class TestOutOfMemory:
         path = write("a.txt", "Oslo B-LOC\n" + "the O\n" * 110)
         data = ("dataset=files", f"dataset.train={path}", f"dataset.dev={path}")
         assert "task.max_length" in refusal("train", *short(*data))
+
+
+def run_out(*_, **__):
+    torch.empty(2**60, dtype=torch.uint8)  # the allocator's own error
+
+
+@pytest.mark.parametrize("task", ["tagging", "classification"])
+def test_search_for_label_words_splits_what_does_not_fit(task, monkeypatch):
+    keys = CASES[task].overrides("task.head=label_words", "trainer.max_steps=0")
+    whole, forward = train(*keys, "run_dir=whole"), Backbone.forward
+    monkeypatch.setattr(
+        Backbone, "forward", lambda own, x, *a, **k: run_out() if len(x.ids) > 150 else forward(own, x, *a, **k)
+    )
+    split = train(*keys)
+    assert "examples; going on with" in split.result.err
+    assert split.model_bytes["model/nlpexp.json"] == whole.model_bytes["model/nlpexp.json"]
+
+
+def test_generation_splits_what_does_not_fit(monkeypatch):
+    keys, generate = CASES["notes"].overrides("trainer.max_steps=0"), transformers.GenerationMixin.generate
+    whole = train(*keys, "run_dir=whole")
+
+    def limited(model, *given, **named):
+        [rows, *_] = (x for x in (*given, *named.values()) if isinstance(x, torch.Tensor))
+        return run_out() if len(rows) > 2 else generate(model, *given, **named)
+
+    monkeypatch.setattr(transformers.GenerationMixin, "generate", limited)
+    split = train(*keys)
+    assert "Out of memory" in split.result.err
+    assert [row["tags"] for row in split.predictions()] == [row["tags"] for row in whole.predictions()]
+
+
+@pytest.mark.parametrize(("method", "advice"), [("_place", "model.load_in_bits"), ("step", "adapter=lora")])
+def test_what_cannot_be_split_names_a_key(method, advice, monkeypatch):
+    monkeypatch.setattr(Replicated, method, run_out)
+    assert advice in refusal("train", *short("adapter=full"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps"), [((), [2, 22, 42, 45]), (["trainer.checkpoint_minutes=10"], [*range(10, 45, 10), 45])]
+)
+def test_slow_checkpoints_come_seldom_unless_the_user_has_said_when(keys, steps, monkeypatch):
+    """An update takes a minute here, and so does a checkpoint."""
+    clock, saved, record, save = [0], [], loop.Loop._update, Checkpoints.save
+
+    def slow(work):
+        return lambda *given: (work(*given), clock.append(clock[-1] + 60))[0]
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock[-1], perf_counter=lambda: clock[-1]))
+    monkeypatch.setattr(loop.Loop, "_update", slow(record))
+    monkeypatch.setattr(Checkpoints, "save", slow(lambda own, at, x: saved.append(at.step) or save(own, at, x)))
+    train("trainer.max_steps=45", "trainer.batch_size=1", "trainer.eval_every=45", *keys)
+    assert saved == steps
 
 
 def test_lion_steps_by_its_rate():

@@ -8,6 +8,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from nlpexp.models.heap import give_back_large_blocks
 from nlpexp.models.placement import settle
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.replicated import Replicated
@@ -17,6 +18,8 @@ from nlpexp.training.world import World
 
 def shard(model: TaskModel, world: World, dtype: torch.dtype, *, offload: bool = False) -> None:
     """A layer at a time, so that no process holds them all."""
+    if world.device.type == "cpu":
+        give_back_large_blocks()
     mesh = init_device_mesh(world.device.type, (world.size,))
     policy = CPUOffloadPolicy(pin_memory=world.device.type == "cuda") if offload else OffloadPolicy()
     for module in [*model.backbone.sharding_units(), model]:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters.base import Weights
+from nlpexp.models.heap import give_back_large_blocks
 from nlpexp.models.placement import settle
-from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.training.engines.base import Engine, trainable
 from nlpexp.training.holding import Holding
 from nlpexp.training.optimizers import Optimizer
@@ -48,9 +49,10 @@ class Zero(Engine):
         layers, stage_3 = model.backbone.sharding_units(), given["zero_optimization"]["stage"] == 3
         # Buckets default to 500 million numbers, which is gigabytes for an adapter that has a thousandth of that.
         usual = {"reduce_bucket_size": min(5 * 10**8, 2 * _size(trainable(model).values()) + 1024)}
-        if stage_3:  # by default it keeps a billion gathered weights from one pass for the next
+        if stage_3:  # by default it gathers a billion weights ahead, and keeps as many from one pass for the next
             ahead = max((_size(layer.parameters()) for layer in layers), default=0)
-            usual |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": ahead}
+            usual |= {"stage3_prefetch_bucket_size": ahead, "stage3_max_live_parameters": 2 * ahead}
+            usual |= {"stage3_max_reuse_distance": 0}
         config: dict[str, Any] = given | {
             "zero_optimization": usual | given["zero_optimization"],
             "train_micro_batch_size_per_gpu": 1,  # unused: each update says where it ends
@@ -66,6 +68,8 @@ class Zero(Engine):
         }
         offload = config["zero_optimization"].get("offload_param", {}).get("device", "none") != "none"
         self.holding, model.backbone.in_step = Holding(self.dtype, stage_3, stage_3 and offload), stage_3
+        if stage_3 and self.world.device.type == "cpu":
+            give_back_large_blocks()
         # Gather a whole layer at once: adapters read their base layer's weight without calling it.
         if layers:
             deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
@@ -88,6 +92,12 @@ class Zero(Engine):
 
     def _call(self, method: str, inputs: dict[str, Any]) -> Any:
         return self.engine(method, inputs)
+
+    def outputs(self, batch: Batch) -> Tensor:
+        outputs = super().outputs(batch)
+        if self.holding.sharded:  # it has gathered layers for a backward pass, which does not come
+            self.zero.empty_partition_cache()
+        return outputs
 
     def backward(self, loss: Tensor, *, last: bool) -> None:
         if self.scale.is_used:  # with the factor below, the gradients are as large as on one process

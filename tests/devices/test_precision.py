@@ -1,0 +1,82 @@
+"""Half precision under every engine, and a saved run in the precision that it was trained in."""
+
+import json
+from functools import cache
+from itertools import product
+
+import pytest
+import torch
+
+import nlpexp
+from nlpexp.training.engines.loss_scale import START
+from nlpexp.training.settings import TrainerSettings
+from tests.invariance.test_one_result import divided, settings
+from tests.support.cases import CASES, selection
+from tests.support.commands import Run, read_rows, refusal, short, succeed, train, write
+from tests.support.processes import Signal, forked
+from tests.support.tiny import SAMPLES, SCRATCH
+
+TEST = SAMPLES / "tagging/test.txt"
+
+
+def half(precision, adapter):
+    return settings("tagging", adapter, f"trainer.precision={precision}", "optimizer.lr=1e-4", "trainer.max_steps=9")
+
+
+@cache
+def alone(precision, adapter):
+    return train(*half(precision, adapter), f"run_dir={SCRATCH}/half/{precision}-{adapter}")
+
+
+@pytest.mark.parametrize(
+    ("precision", "adapter", "launcher"),
+    selection(
+        product(["fp16", "bf16"], ["lora", "full"], ["ddp2", "fsdp", "zero1", "zero2", "zero3"]),
+        quick=[("fp16", "lora", "zero2"), ("fp16", "lora", "zero3")],
+    ),
+)
+def test_every_engine_follows_local(precision, adapter, launcher):
+    result = divided(launcher, *half(precision, adapter))
+    expected, run = alone(precision, adapter), Run("run")
+    assert run.column("loss") == pytest.approx(expected.column("loss"), rel=0.02)
+    assert run.column("grad_norm") == [norm and pytest.approx(norm, rel=0.1) for norm in expected.column("grad_norm")]
+    assert result.err.count("is skipped") == run.column("grad_norm").count(None) < 5
+
+
+def test_run_resumed_in_fp16_starts_with_a_sound_scale(monkeypatch):
+    keys = short("trainer.max_steps=4", "trainer.checkpoint_every=2", "optimizer.lr=1e-5")
+    assert forked("train", *keys, before=Signal("step-000004")).status
+    monkeypatch.setattr(TrainerSettings, "dtype", lambda *_: torch.float16)  # as `auto` is on an older card
+    assert "step-000002" in succeed("train", *keys).err
+    [state] = Run("run").folder.glob("checkpoints/step-000004/*.json")
+    assert json.loads(state.read_text())["progress"]["engine"]["scale"] >= START / 4
+
+
+def matrix_types(predictor):
+    return {own.weight.dtype for name, own in predictor.model.named_modules() if name.endswith("intermediate.dense")}
+
+
+def test_saved_run_is_held_as_it_was_trained_unless_told():
+    run = alone("bf16", "lora")
+    assert matrix_types(nlpexp.load(run.folder)) == {torch.bfloat16}
+    assert matrix_types(nlpexp.load(run.folder, precision="fp32")) == {torch.float32}
+    assert matrix_types(nlpexp.load_many({"a": run.folder}, precision="fp16")["a"]) == {torch.float16}
+    assert json.loads(succeed("evaluate", f"run={run.folder}", f"input={TEST}").out) == run.metrics["test"]
+    for precision in ("bf16", "fp32"):
+        succeed("predict", f"run={run.folder}", f"input={TEST}", f"output={precision}.jsonl", f"precision={precision}")
+    assert read_rows("bf16.jsonl") == run.predictions() != read_rows("fp32.jsonl")
+    with pytest.raises(nlpexp.UserError, match="precision=half"):
+        nlpexp.load(run.folder, precision="half")
+    assert "precision" in refusal("serve", f"runs=[{run.folder}]", "precision=half")
+
+
+@pytest.mark.parametrize("task", ["tagging", "notes"])
+def test_sharded_prediction_is_the_plain_one(task):
+    train(*CASES[task].overrides("optimizer.lr=1e-2"))
+    rows = [{"text": "Oslo " * size} if task == "tagging" else {"title": "Rye " * size} for size in (1, 9, 3, 20, 5)]
+    keys = ("predict", "run=run", "input=" + write("a.jsonl", rows), "max_tokens=30")
+    result = forked(*keys, "output=sharded.jsonl", "engine=fsdp", "nproc=2", nproc=2)
+    assert result.status == 0, result.err
+    succeed(*keys, "output=whole.jsonl")
+    found, expected = ([row["tags"] for row in read_rows(f"{name}.jsonl")] for name in ("sharded", "whole"))
+    assert found == expected

@@ -1,0 +1,82 @@
+"""Whole runs on a device that is not the CPU, so that a tensor left on the wrong one fails without a GPU."""
+
+from collections import Counter
+
+import pytest
+import torch
+
+from nlpexp.runs import training
+from nlpexp.runs.config import compose
+from nlpexp.tasks.tagging import models, search
+from nlpexp.training.observers import Observer
+from nlpexp.training.world import World
+from tests.support import second_device
+from tests.support.cases import CASES, selection
+from tests.support.commands import Run, train
+from tests.support.processes import in_own_process
+
+SHORT = ("model.dropout=0", "dataset.limit=8", "trainer.batch_size=8", "trainer.max_steps=3", "trainer.eval_every=3")
+
+
+class Waits(Observer):
+    """Those of the second update: the first also warms caches, and the last is followed by dev."""
+
+    def record(self, row):
+        if row["step"] == 2:
+            self.found = Counter(second_device.waits)
+        second_device.waits.clear()
+
+
+def run_there(overrides, before=None):
+    second_device.install()
+    if before:
+        before()
+    training.train(compose(overrides), World(torch.device(f"{second_device.NAME}:0")), observers=[waits := Waits()])
+    return waits.found
+
+
+@pytest.mark.parametrize(
+    ("task", "adapter"),
+    selection(
+        [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
+        quick=[*((task, "lora") for task in CASES), *(("tagging", own) for own in CASES["tagging"].adapters)],
+    ),
+)
+def test_run_is_the_cpus_and_seldom_makes_the_host_wait(task, adapter):
+    overrides = CASES[task].overrides(*SHORT, f"adapter={adapter}")
+    waits, expected = in_own_process(run_there, overrides), train(*overrides, "run_dir=cpu")
+    assert Run("run").column("loss") == pytest.approx(expected.column("loss"), abs=1e-4)
+    assert Run("run").metrics["test"] == pytest.approx(expected.metrics["test"], abs=1e-4)
+    assert Run("run").json("model/nlpexp.json")["trained_in"]["device"] == second_device.NAME
+    if adapter != "adalora":  # peft's pruning reads its thresholds on the host
+        assert waits.total() == 2 + (task == "notes"), waits  # the loss, the norm, and the vectors that notes contrast
+
+
+def test_micro_batches_add_no_wait():
+    assert in_own_process(run_there, CASES["tagging"].overrides(*SHORT, "trainer.max_tokens=1")).total() == 2
+
+
+def leave_a_tensor_behind():
+    losses = models.LabelWordTagger.losses
+    models.LabelWordTagger.losses = lambda *given, **named: {
+        name: value * torch.ones(1) for name, value in losses(*given, **named).items()
+    }
+
+
+def test_tensor_left_on_the_host_fails():
+    with pytest.raises(RuntimeError, match="two devices"):
+        in_own_process(run_there, CASES["tagging"].overrides(*SHORT), leave_a_tensor_behind)
+
+
+def name_the_device_of_the_search():
+    def tell(head, features):
+        raise LookupError(features.device.type)
+
+    search.VocabularyHead.all_logits = tell
+
+
+@pytest.mark.parametrize("task", ["tagging", "classification"])
+def test_label_words_are_searched_on_the_device(task):
+    overrides = CASES[task].overrides(*SHORT, "task.head=label_words")
+    with pytest.raises(LookupError, match=second_device.NAME):
+        in_own_process(run_there, overrides, name_the_device_of_the_search)
