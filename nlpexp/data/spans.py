@@ -57,7 +57,7 @@ def _of_item(item: Any) -> list[Given]:
         kinds, quote = item.get(named), next((item[key] for key in QUOTES if key in item and key != named), None)
     elif not isinstance(item, dict) and len(item) in (3, 4):
         start, end, kinds = item[:3]
-    start, end = (int(float(at)) if re.fullmatch(r"\d{1,9}(\.0)?", str(at)) else None for at in (start, end))
+    start, end = (int(float(str(at))) if re.fullmatch(r"\d{1,9}(\.0)?", str(at)) else None for at in (start, end))
     kinds = str(kinds) if type(kinds) is int else kinds  # as early doccano numbers them
     kinds = kinds if isinstance(kinds, list) and kinds else [kinds]
     if not (isinstance(start, int) and isinstance(end, int) and all(isinstance(k, str) and k.strip() for k in kinds)):

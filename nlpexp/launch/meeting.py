@@ -40,7 +40,7 @@ def _require_route(store: dist.Store, rank: int, size: int, timeout: timedelta) 
     store.wait([f"arrived/{other}" for other in range(size)], timeout)  # so that the short wait is for the route alone
     try:
         probe = dist.ProcessGroupGloo(dist.PrefixStore("probe", store), rank, size, timedelta(seconds=ROUTE_SECONDS))
-        probe.barrier().wait()
+        probe.barrier().wait()  # type: ignore[attr-defined]
     except RuntimeError as error:
         raise ConfigError(
             f"The nodes have met, but gloo, which carries their counts and flags, finds no route: {error!s:.200}\n"

@@ -23,7 +23,8 @@ class FeatureStore:
 
     def get(self, computations: Sequence[tuple[Hashable, Callable[[], Tensor]]], device: torch.device) -> list[Tensor]:
         """For each key its [frames, width] features, computed if they are not kept."""
-        found, new = [], {}
+        found = []
+        new: dict[Hashable, Tensor] = {}
         for key, compute in computations:
             if key in self._places:
                 offset, shape = self._places[key]

@@ -52,7 +52,7 @@ class Stored(Tensor):
         return own
 
     @classmethod
-    def __torch_dispatch__(cls, operation: Any, _types: Any, given: Any = (), named: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, operation: Any, _types: Any, given: Any = (), named: Any = None) -> Any:
         named, first = named or {}, given[0]
         if operation.is_view and isinstance(first, Stored):
             entry, before, rest = first._entry, first._view, given[1:]

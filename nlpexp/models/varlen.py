@@ -42,7 +42,8 @@ def agrees(device: torch.device, dtype: torch.dtype, width: int, causal: bool) -
 
     def plain(*inputs: Tensor) -> Tensor:
         parts = zip(*(x.transpose(0, 1).float().split(LENGTHS, dim=1) for x in inputs), strict=True)
-        return torch.cat([F.scaled_dot_product_attention(*part, is_causal=causal) for part in parts], 1).transpose(0, 1)
+        outputs = [F.scaled_dot_product_attention(q, k, v, is_causal=causal) for q, k, v in parts]
+        return torch.cat(outputs, 1).transpose(0, 1)
 
     def results(function: Callable[..., Tensor]) -> list[Tensor]:
         drawn = torch.randn(4, sum(LENGTHS), HEADS, width, generator=torch.Generator().manual_seed(0))
