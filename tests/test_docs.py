@@ -64,6 +64,9 @@ def files(monkeypatch):
     papers = (f"n{n},{2012 + n // 6},{'ab'[n % 2]},Paper {n}\n" for n in range(24))
     write("data/notes_vispub/papers.csv", "Paper DOI,Year,Conference,Paper Title\n" + "".join(papers))
     write("data/notes_vispub/citations.tsv", "citing\tcited\n" + "".join(f"n{n}\tn{n // 2}\n" for n in range(1, 24)))
+    for split in ("train", "dev", "test"):
+        write(f"data/clinc150/{split}.jsonl", [{"text": f"query {n}", "label": "ab"[n % 2]} for n in range(24)])
+    write("data/conll2003_few/10shot-1.txt", "Mira B-PER\nleft O\n")
     write("new.csv", "title\nRye loaf\n")
     write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
     write("ds.json", "{}")
@@ -90,7 +93,7 @@ def test_commands(page, files):
         # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
         if name == "serve":
             assert parse_keys(serve.Keys, name, arguments).runs
-        elif name in ("check", "prepare"):
+        elif name in ("check", "prepare", "doctor"):
             succeed(name, *arguments, *model)
         elif "--cfg" in arguments:
             assert succeed(name, *arguments).out

@@ -50,7 +50,7 @@ class Slurm(Launcher):
     """`local` goes through the same steps on this machine, with a task for each node."""
 
     def __post_init__(self) -> None:
-        self._submitit: Any = import_extra("submitit", extra="slurm", needed_by="launcher=slurm")
+        import_extra("submitit", extra="slurm", needed_by="launcher=slurm")
         self._inner: dict[str, Any] = {"device": self.device, "nproc": self.nproc}
         if self.engine == "deepspeed":
             self._inner |= {"stage": self.stage, "offload": self.offload, "config": self.config}
@@ -65,10 +65,12 @@ class Slurm(Launcher):
         return self.submit(job)()
 
     def submit(self, job: Job) -> "Submitted":
+        import submitit
+
         kind = ENGINES[self.engine]
         inner = {"_target_": f"{kind.__module__}.{kind.__name__}"} | self._inner
         try:
-            executor = self._submitit.AutoExecutor(
+            executor = submitit.AutoExecutor(
                 job.folder / "slurm", self.cluster, slurm_max_num_timeout=self.max_timeouts
             )
             executor.update_parameters(name=job.folder.name, timeout_min=self.time_minutes, **self._resources())

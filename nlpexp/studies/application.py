@@ -134,7 +134,9 @@ def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
     token = RUNNER.set(runner)
     try:
         with hydras_logging(first.whole), runner.claimed() if sweep.is_foreign else nullcontext():
-            arguments = ["--multirun", *overrides, f"hydra.sweep.dir={as_text(sweep.folder)}"]
+            # Another launcher's workers may have outlived a change of the working directory.
+            folder = sweep.folder.absolute() if sweep.is_foreign else sweep.folder
+            arguments = ["--multirun", *overrides, f"hydra.sweep.dir={as_text(folder)}"]
             run_hydra(sweep.files, arguments, partial(_unplanned, sweep.files, type(runner.frontend)))
     finally:
         RUNNER.reset(token)

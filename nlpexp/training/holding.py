@@ -27,7 +27,7 @@ class Holding:
             model.requires_grad_(False)  # so that trained matrices are narrowed too
         with room_for_weights(SMALLER):
             if self.sharded:
-                from nlpexp.training.engines.fsdp import shard
+                from nlpexp.training.sharding import shard
 
                 shard(model, world, self.dtype, offload=self.offload)
             else:

@@ -67,6 +67,7 @@ def test_entities_keep_their_vectors_in_another_graph():
     files = [
         f"dataset.train={SAMPLES}/knowledge/train.txt",
         f"dataset.triples={write('t.tsv', triples)}",
+        "dataset.header=false",
     ]
     second = go_on("dataset=files", *files)
     name = "backbone.infusion.entities.weight"

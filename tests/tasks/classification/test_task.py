@@ -117,7 +117,8 @@ def test_new_pooler_and_head_are_saved(architecture):
     more = ("optimizer.lr=1e-2", "trainer.max_steps=5", "task.head_start=random")
     run = train("task=classification", f"model.name={tiny(architecture)}", *more)
     assert architecture != "deberta-v2" or "backbone.model.pooler.dense.weight" in run.weights
-    assert run.history[-1]["dev"] == {name: score for name, score in run.metrics["dev"].items() if "/" not in name}
+    saved = {name: score for name, score in run.metrics["dev"].items() if "/" not in name}
+    assert run.history[-1]["dev"] == pytest.approx(saved, abs=1e-4)  # confidences are rounded to that
     assert nlpexp.load(run.folder).predict(read_rows("run/dev_rows.jsonl")) == run.predictions("dev")
 
 
