@@ -3,6 +3,7 @@
 defaults:
   - override /task: tagging
   - override /model: roberta_base
+  - override /adapter: plugin
   - override /dataset: conll2003
 
 task:
@@ -10,9 +11,13 @@ task:
   objective: vocabulary
   decoding: argmax
   max_length: 128
+  boundaries: learned
+  span_bonus: 0
 
 trainer:
   epochs: 10
+  batch_size: 16
+  clip: 0
   derive: []
 
 optimizer:

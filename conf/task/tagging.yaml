@@ -7,18 +7,22 @@ defaults:
 
 task:
   _target_: nlpexp.tasks.tagging.Tagging
-  head: label_words  # or linear
+  head: label_words  # linear; or spans, which may overlap
   max_length: null  # tokens in a window; by default 256, or what the model has room for
   overlap: 0.25  # the share of a window that is context
+  context: 0  # tokens of the same document that are read on each side of a sentence
+  sentences: auto  # raw text is split into sentences, or read whole; auto does as train's rows are
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain
   tag_names: null  # names for tags that are numbers
   merge_types: null  # give all spans this one type
-  boundaries: auto  # for the linear head: learned, or implied by the types where spans are few and never touch
+  boundaries: auto  # learned, or implied by the types where spans are few and never touch
+  crf: false  # learn the transitions between tags
   decoding: viterbi  # or argmax
+  span_bonus: auto  # logits in favour of spans when decoding; auto gives some where train has few
   label_words: auto  # search the training split; or a preset, a JSON file or a mapping
-  objective: restricted  # or vocabulary, as published
-  words_per_label: 1  # above 1, the search makes virtual label words
-  search_by: both  # data, lm or both
+  objective: auto  # calibrated on train; or restricted, against the word's own token; or vocabulary, as published
+  search_by: auto  # vocabulary for calibrated words, and else both; or data, or lm
+  words_per_label: null  # their rows are averaged; by default 32 from the vocabulary, and else 1
   train_label_words: false
 
 dataset:
@@ -27,10 +31,13 @@ dataset:
     tokens: null
     tags: null
     text: null
+    nested: null
+    document: null
 
 lora_targets: [all]  # learns much sooner than query and value alone; docs/results.md has the comparison
 
 rates:
   lora: 2.0e-3
   dora: 2.0e-3
+  prefix: 5.0e-2
   full: 5.0e-5

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from nlpexp.data.rows import Table
+from nlpexp.data.rows import Row, Table
 
 SPAN_TAG = re.compile(r"O|[BIESMLUT]([-_].+)?")
+NESTED = "nested"
 CHUNKS = {"NP", "VP", "PP"}
 
 
@@ -33,3 +34,9 @@ def choose_layer(table: Table, rows: Sequence[Sequence[str]]) -> None:
     table.defaults["tags"] = str(at)
     if at != last:
         table.remark(f"Column {at} has the tags, since those after it are nested in it; dataset.columns.tags chooses")
+
+        def with_layers(row: Row) -> Row:
+            row.values[NESTED] = [row.values.get(str(column)) for column in range(at + 1, last + 1)]
+            return row
+
+        table.defaults[NESTED], table.rows = NESTED, map(with_layers, table.rows)

@@ -39,6 +39,8 @@ class Row:
     """False for what a stranger sent."""
     within_line: int = 0
     """Its number in a JSON document, where it shares its line."""
+    document: int = 0
+    """From 1, in a format that marks where each document starts."""
 
     @classmethod
     def bad(cls, source: str, line: int, problem: str) -> "Row":
@@ -53,7 +55,8 @@ class Row:
         return f"{place} (row {self.within_line})" if self.within_line else place
 
     def holding(self, values: dict[str, Any]) -> "Row":
-        return Row(values, self.source, self.line, self.item_lines, None, self.may_name_files, self.within_line)
+        place = (self.source, self.line, self.item_lines)
+        return Row(values, *place, None, self.may_name_files, self.within_line, self.document)
 
     def select(self, columns: Mapping[str, str]) -> "Row":
         self.require_sound()

@@ -70,11 +70,12 @@ def read_columns(path: Path, reading: Reading) -> Table:
 
     def rows() -> Iterator[Row]:
         block: Block = []
+        document = 0
         for number, line in read_lines(path, reading.encoding):
             cells = split_cells(line, tabs)
             if not cells or "-DOCSTART-" in cells[:2]:
-                yield from _sentence(block, names, path)
-                block = []
+                yield from _sentence(block, names, path, document)
+                block, document = [], document + bool(cells)
             elif cells == header or (line.startswith("#") and not block and _is_comment(line, cells, width, tabs)):
                 continue
             elif len(cells) != width:
@@ -82,7 +83,7 @@ def read_columns(path: Path, reading: Reading) -> Table:
                 block.append((number, f"{len(cells)} column(s) where the file has {width}: {line[:80]!r}. {advice}"))
             else:
                 block.append((number, cells))
-        yield from _sentence(block, names, path)
+        yield from _sentence(block, names, path, document)
 
     table = Table(str(path), names, rows(), _word_and_tag_columns(usual or [names]))
     choose_layer(table, usual)
@@ -99,7 +100,6 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             [[row.values[c].strip().partition(" ")[0] for c in table.columns] for row in sample]
         )
         words = table.defaults["tokens"]
-        choose_layer(table, [[row.values[column].strip() for column in table.columns] for row in sample])
     if (
         words is None
         or not sample
@@ -126,7 +126,10 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
         yield from _sentence(block, names, Path(table.source))
 
-    return Table(table.source, names, rows(), table.defaults, findings=table.findings, rivals=table.rivals)
+    grouped = Table(table.source, names, rows(), table.defaults, findings=table.findings, rivals=table.rivals)
+    if table.headerless:
+        choose_layer(grouped, [[row.values[column].strip() for column in table.columns] for row in sample])
+    return grouped
 
 
 def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:
@@ -136,12 +139,12 @@ def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:
     return bool(_METADATA.match(line)) or (tabs and "\t" not in line) or (width == 1 and " " in line)
 
 
-def _sentence(block: Block, names: list[str], path: Path) -> Iterator[Row]:
+def _sentence(block: Block, names: list[str], path: Path, document: int = 0) -> Iterator[Row]:
     if problems := [(number, cells) for number, cells in block if isinstance(cells, str)]:
         yield Row.bad(str(path), *problems[0])
     elif block:
         values = {name: [cells[index] for _, cells in block] for index, name in enumerate(names)}
-        yield Row(values, str(path), block[0][0], [number for number, _ in block])
+        yield Row(values, str(path), block[0][0], [number for number, _ in block], document=document)
 
 
 def read_conllu(path: Path, reading: Reading) -> Table:
@@ -149,10 +152,10 @@ def read_conllu(path: Path, reading: Reading) -> Table:
 
     def rows() -> Iterator[Row]:
         block: Block = []
-        sent_id = None
+        sent_id, document = None, 0
 
         def close() -> Iterator[Row]:
-            for row in _sentence(block, CONLLU_COLUMNS, path):
+            for row in _sentence(block, CONLLU_COLUMNS, path, document):
                 row.values["sent_id"] = sent_id
                 yield row
 
@@ -164,6 +167,7 @@ def read_conllu(path: Path, reading: Reading) -> Table:
             elif line.startswith("#"):
                 key, _, value = line[1:].partition("=")
                 sent_id = value.strip() if key.strip() == "sent_id" else sent_id
+                document += key.split()[:1] == ["newdoc"]
             elif len(cells) != len(CONLLU_COLUMNS) or not re.fullmatch(r"\d+([-.]\d+)?", cells[0]):
                 problem = "a CoNLL-U word line has a number and nine more columns, separated by tabs"
                 block.append((number, f"{problem}; this one has {len(cells)}: {line[:80]!r}."))

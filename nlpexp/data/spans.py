@@ -1,4 +1,4 @@
-"""Character spans as tools write them, made into sorted stretches that count as Python does and do not overlap."""
+"""Character spans as tools write them, made into sorted stretches that count as Python does."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -84,11 +84,16 @@ def _given(cell: Any) -> list[Given]:
 
 
 class SpanReader:
-    """For one file. A row's `cell` is replaced, if it has spans and its `text` is one."""
+    """For one file. A row's `cell` is replaced, if it has spans and its `text` is one.
 
-    def __init__(self, rules: SpanRules, findings: Findings, *, text: str, cell: str) -> None:
+    With `may_overlap`, spans that do are all kept, unless the rules choose among them.
+    """
+
+    def __init__(
+        self, rules: SpanRules, findings: Findings, *, text: str, cell: str, may_overlap: bool = False
+    ) -> None:
         self._rules, self._findings, self._text, self._cell = rules, findings, text, cell
-        self._evidence = Evidence()
+        self._evidence, self._may_overlap = Evidence(), may_overlap
 
     def read(self, rows: Iterable[Row]) -> Iterator[Row]:
         rest, is_first = iter(rows), True
@@ -189,6 +194,8 @@ class SpanReader:
         spans = sorted(spans)
         if all(first.end <= second.start for first, second in pairwise(spans)):
             return spans
+        if self._may_overlap and self._rules.overlaps == "error":
+            return sorted(set(spans))
         rule, kept, taken = self._rules.overlaps, list[Stretch](), np.zeros(len(text), bool)
         sign = 1 if rule == "shortest" else -1
         for span in sorted(set(spans), key=lambda span: (sign * (span.end - span.start), span)):
@@ -201,7 +208,8 @@ class SpanReader:
             if rule == "error":
                 raise DataError(
                     f"the spans {' and '.join(shown)} overlap, and a word has one tag. Add dataset.overlaps=longest or "
-                    "dataset.overlaps=shortest to keep one; for predict and evaluate the key is overlaps."
+                    "dataset.overlaps=shortest to keep one; for predict and evaluate the key is overlaps. "
+                    "To keep both, train with task.head=spans."
                 )
             message = f"Spans overlap another, and are dropped for the {rule}"
             self._findings.add("overlaps", row.place(), message, example=" for ".join(shown))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -161,8 +161,6 @@ class Predictor:
             return [Table("input", list(held[0].values), held)] if held else []
         if isinstance(inputs, str | dict) or not isinstance(inputs, Iterable):
             raise DataError("Pass a file that exists, a table, or a list of inputs, even for one: predict([text]).")
-        rows = [value if isinstance(value, dict) else Predicting.of(self.task).shorthand(value) for value in inputs]
-        return [
-            Table("input", list(values), [Row(values, "input", number, may_name_files=may_name_files)])
-            for number, values in enumerate(rows)
-        ]
+        given = [value if isinstance(value, dict) else Predicting.of(self.task).shorthand(value) for value in inputs]
+        rows = (Row(values, "input", number, may_name_files=may_name_files) for number, values in enumerate(given))
+        return [Table("input", keys, list(alike)) for keys, alike in groupby(rows, lambda row: list(row.values))]

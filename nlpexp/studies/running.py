@@ -255,6 +255,6 @@ class Runner:
 def _modules(jobs: Sequence[SweepJob]) -> list[str]:
     """What the jobs will import."""
     targets = {job.spec.target(node) for job in jobs for node in ("task", "adapter")}
-    modules = ["nlpexp.runs.training", "datasets", "seqeval.metrics", "transformers.models.auto.modeling_auto"]
+    modules = ["nlpexp.runs.training", "datasets", "transformers.models.auto.modeling_auto"]
     modules += ["peft.utils.transformers_weight_conversion"] * any(name.endswith(("RA", "IA3")) for name in targets)
     return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))

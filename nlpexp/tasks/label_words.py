@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 WordMap = dict[str, str | list[str]]
 SEARCH = "auto"
+WORDS_SHOWN = 6
 
 
 @dataclass(kw_only=True)
@@ -40,11 +41,11 @@ class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable)
     train_label_words: bool = False
 
     def __post_init__(self) -> None:
-        asked = self.label_words != SEARCH or self.train_label_words or self.objective != "restricted"
-        if self.head == "linear" and (asked or self.words_per_label != 1):
+        asked = self.label_words != SEARCH or self.train_label_words or self.objective == "vocabulary"
+        if self.head != "label_words" and (asked or self.words_per_label not in (1, None)):
             raise ConfigError(
                 "task.label_words, .objective, .words_per_label and .train_label_words have no meaning with "
-                "task.head=linear. Drop them, or set task.head=label_words."
+                f"task.head={self.head}. Drop them, or set task.head=label_words."
             )
         self.labels: list[str] = []
         self.words: dict[str, list[int]] | None = None
@@ -82,10 +83,14 @@ class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable)
         with _offering_a_linear_head() if self.head == "label_words" else nullcontext():
             return super().make_backbone(model, missing)
 
+    def output_names(self) -> list[str]:
+        """Of a new head's logits."""
+        return self.labels
+
     def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
         if self.head == "label_words":
             return "masked_lm", {}
-        names = dict(enumerate(self.labels))
+        names = dict(enumerate(self.output_names()))
         return self.classifier, {"id2label": names, "label2id": {label: index for index, label in names.items()}}
 
     @abstractmethod
@@ -94,7 +99,11 @@ class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable)
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         if self.head == "label_words":
             self.words = self.words or self.search(backbone, train)
-            log.info("Label words: %s", ", ".join(f"{k}={'+'.join(v)}" for k, v in self.state()["label_words"].items()))
+            words = self.state()["label_words"].items()
+            shown = (
+                f"{label}={'+'.join(own[:WORDS_SHOWN])}" + "+..." * (len(own) > WORDS_SHOWN) for label, own in words
+            )
+            log.info("Label words: %s", ", ".join(shown))
 
     def state(self) -> dict[str, Any]:
         spell = self.pretrained.tokenizer.convert_ids_to_tokens

@@ -87,14 +87,16 @@ class Baseline:
 class Graph:
     """A function of plain tensors, for ONNX."""
 
-    function: Callable[..., Tensor]
+    function: Callable[..., Any]
     inputs: dict[str, Tensor]
     """Example inputs, by name."""
     axes: tuple[str, ...] = ("batch", "length")
     """Names for the leading axes of every input, which are free."""
+    outputs: tuple[str, ...] = ("logits",)
+    """With several, `function` gives a tuple."""
 
     @classmethod
-    def of_tokens(cls, function: Callable[[Tensor, Tensor, Tensor], Tensor], token: int) -> "Graph":
+    def of_tokens(cls, function: Callable[[Tensor, Tensor, Tensor], Any], token: int) -> "Graph":
         ids, mask = torch.full((2, 8), token), torch.ones(2, 8, dtype=torch.long)
         mask[1, -2:] = 0
         return cls(function, dict(zip(TOKEN_INPUTS, (ids, mask, torch.zeros_like(ids)), strict=True)))

@@ -26,7 +26,10 @@ NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/no
 SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
 
 WORKS = {
-    "tagging, label words": TAGGING,
+    "tagging, label words": [*TAGGING, "task.objective=restricted"],
+    "tagging, calibrated label words": TAGGING,
+    "tagging, CRF": [*TAGGING, "task.head=linear", "task.crf=true"],
+    "tagging, spans": [*TAGGING, "task.head=spans"],
     "tagging, whole vocabulary": [*TAGGING, "task.objective=vocabulary", "adapter=prefix"],
     "tagging, linear": [*TAGGING, "task.head=linear", "task.boundaries=learned"],
     "tagging, implied boundaries": [*TAGGING, "task.head=linear", "task.boundaries=implied"],
@@ -41,7 +44,7 @@ WORKS = {
 }
 # Stock dropout draws other masks, so these hold with the fast paths only.
 NOISY = {
-    "tagging, with dropout": [*TAGGING, "model.dropout=0.1", "adapter.dropout=0.1"],
+    "tagging, with dropout": [*TAGGING, "task.objective=restricted", "model.dropout=0.1", "adapter.dropout=0.1"],
     "speech, with dropout": [*SPEECH, "model.dropout=null"],
 }
 # What the defaults were, so that a new default moves no curve.

@@ -13,7 +13,7 @@ import nlpexp
 from nlpexp.models import feature_store
 from nlpexp.runs import installation
 from nlpexp.runs.export.onnx import OnnxModel
-from nlpexp.tasks.tagging.models import LabelWordTagger
+from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.training.world import pick_device
 from tests.support.cases import CASES
 from tests.support.commands import Run, refusal, short, succeed, train
@@ -59,8 +59,8 @@ def test_no_model_asks_the_hub_for_kernels(task, monkeypatch):
 
 
 def passes_see(monkeypatch, look):
-    seen, losses = set(), LabelWordTagger.losses
-    monkeypatch.setattr(LabelWordTagger, "losses", lambda *given, **named: seen.add(look()) or losses(*given, **named))
+    seen, losses = set(), Tagger.losses
+    monkeypatch.setattr(Tagger, "losses", lambda *given, **named: seen.add(look()) or losses(*given, **named))
     return seen
 
 

@@ -52,13 +52,16 @@ def test_run_is_the_cpus_and_seldom_makes_the_host_wait(task, adapter):
         assert waits.total() == 2 + (task == "notes"), waits  # the loss, the norm, and the vectors that notes contrast
 
 
-def test_micro_batches_add_no_wait():
-    assert in_own_process(run_there, CASES["tagging"].overrides(*SHORT, "trainer.max_tokens=1")).total() == 2
+@pytest.mark.parametrize(
+    "key", ["trainer.max_tokens=1", "task.crf=true", "task.head=spans", "task.objective=vocabulary"]
+)
+def test_micro_batches_and_other_heads_add_no_wait(key):
+    assert in_own_process(run_there, CASES["tagging"].overrides(*SHORT, key)).total() == 2
 
 
 def leave_a_tensor_behind():
-    losses = models.LabelWordTagger.losses
-    models.LabelWordTagger.losses = lambda *given, **named: {
+    losses = models.Tagger.losses
+    models.Tagger.losses = lambda *given, **named: {
         name: value * torch.ones(1) for name, value in losses(*given, **named).items()
     }
 

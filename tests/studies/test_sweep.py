@@ -186,3 +186,19 @@ def test_shots_draw_each_label_by_the_seed():
 )
 def test_study_definitions_compose(study):
     assert succeed("train", "-cd", study.parent, "-cn", "study", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3
+
+
+def test_training_file_that_follows_the_seed_varies_within_a_system():
+    for seed in (1, 2):
+        write(f"draw-{seed}.txt", f"Mira B-PER\nleft{seed} O\n")
+    succeed(
+        *sweep(
+            "seed=1,2",
+            "task.head=linear,spans",
+            "dataset=files",
+            "dataset.train=draw-${seed}.txt",
+            "dataset.dev=draw-1.txt",
+        )
+    )
+    [table] = report()["tables"]
+    assert [system["n"] for system in table["systems"]] == [2, 2]

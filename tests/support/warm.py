@@ -13,7 +13,6 @@ MODULES = [
     *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
     *("peft.utils.transformers_weight_conversion", "datasets", "pytest", "jiwer", "rouge_score.rouge_scorer"),
     *(
-        "seqeval.metrics",
         "sklearn.metrics",
         "sklearn.svm",
         "torch._inductor.compile_fx",

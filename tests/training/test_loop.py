@@ -8,7 +8,7 @@ import transformers
 
 from nlpexp.models.backbone import Backbone
 from nlpexp.runs import scoring
-from nlpexp.tasks.tagging.models import LabelWordTagger
+from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.training import loop
 from nlpexp.training.checkpoints import Checkpoints
 from nlpexp.training.engines.fsdp import FullySharded
@@ -103,7 +103,7 @@ class TestOutOfMemory:
     @pytest.fixture
     def small_device(self, monkeypatch):
         """Above 100 tokens, training fails half way through the backward pass and prediction in the forward pass."""
-        losses, outputs = LabelWordTagger.losses, LabelWordTagger.outputs
+        losses, outputs = Tagger.losses, Tagger.outputs
 
         def limited_losses(model, tokens, **inputs):
             def arm(_layer, _inputs, hidden):
@@ -120,8 +120,8 @@ class TestOutOfMemory:
             return run_out() if len(tokens.ids) > 100 else outputs(model, tokens, **inputs)
 
         def install():
-            monkeypatch.setattr(LabelWordTagger, "losses", limited_losses)
-            monkeypatch.setattr(LabelWordTagger, "outputs", limited_outputs)
+            monkeypatch.setattr(Tagger, "losses", limited_losses)
+            monkeypatch.setattr(Tagger, "outputs", limited_outputs)
 
         return install
 

@@ -39,7 +39,7 @@ def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool) -> Non
                 _Traced(model, graph).eval(),
                 tuple(graph.inputs.values()),
                 input_names=list(graph.inputs),
-                output_names=["logits"],
+                output_names=list(graph.outputs),
                 dynamic_shapes=(tuple(dict(enumerate(graph.axes)) for _ in graph.inputs),),
                 verbose=False,
             )
@@ -106,5 +106,8 @@ class OnnxModel:
     def __call__(self, batch: Batch) -> Tensor:
         return self.task.run_graph(self._run, batch)
 
-    def _run(self, inputs: dict[str, Tensor]) -> Tensor:
-        return torch.from_numpy(self.session.run(None, {name: inputs[name].numpy() for name in self.names})[0])
+    def _run(self, inputs: dict[str, Tensor]) -> Any:
+        first, *more = map(
+            torch.from_numpy, self.session.run(None, {name: inputs[name].numpy() for name in self.names})
+        )
+        return (first, *more) if more else first

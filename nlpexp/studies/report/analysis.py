@@ -17,7 +17,7 @@ from nlpexp.studies.report.results import find_results, read_history
 FORMAT_VERSION = 1
 EXAMPLES_SHOWN = 15
 CURVE_POINTS = 100
-COVERAGE = "accuracy_at_coverage/"
+COVERAGE, ERRORS = "accuracy_at_coverage/", "errors/"
 
 
 def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
@@ -109,6 +109,7 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "seconds": fmean(run.summary["update_seconds"] for run in runs),
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
+        "errors_by_kind": {k.removeprefix(ERRORS): value for k, value in means.items() if k.startswith(ERRORS)},
         "coverage_curve": [[float(k.removeprefix(COVERAGE)), v] for k, v in means.items() if k.startswith(COVERAGE)],
         "loss_curve": _curve([(row["step"], row["loss"]) for rows in histories for row in rows if "lr" in row]),
         "dev_curve": _curve([(r["step"], r["dev"][runs[0].metric]) for rows in histories for r in rows if "dev" in r]),

@@ -1,6 +1,7 @@
 """What a report reads from finished runs."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import yaml
 
 from nlpexp.data.files import read_json
+from nlpexp.data.trees import flatten
 from nlpexp.errors import RunError
 from nlpexp.runs.config import essentials
 from nlpexp.runs.stored import runs_under
@@ -30,6 +32,17 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
     return read_rows(folder / "history.jsonl")
 
 
+def _following_the_seed(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    """Settings such as `train: draw-${seed}.txt`, with the seed left open: they vary within a system, as it does."""
+    file, values = folder / ".hydra/config.yaml", dict(flatten(config)) | {"seed": "${seed}"}
+    typed = flatten(yaml.safe_load(file.read_text(encoding="utf-8"))) if file.exists() else ()
+    return {
+        key: re.sub(r"\$\{([\w.]+)\}", lambda match: str(values.get(match[1], match[0])), text)
+        for key, text in typed
+        if isinstance(text, str) and "${seed}" in text
+    }
+
+
 @dataclass(eq=False)
 class Result:
     folder: Path
@@ -49,6 +62,7 @@ class Result:
         try:
             config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
             settings = {key: value for key, value in essentials(config).items() if key not in ("seed", "dataset.fold")}
+            settings |= {key: value for key, value in _following_the_seed(folder, config).items() if key in settings}
             files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
             return cls(
                 folder,

@@ -105,6 +105,24 @@ def coverage_cells(table: Table) -> list[list[str]]:
     return [header, *([name, *(f"{value:.3f}" for _, value in curve)] for name, curve in curves.items())]
 
 
+def error_cells(table: Table) -> list[list[str]]:
+    """Empty for a task that does not count its errors by kind."""
+    systems = [system for system in table["systems"] if system["errors_by_kind"]]
+    if not systems:
+        return []
+    kinds = list(systems[0]["errors_by_kind"])
+    parts = [name for name in ("f1_seen", "f1_unseen") if all(name in own["other_scores"] for own in systems)]
+    rows = [
+        [
+            own["name"],
+            *(f"{own['errors_by_kind'][k]:,.0f}" for k in kinds),
+            *(f"{own['other_scores'][k]:.4f}" for k in parts),
+        ]
+        for own in systems
+    ]
+    return [["Errors in a run", *kinds, *parts], *rows]
+
+
 def runs_word(table: Table) -> str:
     return "folds and seeds" if table["folds"] else "seeds"
 
@@ -119,7 +137,7 @@ def markdown(report: dict[str, Any]) -> str:
     for table in report["tables"]:
         parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
         parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
-        parts += [markdown_table(rows)] if (rows := coverage_cells(table)) else []
+        parts += [markdown_table(rows) for rows in (coverage_cells(table), error_cells(table)) if rows]
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 

@@ -1,10 +1,102 @@
-"""The most probable valid sequence of BIO tags."""
+"""From logits to the most probable valid sequence of tags."""
 
+import math
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, Span
+
 EDGE_PRICE, SWITCH_PRICE = 1.0, 5.0  # in log-probability: between a span and O, and between two types
+BONUS_PER_LOG_ODDS, MOST_BONUS, FULL_BONUS_SPANS = 1.4, 3.0, 100
+
+
+def few_span_bonus(train: Sequence[list[str]], spans: int) -> float:
+    """A tagger that has seen few spans takes most new ones for `O`, the more so the commoner `O` is."""
+    outside = sum(tags.count(OUTSIDE) for tags in train)
+    odds = max(1, outside / max(1, sum(map(len, train)) - outside))
+    return round(min(MOST_BONUS, BONUS_PER_LOG_ODDS * math.log(odds)) * min(1, FULL_BONUS_SPANS / spans) ** 0.5, 2)
+
+
+class Item(NamedTuple):
+    """The model's outputs for one window."""
+
+    logits: np.ndarray
+    transitions: np.ndarray | None = None
+
+
+def same_type(labels: Sequence[str]) -> np.ndarray:
+    """[labels, labels]"""
+    types = np.array([label[1:] if label != OUTSIDE else label for label in labels])
+    return types[:, None] == types
+
+
+class TagDecoder:
+    def __init__(
+        self,
+        labels: Sequence[str],
+        *,
+        has_spans: bool,
+        search: bool,
+        implied: bool,
+        shared: Collection[str],
+        joined: Collection[str],
+        merging: Collection[str],
+        bonus: float,
+    ) -> None:
+        """B and I have one logit in the `shared` types. The `joined` ones have no I, which therefore takes B's.
+
+        `bonus` is added to the logits of all labels but `O`.
+        """
+        self.bonus = bonus
+        self.labels = [*labels, *(f"I-{kind}".rstrip("-") for kind in joined)]
+        self.sources = [*range(len(labels)), *(labels.index(f"B-{kind}".rstrip("-")) for kind in joined)]
+        twice = {*shared, *joined}
+        self.doubles = [i for i, label in enumerate(labels) if has_spans and label[0] == "B" and label[2:] in twice]
+        self.search, self.same_type = search, same_type(self.labels) if implied and search else None
+        self.viterbi = Viterbi(self.labels, {*twice, *merging}) if has_spans else None
+
+    def tags(self, items: Sequence[Item]) -> tuple[list[str], np.ndarray]:
+        """With the chance of each."""
+        path, chances = self._best_path(items)
+        labels = [self.labels[index] for index in path]
+        if self.same_type is not None:
+            labels = [label if label == OUTSIDE else "I" + label[1:] for label in labels]
+        return labels, chances[np.arange(len(path)), path]
+
+    def spans(self, items: Sequence[Item], scheme: Scheme) -> dict[Span, float]:
+        """As the user's `scheme` can spell them: in IO, spans that touch are one."""
+        labels, chances = self.tags(items)
+        spans = scheme.spans(scheme.tags(BIO.spans(labels), len(labels)))
+        return {span: float(chances[span.start : span.end].mean()) for span in spans}
+
+    def least_belief(self, items: Sequence[Item], gold: Sequence[str]) -> float:
+        """In any word's tag."""
+        rows = zip(self._best_path(items)[1], gold, strict=True)
+        return min(row[self.labels.index(own)] if own in self.labels else 0 for row, own in rows)
+
+    def _best_path(self, items: Sequence[Item]) -> tuple[list[int], np.ndarray]:
+        """And the [words, labels] chances."""
+        logits, learned = (
+            np.concatenate([item.logits for item in items]).astype(np.float64)[:, self.sources],
+            items[0].transitions,
+        )
+        logits[:, 0] -= self.bonus
+        distinct = logits.copy()
+        distinct[:, self.doubles] = -np.inf  # a shared logit counts once
+        total = np.logaddexp.reduce(distinct, 1, keepdims=True)
+        if self.same_type is not None:  # each label gets the chance of its whole type
+            chances = np.exp(distinct - total) @ self.same_type
+            return best_types(np.log(chances.clip(min=1e-300)), self.same_type), chances
+        scores = logits - total
+        if learned is not None:
+            steps, first = learned[np.ix_(self.sources, self.sources)].astype(np.float64), np.zeros(len(self.labels))
+            if self.viterbi:
+                steps, first = steps + self.viterbi.steps, self.viterbi.first
+            chances = marginals(scores, steps, first)
+            return best_path(scores, steps, first) if self.search else chances.argmax(1).tolist(), chances
+        return self.viterbi(scores) if self.viterbi and self.search else distinct.argmax(1).tolist(), np.exp(scores)
 
 
 class Viterbi:
@@ -47,3 +139,14 @@ def best_path(scores: np.ndarray, steps: np.ndarray, first: np.ndarray) -> list[
     for origin in reversed(origins):
         path.append(int(origin[path[-1]]))
     return path[::-1]
+
+
+def marginals(scores: np.ndarray, steps: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """[words, labels]: the chance of each label at each word, over all paths."""
+    before, after = np.zeros_like(scores), np.zeros_like(scores)
+    before[:1] = first
+    for at in range(1, len(scores)):
+        before[at] = np.logaddexp.reduce((before[at - 1] + scores[at - 1])[:, None] + steps, 0)
+        after[-at - 1] = np.logaddexp.reduce(steps + scores[-at] + after[-at], 1)
+    through = before + scores + after
+    return np.exp(through - np.logaddexp.reduce(through, 1, keepdims=True))

@@ -3,21 +3,25 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from nlpexp.errors import ConfigError
 from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span
+from nlpexp.tasks.tagging.scoring import Layers, spans_in
 
 WORDS_SHOWN = 40
 
 
-def spans_of(scheme: Scheme, tags: Sequence[str]) -> list[Span]:
+def spans_of(scheme: Scheme, layers: Layers) -> list[Span]:
     """Where the tags mark no spans, each word is one."""
-    return scheme.spans(tags) if scheme.has_spans else [Span(tag, at, at + 1) for at, tag in enumerate(tags)]
+    if not scheme.has_spans:
+        return [Span(tag, at, at + 1) for at, tag in enumerate(layers[0])]
+    return scheme.spans(layers[0]) if len(layers) == 1 else spans_in(scheme, layers)
 
 
 def bracketed(tokens: Sequence[str], spans: Sequence[Span], joint: str) -> str:
     """`[Mira Okafor](PER) left`, from a little before the first span."""
     words = list(tokens)
-    for kind, start, end in spans:
+    for kind, start, end in reversed(spans):  # inner ones first
         words[start] = f"[{words[start]}"
         words[end - 1] += f"]({kind})"
     first = max(0, spans[0].start - WORDS_SHOWN // 2) if spans else 0
@@ -25,12 +29,19 @@ def bracketed(tokens: Sequence[str], spans: Sequence[Span], joint: str) -> str:
     return "... " * (first > 0) + shown + " ..." * (len(words) > first + WORDS_SHOWN)
 
 
-def conll(scheme: Scheme, predictions: Iterable[Prediction]) -> str:
-    """A word, a tab and its tag on each line. Spans are in BIO, which every tool reads."""
+def conll(scheme: Scheme, predictions: Iterable[Prediction], *, nested: bool = False) -> str:
+    """A word, a tab and its tag on each line. Spans are in BIO, which every tool reads.
+
+    With `nested` a third column has the second layer. It has the same width in every part of a file.
+    """
     lines = []
     for row in (row for row in predictions if row["tokens"]):
-        tags = BIO.tags(scheme.spans(row["tags"]), len(row["tags"])) if scheme.has_spans else row["tags"]
-        for cells in zip(row["tokens"], tags, strict=True):
+        layers = [row["tags"], *row.get("nested", ())]
+        if len(layers) > 2:
+            raise ConfigError(f"In row {row['id']} three spans overlap, and layout=conll has columns for two. Drop it.")
+        if scheme.has_spans:
+            layers = [BIO.tags(scheme.spans(tags), len(row["tags"])) for tags in [*layers, list[str]()][: 1 + nested]]
+        for cells in zip(row["tokens"], *layers, strict=True):
             lines.append("\t".join(re.sub(r"[\t\r\n]", " ", cell) or " " for cell in cells))
         lines.append("")
     return "".join(f"{line}\n" for line in lines)

@@ -1,28 +1,69 @@
-"""The two tagging heads. `positions` are among all tokens of the batch; `labels` holds one label for each."""
+"""The heads that give each word a tag. `positions` are among all tokens of the batch; `labels` holds one for each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.label_words import LabelWordHead
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.tagging.calibration import Calibration, Words
+from nlpexp.tasks.tagging.crf import chain_loss
+
+TRANSITIONS = "transitions"
 
 
-class LinearTagger(TaskModel):
+class Tagger(TaskModel):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.transitions: nn.Parameter | None = None
+
+    def learn_transitions(self, labels: int) -> None:
+        self.transitions = nn.Parameter(torch.zeros(labels, labels))
+
+    def group_of(self, name: str) -> str:
+        return name if name == TRANSITIONS else ""
+
+    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+        """From the backbone's outputs, and the tokens at their positions."""
+        return features
+
+    def logits(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        return self.label_logits(self.backbone(tokens, positions), tokens.ids[positions])
+
+    def outputs(self, tokens: Tokens, positions: Tensor) -> Any:
+        return self.with_transitions(self.logits(tokens, positions))
+
+    def with_transitions(self, logits: Tensor) -> Any:
+        return logits if self.transitions is None else (logits, self.transitions.clone())
+
+    def losses(
+        self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor, lengths: Sequence[int] = ()
+    ) -> dict[str, Tensor]:
+        """`lengths` counts each example's words, and `first` marks their first pieces."""
+        if self.transitions is None:
+            return self.word_losses(tokens, positions, labels, first)
+        return {"tags": chain_loss(self.logits(tokens, positions).float(), self.transitions, labels, lengths)}
+
+    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+
+class LinearTagger(Tagger):
     same_type: Tensor | None
 
     def __init__(self, backbone: Backbone, same_type: np.ndarray | None = None) -> None:
         """With [labels, labels] `same_type` there is a second term, for which any label of the right type will do."""
-        super().__init__()
-        self.backbone = backbone
+        super().__init__(backbone)
         self.register_buffer("same_type", None if same_type is None else torch.from_numpy(same_type), persistent=False)
 
-    def losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         logits = self.backbone(tokens, positions).float()
         terms = {"tags": F.cross_entropy(logits, labels, reduction="sum")}
         if self.same_type is not None:
@@ -30,11 +71,8 @@ class LinearTagger(TaskModel):
             terms["types"] = (logits.logsumexp(1) - right.logsumexp(1)).sum()
         return terms
 
-    def outputs(self, tokens: Tokens, positions: Tensor) -> Tensor:
-        return self.backbone(tokens, positions)
 
-
-class LabelWordTagger(TaskModel):
+class LabelWordTagger(Tagger):
     """A word with a label should turn into that label's word, and an `O` word should stay itself.
 
     The choices at a position are the label words and then `O`. Under the restricted objective `O` is the position's own
@@ -53,10 +91,9 @@ class LabelWordTagger(TaskModel):
         stand_in: int,
     ) -> None:
         """`words` has the token ids of each label, and None for `O`. `stand_in` is a token that is no label word."""
-        super().__init__()
+        super().__init__(backbone)
         distinct = list(dict.fromkeys(tuple(ids) for ids in words if ids))  # B-X and I-X may share a word
         columns = [distinct.index(tuple(ids)) if ids else len(distinct) for ids in words]
-        self.backbone = backbone
         self.head = LabelWordHead(backbone, distinct, train_rows=train_rows)
         self.register_buffer("columns", torch.tensor(columns), persistent=False)
         self.outside = len(distinct)
@@ -64,7 +101,7 @@ class LabelWordTagger(TaskModel):
         self.whole_vocabulary = whole_vocabulary
         self.stand_in = stand_in
 
-    def losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         features, own = self.backbone(tokens, positions), tokens.ids[positions]
         logits, columns = self.head.class_logits(features), self.columns[labels]
         options = torch.cat([logits, self._own_logit(features, own)], 1) if self.has_outside else logits
@@ -75,9 +112,6 @@ class LabelWordTagger(TaskModel):
             matches = self.head.is_word_of(own) & ((columns == self.outside) & ~first)[:, None]
             wanted = torch.where(matches.any(1, keepdim=True), (logits * matches).sum(1, keepdim=True), wanted)
         return {"tags": (options.logsumexp(1, keepdim=True) - wanted).sum()}
-
-    def outputs(self, tokens: Tokens, positions: Tensor) -> Tensor:
-        return self.label_logits(self.backbone(tokens, positions), tokens.ids[positions])
 
     def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
         logits = self.head.class_logits(features)
@@ -92,3 +126,31 @@ class LabelWordTagger(TaskModel):
         # A word that is itself a label word could not say O by staying itself, so it says the stand-in.
         own = own.masked_fill(self.head.is_word_of(own).any(1), self.stand_in)
         return self.head.vocabulary.logit_of(features.float(), own)[:, None]
+
+
+class CalibratedTagger(Tagger):
+    """Each label's logit is its words', scaled and shifted, and that of `O` is zero."""
+
+    biases: Tensor
+    columns: Tensor
+
+    def __init__(
+        self, backbone: Backbone, labels: Sequence[str], words: Words, fit: Calibration, *, train_rows: bool
+    ) -> None:
+        super().__init__(backbone)
+        biases = {tuple(words[label]): fit.biases[label] for label in labels if label in words}  # B and I may share
+        columns = [[*biases].index(tuple(words[label])) if label in words else len(biases) for label in labels]
+        self.head = LabelWordHead(backbone, list(biases), train_rows=train_rows)
+        self.register_buffer("biases", torch.tensor(list(biases.values())), persistent=False)
+        self.register_buffer("columns", torch.tensor(columns), persistent=False)
+        self.scale, self.has_outside = fit.scale, len(words) < len(labels)
+
+    def _options(self, features: Tensor) -> Tensor:
+        return F.pad(self.scale * self.head.class_logits(features) + self.biases, (0, int(self.has_outside)))
+
+    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        options = self._options(self.backbone(tokens, positions))
+        return {"tags": F.cross_entropy(options, self.columns[labels], reduction="sum")}
+
+    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+        return self._options(features).index_select(1, self.columns)

@@ -1,12 +1,14 @@
 """Rows to sentences, and raw text to words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import regex
 
+from nlpexp.data.layers import NESTED
 from nlpexp.data.offsets import UNITS_COLUMN
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.data.sentences import split_words
@@ -15,6 +17,7 @@ from nlpexp.errors import DataError
 from nlpexp.tasks.tagging.formats import FORMATS
 from nlpexp.tasks.tagging.spans import tag_by_spans
 
+AROUND = ("words_before", "words_after")
 FIELDS = (
     Field("tokens", aliases=("words", "token", "word"), formats=FORMATS),
     Field(
@@ -27,6 +30,9 @@ FIELDS = (
     ),
     Field("text", aliases=("sentence",), fallbacks=("content", "data")),
     Field(UNITS_COLUMN),
+    Field(NESTED),
+    Field("document", fallbacks=("document_id", "doc_id", "doc")),
+    *map(Field, AROUND),
 )
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
@@ -51,6 +57,25 @@ class Sentence(Record):
     text: str | None = None
     """The raw text, if the words were cut from one."""
     lines: Sequence[int] = field(default=(), repr=False)
+    nested: Sequence[list[str]] = ()
+    """More layers of tags, for spans that overlap those of `tags`."""
+    words_before: Sequence[str] = ()
+    words_after: Sequence[str] = ()
+    """Of its document, which are read and get no tag."""
+
+    def __repr__(self) -> str:
+        """Its fingerprint, which must stay what it was for a sentence without `extras`."""
+        common = f"id={self.id!r}, labelled={self.labelled}, context={self.context}"
+        return f"Sentence({common}, tokens={self.tokens}, tags={self.tags}, text={self.text!r}){self.extras() or ''}"
+
+    @property
+    def layers(self) -> list[list[str]]:
+        return [self.tags, *self.nested]
+
+    def extras(self) -> dict[str, Any]:
+        if not (self.nested or self.words_before or self.words_after):
+            return {}
+        return {name: value for name in (NESTED, *AROUND) if (value := getattr(self, name))}
 
     def place_of(self, word: int) -> str:
         return f"{self.place.rpartition(':')[0]}:{self.lines[word]}" if self.lines else self.place
@@ -69,6 +94,26 @@ def segment(text: str, by_character: bool) -> list[str]:
     return (_CHARACTER if by_character else _WORD).findall(text)
 
 
+def words_of(row: Row, by_character: bool) -> list[str]:
+    """For the rows around it. A bad row is named when it is read itself."""
+    words, text = listed(row.values.get("tokens")), row.values.get("text")
+    with suppress(DataError):
+        return segment(text, by_character) if isinstance(text, str) and not words else _items(words, "tokens", row)
+    return []
+
+
+def words_around(row: Row) -> list[list[str]]:
+    return [_items(listed(row.values.get(name)), name, row) for name in AROUND]
+
+
+def given_layers(row: Row, sentence: Sentence, tag_names: Sequence[str] | None) -> list[list[str]]:
+    """The row's `nested` is one layer of tags, or a list of them."""
+    cell = listed(row.values.get(NESTED)) or []
+    layers = cell if isinstance(cell, list) and all(isinstance(layer, list) for layer in cell) else [cell]
+    layers = [_named(_items(layer, "nested tags", row), sentence.tokens, tag_names, row) for layer in layers]
+    return [layer for layer in layers if set(layer) - {"O"}]
+
+
 def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Sequence[str] | None) -> Sentence:
     """Character spans have been through `SpanReader`."""
     answers, raw = listed(row.values.get("tags")), row.values.get("text")
@@ -78,8 +123,10 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
             f"{row.place()}: there are spans, and no text for them. Set dataset.columns.text=<name or index>."
         )
     if isinstance(raw, str) and has_spans and (answers or not row.values.get("tokens")):
-        tokens, tags = tag_by_spans(raw, answers, partial(segment, by_character=by_character))
-        return Sentence(id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=raw)
+        tokens, (tags, *nested) = tag_by_spans(raw, answers, partial(segment, by_character=by_character))
+        return Sentence(
+            id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=raw, nested=nested
+        )
     words, tags = listed(row.values.get("tokens")), _items(answers, "tags", row)
     text = row.values.get("text") if words is None else None
     if words is None and text is None:
@@ -94,6 +141,13 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
         if len(tokens) != len(tags) and isinstance(text, str) and len(text) == len(tags):
             tokens = list(text)
         text = None
+    tags = _named(tags, tokens, tag_names, row)
+    return Sentence(
+        id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines
+    )
+
+
+def _named(tags: list[str], tokens: list[str], tag_names: Sequence[str] | None, row: Row) -> list[str]:
     if tags and len(tags) != len(tokens):
         other = " For one label a text, add task=classification." * (len(tags) == 1)
         raise DataError(
@@ -109,9 +163,7 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
             if int(tag) >= len(tag_names):
                 raise DataError(f"{row.place(index)}: tag {tag}, but task.tag_names has only {len(tag_names)} names.")
             tags[index] = tag_names[int(tag)]
-    return Sentence(
-        id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines
-    )
+    return tags
 
 
 def _items(value: Any, what: str, row: Row) -> list[str]:

@@ -82,11 +82,12 @@ class Scheme:
         return self.joint.join(part for part in parts if part)
 
     def require_readable(self, sentence: Sentence) -> None:
-        for index, tag in enumerate(sentence.tags if self.has_spans else ()):
-            if tag != OUTSIDE and self.parse(tag) is None:
+        for tags in sentence.layers if self.has_spans else ():
+            if tag := next((tag for tag in tags if tag != OUTSIDE and self.parse(tag) is None), None):
                 raise DataError(
-                    f"{sentence.place_of(index)}: the tag '{tag}' is not O or of the form {self._spell('B', 'TYPE')}, "
-                    "as the others are. Mend it, or set task.scheme=plain if the tags do not mark spans."
+                    f"{sentence.place_of(tags.index(tag))}: the tag '{tag}' is not O or of the form "
+                    f"{self._spell('B', 'TYPE')}, as the others are. "
+                    "Mend it, or set task.scheme=plain if the tags do not mark spans."
                 )
 
 

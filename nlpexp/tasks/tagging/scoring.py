@@ -1,46 +1,118 @@
-"""Span scores by seqeval, in its CoNLL mode, and word accuracy."""
+"""Span scores as CoNLL's scorer and seqeval count them, also for spans that overlap; word accuracy; kinds of error."""
 
-import warnings
-from collections.abc import Sequence
+import base64
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from nlpexp.tasks.base import Review, Scores
-from nlpexp.tasks.tagging.schemes import BIO, Scheme
+from nlpexp.tasks.tagging.schemes import Scheme, Span
+
+Layers = Sequence[list[str]]
+"""A sentence's tags, and then those of any nested spans."""
+
+ERRORS = ("boundary", "type", "missed", "spurious")
+
+
+def spans_in(scheme: Scheme, layers: Layers) -> list[Span]:
+    return list(dict.fromkeys(span for tags in layers for span in scheme.spans(tags)))
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """The entities of train, by checksums of their words, so that a saved model does not spell out its data."""
+
+    checksums: frozenset[int]
+
+    @classmethod
+    def of(cls, mentions: Iterable[Sequence[str]]) -> "Mentions":
+        return cls(frozenset(map(_checksum, mentions)))
+
+    @classmethod
+    def unpacked(cls, text: str) -> "Mentions":
+        return cls(frozenset(np.frombuffer(base64.b64decode(text), "<u4").tolist()))
+
+    def packed(self) -> str:
+        return base64.b64encode(np.array(sorted(self.checksums), "<u4").tobytes()).decode()
+
+    def __contains__(self, words: Sequence[str]) -> bool:
+        return _checksum(words) in self.checksums
+
+
+def _checksum(words: Sequence[str]) -> int:
+    return zlib.crc32("".join(words).encode(errors="replace"))  # however the text was cut into words
+
+
+@dataclass
+class _Tally:
+    hits: int = 0
+    true: int = 0
+    found: int = 0
+
+    def scores(self) -> Scores:
+        precision, recall = self.hits / max(1, self.found), self.hits / max(1, self.true)
+        f1 = 2 * precision * recall / (precision + recall) if self.hits else 0.0
+        return {"f1": f1, "precision": precision, "recall": recall}
+
+
+def errors_by_kind(true: Collection[Span], found: Collection[Span]) -> Counter[str]:
+    """Each true span that was not found is one error, and so is each wrong one that touches none of those."""
+    lost, wrong = set(true) - set(found), set(found) - set(true)
+    lost_words, wrong_words = ({at for own in side for at in range(*own[1:])} for side in (lost, wrong))
+    extents = {span[1:] for span in wrong}
+    errors = Counter("spurious" for span in wrong if lost_words.isdisjoint(range(*span[1:])))
+    for span in lost:
+        errors[
+            "type" if span[1:] in extents else "missed" if wrong_words.isdisjoint(range(*span[1:])) else "boundary"
+        ] += 1
+    return errors
 
 
 def score_tags(scheme: Scheme, gold: Sequence[list[str]], predicted: Sequence[list[str]]) -> Scores:
-    hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
+    return score_layers(scheme, [[tags] for tags in gold], [[tags] for tags in predicted])
+
+
+def score_layers(
+    scheme: Scheme,
+    gold: Sequence[Layers],
+    predicted: Sequence[Layers],
+    tokens: Sequence[list[str]] = (),
+    seen: Mentions | None = None,
+) -> Scores:
+    """With the sentences' `tokens`, entities that were `seen` in train and the others are also scored apart."""
+    hits = [a == b for own, other in zip(gold, predicted, strict=True) for a, b in zip(own[0], other[0], strict=True)]
     accuracy = {"accuracy": sum(hits) / len(hits)}
-    return _span_scores(scheme, gold, predicted) | accuracy if scheme.has_spans else accuracy
+    if not scheme.has_spans:
+        return accuracy
+    total, errors, inner = _Tally(), Counter[str](), []
+    by_type, by_novelty = defaultdict[str, _Tally](_Tally), defaultdict[bool, _Tally](_Tally)
+    for index, sides in enumerate(zip(gold, predicted, strict=True)):
+        true, found = (set(spans_in(scheme, layers)) for layers in sides)
+        errors += errors_by_kind(true, found)
+        inner += [span in found for span in spans_in(scheme, sides[0][1:])]
+        for span in true | found:
+            novelty = [by_novelty[tokens[index][span.start : span.end] in seen]] if seen else []
+            for tally in (total, by_type[span.type or "span"], *novelty):
+                tally.hits += span in true and span in found
+                tally.true += span in true
+                tally.found += span in found
+    scores = total.scores() | accuracy | ({"recall_nested": sum(inner) / len(inner)} if inner else {})
+    for name, tally in (("f1_seen", by_novelty[True]), ("f1_unseen", by_novelty[False])):
+        scores |= {name: tally.scores()["f1"]} if tally.true else {}
+    for kind, tally in sorted(by_type.items()):
+        scores |= {f"{name}/{kind}": value for name, value in tally.scores().items()} | {f"support/{kind}": tally.true}
+    return scores | {f"errors/{kind}": errors[kind] for kind in ERRORS}
 
 
-def _span_scores(scheme: Scheme, *sides: Sequence[list[str]]) -> Scores:
-    from seqeval.metrics import classification_report
-
-    # seqeval knows neither M nor `B_type`, so it gets plain BIO, with a name for spans that have no type.
-    def as_bio(tags: list[str]) -> list[str]:
-        return BIO.tags([span._replace(type=span.type or "span") for span in scheme.spans(tags)], len(tags))
-
-    with warnings.catch_warnings(action="ignore"):  # the mean over no types, where neither side has a span
-        report = classification_report(
-            *([as_bio(t) for t in side] for side in sides), output_dict=True, zero_division=0
-        )
-    names = {"f1": "f1-score", "precision": "precision", "recall": "recall"}
-    scores = {name: float(report["micro avg"][key]) for name, key in names.items()}
-    for kind, entry in report.items():
-        if not kind.endswith(" avg"):
-            scores |= {f"{name}/{kind}": float(entry[key]) for name, key in names.items()}
-            scores[f"support/{kind}"] = int(entry["support"])
-    return scores
-
-
-def review_tags(
-    scheme: Scheme, tokens: list[str], gold: list[str], predicted: list[str], metric: str, joint: str
-) -> Review:
-    wrong = [index for index, pair in enumerate(zip(gold, predicted, strict=True)) if pair[0] != pair[1]]
-    tallies, merit = [len(gold) - len(wrong), len(gold)], -len(wrong)
-    shown = [" ".join(tags) for tags in (gold, predicted)]
+def review_tags(scheme: Scheme, tokens: list[str], gold: Layers, predicted: Layers, metric: str, joint: str) -> Review:
+    wrong = sum(a != b for a, b in zip(gold[0], predicted[0], strict=True))
+    tallies, merit = [len(tokens) - wrong, len(tokens)], -wrong
+    shown = [" ".join(layers[0]) for layers in (gold, predicted)]
     if scheme.has_spans:
-        true, found = (list(scheme.spans(tags)) for tags in (gold, predicted))
+        true, found = (spans_in(scheme, layers) for layers in (gold, predicted))
         hits, both = len(set(true) & set(found)), len(true) + len(found)
         tallies = {"f1": [2 * hits, both], "precision": [hits, len(found)], "recall": [hits, len(true)]}.get(
             metric, tallies

@@ -1,172 +1,128 @@
-"""The tagging task."""
+"""The tagging task: its heads, and what each makes of a sentence."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from annotated_types import Interval
-from scipy.special import softmax
+from pydantic import FiniteFloat, PositiveInt
+from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
+from nlpexp.data.files import write_json
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Row
-from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
-from nlpexp.data.tools.marked import Marked, Stretch
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.models.architectures import architecture
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
-from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import (
-    Baselined,
-    Correctable,
-    Doubting,
-    Interpreting,
-    Labelled,
-    Measurable,
-    Predicting,
-    Reviewed,
-    Weighted,
-)
-from nlpexp.tasks.shapes import Baseline, Doubt
-from nlpexp.tasks.tagging import baselines, layouts, schemes
-from nlpexp.tasks.tagging.decoding import Viterbi, best_types
-from nlpexp.tasks.tagging.models import LabelWordTagger, LinearTagger
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, TaskModel, note_unseen
+from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.protocols import Doubting, Weighted
+from nlpexp.tasks.shapes import Doubt
+from nlpexp.tasks.tagging import span_head
+from nlpexp.tasks.tagging.calibration import Calibration, add_label_tokens, fit_calibration
+from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
+from nlpexp.tasks.tagging.decoding import Item, TagDecoder, few_span_bonus, same_type
+from nlpexp.tasks.tagging.documents import are_single_sentences, sentence_starts
+from nlpexp.tasks.tagging.habits import Habits
+from nlpexp.tasks.tagging.models import TRANSITIONS, CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
 from nlpexp.tasks.tagging.presets import PRESETS
-from nlpexp.tasks.tagging.records import FIELDS, Sentence, read_sentence
-from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName
-from nlpexp.tasks.tagging.scoring import review_tags, score_tags
+from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE
 from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
 ENCODE_BATCH = 1000
 FEW_SPANS = 500
+SELDOM_TOUCHING = 0.05
+VIRTUAL_WORDS = 32
 IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
-BASELINE_SENTENCES = 100_000
+TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a short run
 
 
 @dataclass(kw_only=True)
-class Tagging(
-    LabelTask[Sentence],
-    Interpreting,
-    Labelled,
-    Baselined,
-    Weighted,
-    Predicting,
-    Correctable,
-    Reviewed,
-    Doubting,
-    Measurable,
-):
+class Tagging(TaggedCorpus, Weighted, Doubting):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
-    fields = FIELDS
-    adjustable = ("decoding", "max_length", "overlap")
-    advice = "the other task.head, a model that keeps letter case and knows the language, or more labelled sentences"
+    adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus")
+    advice = "another task.head, a model that keeps letter case and knows the language, or more labelled sentences"
 
-    search_by: Evidence = "both"
-    scheme: SchemeName = "auto"
-    tag_names: list[str] | None = None
-    merge_types: str | None = None
+    head: Literal["label_words", "linear", "spans"] = "label_words"  # type: ignore[assignment]
+    objective: Literal["auto", "restricted", "vocabulary"] = "restricted"  # type: ignore[assignment]
+    """`auto` is calibrated, unless the model's vocabulary head is no plain matrix; then it is restricted."""
+    search_by: Literal["auto"] | Evidence = "both"
+    words_per_label: PositiveInt | None = 1  # type: ignore[assignment]
     boundaries: Literal["auto", "learned", "implied"] = "learned"
     """`implied`: only the types are learned, and neighbouring words of one type are one span."""
+    crf: bool = False
     decoding: Literal["viterbi", "argmax"] = "viterbi"
+    span_bonus: Literal["auto"] | FiniteFloat = 0.0
+    """In logits, for each word inside a span when decoding. It trades precision for recall."""
     overlap: Annotated[float, Interval(ge=0, le=0.75)] = 0.25
+    sentences: Literal["auto", "split", "whole"] = "whole"
+    """Whether raw text is read a sentence at a time. `auto`: if train was."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.by_character = self.implied = False
-        if self.boundaries == "implied" and self.head != "linear":
-            raise ConfigError("task.boundaries=implied is for task.head=linear. Drop it, or set that.")
+        self.keeps_nested, self.habits, self.implied = self.head == "spans", Habits(), False
+        self.single_sentences, self.has_documents, self.usual_bonus = False, True, 0.0
+        self.calibration: Calibration | None = None
+        asked = {"task.head=spans": self.head == "spans", "task.crf=true": self.crf}
+        asked |= {"task.boundaries=implied": self.boundaries == "implied"}
+        if sum(asked.values()) > 1:
+            raise ConfigError(f"{' and '.join(filter(asked.get, asked))} each find spans in their own way. Keep one.")
+        if self.crf and self.objective == "vocabulary":
+            raise ConfigError(
+                "task.crf=true chooses among the labels, and task.objective=vocabulary does not. Drop one."
+            )
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
-        self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap, pretrained.linker)
+        self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap, pretrained.linker, self.context)
 
     # Data
 
-    def tidy(self, rows: Iterable[Row], rules: SpanRules, findings: Findings) -> Iterable[Row]:
-        return SpanReader(rules, findings, text="text", cell="tags").read(rows)
-
-    def read(self, row: Row, id: str | int, findings: Findings) -> Sentence:
-        return read_sentence(row, id, by_character=self.by_character, tag_names=self.tag_names)
-
-    def shorthand(self, value: Any) -> dict[str, Any]:
-        return {"text" if isinstance(value, str) else "tokens": value}
-
-    def as_row(self, record: Sentence) -> dict[str, Any]:
-        return {"id": record.id, "tokens": record.tokens, "tags": record.tags}
-
-    def stratum(self, record: Sentence) -> Hashable:
-        return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
-
-    def labels_in(self, record: Sentence) -> set[str]:
-        return {re.sub(r"^[BIESMLU][-_]", "", tag) for tag in record.tags} - {OUTSIDE}
-
-    def counted_in(self, record: Sentence) -> list[str]:
-        return [span.type for span in layouts.spans_of(self.spelling, record.tags)]
-
-    def portray(self, record: Sentence) -> str:
-        spans = layouts.spans_of(self.spelling, record.tags)
-        return layouts.bracketed(record.tokens, spans, "" if self.by_character else " ")
-
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
-        self.spelling = schemes.detect(train, self.scheme)
-        self.tags = sorted({tag for sentence in train for tag in sentence.tags})
-        labels = {label for sentence in train for label in self._model_labels(sentence)}
-        self.labels = [OUTSIDE, *sorted(labels - {OUTSIDE})] if self.spelling.has_spans else sorted(labels)
-        if self.earlier and self.earlier.spelling.has_spans != self.spelling.has_spans:
-            raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
-        self.labels = self.after_earlier(self.labels, findings, train[0].place)
-        self.tags = sorted({*self.tags, *(self.earlier.tags if self.earlier else ())})
-        if len(self.labels) < 2:
-            raise DataError(
-                f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
-            )
-        self.implied = self.spelling.has_spans and self.head == "linear" and self._implies_boundaries(train)
-        lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
-        self.by_character = lengths[True] > 0.99 * lengths.total()
-        if all(tag.isdecimal() for tag in self.tags):
-            message = (
-                "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
-            )
-            findings.add("numeric_tags", train[0].place, message)
+        super().fit(train, findings)
+        if self.head == "spans" and not self.spelling.has_spans:
+            raise DataError("task.head=spans needs tags that mark spans, and these do not. Use task.head=linear.")
+        if self.earlier and (self.earlier.head == "spans") != (self.head == "spans"):
+            raise ConfigError("init_from has another kind of head. Drop task.head, to go on with that one.")
+        self.single_sentences = are_single_sentences(train, self.by_character)
+        self.has_documents = any(own.words_before for own in train)
+        if self.spelling.has_spans:
+            self.habits = Habits.of(map(self.gold_spans, train), self.labels, self.earlier and self.earlier.habits)
+            self.implied = self._implies_boundaries()
+            is_new_and_few = not self.earlier and self.habits.count <= FEW_SPANS
+            self.usual_bonus = few_span_bonus([own.tags for own in train], self.habits.count) if is_new_and_few else 0.0
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
 
-    def _implies_boundaries(self, train: Sequence[Sentence]) -> bool:
-        """With few spans, telling B from I halves each label's examples, and pays only if two of a type ever touch."""
+    @property
+    def _is_calibrated(self) -> bool:
+        is_wanted = self.head == "label_words" and self.objective == "auto"
+        return (
+            is_wanted
+            and architecture(self.pretrained.config).plain_decoder
+            and (not self.earlier or bool(self.earlier.calibration))
+        )
+
+    def _implies_boundaries(self) -> bool:
+        """With few spans, telling B from I halves each label's examples, and pays only if two of a type often touch."""
         if self.boundaries != "auto":
             return self.boundaries == "implied"
-        count = 0
-        for sentence in train:
-            spans = self.spelling.spans(self._gold(sentence))
-            touch = any((a.type, a.end) == (b.type, b.start) for a, b in pairwise(spans))
-            if touch or (count := count + len(spans)) > FEW_SPANS:
-                return False
-        return not self.earlier or self.earlier.implied
-
-    def _model_labels(self, sentence: Sentence) -> list[str]:
-        if not self.spelling.has_spans:
-            return sentence.tags
-        spans = self.spelling.spans(self._gold(sentence))
-        return BIO.tags(spans, len(sentence.tags))
-
-    def _gold(self, sentence: Sentence) -> list[str]:
-        self.spelling.require_readable(sentence)
-        if self.merge_types is None or not self.spelling.has_spans:
-            return sentence.tags
-        spans = [span._replace(type=self.merge_types) for span in self.spelling.spans(sentence.tags)]
-        return self.spelling.tags(spans, len(sentence.tags))
+        is_free = self.head != "spans" and not self.crf and (self.head == "linear" or self._is_calibrated)
+        is_few = self.habits.count <= FEW_SPANS and self.habits.touches <= SELDOM_TOUCHING * self.habits.count
+        return is_free and is_few and (not self.earlier or self.earlier.implied)
 
     def _given_words(self) -> dict[str, list[int]]:
         table, tokenizer = read_word_map(self.label_words, PRESETS), self.pretrained.tokenizer
@@ -182,50 +138,91 @@ class Tagging(
         return ids
 
     def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
-        outside = 0 if self.spelling.has_spans else None
-        options: dict[str, Any] = {"outside": outside, "evidence": self.search_by, "per_label": self.words_per_label}
-        return search(backbone, self.pretrained.tokenizer, train, self.labels, kept=self.kept_words(), **options)
+        evidence = self.search_by if self.search_by != "auto" else "vocabulary" if self._is_calibrated else "both"
+        choosers = ["B" + label[1:] if self.implied and label != OUTSIDE else label for label in self.labels]
+        words = search(
+            backbone,
+            self.pretrained.tokenizer,
+            train,
+            choosers,
+            outside=0 if self.spelling.has_spans else None,
+            evidence=evidence,
+            per_label=self.words_per_label or (VIRTUAL_WORDS if evidence == "vocabulary" else 1),
+            kept=self.kept_words(),
+        )
+        return {label: words[own] for label, own in zip(self.labels, choosers, strict=True) if own in words}
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        super().calibrate(backbone, train)
+        if self.words and self._is_calibrated:
+            earlier = self.earlier and self.earlier.calibration
+            spans = self.habits.count if self.spelling.has_spans else int(train.lengths.sum())
+            self.calibration = fit_calibration(backbone, train, self.labels, self.words, spans, earlier)
 
     def state(self) -> dict[str, Any]:
-        own = {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
-        return super().state() | own | {"implied_boundaries": self.implied}
+        return super().state() | {
+            "implied_boundaries": self.implied,
+            "spans": asdict(self.habits),
+            "span_bonus": self.usual_bonus,
+            "single_sentences": self.single_sentences,
+            "calibration": self.calibration and asdict(self.calibration),
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.spelling, self.tags, self.by_character = Scheme(**state["scheme"]), state["tags"], state["by_character"]
-        self.implied = state.get("implied_boundaries", False)
+        self.implied, self.habits = state.get("implied_boundaries", False), Habits(**state.get("spans", {}))
+        self.single_sentences, self.usual_bonus = state.get("single_sentences", False), state.get("span_bonus", 0.0)
+        self.calibration = Calibration(**state["calibration"]) if state.get("calibration") else None
 
     def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
-        known = {*self.labels, *("I" + label[1:] for label in self.labels if self.implied)}
+        known = {*self.labels, *(f"I-{kind}".rstrip("-") for kind in self.types if self._has_inside(kind))}
         for sentence in records:
-            for index, label in enumerate(self._model_labels(sentence)):
-                if label not in known:
-                    note_unseen(findings, sentence.place_of(index), f"tag {sentence.tags[index]}")
-            if self.spelling.has_spans:
-                valid = self.spelling.tags(self.spelling.spans(sentence.tags), len(sentence.tags))
-                if wrong := [index for index, tag in enumerate(sentence.tags) if tag != valid[index]]:
+            for given, tags in zip(sentence.layers, self.gold(sentence), strict=True):
+                spans = self.spelling.spans(tags) if self.spelling.has_spans else None
+                for index, label in enumerate(tags if spans is None else BIO.tags(spans, len(tags))):
+                    if label not in known:
+                        note_unseen(findings, sentence.place_of(index), f"tag {given[index]}")
+                valid = given if spans is None else self.spelling.tags(self.spelling.spans(given), len(given))
+                if wrong := [index for index, tag in enumerate(given) if tag != valid[index]]:
                     message = f"Tags that break the {self.spelling.name} scheme are read as CoNLL's scorer reads them"
                     findings.add("repaired_tags", sentence.place_of(wrong[0]), message, len(wrong))
 
-    def idle_keys(self) -> dict[str, str]:
-        searches = self.head == "label_words" and self.label_words == SEARCH
-        idle = super().idle_keys() | ({} if searches else {"search_by": "no label words are searched"})
-        idle |= dict.fromkeys(
-            ["decoding", "merge_types", "boundaries"] * (not self.spelling.has_spans), "the tags mark no spans"
-        )
-        return idle
+    @property
+    def types(self) -> list[str]:
+        return [label[2:] for label in self.labels if label[0] == "B" and self.spelling.has_spans]
 
-    def describe(self) -> dict[str, Any]:
-        return {"labels": self.tags, "scheme": self.spelling.name}
+    def _has_inside(self, kind: str) -> bool:
+        return self.head == "spans" or kind in self.habits.joined
+
+    def idle_keys(self) -> dict[str, str]:
+        searches, spans = self.head == "label_words" and self.label_words == SEARCH, self.spelling.has_spans
+        reasons = {
+            "no label words are searched": ["search_by"] * (not searches),
+            "task.head is spans": ["decoding", "boundaries"] * (self.head == "spans"),
+            "the tags mark no spans": ["merge_types", "boundaries", "span_bonus", *["decoding"] * (not self.crf)]
+            * (not spans),
+            "task.context is 0": ["dataset.columns.document"] * (not self.context),
+            "task.head is not spans": ["dataset.columns.nested"] * (self.head != "spans"),
+            "train has no -DOCSTART- lines, and no dataset.columns.document": ["context"] * (not self.has_documents),
+        }
+        return super().idle_keys() | {key: reason for reason, keys in reasons.items() for key in keys}
 
     def encode(self, records: Sequence[Sentence], findings: Findings) -> Iterator[Example]:
         index_of = {label: index for index, label in enumerate(self.labels)}
         label_words = [ids[0] for ids in (self.words or {}).values() if len(ids) == 1 and self.spelling.has_spans]
+        label_words *= not self._is_calibrated  # only where O is the word's own token can the two clash
+        splits = self.sentences == "split" or (self.sentences == "auto" and self.single_sentences)
         for number, sentence in enumerate(records):
             if number % ENCODE_BATCH == 0:
                 self.encoder.learn(records[number : number + ENCODE_BATCH])
-            labels = [index_of.get(label, -1) for label in self._model_labels(sentence)] or [-1] * len(sentence.tokens)
-            for example in self.encoder.encode(sentence, labels, findings, self.by_character):
+            labels = [index_of.get(label, -1) for label in self.model_labels(sentence)] or [-1] * len(sentence.tokens)
+            cuts = sentence_starts(sentence, self.by_character) if splits and sentence.text else []
+            examples = self.encoder.encode(sentence, labels, findings, self.by_character, cuts)
+            if self.head == "spans":
+                examples = self._span_decoder.with_targets(
+                    examples, self.gold_spans(sentence), findings, sentence.place
+                )
+            for example in examples:
                 plain = example["ids"][example["starts"][example["labels"] == 0]]
                 if label_words and (clashes := int(np.isin(plain, label_words).sum())):
                     message = (
@@ -245,6 +242,9 @@ class Tagging(
         positions = tokens.flat_positions([example["starts"] for example in examples])
         if draws is None:
             return Batch({"tokens": tokens, "positions": positions})
+        if self.head == "spans":
+            targets = span_head.span_targets(examples, self._span_decoder.widest)
+            return Batch({"tokens": tokens, "positions": positions} | targets, {"spans": len(positions)})
         labels = concatenate([example["labels"] for example in examples])
         first = torch.ones_like(labels, dtype=torch.bool)
         if self.objective == "vocabulary":  # as published, every piece of a word has a target
@@ -255,151 +255,143 @@ class Tagging(
                 labels.repeat_interleave(sizes),
                 within == 0,
             )
-        counts = dict.fromkeys(["tags", *["types"] * self.implied], len(labels))
-        return Batch({"tokens": tokens, "positions": positions, "labels": labels, "first": first}, counts)
+        inputs = {"tokens": tokens, "positions": positions, "labels": labels, "first": first}
+        inputs |= {"lengths": [len(example["starts"]) for example in examples]} if self.crf else {}
+        return Batch(inputs, dict.fromkeys(["tags", *["types"] * self._has_type_term], len(labels)))
 
     # Model
 
-    def term_weights(self) -> dict[str, float]:
-        return {"tags": IMPLIED_TAG_WEIGHT} if self.implied else {}
+    @property
+    def _has_type_term(self) -> bool:
+        return self.implied and self.head == "linear"
 
-    def _same_type(self) -> np.ndarray:
-        """[labels, labels]"""
-        types = np.array([label[1:] if label != OUTSIDE else label for label in self.labels])
-        return types[:, None] == types
+    def term_weights(self) -> dict[str, float]:
+        return {"tags": IMPLIED_TAG_WEIGHT} if self._has_type_term else {}
+
+    def peak_rates(self, done: float) -> dict[str, float]:
+        return {TRANSITIONS: TRANSITION_RATE} if self.crf else {}
+
+    def output_names(self) -> list[str]:
+        return span_head.output_names(self.types) if self.head == "spans" else self.labels
 
     def build(self, backbone: Backbone) -> TaskModel:
+        if self.head == "spans":
+            return span_head.SpanTagger(backbone)
+        model: Tagger
         if self.words is None:
-            return LinearTagger(backbone, self._same_type() if self.implied else None)
-        return LabelWordTagger(
-            backbone,
-            [self.words.get(label) for label in self.labels],
-            whole_vocabulary=self.objective == "vocabulary",
-            train_rows=self.train_label_words,
-            stand_in=self.pretrained.tokenizer.mask_token_id or self.encoder.unknown,
-        )
-
-    # Prediction
-
-    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Any]:
-        return [part.numpy() for part in outputs.float().cpu().split([len(example["starts"]) for example in examples])]
-
-    @cached_property
-    def _shared_types(self) -> set[str]:
-        """The types whose B and I have one label word."""
-        words = self.words or {}
-        return {label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])}
-
-    @cached_property
-    def _viterbi(self) -> Viterbi:
-        types = {label[2:] for label in self.labels}
-        return Viterbi(self.labels, merging=types if self.spelling.name == "IO" else self._shared_types)
-
-    def _best_path(self, outputs: Sequence[np.ndarray]) -> tuple[list[int], np.ndarray]:
-        """And the [words, labels] log-probabilities."""
-        logits, spans = np.concatenate(outputs).astype(np.float64), self.spelling.has_spans
-        if self.implied and self.decoding == "viterbi":  # each label gets the chance of its whole type
-            scores = np.log((softmax(logits, 1) @ self._same_type()).clip(min=1e-300))
-            return best_types(scores, self._same_type()), scores
-        doubles = [
-            i for i, label in enumerate(self.labels) if spans and label[0] == "B" and label[2:] in self._shared_types
-        ]
-        distinct = np.delete(logits, doubles, 1)  # a shared word counts once
-        scores = logits - np.logaddexp.reduce(distinct, 1, keepdims=True)
-        if spans and self.decoding == "viterbi":
-            path = self._viterbi(scores)
+            model = LinearTagger(backbone, same_type(self.labels) if self.implied else None)
+        elif self.calibration:
+            model = CalibratedTagger(
+                backbone, self.labels, self.words, self.calibration, train_rows=self.train_label_words
+            )
         else:
-            logits[:, doubles] = -np.inf
-            path = logits.argmax(1).tolist()
-        return path, scores
+            model = LabelWordTagger(
+                backbone,
+                [self.words.get(label) for label in self.labels],
+                whole_vocabulary=self.objective == "vocabulary",
+                train_rows=self.train_label_words,
+                stand_in=self.pretrained.tokenizer.mask_token_id or self.encoder.unknown,
+            )
+        if self.crf:
+            model.learn_transitions(len(self.labels))
+        return model
 
-    def decode(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Prediction:
-        (path, scores), spans = self._best_path(outputs), self.spelling.has_spans
-        labels, confidence = [self.labels[index] for index in path], np.exp(scores[np.arange(len(path)), path])
-        if not spans:
-            return {"tokens": record.tokens, "tags": labels, "confidence": confidence.round(4).tolist()}
-        if self.implied and self.decoding == "viterbi":
-            labels = [label if label == OUTSIDE else "I" + label[1:] for label in labels]
-        tags = self.spelling.tags(BIO.spans(labels), len(labels))
-        text, starts = record.spelled_out(self.by_character)
-        entities = []
-        for kind, first, stop in self.spelling.spans(tags):
-            start, end = starts[first], starts[stop - 1] + len(record.tokens[stop - 1])
-            entity = {"type": kind, "text": text[start:end], "start": start, "end": end, "words": [first, stop]}
-            entities.append(entity | {"confidence": round(float(confidence[first:stop].mean()), 4)})
-        return {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
-
-    def marked(self, record: Sentence, prediction: Prediction) -> Marked:
-        text, starts = record.spelled_out(self.by_character)
-        spans = [
-            Stretch(starts[first], starts[stop - 1] + len(record.tokens[stop - 1]), kind)
-            for kind, first, stop in layouts.spans_of(self.spelling, prediction["tags"])
-        ]
-        confidences = prediction.get("confidence") or [
-            entity["confidence"] for entity in prediction.get("entities", ())
-        ]
-        return Marked(record.id, text, spans=spans, score=min(confidences, default=None))
-
-    def layouts(self) -> dict[str, Callable[[Sequence[Sentence], Sequence[Prediction]], str]]:
-        return {"conll": lambda _, rows: layouts.conll(self.spelling, rows)}
-
-    def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
-        return score_tags(
-            self.spelling, [self._gold(record) for record in records], [row["tags"] for row in predictions]
-        )
-
-    def review(self, records: Sequence[Sentence], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        joint = "" if self.by_character else " "
-        for record, row in zip(records, predictions, strict=True):
-            yield review_tags(self.spelling, record.tokens, self._gold(record), row["tags"], metric, joint)
-
-    def doubt(self, record: Sentence, outputs: Sequence[np.ndarray]) -> Doubt:
-        """By the word whose tag is believed least."""
-        chances, index_of = np.exp(self._best_path(outputs)[1]), {label: i for i, label in enumerate(self.labels)}
-        given = [
-            row[index_of[own]] if own in index_of else 0
-            for row, own in zip(chances, self._model_labels(record), strict=True)
-        ]
-        score = round(float(1 - min(given)), 6)
-        text = record.spelled_out(self.by_character)[0]
-        return Doubt(text, self._gold(record), self.decode(record, outputs)["tags"], score)
-
-    def baselines(self, train: Sequence[Sentence]) -> dict[str, Baseline]:
-        tagged = [(own.tokens, self._gold(own)) for own in sample(train, size=BASELINE_SENTENCES, seed=0)]
-        spans = self.spelling.has_spans
-        tag = baselines.dictionary(tagged, self.spelling) if spans else baselines.commonest_tags(tagged)
-        name = "dictionary" if spans else "commonest_tag"
-        return {name: Baseline(lambda records, _: [{"tags": tag(record.tokens)} for record in records])}
+    def carry(self, name: str, old: Tensor, new: Tensor) -> Tensor:
+        if name == TRANSITIONS:
+            old = F.pad(old, (0, len(new) - len(old)))
+        return super().carry(name, old, new)
 
     def chance(self, train: Sequence[Sentence], batch_size: int) -> dict[str, float]:
         some = sample(train, size=BASELINE_SENTENCES, seed=0)
-        counts = Counter(label for sentence in some for label in self._model_labels(sentence))
+        counts = Counter(label for sentence in some for label in self.model_labels(sentence))
         if self.implied:
-            return {"types": entropy(Counter(label[1:] for label in counts.elements()).values())}
-        return {} if self.objective == "vocabulary" else {"tags": entropy(counts.values())}
+            counts = Counter(label[1:] for label in counts.elements())
+        term = "types" if self._has_type_term else "tags"
+        return {} if self.objective == "vocabulary" or self.head == "spans" else {term: entropy(counts.values())}
 
-    def metrics(self) -> dict[str, bool]:
-        return dict.fromkeys(
-            ["f1", "precision", "recall", "accuracy"] if self.spelling.has_spans else ["accuracy"], True
+    # Prediction
+
+    def split(self, examples: Sequence[Example], outputs: Any) -> Sequence[Item]:
+        logits, *transitions = (x.float().cpu() for x in (outputs if self.crf else [outputs]))
+        parts = logits.split([len(example["starts"]) for example in examples])
+        return [Item(part.numpy(), *(x.numpy() for x in transitions)) for part in parts]
+
+    @cached_property
+    def _tag_decoder(self) -> TagDecoder:
+        words = self.words or {}
+        return TagDecoder(
+            self.labels,
+            has_spans=self.spelling.has_spans,
+            search=self.decoding == "viterbi",
+            implied=self.implied,
+            shared={label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])},
+            joined=self.habits.joined,
+            merging=self.types if self.spelling.name == "IO" else (),
+            bonus=self._bonus * self.spelling.has_spans,
         )
 
-    def metric_inputs(
-        self, records: Sequence[Sentence], predictions: Sequence[Prediction]
-    ) -> tuple[list[Any], list[Any]]:
-        return [row["tags"] for row in predictions], [self._gold(record) for record in records]
+    @property
+    def _bonus(self) -> float:
+        return self.usual_bonus if self.span_bonus == "auto" else self.span_bonus
+
+    @cached_property
+    def _span_decoder(self) -> span_head.SpanDecoder:
+        widest = min(max(span_head.LEAST_WIDTH, self.habits.longest), self.encoder.room)
+        return span_head.SpanDecoder(self.types, widest, self.habits.overlap, self._bonus)
+
+    def decode(self, record: Sentence, outputs: Sequence[Item]) -> Prediction:
+        if self.head == "spans":
+            return self.row_of(record, self._span_decoder.spans(outputs))
+        if self.spelling.has_spans:
+            return self.row_of(record, self._tag_decoder.spans(outputs, self.spelling))
+        tags, chances = self._tag_decoder.tags(outputs)
+        return {"tokens": record.tokens, "tags": tags, "confidence": chances.round(4).tolist()}
+
+    def doubt(self, record: Sentence, outputs: Sequence[Item]) -> Doubt:
+        """By the word whose tag is believed least, or the span."""
+        if self.head == "spans":
+            belief = self._span_decoder.least_belief(outputs, self.gold_spans(record))
+        else:
+            belief = self._tag_decoder.least_belief(outputs, self.model_labels(record))
+        text = record.spelled_out(self.by_character)[0]
+        return Doubt(text, self.gold(record)[0], self.decode(record, outputs)["tags"], round(float(1 - belief), 6))
 
     # Export
 
+    def write_plain(self, model: Any, folder: Path) -> None:
+        if self.words and self.calibration:
+            model.head.vocabulary.give_back(model.backbone)
+            plain, tokenizer = model.backbone.plain(), self.pretrained.load_tokenizer()
+            write_json(
+                folder / "label_words.json",
+                add_label_tokens(plain, tokenizer, self.labels, self.words, self.calibration),
+            )
+            for part in (plain, tokenizer):
+                part.save_pretrained(folder)
+        else:
+            super().write_plain(model, folder)
+        if self.crf:
+            save_file({TRANSITIONS: model.transitions.detach()}, folder / f"{TRANSITIONS}.safetensors")
+
+    def read_plain(self, model: Any, folder: Path) -> None:
+        if self.crf:
+            model.transitions.data = load_file(folder / f"{TRANSITIONS}.safetensors")[TRANSITIONS]
+
+    def comparable(self, outputs: Any) -> Tensor:
+        return torch.cat(outputs) if self.crf else outputs
+
     def graph(self, model: Any) -> Graph:
-        """Gives [batch, length, labels]."""
+        """Gives [batch, length, outputs], and a CRF's transitions."""
 
-        def all_positions(ids: Tensor, mask: Tensor, types: Tensor) -> Tensor:
+        def all_positions(ids: Tensor, mask: Tensor, types: Tensor) -> Any:
             outputs = model.backbone.run_padded(ids, mask, types, torch.arange(ids.shape[0] * ids.shape[1]))
-            logits = model.label_logits(outputs, ids.flatten()) if self.words else outputs
-            return logits.view(ids.shape[0], ids.shape[1], -1)
+            logits = model.label_logits(outputs, ids.flatten())
+            return model.with_transitions(logits.view(ids.shape[0], ids.shape[1], -1))
 
-        return Graph.of_tokens(all_positions, self.encoder.unknown)
+        graph = Graph.of_tokens(all_positions, self.encoder.unknown)
+        return replace(graph, outputs=(*graph.outputs, TRANSITIONS)) if self.crf else graph
 
-    def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
-        inputs = self.graph_inputs(batch)
-        return run(inputs)[inputs["attention_mask"].bool()][batch.inputs["positions"]]
+    def run_graph(self, run: Callable[[dict[str, Tensor]], Any], batch: Batch) -> Any:
+        outputs = run(inputs := self.graph_inputs(batch))
+        logits = (outputs[0] if self.crf else outputs)[inputs["attention_mask"].bool()][batch.inputs["positions"]]
+        return (logits, outputs[1]) if self.crf else logits

@@ -1,7 +1,7 @@
 """Words to pieces, and long sentences to overlapping windows."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,25 @@ def plan_windows(sizes: Sequence[int], room: int, overlap: float) -> Iterator[Wi
         start = stop
 
 
+def widened(seen: range, sizes: Sequence[int], context: int, room: int) -> range:
+    """By whole words on either side in turn, up to `context` pieces each, as far as the window has room."""
+    edges, added, free = [seen.start, seen.stop], [0, 0], room - sum(sizes[seen.start : seen.stop])
+    sides = [0, 1]
+    while sides:
+        side = min(sides, key=added.__getitem__)
+        word = edges[side] - 1 + side
+        if 0 <= word < len(sizes) and sizes[word] <= min(free, context - added[side]):
+            edges[side], added[side], free = word + side, added[side] + sizes[word], free - sizes[word]
+        else:
+            sides.remove(side)
+    return range(*edges)
+
+
 class WindowEncoder:
-    def __init__(self, tokenizer: Any, limit: int, overlap: float, linker: Linker | None = None) -> None:
-        self.tokenizer, self.overlap, self.linker = tokenizer, overlap, linker
+    def __init__(
+        self, tokenizer: Any, limit: int, overlap: float, linker: Linker | None = None, context: int = 0
+    ) -> None:
+        self.tokenizer, self.overlap, self.linker, self.context = tokenizer, overlap, linker, context
         self.opening, self.closing = Frame.of(tokenizer, pair=False).specials
         self.room = room_beside(limit, len(self.opening) + len(self.closing))
         self.unknown = tokenizer.unk_token_id if tokenizer.unk_token_id is not None else tokenizer.eos_token_id
@@ -56,13 +72,22 @@ class WindowEncoder:
         """Tokenise the new words in one call. Each follows a space, as it would inside a sentence."""
         if len(self._pieces) > WORDS_REMEMBERED:
             self._pieces.clear()
-        new = list({word for sentence in sentences for word in sentence.tokens if word not in self._pieces})
+        parts = (part for own in sentences for part in (own.tokens, own.words_before, own.words_after))
+        new = list({word for part in parts for word in part if word not in self._pieces})
         self._pieces.update(zip(new, pieces_of(self.tokenizer, [f" {word}" for word in new]), strict=True))
 
     def encode(
-        self, sentence: Sentence, labels: Sequence[int], findings: Findings, by_character: bool = False
+        self,
+        sentence: Sentence,
+        labels: Sequence[int],
+        findings: Findings,
+        by_character: bool = False,
+        cuts: Sequence[int] = (),
     ) -> Iterator[dict[str, Any]]:
-        """For each window: its ids, and for each word that it owns the first position, piece count and label."""
+        """For each window: its ids, and for each word that it owns the first position, piece count and label.
+
+        A new window starts at each of the words `cuts`.
+        """
         words = [self._pieces[word] for word in sentence.tokens]
         for index, pieces in enumerate(words):
             if not pieces:
@@ -74,18 +99,26 @@ class WindowEncoder:
                 findings.add("cut_words", sentence.place_of(index), message)
         if self.linker:
             words = _with_links(words, sentence, self.linker, by_character)
-        sizes = [len(pieces) for pieces in words]
-        windows = list(plan_windows(sizes, self.room, self.overlap))
-        if len(windows) > 1:
+        shift = len(sentence.words_before)
+        words[:0] = [self._pieces[word] for word in sentence.words_before]
+        words += [self._pieces[word] for word in sentence.words_after]
+        sizes, bounds = [len(pieces) for pieces in words], [shift + at for at in (0, *cuts, len(labels))]
+        windows = [
+            [range(first + part.start, first + part.stop) for part in window]
+            for first, stop in pairwise(bounds)
+            for window in plan_windows(sizes[first:stop], self.room, self.overlap)
+        ]
+        if len(windows) > len(cuts) + 1:
             findings.add("windowed", sentence.place, "Sentences above task.max_length are read in overlapping windows")
         for seen, owned in windows:
+            seen = widened(seen, sizes, self.context, self.room) if self.context else seen
             ids = [*self.opening, *chain.from_iterable(words[seen.start : seen.stop]), *self.closing]
             starts = list(accumulate(sizes[seen.start : seen.stop], initial=len(self.opening)))
             yield id_columns(ids, self.linker) | {
                 "length": len(ids),
                 "starts": np.array(starts[owned.start - seen.start : owned.stop - seen.start], np.int32),
                 "sizes": np.array(sizes[owned.start : owned.stop], np.int32),
-                "labels": np.array(labels[owned.start : owned.stop], np.int32),
+                "labels": np.array(labels[owned.start - shift : owned.stop - shift], np.int32),
             }
 
 

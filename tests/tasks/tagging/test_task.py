@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import nlpexp
+from nlpexp.data.findings import Findings
 from tests.support.commands import check, found, refusal, short, train, write
 from tests.support.tiny import tiny
 
@@ -87,6 +88,12 @@ def test_untuned_model_still_gives_valid_sequences():
             assert not tag.startswith("I-") or before[2:] == tag[2:]
 
 
+def test_span_bonus_trades_precision_for_recall():
+    assert train("trainer.max_steps=0").json("model/nlpexp.json")["task"]["state"]["span_bonus"] > 1
+    found = [nlpexp.load("run", task={"span_bonus": own}).predict(["Mira left Oslo"])[0]["tags"] for own in (-20, 20)]
+    assert [tags.count("O") for tags in found] == [3, 0]
+
+
 def test_test_data_decides_nothing():
     first = train("run_dir=a")
     second = train("run_dir=b", "dataset.test=" + write("other.txt", "Zed B-NEW\nwent O\n"))
@@ -136,9 +143,34 @@ class TestLabelWords:
     def test_variants_learn(self, more):
         assert train(*self.data(), self.MAP, f"model.name={tiny('bert')}", *LEARN, *more).metrics["dev"]["f1"] == 1
 
+    def test_calibrated_run_starts_no_worse_than_guessing(self):
+        losses = [train(f"task.objective={own}", f"run_dir={own}").column("loss")[0] for own in ("auto", "restricted")]
+        assert losses[0] < 0.9 < losses[1]  # guessing by the tags' shares has 0.8
+
+    @pytest.mark.parametrize("architecture", ["roberta", "bert", "modernbert"])
+    def test_calibrated_export_is_a_masked_lm_with_a_token_for_each_label(self, architecture):
+        run = train(f"model.name={tiny(architecture)}", "optimizer.lr=1e-2", "export=hf", "export.output=plain")
+        tokenizer, words = transformers.AutoTokenizer.from_pretrained("plain"), run.json("../plain/label_words.json")
+        ids = tokenizer.convert_tokens_to_ids([token for [token] in words.values()])
+        inputs, model = tokenizer(" the and", return_tensors="pt"), nlpexp.load("run")
+        logits = transformers.AutoModelForMaskedLM.from_pretrained("plain")(**inputs).logits[0, 1:-1]
+        records = list(model.read(model.tables_of([["the", "and"]]), Findings()))
+        expected = model.run(model.task.collate(list(model.task.encode(records, Findings())), None))
+        assert list(words) == model.task.labels
+        assert set(logits.argmax(1).tolist()) <= set(ids)
+        torch.testing.assert_close(logits[:, ids] - logits[:, ids[:1]], expected, atol=1e-3, rtol=0)
+
+    def test_search_of_the_vocabulary_starts_with_the_labels_name(self):
+        run = train(*own("Mira/B-good left/O Oslo/B-LOC"), f"model.name={tiny('bert')}", "task.words_per_label=3")
+        words = self.words(run)
+        assert words["B-good"][0] == "good"
+        assert len({*words["B-good"], *words["B-LOC"]}) == 6
+
     def test_only_the_adapter_and_the_asked_rows_train(self):
         assert all("lora_" in name for name in train().weights)
-        rows = train("run_dir=rows", "task.train_label_words=true").weights["head.row_changes"]
+        rows = train("run_dir=rows", "task.train_label_words=true", "task.boundaries=learned").weights[
+            "head.row_changes"
+        ]
         assert rows.shape == (6, 32)
         assert rows.any()
 

@@ -1,0 +1,4 @@
+# The prefix of Plugin-tuning, as published.
+_target_: nlpexp.models.adapters.Prefix
+length: 5
+mlp: 300

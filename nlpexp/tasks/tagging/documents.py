@@ -1,0 +1,48 @@
+"""The sentences of a raw text, and the rows of a document."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from sentencex import get_sentence_boundaries
+
+from nlpexp.data.rows import Row, listed
+from nlpexp.data.splits import sample
+from nlpexp.tasks.tagging.records import AROUND, Sentence, words_of
+
+ROWS_SAMPLED = 1000
+SELDOM = 0.2  # tables and headlines in a corpus of sentences look like several
+
+
+def sentence_starts(sentence: Sentence, by_character: bool) -> list[int]:
+    """The first word of each but the first. The rules for English know the full stops of other scripts too."""
+    text, starts = sentence.spelled_out(by_character)
+    found = get_sentence_boundaries("en", text.encode(errors="replace").decode())  # it refuses a lone surrogate
+    return sorted({bisect_left(starts, part["start_index"]) for part in found} - {0, len(starts)})
+
+
+def are_single_sentences(train: Sequence[Sentence], by_character: bool) -> bool:
+    some = sample(train, size=ROWS_SAMPLED, seed=0)
+    return sum(bool(sentence_starts(own, by_character)) for own in some) <= SELDOM * len(some)
+
+
+def _document_of(row: Row) -> Any:
+    """A row of no document is one of its own."""
+    cell = listed(row.values.get("document"))
+    cell = cell[0] if isinstance(cell, list) and cell else cell  # a table with a word in each row
+    return (row.document or object()) if cell in (None, "") else str(cell)
+
+
+def with_neighbours(rows: Iterable[Row], count: int, by_character: bool) -> Iterator[Row]:
+    """Give each `count` words from either side. It is done as a file is read, so no draw or batch changes them."""
+    for _, group in groupby(rows, _document_of):
+        document = [(row, words_of(row, by_character)) for row in group]
+        words, stop = [word for _, own in document for word in own], 0
+        for row, own in document:
+            start, stop = stop, stop + len(own)
+            for name, side in zip(
+                AROUND, (words[max(0, start - count) : start], words[stop : stop + count]), strict=True
+            ):
+                row.values[name] = row.values.get(name) or side
+            yield row
