@@ -49,7 +49,11 @@ PREDICTING = {"pipeline": ("predict", "pipeline"), "pipeline, against int8": ("i
 
 WORKS = {
     "tagging": Work(f"{CONLL} task.head=linear", 6, against_the_trainer() | {"the limit": ("nlpexp", "limit")}),
-    "label_words": Work(f"{CONLL} task.label_words=conll2003", 4, {"whole vocabulary, padded": ("nlpexp", "trainer")}),
+    "label_words": Work(
+        f"{CONLL} task.label_words=conll2003 task.objective=restricted",
+        4,
+        {"whole vocabulary, padded": ("nlpexp", "trainer")},
+    ),
     "classification": Work(SST2, 6, against_the_trainer()),
     "masked_lm": Work(
         MEDICAL, 1, against_the_trainer(PLAIN) | {"nlpexp with knowledge": (f"nlpexp {PLAIN}", "nlpexp")}

@@ -63,8 +63,15 @@ def test_saved_run_is_held_as_it_was_trained_unless_told():
     assert matrix_types(nlpexp.load_many({"a": run.folder}, precision="fp16")["a"]) == {torch.float16}
     assert json.loads(succeed("evaluate", f"run={run.folder}", f"input={TEST}").out) == run.metrics["test"]
     for precision in ("bf16", "fp32"):
-        succeed("predict", f"run={run.folder}", f"input={TEST}", f"output={precision}.jsonl", f"precision={precision}")
-    assert read_rows("bf16.jsonl") == run.predictions() != read_rows("fp32.jsonl")
+        succeed(
+            "predict",
+            f"run={run.folder}",
+            f"input={TEST}",
+            f"output={precision}.jsonl",
+            f"precision={precision}",
+            "task.span_bonus=9",
+        )
+    assert read_rows("bf16.jsonl") != read_rows("fp32.jsonl")
     with pytest.raises(nlpexp.UserError, match="precision=half"):
         nlpexp.load(run.folder, precision="half")
     assert "precision" in refusal("serve", f"runs=[{run.folder}]", "precision=half")

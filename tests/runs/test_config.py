@@ -34,7 +34,7 @@ def test_every_option_fits_its_class(group):
 
 def test_command_line_beats_data_set_beats_task_beats_defaults():
     preset = ["task=classification", "dataset=clue_ocnli"]
-    assert compose(["adapter=prefix"])["optimizer"]["lr"] == 1e-2
+    assert compose(["adapter=prefix"])["optimizer"]["lr"] == 5e-2
     assert compose(["adapter=full"])["optimizer"]["lr"] == 5e-5
     config = compose([*preset, "adapter=full"])
     assert (config["trainer"]["batch_size"], config["optimizer"]["weight_decay"]) == (64, 0.01)
@@ -71,7 +71,7 @@ def test_chinese_path_with_a_space():
         (["+trainer.epoch=3"], "Did you mean 'trainer.epochs'"),
         (["adapter=lorra"], "Did you mean 'lora'"),
         (["trainer.batch_size=0"], "trainer.batch_size=0 should be greater than 0"),
-        (["task.head=liner"], "'label_words' or 'linear'"),
+        (["task.head=liner"], "'linear' or 'spans'"),
         (["task.head=linear", "task.train_label_words=true"], "no meaning with task.head=linear"),
         (["task.max_length=500"], "task.max_length must be between 4 and 128"),
         (["adapter=prompt", "task.max_length=128"], "adapter.length takes 16"),

@@ -25,6 +25,7 @@ EXAMPLES = 256
 # Of a label's untuned logit over the words of train; it grows with the root of the number of spans. With too much, a
 # few examples are fitted before anything is learned. With too little, many are never fitted.
 LEAST_SPREAD, MOST_SPREAD, SPANS_AT_LEAST_SPREAD = 0.7, 3.0, 100
+LEAST_REACH = 9.0  # the features are normalised, so the scale bounds how far training can move a logit
 BIAS_SPREAD = 3.0  # around their mean; it keeps the bias of a label without examples finite
 LEAD = 100.0  # of an export's label tokens over all others
 
@@ -46,13 +47,14 @@ def fit_calibration(
     distinct = list(dict.fromkeys(map(tuple, words.values())))
     with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
         rows = [torch.tensor(ids, device=backbone.workplace) for ids in distinct]
-        parts = [
-            torch.stack([head.logits(x, ids).mean(1) for ids in rows], 1).cpu()
-            for x in word_features(backbone, examples)
-        ]
-    logits = torch.cat(parts).double()
+        features = torch.cat(list(word_features(backbone, examples)))
+        logits = torch.stack([head.logits(features, ids).mean(1) for ids in rows], 1).cpu().double()
+        reach = float(
+            features.norm(dim=1).mean() * torch.stack([head.weight[ids].mean(0).norm() for ids in rows]).mean()
+        )
     spread = min(MOST_SPREAD, LEAST_SPREAD * max(1, spans / SPANS_AT_LEAST_SPREAD) ** 0.5)
-    scale = earlier.scale if earlier else spread / max(1e-3, float(logits.std(0, correction=0).mean()))
+    scale = max(spread / max(1e-3, float(logits.std(0, correction=0).mean())), LEAST_REACH / reach)
+    scale = earlier.scale if earlier else scale
     columns = {label: distinct.index(tuple(words[label])) if label in words else len(distinct) for label in labels}
     targets = torch.tensor(list(columns.values()))[concatenate([example["labels"] for example in examples])]
     biases = _biases(scale * logits, targets, has_outside=len(words) < len(labels))
