@@ -134,7 +134,7 @@ def test_packed_batch_sends_only_real_tokens_through_the_layers():
 def test_gradient_checkpointing_gives_the_same_gradients_even_with_dropout(architecture, adapter):
     saving, plain = (build(architecture, "token_classifier", adapter, dropout=0.1) for _ in range(2))
     saving.checkpoint_layers()
-    assert saving.model.is_activation_checkpointing
+    assert saving.sharding_units()[0].gradient_checkpointing
     torch.testing.assert_close(loss_and_gradients(saving), loss_and_gradients(plain))
 
 

@@ -104,6 +104,7 @@ def test_adapter_that_cannot_work_is_refused(kind, adapter):
 
 @pytest.mark.parametrize("bits", [4, 8])
 def test_quantized_base_trains_its_adapter(bits, monkeypatch):
+    pytest.importorskip("bitsandbytes")
     with pytest.raises(ConfigError, match="needs a CUDA GPU"):
         build("wav2vec2", load_in_bits=bits)
     monkeypatch.setattr(pretrained_module, "require_gpu", lambda _: None)  # bitsandbytes has slow CPU kernels too
@@ -114,6 +115,7 @@ def test_quantized_base_trains_its_adapter(bits, monkeypatch):
 
 
 def test_four_bit_weights_compute_in_the_runs_precision(monkeypatch):
+    pytest.importorskip("bitsandbytes")
     monkeypatch.setattr(pretrained_module, "require_gpu", lambda _: None)
     backbone = build("wav2vec2", "lora", load_in_bits=4)
     settle(backbone, torch.bfloat16)

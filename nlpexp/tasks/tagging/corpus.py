@@ -97,12 +97,11 @@ class TaggedCorpus(
         self.spelling = schemes.detect(train, self.scheme)
         self.tags = sorted({tag for sentence in train for tags in sentence.layers for tag in tags})
         labels, mentions = set[str](), list[list[str]]()
-        for sentence in train:
-            for tags in self.gold(sentence):
-                spans = self.spelling.spans(tags) if self.spelling.has_spans else []
-                labels.update(BIO.tags(spans, len(tags)) if self.spelling.has_spans else tags)
-                mentions += (sentence.tokens[start:end] for _, start, end in spans)
-        self.labels = [OUTSIDE, *sorted(labels - {OUTSIDE})] if self.spelling.has_spans else sorted(labels)
+        for sentence in train if self.spelling.has_spans else ():
+            for kind, start, end in self.gold_spans(sentence):
+                labels.update(BIO.spell(mark, kind) for mark in "BI"[: end - start])
+                mentions.append(sentence.tokens[start:end])
+        self.labels = [OUTSIDE, *sorted(labels)] if self.spelling.has_spans else self.tags
         if self.earlier and self.earlier.spelling.has_spans != self.spelling.has_spans:
             raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
         self.labels = self.after_earlier(self.labels, findings, train[0].place)

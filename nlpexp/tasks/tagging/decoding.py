@@ -50,8 +50,8 @@ class TagDecoder:
         `bonus` is added to the logits of all labels but `O`.
         """
         self.bonus = bonus
-        self.labels = [*labels, *(f"I-{kind}".rstrip("-") for kind in joined)]
-        self.sources = [*range(len(labels)), *(labels.index(f"B-{kind}".rstrip("-")) for kind in joined)]
+        self.labels = [*labels, *(BIO.spell("I", kind) for kind in joined)]
+        self.sources = [*range(len(labels)), *(labels.index(BIO.spell("B", kind)) for kind in joined)]
         twice = {*shared, *joined}
         self.doubles = [i for i, label in enumerate(labels) if has_spans and label[0] == "B" and label[2:] in twice]
         self.search, self.same_type = search, same_type(self.labels) if implied and search else None

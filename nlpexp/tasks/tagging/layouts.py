@@ -15,7 +15,7 @@ def spans_of(scheme: Scheme, layers: Layers) -> list[Span]:
     """Where the tags mark no spans, each word is one."""
     if not scheme.has_spans:
         return [Span(tag, at, at + 1) for at, tag in enumerate(layers[0])]
-    return scheme.spans(layers[0]) if len(layers) == 1 else spans_in(scheme, layers)
+    return spans_in(scheme, layers)
 
 
 def bracketed(tokens: Sequence[str], spans: Sequence[Span], joint: str) -> str:

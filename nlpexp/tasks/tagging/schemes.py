@@ -73,20 +73,21 @@ class Scheme:
             marks = [single] if size == 1 else [first, *[inner] * (size - 2), last]
             if self.name == "IOB1" and previous and (previous.type, previous.end) == (span.type, span.start):
                 marks[0] = "B"
-            tags[span.start : span.end] = [self._spell(mark, span.type) for mark in marks]
+            tags[span.start : span.end] = [self.spell(mark, span.type) for mark in marks]
             previous = span
         return tags
 
-    def _spell(self, mark: str, kind: str) -> str:
+    def spell(self, mark: str, kind: str) -> str:
         parts = (kind, mark) if self.mark_last else (mark, kind)
         return self.joint.join(part for part in parts if part)
 
     def require_readable(self, sentence: Sentence) -> None:
         for tags in sentence.layers if self.has_spans else ():
-            if tag := next((tag for tag in tags if tag != OUTSIDE and self.parse(tag) is None), None):
+            if unreadable := [tag for tag in set(tags) if self.parse(tag) is None]:
+                tag = min(unreadable, key=tags.index)
                 raise DataError(
                     f"{sentence.place_of(tags.index(tag))}: the tag '{tag}' is not O or of the form "
-                    f"{self._spell('B', 'TYPE')}, as the others are. "
+                    f"{self.spell('B', 'TYPE')}, as the others are. "
                     "Mend it, or set task.scheme=plain if the tags do not mark spans."
                 )
 

@@ -18,6 +18,8 @@ ERRORS = ("boundary", "type", "missed", "spurious")
 
 
 def spans_in(scheme: Scheme, layers: Layers) -> list[Span]:
+    if len(layers) == 1:
+        return scheme.spans(layers[0])
     return list(dict.fromkeys(span for tags in layers for span in scheme.spans(tags)))
 
 

@@ -175,14 +175,17 @@ class Tagging(TaggedCorpus, Weighted, Doubting):
         self.calibration = Calibration(**state["calibration"]) if state.get("calibration") else None
 
     def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
-        known = {*self.labels, *(f"I-{kind}".rstrip("-") for kind in self.types if self._has_inside(kind))}
+        known = {*self.labels, *(BIO.spell("I", kind) for kind in self.types if self._has_inside(kind))}
         for sentence in records:
             for given, tags in zip(sentence.layers, self.gold(sentence), strict=True):
                 spans = self.spelling.spans(tags) if self.spelling.has_spans else None
-                for index, label in enumerate(tags if spans is None else BIO.tags(spans, len(tags))):
+                labels = tags if spans is None else BIO.tags(spans, len(tags))
+                for index, label in enumerate(() if known.issuperset(labels) else labels):
                     if label not in known:
                         note_unseen(findings, sentence.place_of(index), f"tag {given[index]}")
-                valid = given if spans is None else self.spelling.tags(self.spelling.spans(given), len(given))
+                if spans is None or (self.spelling == BIO and labels == given):
+                    continue
+                valid = self.spelling.tags(self.spelling.spans(given), len(given))
                 if wrong := [index for index, tag in enumerate(given) if tag != valid[index]]:
                     message = f"Tags that break the {self.spelling.name} scheme are read as CoNLL's scorer reads them"
                     findings.add("repaired_tags", sentence.place_of(wrong[0]), message, len(wrong))
