@@ -102,8 +102,9 @@ class Tagging(TaggedCorpus, Weighted, Doubting):
         if self.spelling.has_spans:
             self.habits = Habits.of(map(self.gold_spans, train), self.labels, self.earlier and self.earlier.habits)
             self.implied = self._implies_boundaries()
-            is_new_and_few = not self.earlier and self.habits.count <= FEW_SPANS
-            self.usual_bonus = few_span_bonus([own.tags for own in train], self.habits.count) if is_new_and_few else 0.0
+            if self.habits.count <= FEW_SPANS:
+                own = few_span_bonus([sentence.tags for sentence in train], self.habits.count)
+                self.usual_bonus = self.earlier.usual_bonus if self.earlier else own
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
 
