@@ -11,6 +11,7 @@ task:
   max_length: null  # tokens in a window; by default 256, or what the model has room for
   overlap: 0.25  # the share of a window that is context
   context: 0  # tokens of the same document that are read on each side of a sentence
+  passage_words: 0  # with context, neighbouring sentences of up to so many words train as one example
   sentences: auto  # raw text is split into sentences, or read whole; auto does as train's rows are
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain
   tag_names: null  # names for tags that are numbers
@@ -39,5 +40,5 @@ lora_targets: [all]  # learns much sooner than query and value alone; docs/resul
 rates:
   lora: 2.0e-3
   dora: 2.0e-3
-  prefix: 5.0e-2
+  prefix: 3.0e-2
   full: 5.0e-5

@@ -110,10 +110,11 @@ def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
         code_digest(type(task)),
         pretrained.parent and pretrained.parent.extension and pretrained.parent.extension.digest,
     ]
-    for split in data.values():
+    for name, split in data.items():
         split.digest = _stream_digest(map(repr, split.records))
-        key = digest([recipe, split.digest, _stream_digest(record.place for record in split.records)])
-        split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, split.records), split.findings)
+        records = Learning.of(task).regrouped(split.records) if name == "train" else split.records
+        key = digest([recipe, split.digest, _stream_digest(record.place for record in records)])
+        split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, records), split.findings)
     usual = experiment.settings
     if usual.derives_length and (longer := Weighted.of(task).length_factor(data["train"].size)) != 1:
         usual = replace(usual, epochs=round(usual.epochs * longer))

@@ -77,6 +77,10 @@ class Learning(TaskProtocol):
         """To train on beside the user's, after `fit`. They are `context`, so that no count includes them."""
         return ()
 
+    def regrouped(self, train: Sequence[Any]) -> Sequence[Any]:
+        """What train's examples are encoded from. Counts, checks and baselines keep to the records as they were."""
+        return train
+
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         """From the untuned model. Runs once, on one process; the result travels in `state`."""
 

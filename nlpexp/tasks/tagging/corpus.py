@@ -20,7 +20,7 @@ from nlpexp.tasks.label_words import LabelTask
 from nlpexp.tasks.protocols import Baselined, Correctable, Interpreting, Labelled, Measurable, Predicting, Reviewed
 from nlpexp.tasks.shapes import Baseline
 from nlpexp.tasks.tagging import baselines, layouts, schemes
-from nlpexp.tasks.tagging.documents import with_neighbours
+from nlpexp.tasks.tagging.documents import passages, with_neighbours
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, words_around
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, Span
 from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers, spans_in
@@ -44,6 +44,8 @@ class TaggedCorpus(
     merge_types: str | None = None
     context: NonNegativeInt = 0
     """Tokens of the same document that are read on each side of a sentence."""
+    passage_words: NonNegativeInt = 0
+    """With `context`, neighbouring sentences of up to so many words are one training example."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,6 +121,9 @@ class TaggedCorpus(
                 "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
             )
             findings.add("numeric_tags", train[0].place, message)
+
+    def regrouped(self, train: Sequence[Sentence]) -> Sequence[Sentence]:
+        return list(passages(train, self.passage_words, self.spelling)) if self.passage_words else train
 
     def gold(self, sentence: Sentence) -> list[list[str]]:
         """Its layers of tags, as they are scored."""

@@ -1,7 +1,8 @@
-"""The sentences of a raw text, and the rows of a document."""
+"""The sentences of a raw text, the rows of a document, and its passages."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +11,9 @@ from sentencex import get_sentence_boundaries
 from nlpexp.data.rows import Row, listed
 from nlpexp.data.splits import sample
 from nlpexp.tasks.tagging.records import AROUND, Sentence, words_of
+from nlpexp.tasks.tagging.schemes import Scheme
+from nlpexp.tasks.tagging.scoring import spans_in
+from nlpexp.tasks.tagging.spans import in_layers
 
 ROWS_SAMPLED = 1000
 SELDOM = 0.2  # tables and headlines in a corpus of sentences look like several
@@ -46,3 +50,40 @@ def with_neighbours(rows: Iterable[Row], count: int, by_character: bool) -> Iter
             ):
                 row.values[name] = row.values.get(name) or side
             yield row
+
+
+def passages(sentences: Iterable[Sentence], length: int, scheme: Scheme) -> Iterator[Sentence]:
+    """Neighbours joined, up to `length` words, so that they share one pass and its context."""
+    held: list[Sentence] = []
+    words = 0
+    for sentence in sentences:
+        if held and (words + len(sentence.tokens) > length or not _follows(sentence, held[-1])):
+            yield _joined(held, scheme)
+            held, words = [], 0
+        held.append(sentence)
+        words += len(sentence.tokens)
+    if held:
+        yield _joined(held, scheme)
+
+
+def _follows(later: Sentence, earlier: Sentence) -> bool:
+    """Each has the other as its context. A draw for dev may have taken the rows between them."""
+    before, after = later.words_before[-len(earlier.tokens) :], earlier.words_after[: len(later.tokens)]
+    return bool(before and after) and before == earlier.tokens[-len(before) :] and after == later.tokens[: len(after)]
+
+
+def _joined(sentences: Sequence[Sentence], scheme: Scheme) -> Sentence:
+    if len(sentences) == 1:
+        return sentences[0]
+    tokens, spans = list[str](), []
+    for sentence in sentences:
+        at = len(tokens)
+        own = spans_in(scheme, sentence.layers) if scheme.has_spans else []
+        spans += [span._replace(start=at + span.start, end=at + span.end) for span in own]
+        tokens += sentence.tokens
+    if scheme.has_spans:  # spelt anew, since in IOB1 a tag depends on the one before
+        tags, *nested = (scheme.tags(layer, len(tokens)) for layer in in_layers(spans))
+    else:
+        tags, nested = [tag for sentence in sentences for tag in sentence.tags], []
+    after = sentences[-1].words_after
+    return replace(sentences[0], tokens=tokens, tags=tags, nested=nested, text=None, lines=(), words_after=after)

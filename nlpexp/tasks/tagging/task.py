@@ -1,22 +1,19 @@
 """The tagging task: its heads, and what each makes of a sentence."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from annotated_types import Interval
 from pydantic import FiniteFloat, PositiveInt
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
-from nlpexp.data.files import write_json
 from nlpexp.data.findings import Findings
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, DataError
@@ -24,15 +21,16 @@ from nlpexp.models.architectures import architecture
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, TaskModel, note_unseen
+from nlpexp.tasks.base import Batch, Draws, Prediction, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.protocols import Doubting, Weighted
 from nlpexp.tasks.shapes import Doubt
 from nlpexp.tasks.tagging import span_head
-from nlpexp.tasks.tagging.calibration import Calibration, add_label_tokens, fit_calibration
-from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
+from nlpexp.tasks.tagging.calibration import Calibration, fit_calibration
+from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES
 from nlpexp.tasks.tagging.decoding import Item, TagDecoder, few_span_bonus, same_type
 from nlpexp.tasks.tagging.documents import are_single_sentences, sentence_starts
+from nlpexp.tasks.tagging.export import TaggerExport
 from nlpexp.tasks.tagging.habits import Habits
 from nlpexp.tasks.tagging.models import TRANSITIONS, CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
 from nlpexp.tasks.tagging.presets import PRESETS
@@ -50,7 +48,7 @@ TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a
 
 
 @dataclass(kw_only=True)
-class Tagging(TaggedCorpus, Weighted, Doubting):
+class Tagging(TaggerExport, Weighted, Doubting):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
     adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus")
@@ -205,9 +203,10 @@ class Tagging(TaggedCorpus, Weighted, Doubting):
             "task.head is spans": ["decoding", "boundaries"] * (self.head == "spans"),
             "the tags mark no spans": ["merge_types", "boundaries", "span_bonus", *["decoding"] * (not self.crf)]
             * (not spans),
-            "task.context is 0": ["dataset.columns.document"] * (not self.context),
+            "task.context is 0": ["dataset.columns.document", "passage_words"] * (not self.context),
             "task.head is not spans": ["dataset.columns.nested"] * (self.head != "spans"),
-            "train has no -DOCSTART- lines, and no dataset.columns.document": ["context"] * (not self.has_documents),
+            "train has no -DOCSTART- lines, and no dataset.columns.document": ["context", "passage_words"]
+            * (bool(self.context) and not self.has_documents),
         }
         return super().idle_keys() | {key: reason for reason, keys in reasons.items() for key in keys}
 
@@ -359,43 +358,3 @@ class Tagging(TaggedCorpus, Weighted, Doubting):
             belief = self._tag_decoder.least_belief(outputs, self.model_labels(record))
         text = record.spelled_out(self.by_character)[0]
         return Doubt(text, self.gold(record)[0], self.decode(record, outputs)["tags"], round(float(1 - belief), 6))
-
-    # Export
-
-    def write_plain(self, model: Any, folder: Path) -> None:
-        if self.words and self.calibration:
-            model.head.vocabulary.give_back(model.backbone)
-            plain, tokenizer = model.backbone.plain(), self.pretrained.load_tokenizer()
-            write_json(
-                folder / "label_words.json",
-                add_label_tokens(plain, tokenizer, self.labels, self.words, self.calibration),
-            )
-            for part in (plain, tokenizer):
-                part.save_pretrained(folder)
-        else:
-            super().write_plain(model, folder)
-        if self.crf:
-            save_file({TRANSITIONS: model.transitions.detach()}, folder / f"{TRANSITIONS}.safetensors")
-
-    def read_plain(self, model: Any, folder: Path) -> None:
-        if self.crf:
-            model.transitions.data = load_file(folder / f"{TRANSITIONS}.safetensors")[TRANSITIONS]
-
-    def comparable(self, outputs: Any) -> Tensor:
-        return torch.cat(outputs) if self.crf else outputs
-
-    def graph(self, model: Any) -> Graph:
-        """Gives [batch, length, outputs], and a CRF's transitions."""
-
-        def all_positions(ids: Tensor, mask: Tensor, types: Tensor) -> Any:
-            outputs = model.backbone.run_padded(ids, mask, types, torch.arange(ids.shape[0] * ids.shape[1]))
-            logits = model.label_logits(outputs, ids.flatten())
-            return model.with_transitions(logits.view(ids.shape[0], ids.shape[1], -1))
-
-        graph = Graph.of_tokens(all_positions, self.encoder.unknown)
-        return replace(graph, outputs=(*graph.outputs, TRANSITIONS)) if self.crf else graph
-
-    def run_graph(self, run: Callable[[dict[str, Tensor]], Any], batch: Batch) -> Any:
-        outputs = run(inputs := self.graph_inputs(batch))
-        logits = (outputs[0] if self.crf else outputs)[inputs["attention_mask"].bool()][batch.inputs["positions"]]
-        return (logits, outputs[1]) if self.crf else logits

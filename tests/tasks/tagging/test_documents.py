@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 
 import nlpexp
 from nlpexp.data.findings import Findings
+from nlpexp.tasks.tagging.documents import passages
+from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.tagging.schemes import BIO, Scheme
 from nlpexp.tasks.tagging.windows import widened
 from tests.support.commands import read_rows, succeed, train, write
 from tests.support.tiny import tiny
@@ -71,6 +74,45 @@ def test_context_is_read_and_not_scored_wherever_the_run_predicts():
     assert train(*data("a.txt"), *LEARN, "task.head=linear", "run_dir=without").metrics["dev"]["f1"] < 0.7
 
 
+def test_passage_holds_neighbours_of_one_document_up_to_its_length():
+    def examples(words):
+        settings = ("task.context=5", f"task.passage_words={words}", f"run_dir=of{words}")
+        return train(*data("a.txt"), "trainer.max_steps=0", *settings).report["splits"]["train"]["encoded_examples"]
+
+    assert [examples(words) for words in (2, 3, 100)] == [4, 2, 2]
+
+
+def test_run_trained_on_passages_tags_each_sentence():
+    run = train(*data("a.txt"), *LEARN, "task.context=5", "task.passage_words=9", "task.head=linear")
+    assert [row["tags"] for row in run.predictions("dev")] == [row["tags"] for row in ROWS]
+
+
+def neighbours(tags):
+    words = [[f"w{row}.{at}" for at in range(len(own))] for row, own in enumerate(tags)]
+    return [
+        Sentence(
+            id=row,
+            place="",
+            labelled=True,
+            tokens=own,
+            tags=tags[row],
+            words_before=[word for other in words[:row] for word in other],
+            words_after=[word for other in words[row + 1 :] for word in other],
+        )
+        for row, own in enumerate(words)
+    ]
+
+
+def test_spans_that_touch_across_sentences_stay_apart():
+    [joined] = passages(neighbours([["O", "I-PER"], ["I-PER", "I-PER"]]), 9, Scheme("IOB1"))
+    assert joined.tags == ["O", "I-PER", "B-PER", "I-PER"]
+
+
+def test_passage_ends_where_a_sentence_was_taken_out():
+    first, second, _, fourth = neighbours([["O"]] * 4)
+    assert [own.tokens for own in passages([first, second, fourth], 9, BIO)] == [["w0.0", "w1.0"], ["w3.0"]]
+
+
 def test_context_without_documents_is_called_idle():
     assert (
         "task.context has no effect" in train(*own("Mira/B-PER left/O", "It/O rained/O"), "task.context=8").result.err
@@ -109,7 +151,7 @@ def test_raw_document_is_tagged_as_its_sentences_are(sentences):
     assert len(ids(nlpexp.load("run", task={"sentences": "whole"}), text)) == 1
 
 
-def test_run_trained_on_passages_reads_them_whole():
+def test_run_trained_on_rows_of_several_sentences_reads_them_whole():
     rows = [{"text": "Mira left. She was in Oslo.", "spans": [[0, 4, "PER"]]}] * 3
     run = train("dataset=files", f"dataset.train={write('a.jsonl', rows)}")
     assert run.report["splits"]["train"]["encoded_examples"] == 3
