@@ -1,3 +1,4 @@
 _target_: nlpexp.models.adapters.Prefix
-length: 16
+length: 32
+key_gain: 5.0  # keys learn so many times as fast as values
 mlp: null  # train the rows through an MLP with this bottleneck

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError
@@ -18,9 +18,9 @@ from nlpexp.models.backbone import Backbone
 
 
 class PrefixRows(nn.Module):
-    def __init__(self, layers: int, length: int, width: int, mlp: int | None) -> None:
+    def __init__(self, layers: int, length: int, width: int, mlp: int | None, key_gain: float = 1.0) -> None:
         super().__init__()
-        self.layers = layers
+        self.layers, self.key_gain = layers, key_gain
         self.rows = nn.Parameter(torch.randn(length, width) if mlp else 0.02 * torch.randn(length, layers * 2 * width))
         self.mlp = nn.Identity()
         if mlp:
@@ -28,7 +28,8 @@ class PrefixRows(nn.Module):
 
     def forward(self) -> Tensor:
         """[layers, 2, length, width]"""
-        return self.mlp(self.rows).unflatten(1, (self.layers, 2, -1)).permute(1, 2, 0, 3).clone()
+        keys, values = self.mlp(self.rows).unflatten(1, (self.layers, 2, -1)).permute(2, 1, 0, 3)
+        return torch.stack([self.key_gain * keys, values], 1)
 
 
 @dataclass(kw_only=True)
@@ -40,6 +41,12 @@ class Prefix(Adapter):
     length: PositiveInt = 16
     mlp: PositiveInt | None = None
     """Train the rows through an MLP with this bottleneck. Only its output is saved."""
+    key_gain: PositiveFloat = 1.0
+    """Keys are their weights times this, and so move that much faster than values.
+
+    In RoBERTa a key of zeros lies some 9 logits below a sentence's own keys, so it has far to go before it is attended
+    to. Values that moved as fast would swamp the layer's output.
+    """
 
     def check(self, backbone: Backbone) -> None:
         if not backbone.architecture.prefix:
@@ -55,7 +62,7 @@ class Prefix(Adapter):
             backbone.model.get_submodule(name.rpartition(".")[0]).prefix_slot = slot
         config, first = backbone.model.config, backbone.model.get_submodule(keys[0])
         width = first.out_features if keys[0].endswith("k_proj") else config.hidden_size  # key heads may be fewer
-        backbone.prefix = PrefixRows(len(keys), self.length, width, self.mlp)
+        backbone.prefix = PrefixRows(len(keys), self.length, width, self.mlp, self.key_gain)
         backbone.set_packed(backbone.packed)
 
     def for_saving(self, weights: Weights) -> tuple[Adapter, Weights]:
