@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict export report serve doctor study bench gpu-check gpu-bundle test-gpu demo lint format test quick-tests test-all constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict index search export report serve doctor study bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -42,6 +42,12 @@ evaluate: install ## ARGS="run=DIR input=FILE"
 predict: install ## ARGS="run=DIR input=FILE output=FILE"
 	$(BIN)/nlpexp predict $(ARGS)
 
+index: install ## ARGS="run=DIR input=FILE output=DIR"
+	$(BIN)/nlpexp index $(ARGS)
+
+search: install ## ARGS="index=DIR query=TEXT"
+	$(BIN)/nlpexp search $(ARGS)
+
 export: install ## ARGS="run=DIR format=onnx output=DIR"
 	$(BIN)/nlpexp export $(ARGS)
 
@@ -74,7 +80,12 @@ demo: install ## train a tagger on the bundled sample and tag a few sentences
 	$(BIN)/python train.py task=tagging adapter=lora task.head=label_words run_dir=runs/demo
 	$(BIN)/python examples/tag_text.py runs/demo
 
-demo-%: install ## the same for classification, notes, knowledge, speech or tagging: make demo-speech
+demo-notes: install ## train a sentence encoder on the bundled notes, index them, and search
+	$(BIN)/python train.py task=notes model=all_minilm_l6_v2 run_dir=runs/demo-notes
+	$(BIN)/nlpexp index run=runs/demo-notes input=nlpexp/samples/notes/notes.tsv output=runs/demo-notes/index
+	$(BIN)/nlpexp search index=runs/demo-notes/index query="my bread will not rise" k=3
+
+demo-%: install ## the same for classification, knowledge, speech or tagging: make demo-speech
 	$(BIN)/python train.py task=$* run_dir=runs/demo-$*
 	@head -n 3 runs/demo-$*/predictions/test.jsonl
 

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from nlpexp.library.results import Run, Study
+    from nlpexp.runs.index.index import Index
     from nlpexp.runs.predictor import Predictor
     from nlpexp.serving.shelf import Runs
     from nlpexp.training.choices import Precision
 
     Data: TypeAlias = str | PathLike[str] | DataFrame | Dataset | Iterable[Mapping[str, Any]]
 
-__all__ = ["Run", "Study", "UserError", "load", "load_many", "serve", "sweep", "train"]
+__all__ = ["Run", "Study", "UserError", "load", "load_index", "load_many", "serve", "sweep", "train"]
 __version__ = "0.1.0"
 
 
@@ -83,6 +84,22 @@ def load(
 
     saved, world = SavedModel.open(Path(run), base, task), World(pick_device(device))
     return Predictor(saved, world, holding=Holding(saved.dtype(precision, world.device)))
+
+
+def load_index(
+    folder: str | PathLike[str],
+    *,
+    device: str | None = None,
+    precision: Precision = "auto",
+    base: str | None = None,
+    task: dict[str, Any] | None = None,
+) -> Index:
+    """Open an index, to `search` it, or to `add` and `remove` notes. The options are those of `load`."""
+    from nlpexp.runs.index.index import Index
+    from nlpexp.runs.index.store import Store
+
+    Store(Path(folder))  # the message for a folder that holds none
+    return Index(Path(folder), load(folder, device=device, precision=precision, base=base, task=task))
 
 
 def load_many(runs: Runs, *, device: str | None = None, precision: Precision = "auto") -> dict[str, Predictor]:

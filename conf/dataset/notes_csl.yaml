@@ -1,5 +1,5 @@
 # @package _global_
-# Abstracts of Chinese papers. There are no pairs, so only generation trains.
+# Abstracts of Chinese papers. There are no pairs.
 defaults:
   - files
   - _self_

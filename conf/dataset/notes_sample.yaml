@@ -11,9 +11,6 @@ dataset:
   dev_pairs: sample://notes/dev_pairs.tsv
   test_pairs: sample://notes/test_pairs.tsv
 
-task:
-  generation_weight: 1.0  # too few updates for the published weight to teach the answers
-
 trainer:
   batch_size: 8
   epochs: 3

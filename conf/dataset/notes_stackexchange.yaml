@@ -9,8 +9,5 @@ dataset:
   train: $NLPEXP_DATA/notes_stackexchange/notes.jsonl
   interactions: $NLPEXP_DATA/notes_stackexchange/interactions.tsv
 
-task:
-  generation_weight: 0.2
-
 trainer:
   epochs: 1

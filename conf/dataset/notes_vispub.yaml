@@ -16,11 +16,7 @@ dataset:
     category: Conference
 
 task:
-  body_tokens: 40
-  generation_weight: 0.2
   max_new_tokens: 32
-
-lora_targets: [all]
 
 trainer:
   epochs: 1

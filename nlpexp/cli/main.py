@@ -20,6 +20,8 @@ COMMANDS = {
     "suspects": "rank the training rows whose labels are most likely wrong",
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
+    "index": "embed notes into an index, add them to it, or remove some",
+    "search": "find an index's nearest notes for a query or a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
     "report": "compare a sweep's systems, and write tables and a page",
     "serve": "serve saved runs over HTTP, on one copy of their base model",

@@ -19,7 +19,7 @@ from nlpexp.training.choices import Precision
 class Keys(Limits):
     """Serve saved runs over HTTP. Runs with one base model share one copy of it. $NLPEXP_API_KEY sets an API key.
 
-    runs=[DIR,...]          run folders or exports; a request picks one by its folder's name
+    runs=[DIR,...]          run folders, exports or indexes; a request picks one by its folder's name
     port=8000               0 takes a free one
     host=127.0.0.1
     device=auto             auto, cpu, cuda or mps

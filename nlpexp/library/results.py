@@ -15,6 +15,7 @@ from nlpexp.studies.report.results import Result, find_results, read_history
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from nlpexp.runs.index.index import Index
     from nlpexp.runs.predictor import Inputs, Predictor
 
 Metrics = dict[str, dict[str, float]]
@@ -49,6 +50,13 @@ class Run:
 
     def evaluate(self, inputs: "Inputs") -> dict[str, float]:
         return self.model.evaluate(inputs)
+
+    def index(self, inputs: "Inputs", output: str | PathLike[str] | None = None) -> "Index":
+        """Embed notes into an index, or add them to it. By default it is `index` in the run's folder."""
+        from nlpexp.runs.index.index import Index
+
+        (index := Index(self.folder / "index" if output is None else Path(output).absolute(), self.model)).add(inputs)
+        return index
 
     def __repr__(self) -> str:
         name = Result.read(self.folder).metric

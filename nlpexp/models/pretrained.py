@@ -28,7 +28,7 @@ from nlpexp.models.quantized import loading_options, require_gpu
 from nlpexp.models.relabel import relabel, trained_labels
 from nlpexp.models.stored import stored_weights
 
-Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm"]
+Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm", "encoder"]
 
 AUTO_CLASSES = {
     "masked_lm": "AutoModelForMaskedLM",
@@ -36,6 +36,7 @@ AUTO_CLASSES = {
     "sequence_classifier": "AutoModelForSequenceClassification",
     "ctc": "AutoModelForCTC",
     "causal_lm": "AutoModelForCausalLM",
+    "encoder": "AutoModel",
 }
 
 POOLING = "1_Pooling/config.json"
@@ -162,22 +163,35 @@ class Pretrained:
 
     def pools_by_mean(self) -> bool:
         """Whether it is a sentence encoder of the sentence-transformers library that does."""
+        settings = self.side_file(POOLING) or {}
+        return bool(settings.get("pooling_mode_mean_tokens")) or settings.get("pooling_mode") == "mean"
+
+    def side_file(self, name: str) -> Any:
+        """The JSON of a file that only some checkpoints have, or None."""
         if self.parent:
-            return False
-        file: Any = Path(self.name, POOLING)
+            return None
+        file: Any = Path(self.name, name)
         if not Path(self.name).is_dir():
             commit = self.commit()
-            file = try_to_load_from_cache(self.name, POOLING, revision=commit)
+            file = try_to_load_from_cache(self.name, name, revision=commit)
             if file is None:
-                with suppress(Exception):  # most models have none, and the client tells that in several ways
+                with suppress(Exception):  # the client tells of a missing file in several ways
                     # This asks once, where a download would wait for an absent network.
-                    get_hf_file_metadata(hf_hub_url(self.name, POOLING, revision=commit), timeout=3)
-                    file = hf_hub_download(self.name, POOLING, revision=commit)
+                    get_hf_file_metadata(hf_hub_url(self.name, name, revision=commit), timeout=3)
+                    file = hf_hub_download(self.name, name, revision=commit)
         if not isinstance(file, str | Path) or not Path(file).is_file():
-            return False
+            return None
         note_read([Path(file)])
-        settings = read_json(Path(file))
-        return bool(settings.get("pooling_mode_mean_tokens")) or settings.get("pooling_mode") == "mean"
+        return read_json(Path(file))
+
+    @property
+    def is_text_encoder(self) -> bool:
+        is_masked = type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        return (
+            is_masked
+            and not self.config.is_encoder_decoder
+            and type(self.config) not in transformers.MODEL_FOR_CTC_MAPPING
+        )
 
     def skeleton(self, head: Head, **settings: Any) -> Any:
         """The modules without their weights, for checking a config cheaply."""

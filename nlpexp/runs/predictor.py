@@ -83,10 +83,12 @@ class Predictor:
         """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
         if not isinstance(self.task, Pooled):
             raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
-        records = list(self.read(self.tables_of(inputs), Findings()))
+        return self.vectors_of(list(self.read(self.tables_of(inputs), Findings())), Findings())
+
+    def vectors_of(self, records: Sequence[Record], findings: Findings) -> np.ndarray:
         for record in records:
             record.context = True
-        vectors = self.task.relate(records, self.decode(records, Findings())) if records else None
+        vectors = Pooled.of(self.task).relate(records, self.decode(records, findings)) if records else None
         return np.empty((0, 0), np.float32) if vectors is None else vectors
 
     def evaluate(self, inputs: Inputs) -> Scores:
@@ -100,10 +102,11 @@ class Predictor:
         names = named_columns(self.saved.manifest["columns"])
         return open_files(pattern, self.task.fields, key="input", names=names, may_be_raw=True, **options)
 
-    def read(self, tables: Iterable[Table], findings: Findings) -> Iterator[Record]:
-        return Reader(self.task, self.saved.manifest["columns"], spans=self.spans).read(tables, findings, strict=False)
+    def read(self, tables: Iterable[Table], findings: Findings, *, numbered: bool = True) -> Iterator[Record]:
+        reader = Reader(self.task, self.saved.manifest["columns"], spans=self.spans, numbered=numbered)
+        return reader.read(tables, findings, strict=False)
 
-    def stream(self, tables: Iterable[Table], *, with_lines: bool = False) -> Iterator[Predicted]:
+    def stream(self, tables: Iterable[Table], *, with_lines: bool = False, scored: bool = False) -> Iterator[Predicted]:
         """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""
         findings, tables = Findings(), list(tables)
         with_lines = with_lines and any(table.blank_lines is not None for table in tables)
@@ -111,6 +114,8 @@ class Predictor:
         while chunk := list(islice(records, None if isinstance(self.task, Pooled) else CHUNK)):
             if self.pairs:
                 Pooled.of(self.task).link(chunk, self.pairs, findings)
+            if scored:
+                Pooled.of(self.task).for_scoring(chunk)
             Checking.of(self.task).inspect(chunk, findings)
             part = Predicted.related(self.task, chunk, self.decode(chunk, findings))
             for record, row in zip(part.records, part.rows, strict=True) if with_lines else ():
@@ -145,7 +150,7 @@ class Predictor:
         yield records[first:], Examples.in_memory(held)
 
     def score(self, tables: Iterable[Table], source: str, extra: ExtraMetrics | None = None) -> Scores:
-        parts = list(self.stream(tables))
+        parts = list(self.stream(tables, scored=True))
         records, rows = [r for part in parts for r in part.records], [row for part in parts for row in part.rows]
         scores = score_labelled(self.task, records, rows, extra)
         if not scores:

@@ -46,6 +46,7 @@ class Reader:
     skip_bad_rows: bool = False
     group_by: Column | None = None
     spans: SpanRules = field(default_factory=SpanRules)
+    numbered: bool = True
 
     @classmethod
     def of(cls, task: Task, source: Source) -> "Reader":
@@ -61,7 +62,7 @@ class Reader:
     def read(
         self, tables: Iterable[Table], findings: Findings, *, strict: bool, needs_groups: bool = False
     ) -> Iterator[Record]:
-        """A record without an id of its own gets its position, from 0."""
+        """A record without an id of its own gets its position, from 0, or else the id ""."""
         position = 0
         for table in tables:
             group_column = self._group_column(table, needed=needs_groups)
@@ -74,9 +75,9 @@ class Reader:
                 try:
                     row.require_sound()
                     group, id = row.values.pop(GROUP, None), row.values.get("id")
-                    record = self.task.read(
-                        row, id if isinstance(id, str | int) and id != "" else position - 1, findings
-                    )
+                    if not isinstance(id, str | int) or id == "":
+                        id = position - 1 if self.numbered else ""
+                    record = self.task.read(row, id, findings)
                 except DataError as error:
                     if not self.skip_bad_rows:
                         raise

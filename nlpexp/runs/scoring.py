@@ -56,7 +56,9 @@ class DevScorer:
         held = {id(record) for record in sample(self.records, size=room, seed=0) if record.labelled} if room else ()
         # Copied, since an item may be a view that keeps its whole batch's outputs alive.
         inference = replace(self.inference, note=lambda record, items: deepcopy(items) if id(record) in held else None)
-        predicted = inference.predict(self.records, self.examples, between)
+        rows = inference.decode(self.records, self.examples, between)
+        Settling.of(task).settle_pool(self.records, rows)
+        predicted = Predicted.related(task, self.records, rows)
         if some := [index for index, outputs in enumerate(predicted.notes) if outputs is not None]:
             records, outputs = [predicted.records[i] for i in some], [predicted.notes[i] for i in some]
             for index, row in zip(some, Settling.of(task).settle(records, outputs), strict=True):

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -21,9 +21,13 @@ from nlpexp.errors import UserError, suggest
 from nlpexp.runs.predictor import Predictor
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.inputs import Limits, parse_inputs
-from nlpexp.tasks.protocols import Checking
+from nlpexp.tasks.protocols import Checking, Searchable
 from nlpexp.training.inference import Predicted
 
+if TYPE_CHECKING:
+    from nlpexp.runs.index.index import Index
+
+MOST_RESULTS = 1000
 LOCAL_NAMES = ["127.0.0.1", "localhost"]
 REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The API key is missing or wrong."},
@@ -43,7 +47,24 @@ class Answer(BaseModel):
     embeddings: list[list[float]] | None = None
 
 
-def _describe(name: str, predictor: Predictor) -> dict[str, Any]:
+class Found(BaseModel):
+    results: list[dict[str, Any]]
+
+
+def _index_of(predictor: Predictor) -> "Index | None":
+    """If the model is an index's own copy."""
+    if not isinstance(predictor.task, Searchable):
+        return None
+    from nlpexp.runs.index.index import Index, is_index
+
+    folder = predictor.saved.folder.parent
+    if predictor.saved.folder.name != "model" or not is_index(folder):
+        return None
+    len(index := Index(folder, predictor))  # so that the first query does not wait for the vectors
+    return index
+
+
+def _describe(name: str, predictor: Predictor, searchable: bool) -> dict[str, Any]:
     task = predictor.task
     return {
         "name": name,
@@ -53,6 +74,7 @@ def _describe(name: str, predictor: Predictor) -> dict[str, Any]:
         "fields": [field.name for field in task.fields if not field.target],
         "paired": getattr(task, "paired", False),
         "labels": Checking.of(task).describe().get("labels", []),
+        "searchable": searchable,
     }
 
 
@@ -87,7 +109,8 @@ def create_app(
     """With `local`, other host names are refused, or a web page could get in by pointing its own name here."""
     limits = limits or Limits()
     batcher = Batcher(predictors, limits.max_queue)
-    runs = [_describe(name, predictor) for name, predictor in predictors.items()]
+    indexes = {name: index for name, own in predictors.items() if (index := _index_of(own)) is not None}
+    runs = [_describe(name, predictor, name in indexes) for name, predictor in predictors.items()]
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -122,11 +145,8 @@ def create_app(
 
     body = {"requestBody": {"required": True, "content": {"application/json": {"schema": Inputs.model_json_schema()}}}}
 
-    @app.post(
-        "/runs/{name}/predict", dependencies=guarded, response_model=Answer, responses=REFUSALS, openapi_extra=body
-    )
-    async def predict(name: str, request: Request) -> JSONResponse:
-        """One prediction for each input, in order: the rows that `nlpexp predict` writes."""
+    @asynccontextmanager
+    async def answer_to(name: str, request: Request, *, embeds_only: bool = False) -> AsyncIterator[Predicted]:
         if name not in predictors:
             raise HTTPException(404, f"There is no such run. {suggest(name[:100], predictors)}")
         audio = any(field.name == "audio" for field in predictors[name].task.fields)
@@ -134,14 +154,30 @@ def create_app(
             inputs = await run_in_threadpool(
                 parse_inputs, await _body(request, limits.max_megabytes), limits, audio=audio
             )
-            found = await _unless_abandoned(request, batcher.submit(name, inputs))
+            yield await _unless_abandoned(request, batcher.submit(name, inputs, embeds_only=embeds_only))
         except UserError as error:
             raise HTTPException(422, str(error)) from None
         except Busy:
             raise HTTPException(
                 429, f"{limits.max_queue} requests are waiting. Try again.", {"Retry-After": "1"}
             ) from None
-        vectors = {} if found.vectors is None else {"embeddings": found.vectors.tolist()}
-        return JSONResponse({"predictions": found.rows} | vectors)
+
+    route: dict[str, Any] = {"dependencies": guarded, "responses": REFUSALS, "openapi_extra": body}
+
+    @app.post("/runs/{name}/predict", response_model=Answer, **route)
+    async def predict(name: str, request: Request) -> JSONResponse:
+        """One prediction for each input, in order: the rows that `nlpexp predict` writes."""
+        async with answer_to(name, request) as found:
+            vectors = {} if found.vectors is None else {"embeddings": found.vectors.tolist()}
+            return JSONResponse({"predictions": found.rows} | vectors)
+
+    @app.post("/runs/{name}/search", response_model=Found, **route)
+    async def search(name: str, request: Request, k: Annotated[int, Query(ge=1, le=MOST_RESULTS)] = 10) -> JSONResponse:
+        """For an index: the `k` nearest notes of each input, in the rows that `nlpexp search` writes."""
+        if name in predictors and name not in indexes:
+            raise HTTPException(404, "This run is no index. Make one with nlpexp index, and serve its folder.")
+        async with answer_to(name, request, embeds_only=True) as found:
+            rows = () if found.vectors is None else indexes[name].rows_for(found.records, found.vectors, k)
+            return JSONResponse({"results": await run_in_threadpool(lambda: list(rows))})
 
     return app

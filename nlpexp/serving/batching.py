@@ -19,7 +19,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.runs.predictor import Predictor
 from nlpexp.tasks.base import Prediction
-from nlpexp.tasks.protocols import Checking
+from nlpexp.tasks.protocols import Checking, Pooled
 from nlpexp.training.inference import Predicted
 
 # For telling a request's size before it is encoded.
@@ -39,6 +39,7 @@ class _Request:
     run: str
     inputs: Sequence[Any]
     tokens: float
+    embeds_only: bool = False
     answer: Future[Predicted] = field(default_factory=Future)
     """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
@@ -68,9 +69,9 @@ class Batcher:
         with self._changed:
             return sum(not own.answer.done() for own in (*self._waiting, *(request for request, _ in self._large)))
 
-    def submit(self, run: str, inputs: Sequence[Any]) -> Future[Predicted]:
+    def submit(self, run: str, inputs: Sequence[Any], *, embeds_only: bool = False) -> Future[Predicted]:
         """Cancelling the result drops the work, at the end of the micro-batch at hand."""
-        request = _Request(run, inputs, _tokens(inputs))
+        request = _Request(run, inputs, _tokens(inputs), embeds_only)
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
@@ -138,9 +139,17 @@ def _read(predictor: Predictor, request: _Request) -> bool:
     except Exception as error:
         request.settle(error)
         return False
+    for record in request.records if request.embeds_only else ():
+        record.context = True
     if not request.records:
         request.settle(Predicted([], []))
     return bool(request.records)
+
+
+def _related(predictor: Predictor, request: _Request, rows: list[Prediction]) -> Predicted:
+    if request.embeds_only:
+        return Predicted(request.records, [], Pooled.of(predictor.task).relate(request.records, rows))
+    return Predicted.related(predictor.task, request.records, rows)
 
 
 def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
@@ -151,7 +160,7 @@ def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
         rows = iter((yield from predictor.steps(records, Findings())) if records else ())
         # Inputs are related within their own request only: one user's notes are not another's neighbours.
         parts: list[list[Prediction]] = [[next(rows) for _ in request.records] for request in group]
-        answers = [Predicted.related(predictor.task, own.records, part) for own, part in zip(group, parts, strict=True)]
+        answers = [_related(predictor, own, part) for own, part in zip(group, parts, strict=True)]
     except Exception as error:
         if len(group) == 1:
             group[0].settle(error)

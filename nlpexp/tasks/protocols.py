@@ -23,7 +23,7 @@ from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.inserts import Extension
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.shapes import Baseline, Batch, Doubt, Graph, Prediction, Review, TaskModel
+from nlpexp.tasks.shapes import Baseline, Batch, Doubt, Entry, Graph, Prediction, Review, TaskModel
 
 
 class TaskProtocol:
@@ -206,6 +206,12 @@ class Settling(TaskProtocol):
         """Leave the result in `Learning.state`, and predict these records again with it."""
         raise NotImplementedError
 
+    def settle_pool(self, records: Sequence[Any], predictions: Sequence[Prediction]) -> None:
+        """The same for a `Pooled` task, from all of dev's rows, which `relate` then gets."""
+
+    def settles(self) -> bool:
+        return self.settling_rows() > 0
+
 
 class OwnProcessor(TaskProtocol):
     """Encodes with something other than the model's tokenizer, or with more."""
@@ -297,9 +303,27 @@ class Pooled(TaskProtocol):
         """Take in the `pairs=` file of `predict` and `evaluate`."""
         raise ConfigError(f"task={self.name} has no use for pairs=. Drop it.")
 
+    def for_scoring(self, records: Sequence[Any]) -> None:
+        """These records of `evaluate` will be scored, and may ask for more than those of `predict`."""
+
     def relate(self, records: Sequence[Any], predictions: Sequence[Prediction]) -> np.ndarray | None:
         """Add to each prediction what depends on the others. Returns the inputs' embeddings, if they have any."""
         return None
+
+
+class Searchable(Pooled):
+    """Its embeddings can go into an index."""
+
+    def entries(self, records: Sequence[Any]) -> list[Entry]:
+        raise NotImplementedError
+
+    def candidates(self, wanted: int) -> int:
+        """How many of the nearest vectors `rescore` should get."""
+        return wanted
+
+    def rescore(self, query: Entry, cosines: np.ndarray, traits: Sequence[bytes]) -> np.ndarray:
+        """The scores by which a query's candidates are ranked."""
+        return cosines
 
 
 class Generating(TaskProtocol):

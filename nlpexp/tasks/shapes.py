@@ -76,6 +76,17 @@ class Doubt:
 
 
 @dataclass
+class Entry:
+    """What an index keeps of a record, beside its id and its vector."""
+
+    title: str
+    digest: bytes
+    """Changes when the vector would."""
+    traits: bytes
+    """For `Searchable.rescore`."""
+
+
+@dataclass
 class Baseline:
     predict: Callable[[Sequence[Any], Sequence[Prediction]], Sequence[Prediction]] | None
     """From a split's records and the run's own rows, to a row for each record but context. None: the untuned model."""

@@ -128,7 +128,7 @@ class Loop:
             self.world.on_main(lambda: self.checkpoints.save_best(step, weights))
             progress.best_step, progress.best_score, progress.evaluations_since_best = step, score, 0
         task = self.accumulator.task
-        if Settling.of(task).settling_rows() and (progress.best_step == step or self.settings.select == "last"):
+        if Settling.of(task).settles() and (progress.best_step == step or self.settings.select == "last"):
             progress.settled = Learning.of(task).state()
         self._record({"step": step, "dev": {name: value for name, value in scores.items() if "/" not in name}})
 

@@ -1,4 +1,4 @@
-"""One causal language model that embeds a note and writes its tags and category (NoteLLM; Zhang et al., WWW 2024)."""
+"""One model embeds a note and gives its tags and category: a causal one, as in NoteLLM, or an encoder."""
 
 from nlpexp.tasks.notes.task import Notes
 

@@ -20,13 +20,13 @@ BLOCK_SCORES = 2**24
 
 def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
     train = sample(train, size=MAX_NOTES, seed=0)
-    texts = list(map(_whole, train))
+    texts = list(map(Content.text, train))
     tfidf = fit_tfidf(texts, pairs=is_unspaced(texts))
     # The model is never shown the tags that it has to write, so neither is the vote.
     voters = tfidf.transform(list(map(_untagged, train)))
 
     def by_tfidf(records: Sequence[Note], _: Any) -> list[Prediction]:
-        pool = tfidf.transform([_whole(note.content) for note in records])
+        pool = tfidf.transform([note.content.text() for note in records])
         queries, partners = retrieval.partners_of(records)
         asked = tfidf.transform([_untagged(records[index].content) for index in queries])
         rows = []
@@ -37,6 +37,11 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
             nearest = np.argsort(-votes, kind="stable")[:VOTERS]
             answers = _vote(((train[index], votes[index]) for index in nearest), tag_count)
             rows.append(answers | {"related": [{"rank": retrieval.rank(near, index)} for index in wanted]})
+        if seekers := [place for place, index in enumerate(queries) if records[index].seeks_body]:
+            notes = [records[queries[place]].content for place in seekers]
+            sides = tfidf.transform([note.title for note in notes]), tfidf.transform([note.body for note in notes])
+            for own, (place, near) in enumerate(zip(seekers, _cosines(*sides), strict=True)):
+                rows[place]["related"] = [{"rank": retrieval.rank(near, own)}]
         return rows
 
     usual = _vote(((note, 1) for note in train), tag_count)
@@ -49,10 +54,6 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
 
 def _untagged(note: Content) -> str:
     return f"{note.title} {note.body}"
-
-
-def _whole(note: Content) -> str:
-    return f"{note.title} {' '.join(note.tags)} {note.body}"
 
 
 def _cosines(queries: Any, pool: Any) -> Iterator[np.ndarray]:

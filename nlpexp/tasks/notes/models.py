@@ -1,9 +1,11 @@
 """The embedding, the two losses, and generation."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,6 +15,7 @@ from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import SHARED, TaskModel
 
 MAX_LOG_SCALE = math.log(100)  # as in CLIP, so that the learned scale cannot run away
+FITTED = "fitted"
 
 
 @dataclass
@@ -35,46 +38,114 @@ class Outputs:
 
 
 class Head(nn.Module):
-    """What trains beside the adapter: the marker's embedding and, with pairs, the projection and the temperature."""
+    """What trains beside the adapter: a causal model's marker and, with pairs, the projection and the temperature."""
 
-    def __init__(self, marker: Tensor, width: int, dimensions: int | None, log_scale: float | None) -> None:
+    marker: Any
+
+    def __init__(
+        self, marker: Tensor | None, width: int, dimensions: int | None, log_scale: float | None, fitted: bool = False
+    ) -> None:
+        """A projection that will be `fitted` has a centre, and until then changes nothing."""
         super().__init__()
-        self.marker = nn.Parameter(marker)
-        self.projection = nn.Parameter(torch.randn(dimensions, width) / math.sqrt(width)) if dimensions else None
+        self.marker = None if marker is None else nn.Parameter(marker)
+        self.projection = self.centre = None
+        if dimensions:
+            first = torch.eye(dimensions, width) if fitted else torch.randn(dimensions, width) / math.sqrt(width)
+            self.projection, self.centre = nn.Parameter(first), nn.Parameter(torch.zeros(width)) if fitted else None
         self.log_scale = None if log_scale is None else nn.Parameter(torch.tensor([log_scale]))
+
+    def vectors(self, states: Tensor) -> Tensor:
+        with torch.autocast(states.device.type, enabled=False):
+            states = states.float() if self.centre is None else F.normalize(states.float(), dim=-1) - self.centre
+            return F.normalize(states if self.projection is None else F.linear(states, self.projection), dim=-1)
+
+    def shared(self, states: Tensor, group: int) -> dict[str, Tensor]:
+        """Each side carries the root of the scale, so that the loss on the shared vectors needs no weight."""
+        if self.log_scale is None:
+            return {}
+        root = (self.log_scale.clamp(max=MAX_LOG_SCALE) / 2).exp()
+        return {SHARED: (self.vectors(states) * root).unflatten(0, (-1, group))}
+
+
+def pooling_shares(tokens: Tokens, spans: Sequence[range]) -> tuple[Tensor, Tensor]:
+    """The positions in each sequence's span, and [sequences, positions]: a product adds in a fixed order."""
+    sizes = np.array(list(map(len, spans)))
+    shares = np.repeat(np.diag(1 / sizes), sizes, axis=1).astype(np.float32)
+    return tokens.flat_positions(spans), torch.from_numpy(shares)
+
+
+def pooled(states: Tensor, shares: Tensor) -> Tensor:
+    with torch.autocast(states.device.type, enabled=False):
+        return shares @ states.float()
+
+
+def fitted_group(head: Head, name: str) -> str:
+    is_fitted = head.centre is not None and name in ("head.projection", "head.centre")
+    return FITTED if is_fitted else ""
 
 
 class NoteModel(TaskModel):
     backbone: CausalBackbone
 
     def __init__(
-        self, backbone: CausalBackbone, marker_id: int, dimensions: int | None, log_scale: float | None
+        self,
+        backbone: CausalBackbone,
+        marker_id: int,
+        dimensions: int | None,
+        log_scale: float | None,
+        fitted: bool = False,
     ) -> None:
         """The marker's id is the first beyond the vocabulary. Without `log_scale` there is no contrastive loss."""
         super().__init__()
         self.backbone, self.marker_id = backbone, marker_id
         mean = backbone.model.get_input_embeddings().weight[:marker_id].detach().float().mean(0)
-        self.head = Head(mean, backbone.width, dimensions, log_scale)
+        self.head = Head(mean, backbone.width, dimensions, log_scale, fitted)
 
-    def _vectors(self, rows: Tensor) -> Tensor:
-        with torch.autocast(rows.device.type, enabled=False):
-            states, projection = rows[:, : self.backbone.width].float(), self.head.projection
-            return F.normalize(states if projection is None else F.linear(states, projection), dim=-1)
+    def group_of(self, name: str) -> str:
+        return fitted_group(self.head, name)
 
-    def losses(self, tokens: Tokens, embeds: Tensor, answers: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """`embeds` has a position for each note, and `answers` the position before each of `targets`."""
+    def _rows(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, answers: Tensor) -> tuple[Tensor, Tensor]:
+        """A state for each note, from `embeds` or by `shares` of them, and the backbone's rows at `answers`."""
+
+        def pool(hidden: Tensor) -> Tensor:  # before the model's head, which may make logits of every row
+            if shares is None:
+                return hidden
+            means = pooled(hidden[0, : len(embeds)], shares).to(hidden.dtype)
+            return torch.cat([means[None], hidden[:, len(embeds) :]], 1)
+
+        rows = self.backbone(tokens, torch.cat([embeds, answers]), pool)
+        notes = len(rows) - len(answers)
+        return rows[:notes, : self.backbone.width], rows[notes:]
+
+    def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None = None) -> Tensor:
         with self.backbone.standing_in(self.marker_id, self.head.marker):
-            rows = self.backbone(tokens, torch.cat([embeds, answers]))
-        terms = {"generation": self.backbone.surprise(rows[len(embeds) :], targets, self.marker_id)}
-        if self.head.log_scale is not None:
-            # Each side carries the root of the scale, so that the loss on the shared vectors needs no weight.
-            root = (self.head.log_scale.clamp(max=MAX_LOG_SCALE) / 2).exp()
-            terms[SHARED] = (self._vectors(rows[: len(embeds)]) * root).unflatten(0, (-1, 2))
-        return terms
+            return self._rows(tokens, embeds, shares, embeds[:0])[0]
 
-    def outputs(self, tokens: Tokens, embeds: Tensor, categories: Request | None, tags: Request | None) -> Outputs:
+    def losses(
+        self,
+        tokens: Tokens,
+        embeds: Tensor,
+        answers: Tensor,
+        targets: Tensor,
+        shares: Tensor | None = None,
+        group: int = 2,
+    ) -> dict[str, Tensor]:
+        """`answers` has the position before each of `targets`. An example is a `group` of notes."""
         with self.backbone.standing_in(self.marker_id, self.head.marker):
-            return Outputs(self._vectors(self.backbone(tokens, embeds)), self._write(categories), self._write(tags))
+            states, rows = self._rows(tokens, embeds, shares, answers)
+        return {"generation": self.backbone.surprise(rows, targets, self.marker_id)} | self.head.shared(states, group)
+
+    def outputs(
+        self,
+        tokens: Tokens,
+        embeds: Tensor,
+        categories: Request | None,
+        tags: Request | None,
+        shares: Tensor | None = None,
+    ) -> Outputs:
+        vectors = self.head.vectors(self.states(tokens, embeds, shares))
+        with self.backbone.standing_in(self.marker_id, self.head.marker):
+            return Outputs(vectors, self._write(categories), self._write(tags))
 
     def _write(self, request: Request | None) -> list[list[int]]:
         if request is None:
@@ -87,8 +158,10 @@ class NoteModel(TaskModel):
 
 
 def contrastive_loss(vectors: Tensor, excluded: Tensor) -> Tensor:
-    """Summed over the notes of [pairs, 2, width]: each must pick its partner out of all that are not `excluded`."""
+    """Of [pairs, 2 + negatives, width]: both notes of a pair must pick the other out of all that are not `excluded`."""
     notes = vectors.flatten(0, 1)
     order = torch.arange(len(notes), device=notes.device)
-    hidden = excluded.to(notes.device) & (order != (order ^ 1)[:, None])
-    return F.cross_entropy((notes @ notes.T).masked_fill(hidden, -torch.inf), order ^ 1, reduction="sum")
+    pairs = order.view(vectors.shape[:2])[:, :2]
+    asking, wanted = pairs.flatten(), pairs.flip(1).flatten()
+    hidden = excluded.to(notes.device)[asking] & (order != wanted[:, None])
+    return F.cross_entropy((notes[asking] @ notes.T).masked_fill(hidden, -torch.inf), wanted, reduction="sum")

@@ -1,4 +1,4 @@
-"""The note compression prompt. Training and prediction both build theirs here."""
+"""A note as a model reads it. Training and prediction both build theirs here."""
 
 import re
 from collections.abc import Sequence
@@ -56,8 +56,53 @@ def check_template(key: str, template: str | None) -> None:
         raise ConfigError("task.tags_template must not hold {tags}: they are its answer.")
 
 
+class Shortening:
+    """Cuts a note's fields, so that all that is built from it fits."""
+
+    tokenizer: Any
+    limit: int
+    title_tokens: int
+    body_tokens: int
+
+    def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
+        raise NotImplementedError
+
+    def longest(self, note: Content) -> int:
+        return max(len(self.build(note, count)[0]) for count in (None, 10))
+
+    @property
+    def line_break(self) -> str:
+        return " "
+
+    def shorten(self, note: Content) -> tuple[Content, bool]:
+        """The note as its prompts show it, and whether it lost text. The longest field gives way first."""
+        title, body = (re.sub(r"\s*[\r\n]\s*", self.line_break, text) for text in (note.title, note.body))
+        whole = replace(note, title=title, body=body)
+        short = replace(whole, title=self._cut(title, self.title_tokens), body=self._cut(body, self.body_tokens))
+        while (excess := self.longest(short) - self.limit) > 0:
+            tags = "".join(short.tags) if len(self.build(short)[0]) > self.limit else ""
+            if len(tags) > max(len(short.body), len(short.title)):
+                short = replace(short, tags=short.tags[:-1])
+            elif len(short.body) >= len(short.title):
+                short = replace(short, body=self._shrink(short.body, excess))
+            else:
+                short = replace(short, title=self._shrink(short.title, excess))
+        return short, short != whole
+
+    def _offsets(self, text: str) -> np.ndarray:
+        return pieces_with_offsets(self.tokenizer, [text])[0][1]
+
+    def _cut(self, text: str, tokens: int) -> str:
+        offsets = self._offsets(text[: 64 * (tokens + 1)])  # no need to tokenise all of a long body
+        return text[: offsets[tokens][0]].rstrip() if len(offsets) > tokens else text
+
+    def _shrink(self, text: str, tokens: int) -> str:
+        size = len(self._offsets(text))
+        return self._cut(text, max(3 * size // 4, size - tokens))[: len(text) - 1]
+
+
 @dataclass
-class Prompts:
+class Prompts(Shortening):
     tokenizer: Any
     wording: Wording
     marker_id: int
@@ -82,8 +127,9 @@ class Prompts:
         before, after = pieces_of(self.tokenizer, [_SLOT.sub(lambda m: str(values[m[1]]), half) for half in halves])
         return [*self._opening, *before, self.marker_id, *after], max(0, len(self._opening) + len(before) - 1)
 
-    def longest(self, note: Content) -> int:
-        return max(len(self.build(note, count)[0]) for count in (None, 10))
+    @property
+    def line_break(self) -> str:
+        return self.wording.line_break
 
     def answer(self, parts: Sequence[str]) -> list[int]:
         text = self.wording.lead + self.wording.joint.join(parts) + self.wording.stop
@@ -100,28 +146,29 @@ class Prompts:
             self.tokenizer.decode(list(ids), skip_special_tokens=True).strip().removesuffix(self.wording.stop).strip()
         )
 
-    def shorten(self, note: Content) -> tuple[Content, bool]:
-        """The note as its prompts show it, and whether it lost text. The longest field gives way first."""
-        title, body = (re.sub(r"\s*[\r\n]\s*", self.wording.line_break, text) for text in (note.title, note.body))
-        whole = replace(note, title=title, body=body)
-        short = replace(whole, title=self._cut(title, self.title_tokens), body=self._cut(body, self.body_tokens))
-        while (excess := self.longest(short) - self.limit) > 0:
-            tags = "".join(short.tags) if len(self.build(short)[0]) > self.limit else ""
-            if len(tags) > max(len(short.body), len(short.title)):
-                short = replace(short, tags=short.tags[:-1])
-            elif len(short.body) >= len(short.title):
-                short = replace(short, body=self._shrink(short.body, excess))
-            else:
-                short = replace(short, title=self._shrink(short.title, excess))
-        return short, short != whole
 
-    def _offsets(self, text: str) -> np.ndarray:
-        return pieces_with_offsets(self.tokenizer, [text])[0][1]
+@dataclass
+class Texts(Shortening):
+    """A note as an encoder reads it: its prompt, then title, tags and body."""
 
-    def _cut(self, text: str, tokens: int) -> str:
-        offsets = self._offsets(text[: 64 * (tokens + 1)])  # no need to tokenise all of a long body
-        return text[: offsets[tokens][0]].rstrip() if len(offsets) > tokens else text
+    tokenizer: Any
+    prompt: str
+    limit: int
+    title_tokens: int
+    body_tokens: int
 
-    def _shrink(self, text: str, tokens: int) -> str:
-        size = len(self._offsets(text))
-        return self._cut(text, max(3 * size // 4, size - tokens))[: len(text) - 1]
+    def __post_init__(self) -> None:
+        probe = self.tokenizer("a")
+        inside = [place for place, sequence in enumerate(probe.sequence_ids()) if sequence is not None]
+        self._opening, self._closing = probe["input_ids"][: inside[0]], probe["input_ids"][inside[-1] + 1 :]
+        room_beside(self.limit, self.longest(Content("", "", "", (), "")), "the prompt's")
+
+    def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
+        """Without the tags, if a `count` of them is asked for. Also the last position."""
+        parts = (note.title, ", ".join(note.tags) * (count is None), note.body)
+        [pieces] = pieces_of(self.tokenizer, [self.prompt + "\n".join(filter(None, parts))])
+        ids = [*self._opening, *pieces, *self._closing] or [0]
+        return ids, len(ids) - 1
+
+    def longest(self, note: Content) -> int:
+        return len(self.build(note)[0])

@@ -1,7 +1,8 @@
 """Rows to notes, cleaned."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nlpexp.data.rows import Field, Record, Row, listed
@@ -38,6 +39,16 @@ class Content:
     tags: tuple[str, ...]
     category: str
 
+    def halves(self) -> tuple["Content", "Content"]:
+        """Its title alone, and its body alone."""
+        return replace(self, body=""), replace(self, title="")
+
+    def untagged(self) -> "Content":
+        return replace(self, tags=())
+
+    def text(self) -> str:
+        return f"{self.title} {' '.join(self.tags)} {self.body}"
+
 
 @dataclass(slots=True, kw_only=True)
 class Note(Record):
@@ -46,6 +57,19 @@ class Note(Record):
     """The keys of the notes that it should find."""
     partner: Content | None = None
     """In training with pairs there is a record for each pair, and this is its other note."""
+    # These follow from the settings, so they stay out of the repr, by which a run knows its data.
+    negatives: tuple[Content, ...] = field(default=(), repr=False)
+    seeks_body: bool = field(default=False, repr=False)
+    """Without pairs, retrieval is scored by the rank of its body among all, with its title as the query."""
+
+    def members(self) -> list[Content]:
+        return [self.content, self.partner, *self.negatives] if self.partner else [self.content]
+
+
+def distinct_notes(train: Sequence[Note]) -> list[Content]:
+    if not train or train[0].partner is None:  # ids need not be unique then
+        return [record.content for record in train]
+    return list({note.key: note for record in train for note in record.members()}.values())
 
 
 def read_note(row: Row, id: str | int, *, separator: str | None, levels: int) -> Note:

@@ -8,7 +8,7 @@ from nlpexp.tasks.base import Draws
 from nlpexp.tasks.notes.pairs import mine_pairs
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, write
-from tests.support.tiny import tiny
+from tests.support.tiny import tiny_ctc
 
 notes = CASES["notes"].overrides
 FIVE_COLUMNS = """n1,周末爬山,"山顶风景很好
@@ -31,7 +31,7 @@ def pairs_of(split):
 
 
 def test_five_columns_with_inline_hashtags():
-    ready = prepared(FIVE_COLUMNS, "dataset.dev=a.csv", "task.max_new_tokens=64", name="a.csv")
+    ready = prepared(FIVE_COLUMNS, "dataset.dev=a.csv", "task.max_new_tokens=64", "task.own_pairs=false", name="a.csv")
     first, _, third = (note.content for note in ready.splits["train"].records)
     assert (first.key, first.body, first.tags, first.category) == ("n1", "山顶风景很好", ("徒步", "周末"), "户外，登山")
     assert third.tags == ()
@@ -136,7 +136,7 @@ def test_long_note_gives_way_and_the_template_survives():
 
 
 def test_training_draws_prompts_anew_and_they_are_those_of_prediction():
-    ready = prepared(numbered(3, tags=list("pqr")), "task.tag_count=2")
+    ready = prepared(numbered(3, tags=list("pqr")), "task.tag_count=2", "task.own_pairs=false")
     task, examples = ready.task, ready.splits["train"].examples.take([0])
     drawn = [task.collate(examples, Draws(0, epoch, 1, [0])).inputs for epoch in range(200)]
     answers = [task.prompts.read_answer(inputs["targets"].tolist()) for inputs in drawn]
@@ -164,6 +164,6 @@ def test_mistakes(override, message):
     assert message in refusal("check", *notes(override))
 
 
-def test_encoder_and_pairs_for_another_task_are_refused():
-    assert "AutoModelForCausalLM cannot load" in refusal("check", *notes(f"model.name={tiny('bert')}"))
+def test_speech_model_and_pairs_for_another_task_are_refused():
+    assert "AutoModelForCausalLM cannot load" in refusal("check", *notes(f"model.name={tiny_ctc()}"))
     assert "no use for dataset.pairs" in refusal("check", *CASES["tagging"].overrides("+dataset.pairs=a.csv"))

@@ -105,9 +105,11 @@ def test_a_note_is_not_the_negative_of_itself_or_of_a_known_partner():
     assert ready.task.couple(torch.randn(6, 2, 4), examples)["contrastive"] == 0
 
 
+@pytest.mark.parametrize("pooling", ["last", "mean"])
 @pytest.mark.parametrize("architecture", CAUSAL)
-def test_loss_and_embedding_are_those_of_plain_transformers(architecture):
-    ready = prepare(compose(notes(f"model.name={tiny(architecture)}", "task.dimensions=null", "model.dropout=0")))
+def test_loss_and_embedding_are_those_of_plain_transformers(architecture, pooling):
+    keys = (f"model.name={tiny(architecture)}", "task.dimensions=null", "model.dropout=0", f"task.pooling={pooling}")
+    ready = prepare(compose(notes(*keys)))
     task, model = ready.task, assemble(ready.task, ready.adapter, load_backbone(ready.task))
     assert model.backbone.packed == (architecture != "gemma2")
     inputs = task.collate(ready.splits["train"].examples.take([0, 20]), Draws(0, 0, 1, [0, 20])).inputs
@@ -118,20 +120,24 @@ def test_loss_and_embedding_are_those_of_plain_transformers(architecture):
         rows = model.backbone.model.get_input_embeddings()(tokens.ids).split(tokens.lengths.tolist())
     results = [plain(inputs_embeds=row[None], output_hidden_states=True) for row in rows]
     logits = torch.cat([result.logits[0] for result in results])[inputs["answers"]]
-    states = torch.cat([result.hidden_states[-1][0] for result in results])[inputs["embeds"]]
+    ends = [
+        [*ids.tolist(), task.prompts.marker_id].index(task.prompts.marker_id)
+        for ids in tokens.ids.split(tokens.lengths.tolist())
+    ]
+    spans = [slice(1 if pooling == "mean" else end - 1, end) for end in ends]
+    states = torch.stack([own.hidden_states[-1][0, span].mean(0) for own, span in zip(results, spans, strict=True)])
     torch.testing.assert_close(
         terms["generation"], torch.nn.functional.cross_entropy(logits, inputs["targets"], reduction="sum")
     )
     torch.testing.assert_close(
         terms[SHARED].flatten(0, 1), np.exp(1.5) * torch.nn.functional.normalize(states), atol=1e-4, rtol=0
     )
-    assert (tokens.ids[inputs["embeds"] + 1][:1] == task.prompts.marker_id).all()
 
 
 @pytest.mark.parametrize("adapter", ["lora", "prefix", "prompt"])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
 def test_batch_mates_change_nothing_and_generation_follows_the_training_path(architecture, adapter):
-    ready, model = build(f"model.name={tiny(architecture)}", f"adapter={adapter}", "task.constrain_categories=false")
+    ready, model = build(f"model.name={tiny(architecture)}", f"adapter={adapter}", "task.constrain_tags=false")
     task = ready.task
     examples = ready.splits["train"].examples
     examples = examples.take([examples.lengths.argmin(), examples.lengths.argmax()])
@@ -224,8 +230,8 @@ def test_sampling_is_seeded_and_beams_stay_within_the_categories(run):
 
 def test_export_runs_in_plain_transformers(run):
     succeed("export", f"run={run.folder}", "format=hf", "output=hf")
-    [row] = nlpexp.load(run.folder).predict([{"title": "Rye loaf"}])
-    assert nlpexp.load("hf").predict([{"title": "Rye loaf"}]) == [row]
+    assert nlpexp.load("hf").predict(["Rye loaf"]) == nlpexp.load(run.folder).predict(["Rye loaf"])
+    [row] = nlpexp.load(run.folder, task={"constrain_tags": False}).predict(["Rye loaf"])
     prompt = json.loads(Path("hf/templates.json").read_text())["tags"].format(title="Rye loaf", body="", count=1)
     tokenizer, model = (
         transformers.AutoTokenizer.from_pretrained("hf"),
@@ -238,7 +244,7 @@ def test_export_runs_in_plain_transformers(run):
 
 
 def test_tag_that_the_limit_cuts_short_is_dropped_unless_it_is_the_only_one():
-    asker = prepare(compose(notes())).task.asker
+    asker = prepare(compose(notes("task.constrain_tags=false"))).task.asker
     both, alone = asker.prompts.answer(["bread", "山顶风景"]), asker.prompts.answer(["山顶风景"])
     assert asker.tags(both) == ["bread", "山顶风景"]
     assert asker.tags(both[:-3]) == ["bread"]

@@ -1,0 +1,1 @@
+"""Notes kept with their vectors, to be searched."""

@@ -1,0 +1,68 @@
+"""An encoder with its projection, and a linear head each for categories and tags."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nlpexp.models.encoder import EncoderBackbone
+from nlpexp.models.tokens import Tokens
+from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.notes.models import FITTED, Head, fitted_group, pooled
+
+KINDS = ("categories", "tags")
+GAIN = 15.0  # so that the heads' rows are about as long as the projection's, and can share its rate
+
+
+@dataclass
+class Scored:
+    vectors: Tensor
+    logits: Tensor  # [sequences, categories + tags]
+
+
+class EncoderHead(Head):
+    """Its weights are read outside any module's call, so they lie here, and not in linear layers of their own."""
+
+    def add_labels(self, kind: str, count: int, width: int) -> None:
+        if count:
+            self.register_parameter(f"{kind}_weight", nn.Parameter(torch.zeros(count, width)))
+            self.register_parameter(f"{kind}_bias", nn.Parameter(torch.zeros(count)))
+
+    def logits(self, states: Tensor) -> dict[str, Tensor]:
+        with torch.autocast(states.device.type, enabled=False):
+            units = GAIN * F.normalize(states.float(), dim=-1)
+            return {
+                kind: F.linear(units, getattr(self, f"{kind}_weight"), getattr(self, f"{kind}_bias"))
+                for kind in KINDS
+                if hasattr(self, f"{kind}_bias")
+            }
+
+
+class EncoderModel(TaskModel):
+    backbone: EncoderBackbone
+
+    def __init__(self, backbone: EncoderBackbone, head: EncoderHead, fitted: bool) -> None:
+        super().__init__()
+        self.backbone, self.head, self.fitted = backbone, head, fitted
+
+    def group_of(self, name: str) -> str:
+        is_label = name.startswith(tuple(f"head.{kind}_" for kind in KINDS))
+        return FITTED if is_label and self.fitted else fitted_group(self.head, name)
+
+    def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor) -> Tensor:
+        return pooled(self.backbone(tokens, embeds), shares)
+
+    def losses(
+        self, tokens: Tokens, embeds: Tensor, shares: Tensor, categories: Tensor, tags: Tensor, group: int
+    ) -> dict[str, Tensor]:
+        """`categories` and `tags` are [notes, labels], and a row sums to 1, or to 0 if the note is not asked."""
+        states, wanted = self.states(tokens, embeds, shares), {"categories": categories, "tags": tags}
+        parts = [F.cross_entropy(own, wanted[kind], reduction="sum") for kind, own in self.head.logits(states).items()]
+        return ({"labels": torch.stack(parts).sum()} if parts else {}) | self.head.shared(states, group)
+
+    def scored(self, states: Tensor) -> Scored:
+        return Scored(self.head.vectors(states), torch.cat([states[:, :0], *self.head.logits(states).values()], 1))
+
+    def outputs(self, tokens: Tokens, embeds: Tensor, shares: Tensor) -> Scored:
+        return self.scored(self.states(tokens, embeds, shares))
