@@ -95,6 +95,8 @@ def test_commands(page, files):
             assert parse_keys(serve.Keys, name, arguments).runs
         elif name in ("check", "prepare", "doctor"):
             succeed(name, *arguments, *model)
+        elif name in ("index", "search"):
+            assert succeed(name, *arguments).out
         elif "--cfg" in arguments:
             assert succeed(name, *arguments).out
         elif name == "suspects":
