@@ -59,7 +59,8 @@ WORKS = {
         MEDICAL, 1, against_the_trainer(PLAIN) | {"nlpexp with knowledge": (f"nlpexp {PLAIN}", "nlpexp")}
     ),
     "notes": Work(
-        "task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8",
+        "task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8 "
+        "task.own_pairs=false task.body_tokens=80 adapter.targets=[query,value]",
         2,
         against_the_trainer(),
     ),

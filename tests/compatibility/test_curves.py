@@ -23,6 +23,8 @@ RANDOM_HEAD = [*CLASSIFICATION, "adapter.targets=[query,value]", "task.head_star
 KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph_width=16", "task.transr_epochs=5"]
 KNOWLEDGE += ["dataset.triples=data/knowledge/triples.tsv", "dataset.types=data/knowledge/types.tsv"]
 NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/notes.tsv", "task.max_new_tokens=12"]
+MARKER_ALONE = ["task.pooling=last", "task.dimensions=128", "task.fitted_start=false", "task.generation_weight=0.01"]
+MARKER_ALONE += ["adapter.targets=[query,value]"]
 SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
 
 WORKS = {
@@ -30,7 +32,13 @@ WORKS = {
     "tagging, calibrated label words": TAGGING,
     "tagging, CRF": [*TAGGING, "task.head=linear", "task.crf=true"],
     "tagging, spans": [*TAGGING, "task.head=spans"],
-    "tagging, whole vocabulary": [*TAGGING, "task.objective=vocabulary", "adapter=prefix"],
+    "tagging, whole vocabulary": [
+        *TAGGING,
+        "task.objective=vocabulary",
+        "adapter=prefix",
+        "adapter.length=16",
+        "adapter.key_gain=1",
+    ],
     "tagging, linear": [*TAGGING, "task.head=linear", "task.boundaries=learned"],
     "tagging, implied boundaries": [*TAGGING, "task.head=linear", "task.boundaries=implied"],
     "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", "model.name=runs/graph"],
@@ -39,7 +47,9 @@ WORKS = {
     "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean", "task.learn_names=false"],
     "classification, label words": [*RANDOM_HEAD, "task.head=label_words"],
     "knowledge": KNOWLEDGE,
-    "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv"],
+    "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv", *MARKER_ALONE],
+    "notes, fitted, with their own pairs": NOTES,
+    "notes, encoder": ["task=notes", "model.name=models/bert-0", NOTES[2], "dataset.pairs=data/notes/pairs.tsv"],
     "speech": SPEECH,
 }
 # Stock dropout draws other masks, so these hold with the fast paths only.

@@ -70,7 +70,10 @@ def test_a_ratio_is_the_median_over_rounds_of_the_time_for_a_token():
 @pytest.mark.parametrize("task", CASES)
 def test_variants_take_turns_on_the_same_tokens(task, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    more = {"tagging": ["task.head=linear"], "notes": ["dataset=files", "dataset.train=sample://notes/notes.tsv"]}
+    more = {
+        "tagging": ["task.head=linear"],
+        "notes": ["dataset=files", "dataset.train=sample://notes/notes.tsv", "task.own_pairs=false"],
+    }
     overrides = CASES[task].overrides("trainer.batch_size=4", *more.get(task, []))
     rounds = bench.measure(bench.Work("", 2, WORKS["tagging"].rows), 2, overrides)
     assert len(rounds) == 2

@@ -105,7 +105,7 @@ class Chooser(Method):
         self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: dict[str, Any]
     ) -> dict[str, Tensor]:
         def features(some: Sequence[Content]) -> Tensor:
-            sequences = [self.prompts.build(self.prompts.shorten(note.untagged())[0])[0] for note in some]
+            sequences = [self.prompts.build(self.prompts.shorten(note)[0])[0] for note in some]
             return features_of(
                 sequences, lambda own: model.states(**Batch(self._inputs(own)).on(model.backbone.workplace))
             )
@@ -118,7 +118,8 @@ class Chooser(Method):
             names = features([Content("", re.sub("[-_]", " ", name), "", (), "") for name in self.state[kind]])
             keys, kept = (f"head.{kind}_weight", f"head.{kind}_bias"), len(earlier.get(kind, ()))
             weight, bias = (model.get_parameter(key).detach().cpu().double()[:kept] for key in keys)
-            weight, bias = fit_labels(found, names, self._truth(kind, notes).double(), (GAIN * weight, bias))
+            shown = features([note.untagged() for note in notes]) if kind == "tags" else found
+            weight, bias = fit_labels(shown, names, self._truth(kind, notes).double(), (GAIN * weight, bias))
             fitted |= {keys[0]: weight / GAIN, keys[1]: bias}
         return fitted
 

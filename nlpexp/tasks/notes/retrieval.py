@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 BLOCK_SCORES = 2**24  # 64 MB, and a mix holds several
 
 
-LEXICAL_WEIGHTS, LINK_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0), (0.0, 0.1, 0.2, 0.4, 0.7, 1.0)
+LEXICAL_WEIGHTS, LINK_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
 LEAST_TO_TUNE, MOST_TO_TUNE = 50, 500  # pairs, and queries
 
 

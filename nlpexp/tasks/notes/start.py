@@ -17,7 +17,7 @@ from nlpexp.tasks.notes.records import Content
 NOTES = 3000
 BATCH_TOKENS = 1024
 SHRINKAGE = 0.1  # of the mean variance; it keeps directions that few notes span from being blown up
-STEPS, RATE, SCALE = 12, 2e-3, 15.0  # more steps fit the training links at the cost of all others
+STEPS, RATE, SCALE = 10, 2e-3, 8.0  # more of any fits the training links at the cost of all others
 NAME_SCALE, PENALTY, ITERATIONS = 15.0, 0.03, 40
 
 

@@ -65,8 +65,7 @@ def test_sentence_encoder_meets_its_untuned_self():
 def test_fitted_start_knows_train_before_any_update():
     def scores(*more):
         folder = train(*encoder("trainer.max_steps=1", "optimizer.lr=0", f"run_dir=of{len(more)}", *more)).folder
-        model = nlpexp.load(folder)
-        return model.evaluate(ROWS) | model.evaluate([row | {"tags": ""} for row in ROWS])
+        return nlpexp.load(folder).evaluate(ROWS)
 
     fitted, plain = scores(), scores("task.fitted_start=false")
     assert fitted["accuracy"] > plain["accuracy"] + 0.2
