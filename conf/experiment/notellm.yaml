@@ -13,6 +13,7 @@ task:
   generation_weight: 0.01
   constrain_categories: false
   constrain_tags: false
+  keep_popularity: false
   correct_prior: false
   lexical_weight: 0
   link_weight: 0

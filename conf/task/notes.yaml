@@ -27,6 +27,7 @@ task:
   pooling: auto  # a sentence encoder's own, and else mean; or first, or last
   dimensions: auto  # of the embedding: the model's width, up to 768; null for no projection
   fitted_start: true  # fit the projection, and an encoder's heads, to the untuned model first
+  keep_popularity: true  # a note in many pairs may lie near many notes
   log_scale: 3.0  # the learned temperature at the start: cosines are multiplied by its exponential
   generation_weight: 1.0  # of categories and tags, beside 1 for the contrastive loss
   tag_rate: 0.4  # the chance that a note is asked for tags instead of its category

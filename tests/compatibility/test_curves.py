@@ -24,7 +24,7 @@ KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph
 KNOWLEDGE += ["dataset.triples=data/knowledge/triples.tsv", "dataset.types=data/knowledge/types.tsv"]
 NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/notes.tsv", "task.max_new_tokens=12"]
 MARKER_ALONE = ["task.pooling=last", "task.dimensions=128", "task.fitted_start=false", "task.generation_weight=0.01"]
-MARKER_ALONE += ["adapter.targets=[query,value]"]
+MARKER_ALONE += ["adapter.targets=[query,value]", "task.keep_popularity=false"]
 SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
 
 WORKS = {

@@ -157,11 +157,15 @@ class NoteModel(TaskModel):
             return self.backbone.generate(request.tokens, suppress_tokens=unknown, **request.options).tolist()
 
 
-def contrastive_loss(vectors: Tensor, excluded: Tensor) -> Tensor:
-    """Of [pairs, 2 + negatives, width]: both notes of a pair must pick the other out of all that are not `excluded`."""
+def contrastive_loss(vectors: Tensor, excluded: Tensor, drawn: Sequence[int] = (1,)) -> Tensor:
+    """Of [pairs, 2 + negatives, width]: both notes of a pair must pick the other out of all that are not `excluded`.
+
+    Less the log of how often each note is `drawn`, the logits are those of a ranking of all notes (Yi et al., 2019).
+    """
     notes = vectors.flatten(0, 1)
     order = torch.arange(len(notes), device=notes.device)
     pairs = order.view(vectors.shape[:2])[:, :2]
     asking, wanted = pairs.flatten(), pairs.flip(1).flatten()
     hidden = excluded.to(notes.device)[asking] & (order != wanted[:, None])
-    return F.cross_entropy((notes[asking] @ notes.T).masked_fill(hidden, -torch.inf), wanted, reduction="sum")
+    logits = notes[asking] @ notes.T - notes.new_tensor(drawn).log()
+    return F.cross_entropy(logits.masked_fill(hidden, -torch.inf), wanted, reduction="sum")

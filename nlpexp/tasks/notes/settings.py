@@ -38,6 +38,8 @@ class NoteSettings:
     dimensions: Literal["auto"] | PositiveInt | None = 128
     fitted_start: bool = False
     """The projection, and an encoder's heads, are fitted to the untuned model before the first update."""
+    keep_popularity: bool = False
+    """A note in many pairs is often a negative too, which would cancel what its many partners say of it."""
     log_scale: float = 3.0
     generation_weight: NonNegativeFloat = 0.01
     tag_rate: Share = 0.4

@@ -95,6 +95,7 @@ class Notes(
         counts = [len(note.tags) for note in notes if note.tags]
         links = [(record.content, record.partner) for record in train if record.partner]
         self.related = {frozenset(note.key for note in pair) for pair in links}
+        self._pair_counts = Counter(note.key for pair in links for note in pair if self.keep_popularity)
         self._tag_partners = mining.tag_partners(notes) if self.own_pairs and self.contrastive and not links else []
         self.related |= {
             frozenset((a.key, notes[b].key)) for a, some in zip(notes, self._tag_partners, strict=False) for b in some
@@ -161,7 +162,8 @@ class Notes(
         cases = {
             "there is no dataset.interactions": ["pair_scores", "partners_per_note"] * (not self._mines),
             "there are given pairs": ["own_pairs"] * bool(self.given),
-            "there are no given pairs": ["link_weight"] * bool(self.link_weight and not is_linked),
+            "there are no given pairs": ["link_weight"] * bool(self.link_weight and not is_linked)
+            + ["keep_popularity"] * (not (self.given and self.coupled)),
             "there is no contrastive loss": contrast * (not self.coupled),
             "dev's categories are like train's": ["correct_prior"] * (not self._state.get("shifts")),
             "the notes have no categories": ["constrain_categories", "category_levels"] * (not self.categories),
@@ -227,7 +229,8 @@ class Notes(
         return {"contrastive": 1 / total, self.method.term: self.generation_weight / total} if self.coupled else {}
 
     def couple(self, shared: Tensor, examples: Sequence[Example]) -> dict[str, Tensor]:
-        return {"contrastive": contrastive_loss(shared, batches.false_negatives(examples, self.related))}
+        drawn = [self._pair_counts.get(note.key, 1) for example in examples for note in batches.unpack(example)]
+        return {"contrastive": contrastive_loss(shared, batches.false_negatives(examples, self.related), drawn)}
 
     # Prediction
 

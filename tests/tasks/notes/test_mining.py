@@ -1,6 +1,7 @@
 """Pairs and negatives from train itself, and what train and dev say of the labels."""
 
 import json
+import math
 from collections import Counter
 
 import pytest
@@ -70,13 +71,27 @@ def test_negatives_compete_and_ask_nothing():
     torch.testing.assert_close(contrastive_loss(vectors, torch.eye(3, dtype=torch.bool)), expected)
 
 
+def test_loss_is_least_where_cosines_say_how_popular_a_note_is():
+    """Each of four like queries has a partner, three of them the same one, which is thus thrice a negative."""
+
+    def best_lead(drawn):
+        def loss(lead):
+            vectors = torch.tensor([[1.0, lead]] * 3 + [[1.0, 0.0]])[..., None]
+            queries = torch.arange(8) % 2 == 0
+            return contrastive_loss(vectors, queries[:, None] == queries, drawn)
+
+        return min(torch.linspace(-2, 2, 401).tolist(), key=loss)
+
+    assert best_lead([1] * 8) == pytest.approx(0, abs=0.02)
+    assert best_lead([1, 3] * 3 + [1, 1]) == pytest.approx(math.log(3), abs=0.02)
+
+
 @MODELS
 def test_category_that_was_renamed_follows_dev(model):
     rows = [{"id": n, "title": "the same", "category": "old" if n % 4 else "new"} for n in range(80)]
     dev = [row | {"category": "new"} for row in rows[:40]]
-    run = train(
-        *model(*files(rows, dev), "adapter=full", "optimizer.lr=5e-3", "trainer.max_steps=40", "trainer.eval_every=40")
-    )
+    keys = ("adapter=full", "optimizer.lr=5e-3", "trainer.max_steps=40", "trainer.eval_every=40")
+    run = train(*model(*files(rows, dev), *keys, "task.fitted_start=false"))
     assert found(run.report, "dev", "category_shift")
     assert run.metrics["dev"]["accuracy"] == 1
     assert nlpexp.load("run", task={"correct_prior": False}).predict(["the same"])[0]["category"] == "old"
