@@ -16,6 +16,7 @@ task:
   max_masked: 72
   whole_words: true
   whole_mentions: true
+  common_masks: true  # score tokens and order under the masks of a run without a graph
   sentence_order: true
   # The graph
   neighbours: 10

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from nlpexp.errors import UserError
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
 from nlpexp.runs import idle
 from nlpexp.runs.hydra_keys import FOR_SWEEPS
 from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.stages import PREFIX, STAGES, with_stages_as
 
 if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
@@ -34,6 +36,10 @@ class Training(Work[Outcome]):
             return train(self.spec, world, engine, frontend.observers())
 
     def start(self, frontend: Frontend, forked_worker: Callable[[str], None] | None = None) -> Outcome | None:
+        for stage in self.spec.stages.values():
+            if not stage.is_finished:
+                log.info("First %s", stage.folder)
+                Training(spec=stage).start(frontend, forked_worker)
         return launch(
             self, self.spec.config["launcher"], frontend, folder=self.spec.folder, forked_worker=forked_worker
         )
@@ -43,6 +49,8 @@ def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
     """Those of the nodes that only this layer and those above it build."""
     reasons = idle.of_node("launcher", launcher_of(spec)) | idle.of_node("sweep", sweep)
     if sweep is None:
+        unasked = (key for key in spec.chosen if key.startswith(f"{STAGES}.") and key.split(".")[1] not in spec.stages)
+        reasons |= dict.fromkeys(unasked, "neither model.name nor init_from is that stage")
         reasons |= {key: "it is for -m" for key in spec.chosen if key.startswith(("sweep.", *FOR_SWEEPS))}
     else:
         reasons |= {"hydra.run.dir": "a sweep's folder is hydra.sweep.dir"}
@@ -55,9 +63,21 @@ def launcher_of(spec: RunSpec) -> Launcher:
 
 
 def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
-    """All that can be wrong before weights load."""
+    """All that can be wrong before weights load. Until a stage has run, its own base model stands in for it."""
+    from nlpexp.runs.folder import RunFolder
+    from nlpexp.runs.parent import require_base
     from nlpexp.runs.preparation import prepare
 
+    for name, stage in spec.stages.items():
+        try:
+            is_finished = RunFolder(stage.folder).is_finished(prepared := check(stage))
+        except UserError as error:
+            raise type(error)(f"{STAGES}.{name}: {error}") from error
+        if spec.config["model"]["name"] == PREFIX + name:
+            require_base(f"model.name={PREFIX}{name}", prepared.task, prepared.adapter)
+        if not is_finished:
+            config = spec.config | {"init_from": None} if spec.config.get("init_from") == PREFIX + name else spec.config
+            spec = replace(spec, config=with_stages_as(config, {name: prepared.pretrained.name}))
     with spec.ambience.applied():
         prepared = prepare(spec, on_read)
     launcher_of(spec)
@@ -67,6 +87,6 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
 def train(spec: RunSpec, frontend: Frontend | None = None) -> Outcome | None:
     """None on a node or process other than the job's first."""
     warn_of_idle_keys(spec)
-    if launcher_of(spec).queues:  # a mistake should not wait in the queue to be found
+    if launcher_of(spec).queues or spec.stages:  # a mistake should not wait for those to be found
         check(spec)
     return Training(spec=spec).start(frontend or Frontend())

@@ -103,8 +103,12 @@ class Backbone(nn.Module):
                 rows = np.arange(len(tokens.ids)) if self.packed else _cells(tokens)
                 rows += (tokens.sequences() + 1) * (0 if self.prompt is None else self.prompt.length)
                 change = partial(_by_rows, insert.for_pass(tokens, rows))
-                stack.enter_context(rewriting(self.sharding_units()[insert.layer - 1], change))
+                stack.enter_context(rewriting(self.before(insert), change))
             yield
+
+    def before(self, insert: Insert) -> nn.Module:
+        """The module whose output it changes."""
+        return self.sharding_units()[insert.layer - 1] if insert.layer else self.model.get_input_embeddings()
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -147,7 +151,7 @@ class Backbone(nn.Module):
         if self.packed and self.last_layer:
             self.model.get_submodule(self.last_layer.name).gradient_checkpointing = False
         for insert in self.inserts.values():
-            self.sharding_units()[insert.layer - 1].gradient_checkpointing = False  # type: ignore[assignment]
+            self.before(insert).gradient_checkpointing = False  # type: ignore[assignment]
 
     def forward(self, tokens: Tokens, positions: Tensor | None = None, divert: Reshape = _same) -> Tensor:
         """[positions, outputs] for positions among all tokens; without them, the pooled [sequences, outputs].

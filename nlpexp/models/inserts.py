@@ -15,7 +15,7 @@ class Insert(nn.Module, ABC):
     """A module that changes the hidden states after one layer."""
 
     layer: int
-    """Counted from 1."""
+    """Counted from 1. The tokens' embeddings are 0."""
 
     @abstractmethod
     def for_pass(self, tokens: Tokens, rows: np.ndarray) -> Callable[[Tensor], Tensor]:

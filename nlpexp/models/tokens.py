@@ -15,6 +15,7 @@ class Tokens:
     types: Tensor  # [tokens], the segment of each
     lengths: np.ndarray  # [sequences]; stays on the host, so that laying out a batch never waits for the device
     links: np.ndarray | None = None  # [tokens]: which graph entity each is part of; see `link_tokens`
+    marks: np.ndarray | None = None  # [tokens, kinds]: the bytes of `Lexicon.marks`
 
     @classmethod
     def join(
@@ -26,12 +27,15 @@ class Tokens:
 
     @classmethod
     def of(cls, examples: Sequence[dict[str, Any]]) -> "Tokens":
-        """From examples with `ids`, and perhaps `types` and `links`."""
+        """From examples with `ids`, and perhaps `types`, `links` and `marks`."""
         ids, types, links = ([row[key] for row in examples if key in row] for key in ("ids", "types", "links"))
-        return cls.join(ids, types, links)
+        tokens = cls.join(ids, types, links)
+        if "marks" in examples[0]:
+            tokens.marks = np.concatenate([row["marks"] for row in examples]).reshape(len(tokens.ids), -1)
+        return tokens
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens(moved(self.ids, device), moved(self.types, device), self.lengths, self.links)
+        return Tokens(moved(self.ids, device), moved(self.types, device), self.lengths, self.links, self.marks)
 
     @property
     def starts(self) -> np.ndarray:

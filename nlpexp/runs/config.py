@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +17,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nlpexp.data.trees import flatten
 from nlpexp.errors import ConfigError, suggest
-from nlpexp.runs.config_files import ConfigFiles, Files, hydra_as_guest
+from nlpexp.runs import stages
+from nlpexp.runs.config_files import PRIMARY, ConfigFiles, Files, hydra_as_guest
 from nlpexp.runs.defaults import CONF, located
 from nlpexp.runs.hydra_keys import Ambience, anchor_paths, require_obeyed
 from nlpexp.runs.origin import Origin
 from nlpexp.runs.overrides import key_of, quote
+from nlpexp.runs.stages import STAGES
 
 Config = dict[str, Any]
 
 RUNS = "runs"
 OWN_FOLDER = "<the run's folder>"
-ADDABLE = ("hydra", "optimizer", "scheduler")
+ADDABLE = ("hydra", "optimizer", "scheduler", STAGES)
 
 # These only divide the work or say where it goes. They may change while a run is resumed.
 SURROUNDINGS = (
@@ -89,17 +91,35 @@ def compose(overrides: Sequence[str], config_dirs: Files = ()) -> Config:
 
 
 def compose_quoted(
-    overrides: Sequence[str], config_dirs: Files = (), conf: Path = CONF, job: int | None = None
+    overrides: Sequence[str], config_dirs: Files = (), conf: Path = CONF, job: int | None = None, outer: Any = None
 ) -> Composed:
-    """`job` is its number in a sweep."""
+    """`job` is its number in a sweep. A stage gets the `outer` run's other definitions of stages."""
     files, overrides = ConfigFiles.of(config_dirs), list(overrides)
+
+    def stage(name: str, own: Any, seed: Any) -> tuple[Config, tuple[str, ...]]:
+        definitions = own or outer
+        if isinstance(definition := stages.definition_of(name, definitions), dict) and "trainer" in definition:
+            return definition, stages.INHERITED  # from a run's config.yaml
+        others = {key: value for key, value in definitions.items() if key != name}
+        listed = stages.overrides_of(name, definition, seed)
+        try:
+            composed = compose_quoted(listed, replace(files, name=PRIMARY), conf, outer=others)
+        except ConfigError as error:
+            raise ConfigError(f"{STAGES}.{name}: {error}") from error
+        return composed.config, composed.chosen
+
+    def origin(whole: DictConfig) -> Origin:
+        if name := stages.stage_in(whole.init_from):
+            return Origin.of(stage(name, _resolved(whole.get(STAGES)), whole.seed)[0])
+        return Origin.read(Path(str(whole.init_from)))
+
     with hydra_as_guest():
         try:
             # The run's task decides which keys there are, so a typed init_from is read before those are applied.
             is_typed = "init_from" in map(key_of, overrides)
-            first = ("init_from", "hydra.searchpath", *groups())
-            whole = _compose([item for item in overrides if not is_typed or key_of(item) in first], files, conf)
-            if start := whole.get("init_from") and Origin.read(Path(str(whole.init_from))):
+            early = [item for item in overrides if re.fullmatch(rf"[^./]+|hydra.searchpath|{STAGES}\..+", key_of(item))]
+            whole = _compose(early if is_typed else overrides, files, conf)
+            if start := whole.get("init_from") and origin(whole):
                 set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
                 overrides = [*start.groups(set_already), *overrides]
             if start or is_typed:
@@ -130,6 +150,12 @@ def compose_quoted(
     _yield_to_choices(config, chosen)
     if start:
         start.pass_on(config, set_already)
+    definitions = config.pop(STAGES, None)
+    for name in stages.asked_for(config):
+        own, set_there = stage(name, definitions, config["seed"])
+        passed = (key for key in stages.INHERITED if not any(item.startswith(key) for item in set_there))
+        config.setdefault(STAGES, {})[name] = own | {key: config.get(key) for key in passed}
+        chosen += tuple(f"{STAGES}.{name}.{key}" for key in set_there)
     named = _named_folder(config.get("run_dir"), run_dir, typed)
     config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
     if hydra.job.chdir:
@@ -225,7 +251,7 @@ def essentials(config: Config) -> dict[str, Any]:
     return {
         key: float(value) if type(value) is int and abs(value) < 2**53 else value
         for key, value in flatten(config)
-        if value not in (None, []) and not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+        if value not in (None, []) and not any(f"{stages.unstaged(key)}.".startswith(f"{name}.") for name in INCIDENTAL)
     }
 
 

@@ -17,6 +17,7 @@ from nlpexp.runs.export.request import Export
 from nlpexp.runs.extra_metrics import ExtraMetrics
 from nlpexp.runs.foreign import with_wrappers
 from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.stages import with_stages_as
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import SideFiles
 from nlpexp.training.observers import Observer
@@ -49,7 +50,8 @@ class Experiment:
     def of(cls, run: RunSpec | Config) -> "Experiment":
         """Check every key, and build every node but the launcher, which is the layer above's."""
         spec = run if isinstance(run, RunSpec) else RunSpec(run)
-        nodes.validate(config := with_wrappers(spec))
+        config = with_stages_as(with_wrappers(spec), {name: str(own.folder) for name, own in spec.stages.items()})
+        nodes.validate(config)
         task = nodes.build(config, "task")
         return cls(
             spec=spec,

@@ -18,12 +18,12 @@ from nlpexp.data.files import read_json, writing
 from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import RunError
 from nlpexp.runs import defaults
-from nlpexp.runs.config import differences
+from nlpexp.runs.config import differences, digest
 from nlpexp.runs.installation import version_of
 from nlpexp.runs.predictions import keep_rows
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.stored import StoredRun, has_work
-from nlpexp.tasks.protocols import OwnProcessor, SideFiles
+from nlpexp.tasks.protocols import Learning, OwnProcessor, SideFiles
 from nlpexp.training.world import World
 
 FORMAT_VERSION = 1
@@ -148,7 +148,8 @@ def _fingerprints(prepared: Prepared) -> dict[str, Any]:
     return {
         "tokenizer": OwnProcessor.of(prepared.task).processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()}
-        | ({"init_from": prepared.earlier.digest} if prepared.earlier else {}),
+        | ({"init_from": prepared.earlier.digest} if prepared.earlier else {})
+        | {name: digest(content) for name, content in Learning.of(prepared.task).sources().items()},
     }
 
 

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from nlpexp.data.environment import environment
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.runs.overrides import PATH_KEYS
+from nlpexp.runs.stages import STAGES
 
 SET_BY_HYDRA = ("runtime", "overrides", "job.id", "job.num", "job.config_name", "job.override_dirname")
 FOR_HELP = ("help", "hydra_help")
@@ -92,3 +93,5 @@ def anchor_paths(config: dict[str, Any]) -> None:
         node, _, name = key.rpartition(".")
         if isinstance(own := config.get(node) if node else config, dict) and name in own:
             own[name] = anchored(own[name], key.endswith("_dir"))
+    for stage in config.get(STAGES, {}).values():
+        anchor_paths(stage)

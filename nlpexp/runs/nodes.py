@@ -15,6 +15,7 @@ from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from nlpexp.errors import ConfigError, UserError, suggest
 from nlpexp.runs.config import Config
 from nlpexp.runs.defaults import located
+from nlpexp.runs.stages import STAGES
 
 NODES = ("task", "model", "adapter", "dataset", "launcher", "trainer", "optimizer", "scheduler", "logger", "export")
 LARGEST = 2**64 - 1  # of a seed, and far beyond any count
@@ -31,7 +32,7 @@ SCALARS: dict[str, Any] = {
 
 def own_keys(config: Config) -> list[str]:
     """The user's, which nlpexp stores and does not read."""
-    return [key for key in config if key not in (*NODES, *SCALARS, "sweep")]
+    return [key for key in config if key not in (*NODES, *SCALARS, "sweep", STAGES)]
 
 
 def validate(config: Config, nodes: Iterable[str] = NODES) -> None:

@@ -10,6 +10,7 @@ import yaml
 from nlpexp.data.files import read_json
 from nlpexp.errors import ConfigError
 from nlpexp.runs.defaults import Defaults, located
+from nlpexp.runs.stages import stage_in
 
 MODEL_KEYS = ("name", "revision", "tokenizer_name", "config_overrides", "load_in_bits")
 
@@ -30,6 +31,8 @@ class Origin:
         try:
             model, base = yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))["model"], manifest["base"]
             model |= {"revision": base["revision"]} | ({} if base.get("is_run") else {"name": base["name"]})
+            if stage_in(model["name"]):  # that name means nothing outside its own config
+                model["name"] = str(run / "model" / "parent")
             settings = {node: dict(manifest[node]["settings"]) for node in ("task", "adapter")}
             classes = {node: located(manifest[node]["class"]) for node in settings}
             settings["model"] = {key: model.get(key) for key in MODEL_KEYS if key in model}
@@ -38,6 +41,13 @@ class Origin:
         if "_target_" in repr(settings):  # a run folder may be anyone's, and must not choose code to run
             raise ConfigError(f"init_from={run} has settings that name a class to build. Use another run.")
         return cls(classes, settings)
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Origin":
+        """A stage, which may not have run yet."""
+        settings = {node: dict(config[node]) for node in ("task", "adapter")}
+        classes = {node: located(own.pop("_target_")) for node, own in settings.items()}
+        return cls(classes, settings | {"model": {key: config["model"].get(key) for key in MODEL_KEYS}})
 
     def groups(self, chosen: Collection[str]) -> list[str]:
         return [

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from nlpexp.errors import ConfigError
+from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.saved import MANIFEST, SavedModel
+from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Pretraining
 
 
@@ -14,13 +16,15 @@ def adopt_parent(pretrained: Pretrained) -> None:
     if (run / "config.json").exists() or not any((run / name).exists() for name in ("config.yaml", MANIFEST)):
         return
     saved = SavedModel.open(run)
-    if not isinstance(saved.task, Pretraining):
+    require_base(f"model.name={run}", saved.task, saved.adapter)
+    saved.serve_as_base_of(pretrained)
+
+
+def require_base(setting: str, task: Task, adapter: Adapter) -> None:
+    if not isinstance(task, Pretraining):
+        raise ConfigError(f"{setting} is a {task.name} run. To build on it, first export it with format=hf.")
+    if not adapter.mergeable:
         raise ConfigError(
-            f"model.name={run} is a {saved.task.name} run. To build on it, first export it with format=hf."
-        )
-    if not saved.adapter.mergeable:
-        raise ConfigError(
-            f"model.name={run} was trained with adapter={saved.adapter.name}, which cannot be merged. "
+            f"{setting} was trained with adapter={adapter.name}, which cannot be merged. "
             "Pre-train with lora, dora, adalora, ia3 or full."
         )
-    saved.serve_as_base_of(pretrained)

@@ -75,6 +75,8 @@ class Prepared(Experiment):
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         read_as = f" (read as {', '.join(formats)})" if any(formats := self.reader.formats) else ""
         log.info("Columns: %s%s", ", ".join(f"{name}={column}" for name, column in self.columns.items()), read_as)
+        for sentence in Checking.of(self.task).remarks():
+            log.info("%s", sentence)
         if self.sizing.derived:
             log.info("Derived from the data: %s", self.sizing.sentence())
         for sentence in filter(None, [self.sizing.warning, *idle_settings(self)]):

@@ -145,6 +145,7 @@ class SavedModel:
             pretrained.config_from, pretrained.fast_paths = str(home), origin.get("fast_paths", True)
             task.bind(pretrained, adapter.extra_tokens)
             Learning.of(task).load_state(manifest["task"]["state"])
+            Predicting.of(task).readjust(settings or ())
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
         for key in settings or ():

@@ -8,6 +8,7 @@ from nlpexp.runs import nodes
 from nlpexp.runs.config import Config, digest, essentials, with_folder
 from nlpexp.runs.defaults import Defaults, located
 from nlpexp.runs.hydra_keys import Ambience
+from nlpexp.runs.stages import STAGES
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,25 @@ class RunSpec:
     def identity(self) -> str:
         return digest(self.essentials)
 
+    @property
+    def stages(self) -> dict[str, "RunSpec"]:
+        """The runs that it starts from. They lie beside it, named by their settings, so that sweeps share them."""
+        home = self.folder.parent if self.folder.parent.name == STAGES else self.folder.parent / STAGES
+        found = {}
+        for name, config in self.config.get(STAGES, {}).items():
+            prefix = f"{STAGES}.{name}."
+            chosen = tuple(key.removeprefix(prefix) for key in self.chosen if key.startswith(prefix))
+            own = replace(self, config=config, chosen=chosen)
+            found[name] = own.moved_to(home / f"{name}-s{config['seed']}-{own.identity[:8]}")
+        return found
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
     def moved_to(self, folder: Path) -> "RunSpec":
-        return replace(self, config=with_folder(self.config, folder) | {"run_dir": str(folder)})
+        own = with_folder({key: value for key, value in self.config.items() if key != STAGES}, folder)
+        return replace(self, config=self.config | own | {"run_dir": str(folder)})
 
     def target(self, name: str) -> str:
         return located(str(self.config[name].get("_target_")))

@@ -18,6 +18,7 @@ from nlpexp.runs.config_files import ConfigFiles, Files
 from nlpexp.runs.defaults import Defaults, located, shipped_classes
 from nlpexp.runs.overrides import quote
 from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.stages import STAGES
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +46,10 @@ def has_work(folder: Path) -> bool:
 
 
 def runs_under(parent: Path) -> list[Path]:
-    """Those on the first level that has any, since `hydra.sweep.subdir` may be a path."""
+    """Those on the first level that has any, since `hydra.sweep.subdir` may be a path. Stages are left out."""
     for depth in range(1, DEEPEST + 1):
         found = [file.parent for file in sorted(parent.glob("*/" * depth + "config.yaml"))]
+        found = [folder for folder in found if STAGES not in folder.relative_to(parent).parts[:-1]]
         if found := [folder for folder in found if folder.name != ".hydra" and (depth == 1 or names.is_run(folder))]:
             return found
     return []

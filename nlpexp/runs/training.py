@@ -182,6 +182,10 @@ def _fit(
         "metric": prepared.metric,
         "higher_is_better": loop.higher_is_better,
         "formula": Reviewed.of(task).formula(prepared.metric),
+        "scores": {
+            name: {"higher_is_better": higher, "definition": Reviewed.of(task).definition(name)}
+            for name, higher in task.metrics().items()
+        },
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
         "select": settings.select,

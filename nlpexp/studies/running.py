@@ -21,12 +21,13 @@ from omegaconf import DictConfig
 from nlpexp.data import names
 from nlpexp.data.files import writing
 from nlpexp.data.owned import OwnFolder
-from nlpexp.errors import RunError, Stopped, UserError
+from nlpexp.errors import ConfigError, RunError, Stopped, UserError
 from nlpexp.launch import worker
 from nlpexp.launch.hydra_job import dev_score, returned, run_in_sweep
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training, check, warn_of_idle_keys
 from nlpexp.runs.overrides import key_of
+from nlpexp.runs.stages import STAGES
 from nlpexp.studies.batches import Batches
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.report.grouping import TUNED, under
@@ -55,6 +56,7 @@ class Checked:
     higher_is_better: bool
     scored: set[str]
     """The splits that will have scores."""
+    definition: str = ""
 
 
 def conclude(runner: "Runner") -> Study:
@@ -70,17 +72,19 @@ def conclude(runner: "Runner") -> Study:
         return Study(sweep.folder, None, runner.failures)
 
 
-def _run_job(frontend: Frontend, context: HydraContext, job: SweepJob) -> None:
+def _run_job(frontend: Frontend, context: HydraContext | None, job: SweepJob) -> None:
     """In the job's own process."""
 
-    def task(_config: DictConfig) -> float | None:
+    def task(_config: DictConfig | None) -> float | None:
         if outcome := Training(spec=job.spec).start(frontend, worker.forked):
             frontend.conclude(outcome)
         return dev_score(job.folder)
 
-    assert job.composed is not None
     with frontend.take_over():
-        run_in_sweep(job.composed.whole, job.folder, context, task)
+        if job.composed and context:
+            run_in_sweep(job.composed.whole, job.folder, context, task)
+        else:  # a stage, of which Hydra knows nothing
+            task(None)
 
 
 class Runner:
@@ -104,16 +108,24 @@ class Runner:
             self._finished.clear()
             jobs = self._corners() if searching else sweep.grid()
             checked = [self._check(job) for job in jobs]
+        if searching and len({own.definition for own in checked}) > 1:
+            raise ConfigError(
+                f"The searched keys change what {checked[0].metric} means, so trials cannot be ranked by it. "
+                "Set trainer.metric to a score that they leave alone."
+            )
         warn_of_idle_keys(jobs[0].spec, sweep.settings)
         self.pool = pool_for(jobs, sweep.settings.trials if searching else len(jobs))
         with self.claimed(), self._noting_signals():
-            if searching:
+            jobs = self._after_stages(jobs)
+            if searching and self.failures:
+                jobs = []
+            elif searching:
                 from nlpexp.studies.search import Search, quiet_optuna
 
                 with quiet_optuna():
                     search = Search(sweep, checked[-1].metric, checked[-1].higher_is_better)
                     self._drive(search.next_job, search)
-                    jobs = search.repeats_of_the_best()
+                    jobs = self._after_stages(search.repeats_of_the_best())
             waiting = deque(jobs)
             self._drive(lambda: waiting.popleft() if waiting else None)
         if self._signum:
@@ -133,8 +145,9 @@ class Runner:
         self.get_ready(jobs)
         for job in jobs:
             self._check(job)
-        self.pool, waiting = self.own_pool(context, jobs, len(jobs)), deque({job.name: job for job in jobs}.values())
+        self.pool = self.own_pool(context, jobs, len(jobs))
         with self._noting_signals():
+            waiting = deque(self._after_stages(list({job.name: job for job in jobs}.values())))
             self._drive(lambda: waiting.popleft() if waiting else None)
         if self._signum:
             raise Stopped(self._signum)
@@ -143,6 +156,22 @@ class Runner:
             returned(errors.get(job.name) or dev_score(job.folder), list(some), getattr(job.composed, "whole", None))
             for job, some in zip(jobs, batch, strict=True)
         ]
+
+    def _after_stages(self, jobs: Sequence[SweepJob]) -> list[SweepJob]:
+        """Run each of their stages once, side by side. Returns the jobs whose stages have all finished."""
+        waiting = {own.folder: own for job in jobs for own in job.spec.stages.values() if not own.is_finished}
+        stages = [SweepJob(f"{STAGES}/{folder.name}", own) for folder, own in waiting.items()]
+        if ready := deque(self._after_stages(stages) if stages else ()):
+            main, self.pool = self.pool, self.own_pool(None, ready, len(ready))
+            self._drive(lambda: ready.popleft() if ready else None)
+            self.pool = main
+        fit = []
+        for job in jobs:
+            if not (lost := [own.folder for own in job.spec.stages.values() if not own.is_finished]):
+                fit.append(job)
+            elif not self._signum:
+                self.failures.append(Ending(job, RunError(f"It needs {lost[0]}, which has not finished.")))
+        return fit
 
     def _corners(self) -> list[SweepJob]:
         """A search's jobs are not known yet, so check each listed value, and each end of a range, once."""
@@ -164,19 +193,23 @@ class Runner:
     def _check(self, job: SweepJob) -> Checked:
         """This fills the cache too."""
         from nlpexp.runs.folder import RunFolder
+        from nlpexp.tasks.protocols import Reviewed
 
         try:
             prepared = check(job.spec)
             export = prepared.export
             OwnFolder(job.folder).require_names([OUTPUT])
-            if RunFolder(job.folder).is_finished(prepared) and (not export.format or export.is_done(job.folder)):
+            is_whole = all(own.is_finished for own in job.spec.stages.values())  # else a stand-in was checked
+            is_trained = is_whole and RunFolder(job.folder).is_finished(prepared)
+            if is_trained and (not export.format or export.is_done(job.folder)):
                 self._finished.add(job.name)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
         scored = {name for name, split in prepared.splits.items() if any(own.labelled for own in split.records)}
-        return Checked(prepared.metric, prepared.task.metrics()[prepared.metric], scored - {"train"})
+        task, metric = prepared.task, prepared.metric
+        return Checked(metric, task.metrics()[metric], scored - {"train"}, Reviewed.of(task).definition(metric))
 
-    def own_pool(self, context: HydraContext, jobs: Sequence[SweepJob], count: int) -> Pool:
+    def own_pool(self, context: HydraContext | None, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch
 
         work = partial(_run_job, self.frontend, context)

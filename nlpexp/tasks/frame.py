@@ -8,10 +8,11 @@ import numpy as np
 import regex
 
 from nlpexp.data.graph.linking import Linker, link_tokens
+from nlpexp.data.lexicon import Lexicon
 from nlpexp.errors import ConfigError
 
-# A token carries its link above its id, so that windows and templates move both without knowing.
-LINK_SHIFT = 32
+# A token carries its link and its marks above its id, so that windows and templates move all without knowing.
+LINK_SHIFT, MARK_SHIFT = 32, 64
 PART_CHARACTERS = 200_000
 CALL_CHARACTERS = 200_000
 
@@ -68,19 +69,32 @@ def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[np.n
     return [(np.concatenate([ids for ids, _ in own]), np.concatenate([offsets for _, offsets in own])) for own in found]
 
 
-def linked_pieces(tokenizer: Any, linker: Linker | None, texts: Sequence[str]) -> list[list[int]]:
-    if linker is None or not texts:
+def linked_pieces(
+    tokenizer: Any, linker: Linker | None, texts: Sequence[str], lexicon: Lexicon | None = None
+) -> list[list[int]]:
+    if not (linker or lexicon) or not texts:
         return pieces_of(tokenizer, texts)
     return [
-        (np.array(ids, np.int64) + (link_tokens(linker.link(text), offsets)[0].astype(np.int64) << LINK_SHIFT)).tolist()
+        [id + own for id, own in zip(ids.tolist(), carried(text, offsets, linker, lexicon), strict=True)]
         for text, (ids, offsets) in zip(texts, pieces_with_offsets(tokenizer, texts), strict=True)
     ]
 
 
-def id_columns(pieces: Sequence[int], linker: Linker | None) -> dict[str, np.ndarray]:
-    """An example's `ids` and, with a linker, its `links`."""
+def carried(text: str, offsets: np.ndarray, linker: Linker | None, lexicon: Lexicon | None) -> list[int]:
+    """What to add to the id of the token at each of the offsets."""
+    links = link_tokens(linker.link(text) if linker else [], offsets)[0].tolist()
+    marks = lexicon.marks(text, offsets) if lexicon else [0] * len(links)
+    return [(link << LINK_SHIFT) + (mark << MARK_SHIFT) for link, mark in zip(links, marks, strict=True)]
+
+
+def id_columns(pieces: Sequence[int], linker: Linker | None, lexicon: Lexicon | None = None) -> dict[str, np.ndarray]:
+    """An example's `ids`; with a linker its `links`, and with a lexicon its `marks`."""
+    more = {}
+    if lexicon:
+        marks = b"".join((piece >> MARK_SHIFT).to_bytes(len(lexicon.kinds), "little") for piece in pieces)
+        more["marks"], pieces = np.frombuffer(marks, np.uint8), [piece % (1 << MARK_SHIFT) for piece in pieces]
     links, ids = np.divmod(np.array(pieces, np.int64), 1 << LINK_SHIFT)
-    return {"ids": ids.astype(np.int32)} | ({"links": links.astype(np.int32)} if linker else {})
+    return {"ids": ids.astype(np.int32)} | ({"links": links.astype(np.int32)} if linker else {}) | more
 
 
 def room_beside(limit: int, taken: int, what: str = "the tokenizer's own", least: int = 1) -> int:

@@ -4,7 +4,7 @@ Callers ask `isinstance(task, Exportable)` where lacking one means a refusal, an
 the defaults will do.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -91,6 +91,10 @@ class Learning(TaskProtocol):
     def load_state(self, state: dict[str, Any]) -> None:
         """Take back what `state` returned."""
 
+    def sources(self) -> dict[str, Any]:
+        """As JSON, what `fit` has read from files of its own. A run is resumed only while that stays the same."""
+        return {}
+
 
 class Labelled(TaskProtocol):
     def stratum(self, record: Any) -> Hashable:
@@ -124,6 +128,10 @@ class Checking(TaskProtocol):
     def describe(self) -> dict[str, Any]:
         """Top-level entries of the data report."""
         return {}
+
+    def remarks(self) -> list[str]:
+        """Sentences on the data that are no warnings."""
+        return []
 
     def idle_keys(self) -> dict[str, str]:
         """The reason for each of its keys that does nothing in this run. The user is warned of those that they set."""
@@ -276,6 +284,9 @@ class Predicting(TaskProtocol):
     adjustable: ClassVar[tuple[str, ...]] = ()
     """Keys that training does not depend on, so that `predict` and `evaluate` may change them."""
 
+    def readjust(self, keys: Collection[str]) -> None:
+        """The user has set these of them. Called after `Learning.load_state`."""
+
     def shorthand(self, value: Any) -> dict[str, Any]:
         """The row meant by a Python input that is not a dict."""
         return {"text": value}
@@ -355,6 +366,10 @@ class Reviewed(TaskProtocol):
         the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction.
         """
         return "sum_of_ratios"
+
+    def definition(self, metric: str) -> str:
+        """The settings that decide what a score means. A report compares runs only where those are equal."""
+        return ""
 
 
 class Doubting(TaskProtocol):

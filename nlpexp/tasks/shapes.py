@@ -132,8 +132,8 @@ class TaskModel(nn.Module, ABC):
         return getattr(self, method)(**inputs)
 
     def group_of(self, name: str) -> str:
-        """The group of a trained weight, for `Weighted.peak_rates`."""
-        return ""
+        """The group of a trained weight, for `Weighted.peak_rates`. An insert is one of its own."""
+        return next((own for own in self.backbone.inserts if name.startswith(f"backbone.{own}.")), "")
 
     losses: Any
     """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update.

@@ -99,6 +99,7 @@ class Loop:
         seconds = time.perf_counter() - started
         self.progress.step, self.progress.seconds = step, self.progress.seconds + seconds
         row: HistoryRow = {"step": step, "epoch": round(step / self.plan.per_epoch, 4), "loss": loss, "lr": lr}
+        row |= {"rates": {group: rates[group] for group in peaks if group}} if peaks.keys() - {""} else {}
         row |= {"terms": terms} if len(terms) > 1 else {}
         tokens = int(self.accumulator.examples.lengths[indices].sum())
         self._record(

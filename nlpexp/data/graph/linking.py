@@ -1,13 +1,13 @@
 """Finds a graph's names in text: leftmost, then longest, by character offsets."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-_SPACED_LETTER = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])[\p{L}\p{N}]")
+SPACED_LETTER = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])[\p{L}\p{N}]")
 
 
 class Mention(NamedTuple):
@@ -26,26 +26,31 @@ class _Folding(dict[int, str]):
 
 
 class Linker:
-    """Names of one character, and numbers, are too ambiguous to link."""
+    """Names of one character, and numbers, link only where the `ambiguous` are wanted."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], *, ambiguous: bool = False) -> None:
         self._folding, self._names = _Folding(), names
         import ahocorasick
 
         self._automaton = ahocorasick.Automaton()
         for entity, name in enumerate(names):
-            if len(name) > 1 and not name.isdecimal():
+            if ambiguous or (len(name) > 1 and not name.isdecimal()):
                 key = name.translate(self._folding)
                 self._automaton.add_word(key, (*self._automaton.get(key, ()), entity))
         self._automaton.make_automaton()
 
-    def link(self, text: str) -> list[Mention]:
-        found = []
+    def matches(self, text: str) -> Iterator[tuple[int, int, tuple[int, ...]]]:
+        """All of them, overlapping ones too: start, end, and the entities that are spelt so."""
         for last, entities in self._automaton.iter(text.translate(self._folding)) if len(self._automaton) else ():
             start, end = last + 1 - len(self._names[entities[0]]), last + 1
             if not _inside_word(text, start) and not _inside_word(text, end):
-                exact = (entity for entity in entities if self._names[entity] == text[start:end])
-                found.append(Mention(start, end, next(exact, entities[0])))
+                yield start, end, entities
+
+    def link(self, text: str) -> list[Mention]:
+        found = []
+        for start, end, entities in self.matches(text):
+            exact = (entity for entity in entities if self._names[entity] == text[start:end])
+            found.append(Mention(start, end, next(exact, entities[0])))
         mentions: list[Mention] = []
         for mention in sorted(found, key=lambda mention: (mention.start, -mention.end)):
             if not mentions or mention.start >= mentions[-1].end:
@@ -54,7 +59,7 @@ class Linker:
 
 
 def _inside_word(text: str, at: int) -> bool:
-    return 0 < at < len(text) and bool(_SPACED_LETTER.match(text[at - 1]) and _SPACED_LETTER.match(text[at]))
+    return 0 < at < len(text) and bool(SPACED_LETTER.match(text[at - 1]) and SPACED_LETTER.match(text[at]))
 
 
 def link_tokens(mentions: Sequence[Mention], offsets: np.ndarray) -> tuple[np.ndarray, list[Mention]]:

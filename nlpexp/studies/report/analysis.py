@@ -10,6 +10,7 @@ import numpy as np
 from nlpexp.errors import ConfigError, suggest
 from nlpexp.studies import statistics
 from nlpexp.studies.report import comparing
+from nlpexp.studies.report.alike import judge_alike
 from nlpexp.studies.report.baselines import baseline_rows
 from nlpexp.studies.report.grouping import Block, System, group
 from nlpexp.studies.report.results import find_results, read_history
@@ -22,6 +23,7 @@ COVERAGE, ERRORS = "accuracy_at_coverage/", "errors/"
 
 def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
     results, left_out = find_results(folder)
+    judge_alike(results)
     blocks = group(results, tune)
     names = {system.name for block in blocks for system in block.systems}
     if baseline and not any(_matches(baseline, name) for name in names):
@@ -67,6 +69,7 @@ def _table(block: Block, wanted: str | None) -> dict[str, Any]:
         "folds": None if first.fold is None else len({run.fold for run in runs}),
         "dev_selected": any(run.summary.get("select", "best") == "best" for run in runs),
         "resamples_examples": tallied,
+        "caveat": first.caveat,
         "baseline": base.name,
         "systems": rows,
         "baselines": baseline_rows(systems),

@@ -76,7 +76,7 @@ def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
     data = [key for key in keys if under(key, ["dataset"]) and key not in tuned]
     defining = [key for key in keys if key not in tuned]
     tables = []
-    for same in _grouped(results, lambda run: (run.metric, run.split, run.scored_on)):
+    for same in _grouped(results, lambda run: (run.metric, run.split, run.scored_on, run.apart)):
         parts = _grouped(same, lambda run: _values(run, data))
         # Where only the training data differs, as in a learning curve, that is what is compared.
         several = any(len({_values(run, defining) for run in part}) > 1 for part in parts)

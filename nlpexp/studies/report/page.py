@@ -46,6 +46,8 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
                 axes.errorbar(system[key], system["mean"], system["std"], marker="o", capsize=3, color=colour(index))
             elif system[key]:
                 axes.plot(*zip(*system[key], strict=True), marker="o" * (key == "dev_curve"), ms=3, color=colour(index))
+        if not axes.has_data():  # no updates, or no dev
+            continue
         axes.set(xlabel=across, ylabel=up)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -13,6 +13,7 @@ from nlpexp.data.files import read_json
 from nlpexp.data.trees import flatten
 from nlpexp.errors import RunError
 from nlpexp.runs.config import essentials
+from nlpexp.runs.stages import unstaged
 from nlpexp.runs.stored import runs_under
 
 PRUNED = "pruned.txt"
@@ -56,12 +57,16 @@ class Result:
     fold: int | None
     name: str
     """Its folder, from the sweep's."""
+    apart: str = ""
+    """Only runs that are equal in it share a table."""
+    caveat: str = ""
 
     @classmethod
     def read(cls, folder: Path, name: str = "") -> "Result":
         try:
             config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
-            settings = {key: value for key, value in essentials(config).items() if key not in ("seed", "dataset.fold")}
+            draws = ("seed", "dataset.fold")
+            settings = {key: value for key, value in essentials(config).items() if unstaged(key) not in draws}
             settings |= {key: value for key, value in _following_the_seed(folder, config).items() if key in settings}
             files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
             return cls(
@@ -80,6 +85,18 @@ class Result:
     @property
     def metric(self) -> str:
         return self.summary["metric"]
+
+    @property
+    def directions(self) -> dict[str, bool]:
+        """For each score that it can be judged by, whether higher is better."""
+        if "scores" in self.summary:
+            return {name: own["higher_is_better"] for name, own in self.summary["scores"].items()}
+        parts = (name for name in self.metrics[self.split] if name.endswith(f"_{self.metric}"))
+        return dict.fromkeys(parts, self.summary["higher_is_better"])
+
+    def judge_by(self, metric: str) -> None:
+        """Its tallies are those of the score that selected, and so of no use for another."""
+        self.summary |= {"metric": metric, "higher_is_better": self.directions[metric], "formula": None}
 
     @property
     def split(self) -> str:

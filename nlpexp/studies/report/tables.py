@@ -80,7 +80,7 @@ def verdicts(table: Table) -> list[dict[str, Any]]:
 
 
 def sentences(table: Table) -> list[str]:
-    said = [own["sentence"] for own in verdicts(table)]
+    said = [*filter(None, [table.get("caveat")]), *(own["sentence"] for own in verdicts(table))]
     if table["folds"]:
         said.append(f"Each run is scored on the one of {table['folds']} folds that it did not train on.")
     if table["split"] == "dev" and table["dev_selected"]:
@@ -90,7 +90,9 @@ def sentences(table: Table) -> list[str]:
             else "That fold also chose its checkpoint, which flatters the score."
         )
     if len(table["systems"]) > 1 and not table["resamples_examples"] and not table["folds"]:
-        said.append("These runs have no tallies for single examples, so the test reflects the seeds alone.")
+        said.append(
+            "These runs have no tallies of this score for single examples, so the test reflects the seeds alone."
+        )
     if table["baselines"] and any(system["n"] == 1 for system in table["systems"]):
         said.append("With one seed, the test against a baseline reflects the examples alone.")
     return said

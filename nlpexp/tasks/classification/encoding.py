@@ -8,6 +8,7 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker
+from nlpexp.data.lexicon import Lexicon
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.records import Text, marked_parts
 from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of, room_beside
@@ -81,13 +82,15 @@ class TextEncoder:
         self.tokenizer, self.template, self.long_inputs = tokenizer, template, long_inputs
         self.room = room_beside(limit, template.size, "the template's", least=len(template.segments))
 
-    def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[tuple[int, dict[str, Any]]]:
+    def encode(
+        self, records: Sequence[Text], findings: Findings, lexicon: Lexicon | None = None
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each example with the position of its record."""
         sides = [[self._first_text(record, findings) for record in records]]
         if len(self.template.segments) > 1:
             sides.append([record.pair or "" for record in records])
         pieces = [
-            linked_pieces(self.tokenizer, self.linker, [self.template.spaces[i] + t for t in side])
+            linked_pieces(self.tokenizer, self.linker, [self.template.spaces[i] + t for t in side], lexicon)
             for i, side in enumerate(sides)
         ]
         for number, (record, *texts) in enumerate(zip(records, *pieces, strict=True)):
@@ -95,7 +98,8 @@ class TextEncoder:
                 ids, types = self.template.fill(window)
                 if not ids:  # an empty text, and a tokenizer that adds nothing
                     ids, types = [self.tokenizer.eos_token_id or 0], [0]
-                yield number, {"length": len(ids), "types": np.array(types, np.int8)} | id_columns(ids, self.linker)
+                columns = id_columns(ids, self.linker, lexicon)
+                yield number, {"length": len(ids), "types": np.array(types, np.int8)} | columns
 
     def _windows(self, texts: list[list[int]], record: Text, findings: Findings) -> Iterator[list[list[int]]]:
         kept = share_room([len(text) for text in texts], self.room)

@@ -47,11 +47,11 @@ from nlpexp.tasks.classification.reading import Reading
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of
 from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fit_head
-from nlpexp.tasks.label_words import SEARCH, LabelTask, entropy, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.lexicon import LexiconTask
 from nlpexp.tasks.protocols import (
     Baselined,
     Starting,
-    Weighted,
 )
 from nlpexp.tasks.shapes import Baseline, Share
 
@@ -67,11 +67,11 @@ WITHHELD = "-1"
 
 
 @dataclass(kw_only=True)
-class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Starting, Weighted):
+class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, Starting):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
-    adjustable = ("threshold", "max_length", "long_inputs", "abstain_below")
+    adjustable = ("threshold", "max_length", "long_inputs", "abstain_below", "lexicon")
     advice = "a sentence encoder (model.name=sentence-transformers/all-MiniLM-L6-v2), or one for the data's language"
 
     head: Literal["label_words", "linear"] = "linear"
@@ -136,6 +136,9 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
         if earlier and earlier.labels == self.labels:  # until dev gives new ones
             self.temperature, self.thresholds = earlier.temperature if self.calibrated else 1.0, earlier.thresholds
             self.floor = earlier.floor if self.calibrated and self.unknown_share else None
+        self.fit_lexicon((), findings)
+        if self.names:
+            self.cover("lexicon", "rows", (bool(self.names.find(f"{r.text}\0{r.pair or ''}")) for r in train), findings)
         self._choose_head(len(train))
         self._make_encoder()
         if self.head == "label_words" and self.label_words != SEARCH:
@@ -258,12 +261,13 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
         return idle | ({"template": "it is for task.head=label_words"} if self.head == "linear" else {})
 
     def describe(self) -> dict[str, Any]:
-        return {"labels": [] if self.kind == "regression" else list(self.spellings.values()), "problem": self.kind}
+        labels = [] if self.kind == "regression" else list(self.spellings.values())
+        return {"labels": labels, "problem": self.kind} | super().describe()
 
     def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[Example]:
         index_of = {label: index for index, label in enumerate(self.labels)}
         for start in range(0, len(records), ENCODE_BATCH):
-            for offset, example in self.encoder.encode(records[start : start + ENCODE_BATCH], findings):
+            for offset, example in self.encoder.encode(records[start : start + ENCODE_BATCH], findings, self.names):
                 record = records[start + offset]
                 names = [name_of(label) for label in labels_of(record)]
                 if self.kind == "single_label":
@@ -365,6 +369,7 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
             )
 
     def read_plain(self, model: Any, folder: Path) -> None:
+        super().read_plain(model, folder)
         if not self.words:  # both are in its weights
             model.temperature, model.backbone.pools_by_mean = 1.0, False
 
@@ -388,7 +393,8 @@ class Classification(Reading, Deciding, Judging, LabelTask[Text], Baselined, Sta
             return model.head.class_logits(model.backbone.run_padded(ids, mask, types, cells))
 
         logits = at_mask if self.words else model.backbone.run_padded
-        return Graph.of_tokens(lambda *inputs: logits(*inputs) / self.temperature, mask_id or 1)
+        graph = Graph.of_tokens(lambda *inputs: logits(*inputs) / self.temperature, mask_id or 1)
+        return self.with_lexicon(graph, model.backbone)
 
     def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
         return run(self.graph_inputs(batch))

@@ -88,12 +88,13 @@ class Collator:
         row[places] = ids
         return row, types, places
 
-    def mask(self, examples: Sequence[Example], rngs: Sequence[np.random.Generator]) -> Masked:
+    def mask(self, examples: Sequence[Example], rngs: Sequence[np.random.Generator], *, plain: bool = False) -> Masked:
         parts: dict[str, list[Any]] = defaultdict(list)
         start = asked = 0
+        planned = self.masker.plain_plan if plain else self.masker.plan
         for number, (example, rng) in enumerate(zip(examples, rngs, strict=True)):
             ids, middle = example["ids"], example["middle"] * ("order" in self.terms)
-            plan, swapped = self.masker.plan(example["words"], example["links"], rng), bool(rng.random() < 0.5)
+            plan, swapped = planned(example["words"], example["links"], rng), bool(rng.random() < 0.5)
             shown = corrupt(ids, plan.masked, self.tokenizer.mask_token_id, self._ordinary, rng)
             row, types, places = self._arrange(shown, middle, swapped)
             links = np.zeros(len(row), np.int64)

@@ -34,6 +34,10 @@ def _pairs(offsets: np.ndarray) -> Iterator[list[int]]:
     return (pair for start in range(0, len(offsets), BLOCK) for pair in offsets[start : start + BLOCK].tolist())
 
 
+def _middle(bounds: np.ndarray, size: int) -> int:
+    return int(bounds[np.abs(2 * bounds - size).argmin()]) if len(bounds) else 0
+
+
 @dataclass
 class PassageEncoder:
     tokenizer: Any
@@ -49,15 +53,11 @@ class PassageEncoder:
         ):
             links, mentions = link_tokens(self.linker.link(text) if self.linker else [], offsets)
             firsts = spans_of(links)[:, 0]
-            opens = (
-                self._word_starts(text, offsets) | (np.diff(links >> 1, prepend=np.int32(-1)) != 0) | (links & 1 == 1)
-            )
-            words = np.cumsum(opens, dtype=np.int32) - 1 if self.whole_words else np.arange(len(ids))
+            starts = self._word_starts(text, offsets)
+            opens = starts | (np.diff(links >> 1, prepend=np.int32(-1)) != 0) | (links & 1 == 1)
             bounds = np.flatnonzero(opens & ((links == 0) | (links & 1 == 1)))  # never inside a word or a mention
             has_letters = np.fromiter((any(map(str.isalnum, text[a:b])) for a, b in _pairs(offsets)), bool, len(ids))
-            lettered = np.zeros(len(ids), bool)  # by word
-            lettered[words[has_letters]] = True
-            words[~lettered[words] & (links == 0)] = UNMASKABLE
+            words = self._words(opens, has_letters, links)
             if len(ids) > self.room:
                 findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
             for start, stop in self._windows(len(ids), bounds):
@@ -68,9 +68,23 @@ class PassageEncoder:
                     "words": words[start:stop].astype(np.int32),
                     "links": links[start:stop].astype(np.int32),
                     "spans": np.array(own, np.int32).ravel(),
-                    "middle": int(inner[np.abs(2 * inner - (stop - start)).argmin()]) if len(inner) else 0,
+                    "middle": _middle(inner, stop - start),
+                    "plain": starts[start:stop] + 2 * has_letters[start:stop].astype(np.int8),
                 }
                 yield number, example
+
+    def _words(self, opens: np.ndarray, has_letters: np.ndarray, links: np.ndarray) -> np.ndarray:
+        words = np.cumsum(opens, dtype=np.int32) - opens[:1] if self.whole_words else np.arange(len(opens))
+        lettered = np.zeros(len(opens), bool)  # by word
+        lettered[words[has_letters]] = True
+        words[~lettered[words] & (links == 0)] = UNMASKABLE
+        return words
+
+    def without_graph(self, example: dict[str, Any]) -> dict[str, Any]:
+        """Its words and its middle, had there been no mentions."""
+        opens, has_letters = example["plain"] & 1 == 1, example["plain"] > 1
+        words = self._words(opens, has_letters, np.zeros_like(example["links"]))
+        return example | {"words": words, "middle": _middle(np.flatnonzero(opens[1:]) + 1, len(opens))}
 
     @staticmethod
     def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:

@@ -46,6 +46,12 @@ class Masker:
         injected = np.concatenate([spans[covered == 1], spans[fed & (covered == 0)]])
         return Plan(masked, spans[covered == 1], injected[:MENTIONS_IN_A_ROLE], spans[~fed][:MENTIONS_IN_A_ROLE])
 
+    def plain_plan(self, words: np.ndarray, links: np.ndarray, rng: np.random.Generator) -> Plan:
+        """The masks of a run without a graph. The mentions that they leave whole get their neighbours."""
+        plan, spans = self.plan(words, np.zeros_like(links), rng), spans_of(links)
+        plan.injected = spans[[not plan.masked[start:stop].any() for start, stop, _ in spans]]
+        return plan
+
 
 def corrupt(
     ids: np.ndarray, masked: np.ndarray, mask_id: int, ordinary: np.ndarray, rng: np.random.Generator

@@ -141,9 +141,14 @@ class Pretrainer(TaskModel):
     def losses(self, batch: Masked) -> dict[str, Tensor]:
         return {name: values.sum() for name, values in self._items(batch).items()}
 
-    def outputs(self, batch: Masked, questions: Questions | None) -> Outputs:
-        values = {name: own.cpu() for name, own in self._items(batch).items()}
-        items = {name: (own.numpy(), batch.owners[name.removesuffix("_accuracy")]) for name, own in values.items()}
+    def outputs(self, batch: Masked, questions: Questions | None, plain: Masked | None = None) -> Outputs:
+        """`plain` gives the terms that need no graph."""
+        values, items = {}, {}
+        for masked in filter(None, (batch, plain)):
+            for name, own in self._items(masked).items():
+                if (term := name.removesuffix("_accuracy")) in ("token", "order") or masked is batch:
+                    values[name] = own.cpu()
+                    items[name] = values[name].numpy(), masked.owners[term]
         return Outputs(items, self._answer(questions) if questions else {}, torch.cat([values[t] for t in self.terms]))
 
     def _answer(self, questions: Questions) -> dict[int, list[Any]]:

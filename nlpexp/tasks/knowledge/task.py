@@ -81,6 +81,8 @@ class KnowledgePretraining(
     whole_words: bool = True
     whole_mentions: bool = True
     sentence_order: bool = True
+    common_masks: bool = False
+    """Tokens and order are scored under the masks of a run without a graph, so that the two can be compared."""
 
     neighbours: PositiveInt = 10
     ranking: Literal["personalised", "global"] = "personalised"
@@ -201,6 +203,7 @@ class KnowledgePretraining(
         asking = ["negatives", "cosine_scale"]
         if not self.knowledge:
             keys = [*infusing, *asking, "infusion", "whole_mentions", "neighbours", "ranking", "graph_width"]
+            keys += ["common_masks"]
             keys += ["transr_epochs", "neighbour_weight", "mention_weight", *(f"dataset.{key}" for key in GRAPH_FILES)]
             return dict.fromkeys(keys, "task.knowledge is false")
         cases = {
@@ -228,9 +231,11 @@ class KnowledgePretraining(
     def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
         batch = self.collator.mask(examples, draws.per_example() if draws else fixed_draws(examples))
         if draws is None:
-            return Batch(
-                {"batch": batch, "questions": self.collator.ask(examples) if self.collator.neighbours else None}
-            )
+            inputs = {"batch": batch, "questions": self.collator.ask(examples) if self.collator.neighbours else None}
+            if self.knowledge and self.common_masks:
+                plain = list(map(self.encoder.without_graph, examples))
+                inputs["plain"] = self.collator.mask(plain, fixed_draws(examples), plain=True)
+            return Batch(inputs)
         counts = {term: len(owners) for term, owners in batch.owners.items()}
         return Batch({"batch": batch}, counts | {f"{term}_accuracy": counts[term] for term in self._with_accuracy()})
 
@@ -325,6 +330,17 @@ class KnowledgePretraining(
             own = sum(total / max(1, count) for total, count in sums)
             merit = own if self.metrics()[metric] else -own
             yield Review([number for pair in sums for number in pair], merit, row["text"], "", f"{metric} {own:.3f}")
+
+    def definition(self, metric: str) -> str:
+        term, weights = metric.partition("_")[0], self.term_weights()
+        if metric == "loss":
+            return " + ".join(f"{weights.get(own, 1):g} * {self.definition(f'{own}_loss')}" for own in self.terms)
+        keys = ["mask_share", "max_masked", "whole_words", "sentence_order", "limit"]
+        if self.knowledge and not (self.common_masks and term in ("token", "order")):
+            keys += ["whole_mentions", "inject_share"]
+        keys += {"neighbour": ["neighbours", "ranking", "negatives"], "mention": ["graph_width"]}.get(term, [])
+        settings = [f"{key}={getattr(self, key)}" for key in keys] + [self.pretrained.tokenizer_digest()[:8]]
+        return f"{term}({', '.join(settings)})"
 
     def baselines(self, train: Sequence[Passage]) -> dict[str, Baseline]:
         """Prediction has ranked the neighbours by these too."""

@@ -23,14 +23,21 @@ def commonest_tags(train: Tagged) -> Tagger:
     return lambda words: [usual.get(word, other) for word in words]
 
 
-def dictionary(train: Tagged, scheme: Scheme) -> Tagger:
-    """The leftmost, longest match. An entry that is a span in under half of its matches in train is dropped."""
+def dictionary(train: Tagged, scheme: Scheme, lists: Sequence[Sequence[tuple[str, ...]]] = ()) -> Tagger:
+    """The leftmost, longest match. An entry that is a span in under half of its matches in train is dropped.
+
+    The names of each of `lists` join it, under the type that train most often gives to those that it has.
+    """
     types: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     for words, tags in train:
         for kind, start, end in scheme.spans(tags):
             if end - start <= LONGEST:
                 types[tuple(words[start:end])][kind] += 1
     entries = {entry: own.most_common(1)[0][0] for entry, own in types.items()}
+    for names in lists:
+        votes = Counter(entries[name] for name in names if name in types)
+        for kind, _ in votes.most_common(1):
+            entries = dict.fromkeys(names, kind) | entries
     openings = {entry[:size] for entry in entries for size in range(1, len(entry) + 1)}
 
     def matches(words: Sequence[str]) -> list[Span]:
@@ -46,5 +53,5 @@ def dictionary(train: Tagged, scheme: Scheme) -> Tagger:
         return found
 
     seen = Counter(tuple(words[start:end]) for words, _ in train for _, start, end in matches(words))
-    entries = {entry: kind for entry, kind in entries.items() if 2 * types[entry].total() >= seen[entry]}
+    entries = {entry: kind for entry, kind in entries.items() if 2 * types.get(entry, Counter()).total() >= seen[entry]}
     return lambda words: scheme.tags(matches(words), len(words))

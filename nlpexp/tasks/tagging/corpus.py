@@ -4,24 +4,26 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import NonNegativeInt
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.layers import NESTED
+from nlpexp.data.lexicon import Lexicon
 from nlpexp.data.rows import Row
 from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
 from nlpexp.data.tools.marked import Marked, Stretch
 from nlpexp.errors import DataError
 from nlpexp.tasks.base import Prediction, Review, Scores
-from nlpexp.tasks.label_words import LabelTask
-from nlpexp.tasks.protocols import Baselined, Correctable, Interpreting, Labelled, Measurable, Predicting, Reviewed
+from nlpexp.tasks.lexicon import LexiconTask
+from nlpexp.tasks.protocols import Baselined, Correctable, Interpreting, Labelled, Measurable, Reviewed
 from nlpexp.tasks.shapes import Baseline
 from nlpexp.tasks.tagging import baselines, layouts, schemes
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
-from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, words_around
+from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, segment, words_around
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, Span
 from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers, spans_in
 from nlpexp.tasks.tagging.spans import in_layers
@@ -34,9 +36,7 @@ def _layers(row: Prediction) -> list[list[str]]:
 
 
 @dataclass(kw_only=True)
-class TaggedCorpus(
-    LabelTask[Sentence], Interpreting, Labelled, Baselined, Predicting, Correctable, Reviewed, Measurable
-):
+class TaggedCorpus(LexiconTask[Sentence], Interpreting, Labelled, Baselined, Correctable, Reviewed, Measurable):
     fields = FIELDS
 
     scheme: SchemeName = "auto"
@@ -46,6 +46,8 @@ class TaggedCorpus(
     """Tokens of the same document that are read on each side of a sentence."""
     passage_words: NonNegativeInt = 0
     """With `context`, neighbouring sentences of up to so many words are one training example."""
+    lexicon_adds_train: bool = True
+    """Train's own entities join `lexicon`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,6 +123,26 @@ class TaggedCorpus(
                 "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
             )
             findings.add("numeric_tags", train[0].place, message)
+        self._fit_names(train, findings)
+
+    def _entities(self, sentence: Sentence) -> tuple[str, list[tuple[str, str]]]:
+        """Its text, and the type and the text of each span."""
+        text, starts = sentence.spelled_out(self.by_character)
+        return text, [
+            (kind, text[starts[first] : starts[stop - 1] + len(sentence.tokens[stop - 1])])
+            for kind, first, stop in self.gold_spans(sentence)
+        ]
+
+    def _fit_names(self, train: Sequence[Sentence], findings: Findings) -> None:
+        adds = self.lexicon and self.lexicon_adds_train and self.spelling.has_spans
+        self.fit_lexicon(map(self._entities, self.regrouped(train) if adds else ()), findings)
+        lists: dict[str, Any] = {"lexicon": self.names and self.names.listed and Lexicon(listed=self.names.listed).find}
+        lists["graph"] = self.pretrained.linker and self.pretrained.linker.link
+        for name, find in lists.items():
+            if find and self.spelling.has_spans:
+                entities = (own for sentence in train for _, own in self._entities(sentence)[1])
+                covered = (any(match[:2] == (0, len(own)) for match in find(own)) for own in entities)
+                self.cover(name, "entities", covered, findings)
 
     def regrouped(self, train: Sequence[Sentence]) -> Sequence[Sentence]:
         return list(passages(train, self.passage_words, self.spelling)) if self.passage_words else train
@@ -154,7 +176,7 @@ class TaggedCorpus(
         self.seen = Mentions.unpacked(state["seen_entities"]) if state.get("seen_entities") else None
 
     def describe(self) -> dict[str, Any]:
-        return {"labels": self.tags, "scheme": self.spelling.name}
+        return {"labels": self.tags, "scheme": self.spelling.name} | super().describe()
 
     # Predictions
 
@@ -196,9 +218,21 @@ class TaggedCorpus(
     def baselines(self, train: Sequence[Sentence]) -> dict[str, Baseline]:
         tagged = [(own.tokens, self.gold(own)[0]) for own in sample(train, size=BASELINE_SENTENCES, seed=0)]
         spans = self.spelling.has_spans
-        tag = baselines.dictionary(tagged, self.spelling) if spans else baselines.commonest_tags(tagged)
-        name = "dictionary" if spans else "commonest_tag"
-        return {name: Baseline(lambda records, _: [{"tags": tag(record.tokens)} for record in records])}
+        if not spans:
+            taggers = {"commonest_tag": baselines.commonest_tags(tagged)}
+        else:
+            taggers = {"dictionary": baselines.dictionary(tagged, self.spelling)}
+            if self.names and self.names.listed:
+                listed = [[tuple(segment(n, self.by_character)) for n in own] for own in self.names.listed.values()]
+                taggers["dictionary_with_lexicon"] = baselines.dictionary(tagged, self.spelling, listed)
+
+        def rows(tag: baselines.Tagger, records: Sequence[Sentence], _own: Any) -> list[Prediction]:
+            return [{"tags": tag(record.tokens)} for record in records]
+
+        return {name: Baseline(partial(rows, tag)) for name, tag in taggers.items()}
+
+    def definition(self, metric: str) -> str:
+        return "all types as one" * bool(self.merge_types and self.spelling.has_spans)
 
     def metrics(self) -> dict[str, bool]:
         return dict.fromkeys(

@@ -32,12 +32,14 @@ class TaggerExport(TaggedCorpus):
             )
             for part in (plain, tokenizer):
                 part.save_pretrained(folder)
+            self.write_lexicon(model, folder)
         else:
             super().write_plain(model, folder)
         if self.crf:
             save_file({TRANSITIONS: model.transitions.detach()}, folder / f"{TRANSITIONS}.safetensors")
 
     def read_plain(self, model: Any, folder: Path) -> None:
+        super().read_plain(model, folder)
         if self.crf:
             model.transitions.data = load_file(folder / f"{TRANSITIONS}.safetensors")[TRANSITIONS]
 
@@ -52,7 +54,7 @@ class TaggerExport(TaggedCorpus):
             logits = model.label_logits(outputs, ids.flatten())
             return model.with_transitions(logits.view(ids.shape[0], ids.shape[1], -1))
 
-        graph = Graph.of_tokens(all_positions, self.encoder.unknown)
+        graph = self.with_lexicon(Graph.of_tokens(all_positions, self.encoder.unknown), model.backbone)
         return replace(graph, outputs=(*graph.outputs, TRANSITIONS)) if self.crf else graph
 
     def run_graph(self, run: Callable[[dict[str, Tensor]], Any], batch: Batch) -> Any:

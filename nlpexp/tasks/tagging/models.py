@@ -28,7 +28,7 @@ class Tagger(TaskModel):
         self.transitions = nn.Parameter(torch.zeros(labels, labels))
 
     def group_of(self, name: str) -> str:
-        return name if name == TRANSITIONS else ""
+        return name if name == TRANSITIONS else super().group_of(name)
 
     def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
         """From the backbone's outputs, and the tokens at their positions."""

@@ -23,7 +23,7 @@ from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, Draws, Prediction, TaskModel, note_unseen
 from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
-from nlpexp.tasks.protocols import Doubting, Weighted
+from nlpexp.tasks.protocols import Doubting
 from nlpexp.tasks.shapes import Doubt
 from nlpexp.tasks.tagging import span_head
 from nlpexp.tasks.tagging.calibration import Calibration, fit_calibration
@@ -48,10 +48,10 @@ TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a
 
 
 @dataclass(kw_only=True)
-class Tagging(TaggerExport, Weighted, Doubting):
+class Tagging(TaggerExport, Doubting):
     name: ClassVar[str] = "tagging"
     classifier: ClassVar[Head] = "token_classifier"
-    adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus")
+    adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus", "lexicon")
     advice = "another task.head, a model that keeps letter case and knows the language, or more labelled sentences"
 
     head: Literal["label_words", "linear", "spans"] = "label_words"  # type: ignore[assignment]
@@ -203,6 +203,7 @@ class Tagging(TaggerExport, Weighted, Doubting):
             "task.head is spans": ["decoding", "boundaries"] * (self.head == "spans"),
             "the tags mark no spans": ["merge_types", "boundaries", "span_bonus", *["decoding"] * (not self.crf)]
             * (not spans),
+            "no spans can join a task.lexicon": ["lexicon_adds_train"] * (not (self.lexicon and spans)),
             "task.context is 0": ["dataset.columns.document", "passage_words"] * (not self.context),
             "task.head is not spans": ["dataset.columns.nested"] * (self.head != "spans"),
             "train has no -DOCSTART- lines, and no dataset.columns.document": ["context", "passage_words"]
@@ -220,7 +221,7 @@ class Tagging(TaggerExport, Weighted, Doubting):
                 self.encoder.learn(records[number : number + ENCODE_BATCH])
             labels = [index_of.get(label, -1) for label in self.model_labels(sentence)] or [-1] * len(sentence.tokens)
             cuts = sentence_starts(sentence, self.by_character) if splits and sentence.text else []
-            examples = self.encoder.encode(sentence, labels, findings, self.by_character, cuts)
+            examples = self.encoder.encode(sentence, labels, findings, self.by_character, cuts, self.names)
             if self.head == "spans":
                 examples = self._span_decoder.with_targets(
                     examples, self.gold_spans(sentence), findings, sentence.place
@@ -272,7 +273,7 @@ class Tagging(TaggerExport, Weighted, Doubting):
         return {"tags": IMPLIED_TAG_WEIGHT} if self._has_type_term else {}
 
     def peak_rates(self, done: float) -> dict[str, float]:
-        return {TRANSITIONS: TRANSITION_RATE} if self.crf else {}
+        return super().peak_rates(done) | ({TRANSITIONS: TRANSITION_RATE} if self.crf else {})
 
     def output_names(self) -> list[str]:
         return span_head.output_names(self.types) if self.head == "spans" else self.labels

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.graph.linking import Linker, link_tokens
-from nlpexp.tasks.frame import LINK_SHIFT, Frame, id_columns, pieces_of, room_beside
+from nlpexp.data.graph.linking import Linker
+from nlpexp.data.lexicon import Lexicon
+from nlpexp.tasks.frame import LINK_SHIFT, Frame, carried, id_columns, pieces_of, room_beside
 from nlpexp.tasks.tagging.records import Sentence
 
 WORDS_REMEMBERED = 500_000
@@ -83,6 +84,7 @@ class WindowEncoder:
         findings: Findings,
         by_character: bool = False,
         cuts: Sequence[int] = (),
+        lexicon: Lexicon | None = None,
     ) -> Iterator[dict[str, Any]]:
         """For each window: its ids, and for each word that it owns the first position, piece count and label.
 
@@ -97,8 +99,8 @@ class WindowEncoder:
                 words[index] = pieces[: self.room]
                 message = "Words longer than a window keep their tag and lose their last pieces; raise task.max_length"
                 findings.add("cut_words", sentence.place_of(index), message)
-        if self.linker:
-            words = _with_links(words, sentence, self.linker, by_character)
+        if self.linker or lexicon:
+            words = _with_names(words, sentence, self.linker, lexicon, by_character)
         shift = len(sentence.words_before)
         words[:0] = [self._pieces[word] for word in sentence.words_before]
         words += [self._pieces[word] for word in sentence.words_after]
@@ -114,7 +116,7 @@ class WindowEncoder:
             seen = widened(seen, sizes, self.context, self.room) if self.context else seen
             ids = [*self.opening, *chain.from_iterable(words[seen.start : seen.stop]), *self.closing]
             starts = list(accumulate(sizes[seen.start : seen.stop], initial=len(self.opening)))
-            yield id_columns(ids, self.linker) | {
+            yield id_columns(ids, self.linker, lexicon) | {
                 "length": len(ids),
                 "starts": np.array(starts[owned.start - seen.start : owned.stop - seen.start], np.int32),
                 "sizes": np.array(sizes[owned.start : owned.stop], np.int32),
@@ -122,11 +124,13 @@ class WindowEncoder:
             }
 
 
-def _with_links(words: list[list[int]], sentence: Sentence, linker: Linker, by_character: bool) -> list[list[int]]:
+def _with_names(
+    words: list[list[int]], sentence: Sentence, linker: Linker | None, lexicon: Lexicon | None, by_character: bool
+) -> list[list[int]]:
+    """Every piece of a word has the word's marks, and only the first can open a mention."""
     text, starts = sentence.spelled_out(by_character)
     offsets = np.array([(start, start + len(word)) for start, word in zip(starts, sentence.tokens, strict=True)])
-    links = link_tokens(linker.link(text), offsets.reshape(-1, 2))[0].tolist()
     return [
-        [id + ((link & ~1 if index else link) << LINK_SHIFT) for index, id in enumerate(pieces)]
-        for pieces, link in zip(words, links, strict=True)
+        [id + (own & ~(1 << LINK_SHIFT) if index else own) for index, id in enumerate(pieces)]
+        for pieces, own in zip(words, carried(text, offsets.reshape(-1, 2), linker, lexicon), strict=True)
     ]
