@@ -147,6 +147,9 @@ def compose_quoted(
     typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
     chosen = tuple(dict.fromkeys([*typed, *files.own_keys(choices)]))
     require_obeyed(chosen)
+    # A key of the user's own has had its effect once another has read it.
+    read = {key for node in ("task", "model", "dataset", "trainer") for key in _references(whole[node])}
+    chosen = tuple(key for key in chosen if "." in key or key not in read - {"seed", "lora_targets", *SURROUNDINGS})
     _yield_to_choices(config, chosen)
     if start:
         start.pass_on(config, set_already)
@@ -210,6 +213,10 @@ def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
     wants_dev = {"dataset.dev_share", "dataset.dev_seed"} & set(chosen) and "dataset.least_dev" not in chosen
     if wants_dev and "least_dev" in config["dataset"]:
         config["dataset"]["least_dev"] = None
+
+
+def _references(node: DictConfig) -> list[str]:
+    return re.findall(r"\$\{(\w+)\}", str(OmegaConf.to_container(node)))
 
 
 def _resolved(node: Any) -> Any:

@@ -188,6 +188,11 @@ def test_study_definitions_compose(study):
     assert succeed("train", "-cd", study.parent, "-cn", "study", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3
 
 
+def test_own_key_that_a_setting_reads_is_not_called_idle():
+    assert "shots has no effect" in succeed("check", *short("+shots=9")).err
+    assert "shots has no effect" not in succeed("check", *short("+shots=9", "dataset.limit=${shots}")).err
+
+
 def test_training_file_that_follows_the_seed_varies_within_a_system():
     for seed in (1, 2):
         write(f"draw-{seed}.txt", f"Mira B-PER\nleft{seed} O\n")
