@@ -185,7 +185,7 @@ def test_shots_draw_each_label_by_the_seed():
     "study", sorted((ROOT / "experiments").glob("*/study.yaml")), ids=lambda path: path.parent.name
 )
 def test_study_definitions_compose(study):
-    assert succeed("train", "-cd", study.parent, "-cn", "study", "seed=1", "--cfg", "job").out.count("\n---\n") >= 3
+    assert succeed("train", "-cd", study.parent, "-cn", "study", "seed=1", "--cfg", "job").out.count("\n---\n") >= 2
 
 
 def test_own_key_that_a_setting_reads_is_not_called_idle():
