@@ -103,7 +103,7 @@ def test_commands(page, files):
             assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train" and {"launcher", "export"} & keys.keys():
             succeed("check", *arguments, *model)
-        elif "task.label_words" in keys:  # a published table fits only its own model's vocabulary
+        elif {"task.label_words", "experiment"} & keys.keys():  # these fit only their own model
             assert "label_words:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train":
             succeed(name, *arguments, *model, *case.usual, "trainer.max_steps=1")

@@ -115,7 +115,8 @@ def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
     for name, split in data.items():
         split.digest = _stream_digest(map(repr, split.records))
         records = Learning.of(task).regrouped(split.records) if name == "train" else split.records
-        key = digest([recipe, split.digest, _stream_digest(record.place for record in records)])
+        places = _stream_digest(record.place for record in records)
+        key = digest([recipe, split.digest, places, records is split.records])  # dev may be train's file
         split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, records), split.findings)
     usual = experiment.settings
     if usual.derives_length and (longer := Weighted.of(task).length_factor(data["train"].size)) != 1:

@@ -34,7 +34,7 @@ def test_every_option_fits_its_class(group):
 
 def test_command_line_beats_data_set_beats_task_beats_defaults():
     preset = ["task=classification", "dataset=clue_ocnli"]
-    assert compose(["adapter=prefix"])["optimizer"]["lr"] == 5e-2
+    assert compose(["adapter=prefix"])["optimizer"]["lr"] == 3e-2
     assert compose(["adapter=full"])["optimizer"]["lr"] == 5e-5
     config = compose([*preset, "adapter=full"])
     assert (config["trainer"]["batch_size"], config["optimizer"]["weight_decay"]) == (64, 0.01)

@@ -39,7 +39,11 @@ CASES = {
         "token_accuracy",
         1,
         ("lora", "dora", "adalora", "full"),  # the others cannot steer a frozen random head to any token at any place
-        to_overfit=("trainer.max_steps=400", f"dataset.triples={SAMPLES}/knowledge/triples.tsv"),
+        to_overfit=(
+            "trainer.max_steps=400",
+            "task.common_masks=false",
+            f"dataset.triples={SAMPLES}/knowledge/triples.tsv",
+        ),
         usual=("task.graph_width=16", "task.transr_epochs=5"),
         few_examples=130,
     ),
@@ -49,7 +53,7 @@ CASES = {
         "category",
         "accuracy",
         1,
-        to_overfit=("trainer.max_steps=200",),
+        to_overfit=("trainer.max_steps=200", "task.own_pairs=false"),
         usual=("task.max_new_tokens=12",),
         few_examples=450,
     ),

@@ -75,7 +75,8 @@ def require_room(saved: SavedModel, folder: Path) -> None:
     elif folder.is_file() or names.is_run(folder) or folder.resolve().is_relative_to(saved.folder.resolve()):
         raise ConfigError(f"output={folder} is a file, a run or a saved model. Name a folder for the index alone.")
     else:
-        OwnFolder(folder).require_names([DATABASE, "model/*", "vectors-*.faiss"])
+        copied = (f"model/{name}" for name in (*names.MODEL, *names.EXPORT))
+        OwnFolder(folder).require_names([DATABASE, *copied, "vectors-*.faiss"])
 
 
 class Index:

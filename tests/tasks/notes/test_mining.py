@@ -97,6 +97,12 @@ def test_category_that_was_renamed_follows_dev(model):
     assert nlpexp.load("run", task={"correct_prior": False}).predict(["the same"])[0]["category"] == "old"
 
 
+def test_dev_that_is_trains_file_is_not_read_as_trains_pairs():
+    rows = write("rows.jsonl", ROWS[:6])
+    ready = prepare(compose(encoder("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}")))
+    assert all(example["halves"] for example in ready.splits["dev"].examples.take(range(6)))
+
+
 def test_small_or_like_dev_is_no_shift():
     usual = Counter(a=500, b=500)
     assert not labels.shift_between(usual, Counter(a=5))
