@@ -10,7 +10,7 @@ task:
   head: linear  # or label_words
   max_length: null  # tokens; by default 256, or what the model has room for
   long_inputs: window  # or truncate
-  lexicon: null  # a file of names, each perhaps with a type after a tab
+  lexicon: auto  # a file of names, each perhaps with a type after a tab; auto for a base run's graph
   problem: auto  # single_label, multi_label or regression
   classes: null  # the labels and their order; by default those of train, sorted
   positive_label: null  # for binary F1

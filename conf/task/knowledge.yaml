@@ -33,6 +33,7 @@ task:
   # The knowledge losses; a weight of 0 turns one off
   neighbour_weight: 2
   mention_weight: 4
+  tag_weight: 10  # each token's mention, by type and boundaries; most tokens are easy, hence the weight
   negatives: 35
   cosine_scale: 10
   # The new weights

@@ -24,7 +24,7 @@ task:
   hard_negatives: 0  # for each pair, notes that share its words and are no known partner
   # The losses
   contrastive: true
-  pooling: auto  # a sentence encoder's own, and else mean; or first, or last
+  pooling: auto  # a sentence encoder's own; mean_and_input for a causal model with a fitted projection; else mean. Or first, or last
   dimensions: auto  # of the embedding: the model's width, up to 768; null for no projection
   fitted_start: true  # fit the projection, and an encoder's heads, to the untuned model first
   keep_popularity: true  # a note in many pairs may lie near many notes

@@ -12,7 +12,7 @@ task:
   overlap: 0.25  # the share of a window that is context
   context: 0  # tokens of the same document that are read on each side of a sentence
   passage_words: 0  # with context, neighbouring sentences of up to so many words train as one example
-  lexicon: null  # a file of names, each perhaps with a type after a tab; train for its entities alone
+  lexicon: auto  # a file of names, each perhaps with a type after a tab; train for its entities alone; auto for a base run's graph
   lexicon_adds_train: true  # train's entities join it
   sentences: auto  # raw text is split into sentences, or read whole; auto does as train's rows are
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain

@@ -8,9 +8,12 @@ defaults:
 dataset:
   limit: 100
 
+trainer:
+  eval_every: 1000  # only at the end: a pass over dev costs as much as an epoch
+
 stages:
-  # One for all seeds. For the paper's ablations, add one such as experiment=ablation/infusion.
-  medkg: task=knowledge dataset=medkg_zh trainer.batch_size=4 trainer.max_steps=500 trainer.eval_every=250 seed=1
+  # One for all seeds. For the paper's method, add experiment=ablation/none to it.
+  medkg: task=knowledge dataset=medkg_zh dataset.dev_share=0.004 trainer.batch_size=4 trainer.max_steps=300 trainer.eval_every=300 seed=1
 
 sweep:
   baseline: bert-base-chinese task.lexicon=null

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -15,6 +15,7 @@ import regex
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.cells import TYPED, read_cells
 from nlpexp.data.graph.linking import SPACED_LETTER, Linker
+from nlpexp.data.graph.tables import Graph
 from nlpexp.data.rows import plain_name
 from nlpexp.data.sources import find_files
 from nlpexp.data.text import read_lines
@@ -81,6 +82,17 @@ def read_names(pattern: str) -> dict[str, list[str]]:
             raise
     if not found:
         raise DataError(f"{KEY}={pattern} holds no name. Write one on each line.")
+    return _ordered(found)
+
+
+def names_of(graph: Graph) -> dict[str, list[str]]:
+    found = defaultdict(set)
+    for name, kind in zip(graph.entities, graph.types.tolist(), strict=True):
+        found[graph.type_names[kind]].add(name)
+    return _ordered(found)
+
+
+def _ordered(found: Mapping[str, set[str]]) -> dict[str, list[str]]:
     return {kind: sorted(found[kind]) for kind in sorted(found, key=lambda kind: (-len(found[kind]), kind))}
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.lexicon import KEY, LEARNED, LISTED, PLACES, Lexicon, read_names
+from nlpexp.data.graph.tables import NAMES, Knowledge
+from nlpexp.data.lexicon import KEY, LEARNED, LISTED, PLACES, Lexicon, names_of, read_names
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone, rewriting
 from nlpexp.models.lexicon import LexiconInput, features_of
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 NAME = "lexicon"  # of the insert, its group of weights, and its input in a graph
 FILE = "lexicon.safetensors"
-TRAIN_ALONE = "train"
+TRAIN_ALONE, FROM_GRAPH = "train", "auto"
 MOST_TYPES = 100
 RATE = 3e-3  # under any adapter, the vectors must grow from zero to an embedding's size within a short run
 
@@ -32,7 +33,7 @@ RATE = 3e-3  # under any adapter, the vectors must grow from zero to an embeddin
 @dataclass(kw_only=True)
 class LexiconTask(LabelTask[R], Predicting, Weighted):
     lexicon: str | None = None
-    """A file of names, each perhaps with a type."""
+    """A file of names, each perhaps with a type. `auto` takes those of a base run's graph, if there is one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,12 +41,22 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
         self.coverage: dict[str, dict[str, Any]] = {}
         """For the lexicon and a base run's graph: how many of train's `things` are `covered`, and their `total`."""
 
+    @property
+    def wants_lexicon(self) -> bool:
+        return bool(self._graph_folder() if self.lexicon == FROM_GRAPH else self.lexicon)
+
+    def _graph_folder(self) -> Path | None:
+        folder = self.pretrained.parent and self.pretrained.parent.folder / "base"
+        return folder if folder and (folder / NAMES).exists() else None
+
     def _listed(self) -> dict[str, list[str]]:
+        if self.lexicon == FROM_GRAPH:
+            return names_of(Knowledge.load(folder).graph) if (folder := self._graph_folder()) else {}
         return read_names(self.lexicon) if self.lexicon and self.lexicon != TRAIN_ALONE else {}
 
     def fit_lexicon(self, entities: Iterable[tuple[str, list[tuple[str, str]]]], findings: Findings) -> None:
         """`entities` has the training texts whose types and names join it."""
-        if not self.lexicon:
+        if not self.wants_lexicon:
             return
         old: Lexicon = (self.earlier and self.earlier.names) or Lexicon()
         self.names = names = Lexicon([], self._listed(), {kind: dict(own) for kind, own in old.learned.items()})
@@ -55,7 +66,7 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
             raise ConfigError(f"{KEY}={TRAIN_ALONE} needs a tagger that adds train's entities to it. Name a file.")
         if len(names.listed) > MOST_TYPES:
             message = f"Only the lexicon's {MOST_TYPES} commonest types are told apart; is its second column a type?"
-            findings.add("many_types", self.lexicon, message, len(names.listed))
+            findings.add("many_types", str(self.lexicon), message, len(names.listed))
         new = [LISTED + kind for kind in names.listed][:MOST_TYPES] + [LEARNED + kind for kind in sorted(names.learned)]
         names.kinds = list(dict.fromkeys([*old.kinds, *new]))
 

@@ -22,6 +22,7 @@ CLASSIFICATION = [*files("classification", "tsv"), "model.name=models/bert-0"]
 RANDOM_HEAD = [*CLASSIFICATION, "adapter.targets=[query,value]", "task.head_start=random"]
 KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph_width=16", "task.transr_epochs=5"]
 KNOWLEDGE += ["dataset.triples=data/knowledge/triples.tsv", "dataset.types=data/knowledge/types.tsv"]
+ON_A_RUN = ["model.name=runs/graph", "task.lexicon=null"]
 NOTES = ["task=notes", "model.name=models/llama-0", "dataset.train=data/notes/notes.tsv", "task.max_new_tokens=12"]
 MARKER_ALONE = ["task.pooling=last", "task.dimensions=128", "task.fitted_start=false", "task.generation_weight=0.01"]
 MARKER_ALONE += ["adapter.targets=[query,value]", "task.keep_popularity=false"]
@@ -41,12 +42,13 @@ WORKS = {
     ],
     "tagging, linear": [*TAGGING, "task.head=linear", "task.boundaries=learned"],
     "tagging, implied boundaries": [*TAGGING, "task.head=linear", "task.boundaries=implied"],
-    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", "model.name=runs/graph"],
+    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", *ON_A_RUN],
     "classification, linear": RANDOM_HEAD,
     "classification, from features": CLASSIFICATION,
     "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean", "task.learn_names=false"],
     "classification, label words": [*RANDOM_HEAD, "task.head=label_words"],
-    "knowledge": KNOWLEDGE,
+    "knowledge": [*KNOWLEDGE, "task.tag_weight=0"],
+    "knowledge, with tagged mentions": KNOWLEDGE,
     "notes": [*NOTES, "dataset.pairs=data/notes/pairs.tsv", *MARKER_ALONE],
     "notes, fitted, with their own pairs": NOTES,
     "notes, encoder": ["task=notes", "model.name=models/bert-0", NOTES[2], "dataset.pairs=data/notes/pairs.tsv"],

@@ -73,6 +73,21 @@ def test_one_run_trains_on_from_a_chain_of_stages():
     succeed("train", "init_from=runs/last", "trainer.max_steps=1", "run_dir=later")
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("launcher=slurm", "launcher.cluster=local", "adapter.rank=2,4"),
+        ("sweep.search=tpe", "sweep.trials=2", "optimizer.lr=interval(1e-4,1e-3)"),
+    ],
+)
+def test_stage_runs_once_in_a_queue_and_in_a_search(keys):
+    result = sweep(stage(), "model.name=stage:graph", "task.head=linear", *keys)
+    assert result.status == 0, result.err
+    assert len(list(Path("sweep/stages").iterdir())) == 1 and len(list(Path("sweep").glob("*/model/parent"))) == 2
+
+
+@pytest.mark.exhaustive
 def test_stage_takes_the_launcher_of_its_run():
     divided("ddp2", *short(stage(), "model.name=stage:graph", "task.head=linear"))
     [own] = map(Run, Path("stages").iterdir())

@@ -6,13 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
 import nlpexp
 from nlpexp.data.lexicon import LEARNED, LISTED, PLACES, Lexicon, read_names
 from nlpexp.errors import DataError
+from nlpexp.serving.app import create_app
+from tests.devices.test_second_device import SHORT, run_there
 from tests.invariance.test_one_result import UNEVEN, assert_same_result, divided
 from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, check, found, refusal, succeed, train, write
+from tests.support.processes import in_own_process
 from tests.support.tiny import SCRATCH, tiny
 
 RNG = random.Random(0)
@@ -156,11 +160,20 @@ def test_export_of_other_heads_and_adapters(more, format):
     assert run.json(f"export/{format}/export_check.json")["largest_difference"] < 1e-3
 
 
-@pytest.mark.parametrize("launcher", first_quick(["zero3", "fsdp", "ddp2"]))
+@pytest.mark.parametrize("launcher", first_quick(["zero3", "fsdp", "ddp2"], 0))
 def test_one_result(launcher):
     same = CASES["tagging"].overrides(*keys("tagging", "."), *UNEVEN)
     divided(launcher, *same, "run_dir=divided")
     assert_same_result("tagging", Run("divided"), train(*same))
+
+
+def test_served_run_and_a_second_device_have_the_lexicon(runs):
+    folder, texts = runs("tagging").folder, [f"the {word}" for word in WORDS[760:770]]
+    with TestClient(create_app(nlpexp.load_many([folder]), local=False)) as client:
+        rows = client.post("/runs/run/predict", json={"inputs": texts}).json()["predictions"]
+    assert [row["tags"] for row in rows] == [row["tags"] for row in nlpexp.load(folder).predict(texts)]
+    assert {tag for row in rows for tag in row["tags"]} == {"O", "B-drug", "B-food"}
+    assert in_own_process(run_there, CASES["tagging"].overrides(*keys("tagging", "."), *SHORT)).total() == 2
 
 
 def test_changed_lexicon_is_another_run_and_can_be_trained_on_with():

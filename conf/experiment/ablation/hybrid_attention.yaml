@@ -3,3 +3,4 @@
 task:
   type_attention: false
   node_attention: false
+  tag_weight: 0

@@ -2,3 +2,4 @@
 # For task=knowledge: no neighbours are fed in.
 task:
   infusion: false
+  tag_weight: 0

@@ -3,3 +3,4 @@
 task:
   neighbour_weight: 0
   mention_weight: 0
+  tag_weight: 0

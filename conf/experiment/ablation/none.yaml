@@ -1,4 +1,5 @@
 # @package _global_
-# For task=knowledge: the whole method.
+# For task=knowledge: the paper's whole method. Downstream, it has task.lexicon=null.
 task:
   knowledge: true
+  tag_weight: 0

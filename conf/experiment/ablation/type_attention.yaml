@@ -2,3 +2,4 @@
 # For task=knowledge: no type attention.
 task:
   type_attention: false
+  tag_weight: 0

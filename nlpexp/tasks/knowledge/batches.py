@@ -18,6 +18,8 @@ from nlpexp.tasks.frame import Frame
 from nlpexp.tasks.knowledge.masking import Masker, corrupt
 from nlpexp.tasks.knowledge.neighbours import Neighbours
 
+PLACES = 4  # of a token in its mention
+
 
 @dataclass
 class Masked:
@@ -36,6 +38,8 @@ class Masked:
     kinds: Tensor
     candidates: Tensor  # [true neighbours, 1 + negatives]
     corrections: Tensor
+    tag_positions: Tensor  # [tokens of text]
+    tags: Tensor
     owners: dict[str, np.ndarray]
     """For each term, the example that each of its items comes from."""
 
@@ -62,6 +66,15 @@ def _gathered(spans: np.ndarray) -> tuple[Tensor, Spans]:
     return positions, Spans.of(np.cumsum(lengths) - lengths, lengths)
 
 
+def mention_tags(links: np.ndarray, types: np.ndarray) -> np.ndarray:
+    """0 outside mentions; then, for each of the entities' types, a mention's first, inner, last and only token."""
+    tags = np.zeros(len(links), np.int64)
+    for start, stop, entity in spans_of(links):
+        places = [0, *[1] * (stop - start - 2), 2] if stop - start > 1 else [3]
+        tags[start:stop] = 1 + PLACES * int(types[entity]) + np.array(places)
+    return tags
+
+
 def fixed_draws(examples: Sequence[Example]) -> list[np.random.Generator]:
     """For dev and test: the same masks in every evaluation and under every seed."""
     return [np.random.default_rng(zlib.crc32(example["ids"].tobytes())) for example in examples]
@@ -74,6 +87,8 @@ class Collator:
     neighbours: Neighbours | None
     negatives: int
     terms: Sequence[str]
+    types: np.ndarray | None = None
+    """Of each entity, where mentions are tagged."""
 
     def __post_init__(self) -> None:
         self.single, self.pair = (Frame.of(self.tokenizer, pair=pair) for pair in (False, True))
@@ -108,6 +123,9 @@ class Collator:
             for name, spans in (("hidden", hidden), ("predicted", predicted)):
                 own[name] = spans + np.outer(start + places[spans[:, 0]] - spans[:, 0], [1, 1, 0])
             counts = {"token": plan.masked.sum(), "order": bool(middle), "mention": len(hidden), "neighbour": 0}
+            if self.types is not None:
+                own |= {"tag_positions": start + places, "tags": mention_tags(example["links"], self.types)}
+                counts["tag"] = len(ids)
             if self.neighbours:
                 drawn = self.neighbours.draw(predicted[:, 2], self.negatives, rng)
                 own |= {"asking": asked + drawn.mentions, "kinds": drawn.kinds, "candidates": drawn.entities}
@@ -127,7 +145,7 @@ class Collator:
             hidden=sum(map(len, parts["hidden"])),
             corrections=torch.from_numpy(np.concatenate(parts["corrections"] or [[]])),
             owners={term: np.concatenate(parts[f"of_{term}"]) for term in self.terms},
-            **{name: concatenate(parts[name] or [[]]) for name in lists},
+            **{name: concatenate(parts[name] or [[]]) for name in (*lists, "tag_positions", "tags")},
         )
 
     def ask(self, examples: Sequence[Example]) -> Questions:

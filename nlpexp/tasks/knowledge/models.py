@@ -1,4 +1,4 @@
-"""The four loss terms, and the ranking of neighbours."""
+"""The loss terms, and the ranking of neighbours."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.infusion import Spans, Summary
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.knowledge.batches import Masked, Questions
+from nlpexp.tasks.knowledge.batches import PLACES, Masked, Questions
 from nlpexp.tasks.knowledge.neighbours import Neighbours
 
 NEW = "new"
@@ -70,7 +70,13 @@ class Outputs:
 
 class Pretrainer(TaskModel):
     def __init__(
-        self, backbone: Backbone, terms: Sequence[str], neighbours: Neighbours | None, graph_width: int, scale: float
+        self,
+        backbone: Backbone,
+        terms: Sequence[str],
+        neighbours: Neighbours | None,
+        graph_width: int,
+        scale: float,
+        types: int = 0,
     ) -> None:
         super().__init__()
         self.backbone, self.terms, self.neighbours, self.scale = backbone, terms, neighbours, scale
@@ -87,6 +93,8 @@ class Pretrainer(TaskModel):
             self.heads["query"] = NeighbourQuery(len(neighbours.graph.relations), graph_width)
             if not backbone.inserts:
                 self.heads["entities"] = nn.Embedding(len(neighbours.graph.entities), graph_width)
+        if "tag" in terms:
+            self.heads["tag"] = nn.Linear(width, 1 + PLACES * types)
 
     @property
     def entities(self) -> Any:
@@ -114,11 +122,14 @@ class Pretrainer(TaskModel):
 
     def _items(self, batch: Masked) -> dict[str, Tensor]:
         """Each term's loss for each of its items, and whether the item was right."""
-        logits, states = self._run(batch.tokens, batch.positions, torch.cat([batch.firsts, batch.mention_positions]))
-        firsts, states = states[: len(batch.firsts)], states[len(batch.firsts) :]
+        others = [batch.firsts, batch.mention_positions, batch.tag_positions]
+        logits, states = self._run(batch.tokens, batch.positions, torch.cat(others))
+        firsts, states, tagged = states.split(list(map(len, others)))
         items, choices = {}, {"token": (logits, batch.targets)}
         if "order" in self.terms:
             choices["order"] = self.heads["order"](firsts), batch.swapped
+        if "tag" in self.terms:
+            choices["tag"] = self.heads["tag"](tagged), batch.tags
         if "summary" in self.heads:
             spans, count = batch.mention_spans, batch.hidden
             summaries = self.heads["summary"](spans.gather(states), spans.real)

@@ -25,7 +25,7 @@ from nlpexp.models.infusion import Infused
 from nlpexp.models.pretrained import Head
 from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel
 from nlpexp.tasks.frame import room_beside
-from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
+from nlpexp.tasks.knowledge.batches import PLACES, Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
 from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
@@ -98,6 +98,8 @@ class KnowledgePretraining(
 
     neighbour_weight: NonNegativeFloat = 2.0
     mention_weight: NonNegativeFloat = 4.0
+    tag_weight: NonNegativeFloat = 0.0
+    """Of telling, for each token, the type of its mention and its place there."""
     negatives: PositiveInt = 35
     cosine_scale: PositiveFloat = 10.0
     opening_share: Share = 0.05
@@ -107,6 +109,7 @@ class KnowledgePretraining(
         wanted = {"token": True, "order": self.sentence_order}
         wanted |= {"neighbour": self.knowledge and self.neighbour_weight > 0}
         wanted |= {"mention": self.knowledge and self.mention_weight > 0}
+        wanted |= {"tag": self.knowledge and self.tag_weight > 0}
         self.terms = [term for term, on in wanted.items() if on]
         self.injects = self.knowledge and self.infusion
         self.tables: Knowledge | None = None
@@ -166,7 +169,8 @@ class KnowledgePretraining(
         tokenizer, tables = self.pretrained.tokenizer, self.tables
         masker = Masker(self.mask_share, self.max_masked, self.whole_mentions, self.inject_share * self.injects)
         neighbours = Neighbours(tables) if tables and "neighbour" in self.terms else None
-        self.collator = Collator(tokenizer, masker, neighbours, self.negatives, self.terms)
+        types = tables.graph.types if tables and "tag" in self.terms else None
+        self.collator = Collator(tokenizer, masker, neighbours, self.negatives, self.terms, types)
         self.frame_size = len(self.collator.pair if self.sentence_order else self.collator.single)
         room = room_beside(self.limit, self.frame_size, least=2)
         linker = tables.graph.linker if tables else None
@@ -203,7 +207,7 @@ class KnowledgePretraining(
         asking = ["negatives", "cosine_scale"]
         if not self.knowledge:
             keys = [*infusing, *asking, "infusion", "whole_mentions", "neighbours", "ranking", "graph_width"]
-            keys += ["common_masks"]
+            keys += ["common_masks", "tag_weight"]
             keys += ["transr_epochs", "neighbour_weight", "mention_weight", *(f"dataset.{key}" for key in GRAPH_FILES)]
             return dict.fromkeys(keys, "task.knowledge is false")
         cases = {
@@ -257,7 +261,8 @@ class KnowledgePretraining(
         return Infused(self.tables) if self.tables and self.injects else None
 
     def build(self, backbone: Backbone) -> TaskModel:
-        model = Pretrainer(backbone, self.terms, self.collator.neighbours, self.graph_width, self.cosine_scale)
+        types = len(self.tables.graph.type_names) if self.tables else 0
+        model = Pretrainer(backbone, self.terms, self.collator.neighbours, self.graph_width, self.cosine_scale, types)
         if vectors := self._vectors():
             model.start_from(vectors)
         return model
@@ -266,19 +271,26 @@ class KnowledgePretraining(
         self._earlier = earlier.tables
 
     def carry(self, name: str, old: Tensor, new: Tensor) -> Tensor:
-        """The rows of entities and of relations go by name."""
+        """The rows of entities, of relations and of types go by name."""
+        if name.startswith("heads.tag.") and self._earlier and self.tables:
+            before, joined = self._earlier.graph.type_names, new.clone()
+            joined[0] = old[0]
+            for kind, rows in zip(self.tables.graph.type_names, joined[1:].split(PLACES), strict=True):
+                if kind in before:
+                    rows.copy_(old[1:].split(PLACES)[before.index(kind)])
+            return joined
         kind = "entities" if name.endswith("entities.weight") else "relations" if name.endswith(".products") else None
         if not (kind and self._earlier and self.tables and old.shape[1:] == new.shape[1:]):
             return super().carry(name, old, new)
-        rows = {own: row for row, own in enumerate(getattr(self._earlier.graph, kind))}
+        row_of = {own: row for row, own in enumerate(getattr(self._earlier.graph, kind))}
         names = getattr(self.tables.graph, kind)
-        places, joined = [place for place, own in enumerate(names) if own in rows], new.clone()
-        joined[places] = old[[rows[names[place]] for place in places]]
+        places, joined = [place for place, own in enumerate(names) if own in row_of], new.clone()
+        joined[places] = old[[row_of[names[place]] for place in places]]
         log.info("Of %d %s, %d keep what init_from has learned", len(names), kind, len(places))
         return joined
 
     def term_weights(self) -> dict[str, float]:
-        weights = {"neighbour": self.neighbour_weight, "mention": self.mention_weight}
+        weights = {"neighbour": self.neighbour_weight, "mention": self.mention_weight, "tag": self.tag_weight}
         return weights | {f"{term}_accuracy": 0.0 for term in self._with_accuracy()}
 
     def peak_rates(self, done: float) -> dict[str, float]:

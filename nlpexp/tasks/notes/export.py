@@ -15,7 +15,7 @@ HEAD_FILE = "notes_head.safetensors"
 
 
 @torch.no_grad()
-def write_plain(model: NoteModel, pretrained: Pretrained, prompts: Prompts, folder: Path) -> None:
+def write_plain(model: NoteModel, pretrained: Pretrained, prompts: Prompts, pooling: str, folder: Path) -> None:
     plain, tokenizer, id = model.backbone.plain(), pretrained.load_tokenizer(), prompts.marker_id
     tokenizer.add_tokens([MARKER], special_tokens=True)
     if tokenizer.encode(MARKER, add_special_tokens=False) != [id]:
@@ -32,7 +32,7 @@ def write_plain(model: NoteModel, pretrained: Pretrained, prompts: Prompts, fold
     tokenizer.save_pretrained(folder)
     save_file(model.head.state_dict(), folder / HEAD_FILE)
     wording = prompts.wording
-    write_json(folder / "templates.json", {"category": wording.category, "tags": wording.tags})
+    write_json(folder / "templates.json", {"category": wording.category, "tags": wording.tags, "pooling": pooling})
 
 
 def read_plain(model: NoteModel, folder: Path) -> None:

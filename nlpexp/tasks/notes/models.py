@@ -94,12 +94,13 @@ class NoteModel(TaskModel):
         dimensions: int | None,
         log_scale: float | None,
         fitted: bool = False,
+        with_input: bool = False,
     ) -> None:
         """The marker's id is the first beyond the vocabulary. Without `log_scale` there is no contrastive loss."""
         super().__init__()
-        self.backbone, self.marker_id = backbone, marker_id
+        self.backbone, self.marker_id, self.parts = backbone, marker_id, 1 + with_input
         mean = backbone.model.get_input_embeddings().weight[:marker_id].detach().float().mean(0)
-        self.head = Head(mean, backbone.width, dimensions, log_scale, fitted)
+        self.head = Head(mean, self.parts * backbone.width, dimensions, log_scale, fitted)
 
     def group_of(self, name: str) -> str:
         return fitted_group(self.head, name)
@@ -115,7 +116,11 @@ class NoteModel(TaskModel):
 
         rows = self.backbone(tokens, torch.cat([embeds, answers]), pool)
         notes = len(rows) - len(answers)
-        return rows[:notes, : self.backbone.width], rows[notes:]
+        states = rows[:notes, : self.backbone.width]
+        if self.parts > 1 and shares is not None:
+            words = pooled(self.backbone.model.get_input_embeddings()(tokens.ids[embeds]), shares)
+            states = torch.cat([F.normalize(states.float()), F.normalize(words)], 1)
+        return states, rows[notes:]
 
     def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None = None) -> Tensor:
         with self.backbone.standing_in(self.marker_id, self.head.marker):

@@ -139,6 +139,8 @@ class Pool:
 
     def shared_words(self, queries: Traits) -> Tensor:
         """[queries, notes]"""
+        if len(queries.checksums) == 1:  # a sparse product would first walk all buckets, twice
+            return torch.from_numpy(self.traits.words @ queries.words.toarray()[0])[None]
         return torch.from_numpy((self.traits.words @ queries.words.T).T.toarray(order="C"))
 
     def lent(self, scores: Tensor, queries: Traits) -> Tensor:

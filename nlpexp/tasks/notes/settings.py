@@ -34,7 +34,8 @@ class NoteSettings:
     hard_negatives: NonNegativeInt = 0
 
     contrastive: bool = True
-    pooling: Literal["auto", "mean", "first", "last"] = "last"
+    pooling: Literal["auto", "mean", "mean_and_input", "first", "last"] = "last"
+    """`mean_and_input` joins the mean of the input embeddings to that of the last layer, which has lost many words."""
     dimensions: Literal["auto"] | PositiveInt | None = 128
     fitted_start: bool = False
     """The projection, and an encoder's heads, are fitted to the untuned model before the first update."""

@@ -16,7 +16,10 @@ from nlpexp.tasks.notes.records import Content
 
 NOTES = 3000
 BATCH_TOKENS = 1024
-SHRINKAGE = 0.1  # of the mean variance; it keeps directions that few notes span from being blown up
+# These two give their values for few notes, whose variances are unsure, and for enough of them.
+DAMPING = (0.25, 0.4)  # the power of its variance by which a direction is divided; 0.5 would make all alike
+SHRINKAGE = (0.1, 0.02)  # of the mean variance; it keeps directions that few notes span from being blown up
+ENOUGH_NOTES = 2.5  # for each dimension
 STEPS, RATE, SCALE = 10, 2e-3, 8.0  # more of any fits the training links at the cost of all others
 NAME_SCALE, PENALTY, ITERATIONS = 15.0, 0.03, 40
 
@@ -32,20 +35,38 @@ def features_of(sequences: Sequence[list[int]], run: Callable[[Sequence[list[int
 
 
 def fit_projection(
-    features: Tensor, notes: Sequence[Content], known: Collection[frozenset[str]], dimensions: int, *, whiten: bool
+    features: Tensor,
+    notes: Sequence[Content],
+    known: Collection[frozenset[str]],
+    dimensions: int,
+    *,
+    whiten: bool,
+    parts: int = 1,
 ) -> dict[str, Tensor]:
-    """A model that was not trained to embed has a few directions that drown the rest, so those are damped first."""
+    """A model that was not trained to embed has a few directions that drown the rest, so those are damped first.
+
+    Features that are joined from equally wide `parts` vary equally in each afterwards.
+    """
     centre = features.mean(0) * (1 - 1 / len(features))  # so that not even a lone note becomes zero
     features, width = features - centre, features.shape[1]
-    spread = features.T @ features
+    spreads = features.unflatten(1, (parts, -1)).norm(dim=(0, 2)).clamp(min=1e-6)
+    balance = (spreads.mean() / spreads).repeat_interleave(width // parts)
+    power, shrinkage = (np.interp(len(features) / width, (0, ENOUGH_NOTES), ends) for ends in (DAMPING, SHRINKAGE))
+    variances, axes = _principal(features * balance, shrinkage)
+    projection = axes * (variances / variances.median()) ** (-power * whiten) @ axes.T * balance
+    projection = _contrasted(features @ projection.T, notes, known) @ projection
+    if dimensions != width:  # last, since along the principal axes Adam's equal steps would mostly fit noise
+        main = _principal(features @ projection.T, shrinkage)[1].flip(1)[:, :dimensions].T
+        projection = F.pad(main * main.sum(1, keepdim=True).sign(), (0, 0, 0, dimensions - len(main))) @ projection
+    return {"head.centre": centre, "head.projection": projection}
+
+
+def _principal(features: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """Rising variances, relative to their mean, and their axes as columns."""
+    spread, width = features.T @ features, features.shape[1]
     spread = spread * width / spread.trace().clamp(min=1e-12)
     # The slight slope orders the directions in which no note varies.
-    variances, axes = torch.linalg.eigh(spread + torch.linspace(1.01, 1, width).diag() * SHRINKAGE)
-    damping = axes * (variances / variances.median()) ** (-0.25 * whiten) @ axes.T
-    main = axes.flip(1)[:, :dimensions].T
-    main = F.pad(main * main.sum(1, keepdim=True).sign(), (0, 0, 0, dimensions - len(main)))
-    first = damping if dimensions == width else main @ damping
-    return {"head.centre": centre, "head.projection": _contrasted(features @ first.T, notes, known) @ first}
+    return torch.linalg.eigh(spread + torch.linspace(1.01, 1, width).diag() * shrinkage)
 
 
 def _contrasted(vectors: Tensor, notes: Sequence[Content], known: Collection[frozenset[str]]) -> Tensor:

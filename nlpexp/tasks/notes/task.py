@@ -80,6 +80,8 @@ class Notes(
                     f"A prompt and its answer do not fit in the {pretrained.max_length} positions of "
                     f"{pretrained.name}. Lower task.max_length or task.max_new_tokens."
                 )
+        elif self.pooling == "mean_and_input":
+            raise ConfigError("task.pooling=mean_and_input is for causal models. Use mean.")
         super().bind(pretrained, extra_tokens + self.max_new_tokens * self.writes)
 
     # Data
@@ -118,14 +120,16 @@ class Notes(
             "vocabulary": min(len(self.pretrained.tokenizer), self.pretrained.config.vocab_size),
             "ranker": asdict(Ranker.fit(notes, links, word_pairs=is_chinese)) if mixes else None,
         }
-        self.load_state(state | self._usage())
+        self.load_state(state | self._usage(contrasts=state["contrasts"]))
         if not (self.coupled or self.categories or counts):
             raise DataError("The notes have no tags, categories or pairs to learn from. Check dataset.columns.")
 
-    def _usage(self) -> dict[str, Any]:
+    def _usage(self, *, contrasts: Any) -> dict[str, Any]:
         """How the model is to be pooled and prompted."""
         own = None if self.writes else SentenceEncoder.of(self.pretrained)
-        pooling = self.pooling if self.pooling != "auto" else own.pooling if own else "mean"
+        is_fitted = self.writes and contrasts and self.fitted_start and self.dimensions  # which weighs the two parts
+        usual = own.pooling if own else "mean_and_input" if is_fitted else "mean"
+        pooling = self.pooling if self.pooling != "auto" else self._earlier.get("pooling", usual)
         if pooling is None:
             raise ConfigError(f"{self.pretrained.name} pools in a way that nlpexp lacks. Set task.pooling=mean.")
         if own and own.more_stages:

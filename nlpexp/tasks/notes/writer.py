@@ -44,7 +44,7 @@ class Writer(Method):
             self.tag_count,
             {name: getattr(keys, name) for name in names},
             keys.sample_seed,
-            by_mean=state.get("pooling") == "mean",
+            by_mean=state.get("pooling") in ("mean", "mean_and_input"),
             known_tags=state["tags"] if is_closed else (),
             shifts=state.get("shifts", {}) if keys.correct_prior else {},
         )
@@ -74,7 +74,8 @@ class Writer(Method):
         return ({"category": next(categories, None), "tags": next(tags, [])} for own in examples if own["asked"])
 
     def build(self, backbone: Any) -> TaskModel:
-        return NoteModel(backbone, self.prompts.marker_id, *self.head_settings(backbone.width))
+        with_input = self.state.get("pooling") == "mean_and_input"
+        return NoteModel(backbone, self.prompts.marker_id, *self.head_settings(backbone.width), with_input)
 
     def start(
         self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: dict[str, Any]
@@ -88,7 +89,7 @@ class Writer(Method):
 
         built = (self.prompts.build(self.prompts.shorten(note)[0]) for note in notes)
         features = features_of([ids[: position + 1] for ids, position in built], run)
-        return fit_projection(features, notes, known, len(model.head.projection), whiten=True)
+        return fit_projection(features, notes, known, len(model.head.projection), whiten=True, parts=model.parts)
 
     def write_plain(self, model: Any, folder: Path) -> None:
-        export.write_plain(model, self.pretrained, self.prompts, folder)
+        export.write_plain(model, self.pretrained, self.prompts, self.state.get("pooling", "last"), folder)

@@ -134,7 +134,7 @@ class TaggedCorpus(LexiconTask[Sentence], Interpreting, Labelled, Baselined, Cor
         ]
 
     def _fit_names(self, train: Sequence[Sentence], findings: Findings) -> None:
-        adds = self.lexicon and self.lexicon_adds_train and self.spelling.has_spans
+        adds = self.wants_lexicon and self.lexicon_adds_train and self.spelling.has_spans
         self.fit_lexicon(map(self._entities, self.regrouped(train) if adds else ()), findings)
         lists: dict[str, Any] = {"lexicon": self.names and self.names.listed and Lexicon(listed=self.names.listed).find}
         lists["graph"] = self.pretrained.linker and self.pretrained.linker.link

@@ -203,7 +203,7 @@ class Tagging(TaggerExport, Doubting):
             "task.head is spans": ["decoding", "boundaries"] * (self.head == "spans"),
             "the tags mark no spans": ["merge_types", "boundaries", "span_bonus", *["decoding"] * (not self.crf)]
             * (not spans),
-            "no spans can join a task.lexicon": ["lexicon_adds_train"] * (not (self.lexicon and spans)),
+            "no spans can join a task.lexicon": ["lexicon_adds_train"] * (not (self.names and spans)),
             "task.context is 0": ["dataset.columns.document", "passage_words"] * (not self.context),
             "task.head is not spans": ["dataset.columns.nested"] * (self.head != "spans"),
             "train has no -DOCSTART- lines, and no dataset.columns.document": ["context", "passage_words"]

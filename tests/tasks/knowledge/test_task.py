@@ -69,6 +69,9 @@ def test_batch_keeps_targets_and_links_with_their_tokens_when_the_halves_swap():
         ids = batch.tokens.ids.index_put((batch.positions,), batch.targets)
         for start, stop, entity in spans_of(batch.tokens.links):
             assert spell(ids[start:stop]).replace(" ", "") == names[entity]
+        tagged = [spell(ids[batch.tag_positions[(batch.tags - 1) % 4 == place]][:5]) for place in (0, 1, 2)]
+        assert tagged[:2] == ["张 青 北 青 上", "松 松 松 松 松"] and tagged[2] == "三 社 京 社 海"
+        assert int((batch.tags > 0).sum()) == 2 * 24 and len(batch.tags) == 2 * len(CHINESE)
         assert torch.equal(ids[batch.mention_positions[: len(batch.hidden_ids)]], batch.hidden_ids)
         halves = spell(ids[1 : batch.tokens.lengths[0] - 1]).replace(" ", "").split("[SEP]")
         assert "".join(halves[:: -1 if batch.swapped[0] else 1]) == CHINESE
@@ -113,6 +116,7 @@ def test_loss_terms_against_plain_transformers_and_loops(architecture):
     expected = {
         "token": F.cross_entropy(logits[batch.positions], batch.targets, reduction="sum"),
         "order": F.cross_entropy(heads["order"](states[batch.firsts]), batch.swapped, reduction="sum"),
+        "tag": F.cross_entropy(heads["tag"](states[batch.tag_positions]), batch.tags, reduction="sum"),
         "mention": 0,
         "neighbour": 0,
     }
@@ -166,6 +170,7 @@ def test_nothing_to_mask_is_zero():
         ("gate=false", "gate"),
         ("sentence_order=false", "order"),
         ("neighbour_weight=0", "products"),
+        ("tag_weight=0", "heads.tag"),
     ],
 )
 def test_each_part_has_a_switch(switch, gone, run):
@@ -271,6 +276,7 @@ def test_run_is_a_backbone_with_linker_and_infusion(run, task, rows, more):
     tokens = batch.inputs["tokens"]
     start, stop, _ = spans_of(tokens.links)[-1]
     assert predictor.task.pretrained.tokenizer.decode(tokens.ids[start:stop]) == "onion soup"
+    assert "onion soup" in predictor.task.names.listed["dish"] and tokens.marks[start:stop, 0].all()
     if "adapter=full" not in more:
         assert torch.equal(backbone.infusion.mix.weight, run.weights["backbone.infusion.mix.weight"])
     infused = predictor.run(batch)

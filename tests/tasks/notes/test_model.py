@@ -105,7 +105,7 @@ def test_a_note_is_not_the_negative_of_itself_or_of_a_known_partner():
     assert ready.task.couple(torch.randn(6, 2, 4), examples)["contrastive"] == 0
 
 
-@pytest.mark.parametrize("pooling", ["last", "mean"])
+@pytest.mark.parametrize("pooling", ["last", "mean", "mean_and_input"])
 @pytest.mark.parametrize("architecture", CAUSAL)
 def test_loss_and_embedding_are_those_of_plain_transformers(architecture, pooling):
     keys = (f"model.name={tiny(architecture)}", "task.dimensions=null", "model.dropout=0", f"task.pooling={pooling}")
@@ -124,8 +124,11 @@ def test_loss_and_embedding_are_those_of_plain_transformers(architecture, poolin
         [*ids.tolist(), task.prompts.marker_id].index(task.prompts.marker_id)
         for ids in tokens.ids.split(tokens.lengths.tolist())
     ]
-    spans = [slice(1 if pooling == "mean" else end - 1, end) for end in ends]
+    spans = [slice(end - 1 if pooling == "last" else 1, end) for end in ends]
     states = torch.stack([own.hidden_states[-1][0, span].mean(0) for own, span in zip(results, spans, strict=True)])
+    if pooling == "mean_and_input":
+        words = torch.stack([row[span].mean(0) for row, span in zip(rows, spans, strict=True)])
+        states = torch.cat([torch.nn.functional.normalize(own) for own in (states, words)], 1)
     torch.testing.assert_close(
         terms["generation"], torch.nn.functional.cross_entropy(logits, inputs["targets"], reduction="sum")
     )
