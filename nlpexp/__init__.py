@@ -70,7 +70,7 @@ def load(
     base: str | None = None,
     task: dict[str, Any] | None = None,
 ) -> Predictor:
-    """Open a run folder, its `model/`, or an export.
+    """Open a run folder, its `model/`, an export, or a trained model of the hub, by its id or its folder.
 
     `device` defaults to the GPU if there is one. `precision` defaults to the run's own on the kind of device that
     trained it, and else to fp32. `base` says where the base model is now, if it has moved. `task` changes settings
@@ -78,11 +78,11 @@ def load(
     """
     # Importing torch takes seconds, and `--help` must not wait.
     from nlpexp.runs.predictor import Predictor
-    from nlpexp.runs.saved import SavedModel
+    from nlpexp.runs.ready_made import open_model
     from nlpexp.training.holding import Holding
     from nlpexp.training.world import World, pick_device
 
-    saved, world = SavedModel.open(Path(run), base, task), World(pick_device(device))
+    saved, world = open_model(Path(run), base, task), World(pick_device(device))
     return Predictor(saved, world, holding=Holding(saved.dtype(precision, world.device)))
 
 

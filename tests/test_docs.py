@@ -95,7 +95,7 @@ def test_commands(page, files):
             assert parse_keys(serve.Keys, name, arguments).runs
         elif name in ("check", "prepare", "doctor"):
             succeed(name, *arguments, *model)
-        elif name in ("index", "search") or "--cfg" in arguments:
+        elif name in ("index", "search", "lm") or "--cfg" in arguments:
             assert succeed(name, *arguments).out
         elif name == "suspects":
             succeed("check", *(item for item in arguments if not item.startswith("output=")), *model)

@@ -15,7 +15,12 @@ task:
   speeds: [1.0]  # [0.9, 1.0, 1.1] draws a speed for each clip in each epoch
   train_convolutions: false
   feature_cache_gb: 8  # of disk, on each process, for the output of frozen convolutions
-  beam_size: 1  # 1 is greedy decoding
+  beam_size: 1  # 1 is greedy decoding; with a language model or hotwords, it stands for 64
+  language_model: null  # an ARPA file, or train to build one from the transcripts
+  language_weight: auto  # these two are chosen on dev
+  word_bonus: auto
+  hotwords: null  # words or phrases to listen for, or a file with one on each line
+  hotword_weight: 1.5  # in log-probability, for each of a hotword's first 12 letters
   chunk_seconds: 30  # longer recordings are read in chunks
   context_seconds: 3  # at each end of a chunk
 
@@ -24,6 +29,7 @@ dataset:
     id: null
     audio: null
     text: null
+    speaker: null
 
 trainer:
   batch_size: 8

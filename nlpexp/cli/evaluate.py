@@ -9,7 +9,7 @@ from nlpexp.launch.inference import Evaluate
 
 HELP = f"""Print a saved run's scores on a labelled file, as flat JSON.
 
-    run=DIR         a run folder
+    run=DIR         a run folder, an export, or a trained model of the hub
     input=FILE      a path or glob
     output=FILE     also write the scores there
     metrics=[A,B]   more scores, through the evaluate library{ON_FILE_HELP}"""

@@ -20,6 +20,8 @@ COMMANDS = {
     "suspects": "rank the training rows whose labels are most likely wrong",
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
+    "align": "give each word of a known transcript its times, or cut recordings into clips to train on",
+    "lm": "build an n-gram language model for speech from plain text",
     "index": "embed notes into an index, add them to it, or remove some",
     "search": "find an index's nearest notes for a query or a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",

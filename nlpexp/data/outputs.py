@@ -18,7 +18,7 @@ from nlpexp.data.reads import about_to_replace
 from nlpexp.errors import ConfigError
 
 JSON, JSON_LINES, TABLES = (".json",), (".jsonl", ".ndjson"), (".csv", ".tsv")
-COLUMNS = (".conll", ".iob", ".bio")
+COLUMNS, TIMED = (".conll", ".iob", ".bio"), (".srt", ".vtt", ".ctm")
 # A file with one of these endings that held anything else would not open. Any other ending gets the usual format.
 KNOWN = {
     *JSON,
@@ -50,7 +50,7 @@ KNOWN |= {
     ".tar",
 }
 KNOWN |= {".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".doc", ".docx", ".py", ".ipynb"}
-KNOWN |= {*COLUMNS, ".conllu", ".ann", ".spacy", ".srt", ".vtt", ".ctm", ".wav", ".png"}
+KNOWN |= {*COLUMNS, ".conllu", ".ann", ".spacy", *TIMED, ".wav", ".png"}
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/dev/fd/\d+|/proc/\w+/fd/\d+")
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import PositiveInt
 
 from nlpexp.data.formats import Format
-from nlpexp.data.outputs import COLUMNS, JSON, JSON_LINES, TABLES, Output
+from nlpexp.data.outputs import COLUMNS, JSON, JSON_LINES, TABLES, TIMED, Output
 from nlpexp.data.sources import find_files, open_files
 from nlpexp.data.spans import Offsets, Overlaps, SpanRules
 from nlpexp.errors import ConfigError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from nlpexp.data.rows import Table
     from nlpexp.runs.predictor import Predictor
     from nlpexp.training.engines.base import EngineFactory
+    from nlpexp.training.inference import Predicted
     from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
@@ -64,12 +66,12 @@ class OnFile(Work[T]):
 
     def open(self, world: "World") -> tuple["Predictor", list["Table"]]:
         from nlpexp.runs.predictor import Predictor
-        from nlpexp.runs.saved import SavedModel
+        from nlpexp.runs.ready_made import open_model
         from nlpexp.runs.split_inference import split_model
         from nlpexp.training.holding import Holding
 
         find_files(self.input, "input")  # before the weights load
-        saved = SavedModel.open(Path(self.run), self.base, self.task)
+        saved = open_model(Path(self.run), self.base, self.task)
         dtype = saved.dtype("fp32" if self.engine == "deepspeed" else self.precision, world.device)
         predictor = Predictor(saved, world, self.max_tokens, holding=Holding(dtype, sharded=self.engine == "fsdp"))
         if self.base and predictor.saved.export_format:
@@ -85,7 +87,7 @@ class OnFile(Work[T]):
 class Predict(OnFile[int]):
     """Gives the number of predictions."""
 
-    endings = (*JSON_LINES, *JSON, *TABLES, *COLUMNS)
+    endings = (*JSON_LINES, *JSON, *TABLES, *COLUMNS, *TIMED)
 
     layout: str = "rows"
     from_name: str | None = None
@@ -96,6 +98,10 @@ class Predict(OnFile[int]):
             raise ConfigError("nlpexp predict needs output=FILE.")
         if self.layout != "conll" and Path(self.output).suffix.lower() in COLUMNS:
             raise ConfigError(f"output={self.output} is named as a column file. Add layout=conll, or use .jsonl.")
+        if (ending := Path(self.output).suffix.lower()) in TIMED:
+            if self.layout not in ("rows", ending[1:]):
+                raise ConfigError(f"output={self.output} is no name for layout={self.layout}. Drop the layout.")
+            self.layout = ending[1:]
         if self.layout != "label_studio" and (self.from_name or self.to_name):
             raise ConfigError("from_name and to_name are for layout=label_studio. Add that, or drop them.")
 
@@ -108,11 +114,33 @@ class Predict(OnFile[int]):
             predictor, tables = self.open(world)
             project = project_of(predictor.saved, self.from_name, self.to_name)
             file = PredictionFile(output, predictor.task, self.layout, project)
-            parts = predictor.stream(tables, with_lines=True)
+            parts = self.parts(predictor, tables)
             if world.is_main:
                 return file.write(parts)
             deque(parts, maxlen=0)  # this process's share of the work
         return 0
+
+    def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
+        return predictor.stream(tables, with_lines=True)
+
+
+@dataclass(kw_only=True)
+class Align(Predict):
+    """Gives the number of rows."""
+
+    segments: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.output:
+            raise ConfigError("nlpexp align needs output=FILE.")
+        super().__post_init__()
+        if self.segments and self.layout != "rows":
+            raise ConfigError("segments=true writes a manifest. Give the output the ending .jsonl, .csv or .tsv.")
+        for key in self.task.keys() - {"chunk_seconds", "context_seconds"}:
+            raise ConfigError(f"task.{key} has no part in aligning, where the text is known. Drop it.")
+
+    def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
+        return predictor.aligned(tables, segments=self.segments)
 
 
 @dataclass(kw_only=True)

@@ -51,6 +51,9 @@ class Run:
     def evaluate(self, inputs: "Inputs") -> dict[str, float]:
         return self.model.evaluate(inputs)
 
+    def align(self, inputs: "Inputs", *, segments: bool = False) -> list[dict[str, Any]]:
+        return self.model.align(inputs, segments=segments)
+
     def index(self, inputs: "Inputs", output: str | PathLike[str] | None = None) -> "Index":
         """Embed notes into an index, or add them to it. By default it is `index` in the run's folder."""
         from nlpexp.runs.index.index import Index

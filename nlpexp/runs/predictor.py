@@ -22,7 +22,7 @@ from nlpexp.runs.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.runs.reading import Reader
 from nlpexp.runs.saved import SavedModel
 from nlpexp.tasks.base import Batch, Prediction, Scores
-from nlpexp.tasks.protocols import Checking, Pooled, Predicting
+from nlpexp.tasks.protocols import Aligning, Checking, Pooled, Predicting
 from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference, Predicted, finish
 from nlpexp.training.world import World
@@ -78,6 +78,28 @@ class Predictor:
     def predict(self, inputs: Inputs) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
         return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
+
+    def align(self, inputs: Inputs, *, segments: bool = False) -> list[Prediction]:
+        """For speech: the rows of `predict`, with the times of the inputs' own text. Or its `segments`, to train on."""
+        return [row for part in self.aligned(self.tables_of(inputs), segments=segments) for row in part.rows]
+
+    def aligned(self, tables: Iterable[Table], *, segments: bool) -> Iterator[Predicted]:
+        task, findings = Aligning.of(self.task), Findings()
+        records = [task.to_align(record, segments=segments) for record in self.read(tables, findings)]
+        rows = self.decode(records, findings) if records else []
+        if segments:
+            parts = [
+                (record, own) for record, row in zip(records, rows, strict=True) for own in task.segments(record, row)
+            ]
+            if doubtful := sum(own["doubtful"] for _, own in parts):
+                log.warning(
+                    "In %d of %d segments, text and sound disagree; they are marked doubtful", doubtful, len(parts)
+                )
+            yield Predicted([record for record, _ in parts], [own for _, own in parts])
+        else:
+            yield Predicted.related(self.task, records, rows)
+        for finding in findings.entries():
+            log.warning("%s", finding)
 
     def embed(self, inputs: Inputs) -> np.ndarray:
         """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""

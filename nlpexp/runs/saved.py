@@ -125,7 +125,7 @@ class SavedModel:
                     f"{FORMAT_VERSION}. Upgrade nlpexp."
                 )
             task, adapter = _rebuild(manifest["task"], Task, run), _rebuild(manifest["adapter"], Adapter, run)  # type: ignore[type-abstract]
-            task, origin = _adjusted(task, settings or {}), manifest["base"]
+            task, origin = adjusted(task, settings or {}), manifest["base"]
             if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
                 pretrained = Pretrained(name=str(folder), padding_free=False)
                 pretrained.is_export = True
@@ -148,9 +148,7 @@ class SavedModel:
             Predicting.of(task).readjust(settings or ())
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
-        for key in settings or ():
-            if reason := Checking.of(task).idle_keys().get(key):
-                log.warning("task.%s has no effect: %s", key, reason)
+        warn_of_idle(task, settings or {})
         return cls(folder, manifest, task, adapter)
 
     @property
@@ -216,7 +214,13 @@ class SavedModel:
         return model
 
 
-def _adjusted(task: Task, settings: dict[str, Any]) -> Task:
+def warn_of_idle(task: Task, settings: dict[str, Any]) -> None:
+    for key in settings:
+        if reason := Checking.of(task).idle_keys().get(key):
+            log.warning("task.%s has no effect: %s", key, reason)
+
+
+def adjusted(task: Task, settings: dict[str, Any]) -> Task:
     adjustable = Predicting.of(task).adjustable
     for key in settings.keys() - set(adjustable):
         free = ", ".join(f"task.{name}" for name in adjustable) or "none"

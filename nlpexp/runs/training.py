@@ -23,7 +23,7 @@ from nlpexp.runs.saved import save_model
 from nlpexp.runs.scoring import DevScorer, score_saved_model
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Scores, TaskModel
-from nlpexp.tasks.protocols import Learning, Reviewed, Starting
+from nlpexp.tasks.protocols import Learning, Reviewed, Settling, Starting
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.determinism import deterministic_kernels
 from nlpexp.training.engines.base import EngineFactory, trainable
@@ -131,6 +131,8 @@ def _fit(
     is_started = not progress.step and _start(prepared, model, world, sharded=sharded)
     if is_started and not stored and prepared.settings.derives_length:
         progress.evaluated_step = -1  # the start is a model already, and competes on dev
+    if settings.max_steps == 0 and Settling.of(task).settles_untrained and Settling.of(task).settles():
+        progress.evaluated_step = -1
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
     log.info(

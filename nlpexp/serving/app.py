@@ -40,6 +40,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 
 class Inputs(BaseModel):
     inputs: list[str | list[str] | dict[str, Any]]
+    hotwords: list[str] | None = None
 
 
 class Answer(BaseModel):
@@ -146,7 +147,7 @@ def create_app(
     body = {"requestBody": {"required": True, "content": {"application/json": {"schema": Inputs.model_json_schema()}}}}
 
     @asynccontextmanager
-    async def answer_to(name: str, request: Request, *, embeds_only: bool = False) -> AsyncIterator[Predicted]:
+    async def answer_to(name: str, request: Request, **way: bool) -> AsyncIterator[Predicted]:
         if name not in predictors:
             raise HTTPException(404, f"There is no such run. {suggest(name[:100], predictors)}")
         audio = any(field.name == "audio" for field in predictors[name].task.fields)
@@ -154,7 +155,7 @@ def create_app(
             inputs = await run_in_threadpool(
                 parse_inputs, await _body(request, limits.max_megabytes), limits, audio=audio
             )
-            yield await _unless_abandoned(request, batcher.submit(name, inputs, embeds_only=embeds_only))
+            yield await _unless_abandoned(request, batcher.submit(name, inputs, **way))
         except UserError as error:
             raise HTTPException(422, str(error)) from None
         except Busy:
@@ -170,6 +171,12 @@ def create_app(
         async with answer_to(name, request) as found:
             vectors = {} if found.vectors is None else {"embeddings": found.vectors.tolist()}
             return JSONResponse({"predictions": found.rows} | vectors)
+
+    @app.post("/runs/{name}/align", response_model=Answer, **route)
+    async def align(name: str, request: Request) -> JSONResponse:
+        """For speech: the times of each input's own `text`, in the rows that `nlpexp align` writes."""
+        async with answer_to(name, request, aligns=True) as found:
+            return JSONResponse({"predictions": found.rows})
 
     @app.post("/runs/{name}/search", response_model=Found, **route)
     async def search(name: str, request: Request, k: Annotated[int, Query(ge=1, le=MOST_RESULTS)] = 10) -> JSONResponse:

@@ -19,7 +19,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.runs.predictor import Predictor
 from nlpexp.tasks.base import Prediction
-from nlpexp.tasks.protocols import Checking, Pooled
+from nlpexp.tasks.protocols import Aligning, Checking, Pooled
 from nlpexp.training.inference import Predicted
 
 # For telling a request's size before it is encoded.
@@ -40,6 +40,7 @@ class _Request:
     inputs: Sequence[Any]
     tokens: float
     embeds_only: bool = False
+    aligns: bool = False
     answer: Future[Predicted] = field(default_factory=Future)
     """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
@@ -69,9 +70,11 @@ class Batcher:
         with self._changed:
             return sum(not own.answer.done() for own in (*self._waiting, *(request for request, _ in self._large)))
 
-    def submit(self, run: str, inputs: Sequence[Any], *, embeds_only: bool = False) -> Future[Predicted]:
+    def submit(
+        self, run: str, inputs: Sequence[Any], *, embeds_only: bool = False, aligns: bool = False
+    ) -> Future[Predicted]:
         """Cancelling the result drops the work, at the end of the micro-batch at hand."""
-        request = _Request(run, inputs, _tokens(inputs), embeds_only)
+        request = _Request(run, inputs, _tokens(inputs), embeds_only, aligns)
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
@@ -136,6 +139,8 @@ def _read(predictor: Predictor, request: _Request) -> bool:
     try:
         request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
         Checking.of(predictor.task).inspect(request.records, Findings())
+        if request.aligns:
+            request.records = [Aligning.of(predictor.task).to_align(own, segments=False) for own in request.records]
     except Exception as error:
         request.settle(error)
         return False

@@ -35,6 +35,9 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
         spelt.encode()  # half of a surrogate pair is JSON, but no text
     except (ValueError, RecursionError) as error:
         raise DataError(f"The body is not valid JSON in UTF-8: {str(error)[:200]}") from error
+    shared = (
+        {"hotwords": request.pop("hotwords")} if audio and isinstance(request, dict) and "hotwords" in request else {}
+    )
     if not isinstance(request, dict) or set(request) != {"inputs"} or not isinstance(request["inputs"], list):
         raise DataError('The body must be {"inputs": [...]}, with a text or an object of fields for each input.')
     inputs = request["inputs"]
@@ -49,8 +52,10 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
     seconds, clips = limits.max_audio_seconds, []
     for number, value in enumerate(inputs):
         clips.append({"audio": (clip := _clip(value, f"input:{number}", seconds))})
-        clips[-1] |= {key: value[key] for key in ("id", "text") if key in value}
+        clips[-1] |= shared | {key: value[key] for key in ("id", "text", "hotwords") if key in value}
         seconds -= len(clip["array"]) / clip["sampling_rate"]
+    if len(json.dumps([{**clip, "audio": None} for clip in clips], ensure_ascii=False)) > limits.max_characters:
+        raise DataError(f"The texts are above the limit of {limits.max_characters:,} characters. Send less at once.")
     return clips
 
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from nlpexp.errors import ConfigError
 from nlpexp.models.memory import release
 from nlpexp.runs.predictor import Predictor
-from nlpexp.runs.saved import SavedModel
+from nlpexp.runs.ready_made import is_hub_id, open_model
 from nlpexp.training.choices import Precision
 from nlpexp.training.holding import Holding
 from nlpexp.training.world import World, pick_device
@@ -33,9 +33,9 @@ def named(runs: Runs) -> dict[str, Path]:
         return {name: Path(run) for name, run in runs.items()}
     if isinstance(runs, str) or not runs:
         raise ConfigError("Give a list of run folders, as in runs=[runs/ner,runs/topics].")
-    paths = list(dict.fromkeys(Path(run).resolve() for run in runs))
+    paths = list(dict.fromkeys(path if is_hub_id(path) else path.resolve() for path in map(Path, runs)))
     parts = [
-        path.parts[1 : -1 if path.name == "model" and (path.parent / "config.yaml").exists() else None]
+        path.parts[path.is_absolute() : -1 if path.name == "model" and (path.parent / "config.yaml").exists() else None]
         for path in paths
     ]
     names = {}
@@ -47,7 +47,7 @@ def named(runs: Runs) -> dict[str, Path]:
 
 def load_many(runs: Runs, device: str | None = None, precision: Precision = "auto") -> dict[str, Predictor]:
     # Every folder is checked before any loads.
-    saved = {name: SavedModel.open(run) for name, run in named(runs).items()}
+    saved = {name: open_model(run) for name, run in named(runs).items()}
     held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
     world, predictors = World(pick_device(device)), {}
     for name, own in saved.items():

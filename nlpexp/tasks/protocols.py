@@ -206,6 +206,9 @@ class Continuing(TaskProtocol):
 class Settling(TaskProtocol):
     """Fits how it reads its model's outputs, such as a threshold, on dev. The selected update's result is saved."""
 
+    settles_untrained: ClassVar[bool] = False
+    """Also in a run of no updates."""
+
     def settling_rows(self) -> int:
         """How many dev records' outputs it wants held at once."""
         return 0
@@ -298,6 +301,18 @@ class Predicting(TaskProtocol):
     def reports(self, split: str, records: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, str]:
         """More files for the run's `predictions/`, as name and text."""
         return {}
+
+
+class Aligning(TaskProtocol):
+    """Can tell where each part of a known answer lies in its input."""
+
+    def to_align(self, record: Any, *, segments: bool) -> Any:
+        """The record, so marked that `decode` aligns it."""
+        raise ConfigError(f"task={self.name} has nothing to align. Use a run of task=speech.")
+
+    def segments(self, record: Any, row: Prediction) -> list[Prediction]:
+        """The training rows that an aligned record is cut into."""
+        raise NotImplementedError
 
 
 class Correctable(TaskProtocol):

@@ -18,7 +18,7 @@ from nlpexp.studies.report.results import find_results, read_history
 FORMAT_VERSION = 1
 EXAMPLES_SHOWN = 15
 CURVE_POINTS = 100
-COVERAGE, ERRORS = "accuracy_at_coverage/", "errors/"
+COVERAGE, ERRORS, SPEAKER, CONFUSIONS = "accuracy_at_coverage/", "errors/", "_by_speaker/", "confusions/"
 
 
 def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
@@ -112,6 +112,8 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "seconds": fmean(run.summary["update_seconds"] for run in runs),
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
+        "by_speaker": {name.partition(SPEAKER)[2]: value for name, value in means.items() if SPEAKER in name},
+        "confusions": _confusions(scores),
         "errors_by_kind": {k.removeprefix(ERRORS): value for k, value in means.items() if k.startswith(ERRORS)},
         "coverage_curve": [[float(k.removeprefix(COVERAGE)), v] for k, v in means.items() if k.startswith(COVERAGE)],
         "loss_curve": _curve([(row["step"], row["loss"]) for rows in histories for row in rows if "lr" in row]),
@@ -152,3 +154,10 @@ def _changes(system: System, base: System) -> dict[str, Any]:
         order = [index for index in np.argsort(-sign * gains, kind="stable").tolist() if sign * gains[index] > 0]
         changes |= {f"{name}_count": len(order), name: list(map(shown, order[:EXAMPLES_SHOWN]))}
     return changes
+
+
+def _confusions(scores: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each run lists its commonest. A count is the mean over the runs that list it."""
+    names = dict.fromkeys(name for own in scores for name in own if name.startswith(CONFUSIONS))
+    means = {name.removeprefix(CONFUSIONS): fmean(own[name] for own in scores if name in own) for name in names}
+    return dict(sorted(means.items(), key=lambda item: -item[1]))

@@ -275,9 +275,9 @@ class KnowledgePretraining(
         if name.startswith("heads.tag.") and self._earlier and self.tables:
             before, joined = self._earlier.graph.type_names, new.clone()
             joined[0] = old[0]
-            for kind, rows in zip(self.tables.graph.type_names, joined[1:].split(PLACES), strict=True):
-                if kind in before:
-                    rows.copy_(old[1:].split(PLACES)[before.index(kind)])
+            for own, rows in zip(self.tables.graph.type_names, joined[1:].split(PLACES), strict=True):
+                if own in before:
+                    rows.copy_(old[1:].split(PLACES)[before.index(own)])
             return joined
         kind = "entities" if name.endswith("entities.weight") else "relations" if name.endswith(".products") else None
         if not (kind and self._earlier and self.tables and old.shape[1:] == new.shape[1:]):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from nlpexp.data.audio import Sound
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Field, Record, Row
 from nlpexp.errors import DataError
+from nlpexp.tasks.speech import hotwords
 from nlpexp.tasks.speech.formats import FORMATS
 
 FIELDS = (
@@ -25,6 +27,8 @@ FIELDS = (
     Field("offset", fallbacks=("start", "start_time", "begin_time")),
     Field("duration"),
     Field("end", fallbacks=("end_time", "stop")),
+    Field("speaker", fallbacks=("speaker_id", "client_id", "spk")),
+    Field("hotwords"),
 )
 ROUNDING = 0.1  # seconds
 OVERSHOOT = 0.5  # seconds past a recording's end, which Kaldi allows too
@@ -36,6 +40,11 @@ class Utterance(Record):
     text: str
     name: str | None = field(repr=False)
     """The audio's path, as the user wrote it."""
+    speaker: str = field(default="", repr=False)
+    hotwords: Sequence[str] = field(default=(), repr=False)
+    aligned: bool = field(default=False, repr=False)
+    """Its text is known, and the times are wanted. If it is `segmented` too, so are clips."""
+    segmented: bool = field(default=False, repr=False)
 
     def extent(self) -> dict[str, float]:
         return {"offset": round(self.sound.offset, 6), "duration": round(self.sound.seconds, 6)}
@@ -43,7 +52,8 @@ class Utterance(Record):
     def as_row(self) -> dict[str, Any]:
         source, rate = self.sound.source, self.sound.rate
         audio = str(source.resolve()) if isinstance(source, Path) else {"array": source.tolist(), "sampling_rate": rate}
-        return {"id": self.id, "audio": audio} | self.extent() | {"text": self.text}
+        more = {key: own for key, own in (("speaker", self.speaker), ("hotwords", self.hotwords)) if own}
+        return {"id": self.id, "audio": audio} | self.extent() | {"text": self.text} | more
 
 
 def _seconds(row: Row, name: str) -> float | None:
@@ -89,4 +99,8 @@ def read_utterance(row: Row, id: str | int, findings: Findings) -> Utterance:
         raise DataError(f"{row.place()}: the transcript is {text!r:.60}, not text. Check dataset.columns.text.")
     text, name = "" if text is None else str(text).strip(), None if isinstance(audio, dict) else str(audio)
     sound = _part(Sound.of(audio, row), row, findings)
-    return Utterance(id=id, place=row.place(), labelled=bool(text), sound=sound, text=text, name=name)
+    speaker, hot = row.values.get("speaker"), hotwords.listed(row.values.get("hotwords"), row.place())
+    if len(hot) > hotwords.MOST_IN_A_ROW:
+        raise DataError(f"{row.place()}: a row takes {hotwords.MOST_IN_A_ROW} hotwords. Put more in {hotwords.KEY}.")
+    more: dict[str, Any] = {"speaker": "" if speaker is None else str(speaker).strip(), "hotwords": hot}
+    return Utterance(id=id, place=row.place(), labelled=bool(text), sound=sound, text=text, name=name, **more)

@@ -1,12 +1,14 @@
 """Error rates by jiwer. Errors are summed over the corpus before they are divided."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from nlpexp.tasks.base import Scores
 
 KINDS = ("substitutions", "deletions", "insertions")
-WORST_SHOWN = 20
+WORST_SHOWN, CONFUSIONS_SHOWN, MOST_SPEAKERS = 20, 10, 100
 
 
 def _align(unit: str, reference: Any, hypothesis: Any) -> Any:
@@ -28,6 +30,30 @@ def score_transcripts(references: Sequence[str], hypotheses: Sequence[str]) -> S
         scores[name] = sum(counts.values()) / max(1, size)
         scores |= {f"{kind}/{unit}": count for kind, count in counts.items()} | {f"support/{unit}": size}
     return scores | {kind: scores[f"{kind}/words"] / max(1, scores["support/words"]) for kind in KINDS}
+
+
+def score_speakers(
+    references: Sequence[str], hypotheses: Sequence[str], speakers: Sequence[str], metric: str
+) -> Scores:
+    """For those who say the most."""
+    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0])
+    for reference, hypothesis, speaker in zip(references, hypotheses, speakers, strict=True):
+        if speaker:
+            tallies = error_tallies(reference, hypothesis, metric)
+            totals[speaker] = [a + b for a, b in zip(totals[speaker], tallies, strict=True)]
+    shown = sorted(sorted(totals, key=lambda speaker: (-totals[speaker][1], speaker))[:MOST_SPEAKERS])
+    return {f"{metric}_by_speaker/{own}": totals[own][0] / max(1, totals[own][1]) for own in shown}
+
+
+def count_confusions(references: Sequence[str], hypotheses: Sequence[str], unit: str) -> Scores:
+    """The commonest substitutions, deletions and insertions."""
+    result, counts = _align(unit, list(references), list(hypotheses)), Counter[str]()
+    for said, written, chunks in zip(result.references, result.hypotheses, result.alignments, strict=True):
+        for own in (chunk for chunk in chunks if chunk.type != "equal"):
+            sides = said[own.ref_start_idx : own.ref_end_idx], written[own.hyp_start_idx : own.hyp_end_idx]
+            counts.update(f"{a} → {b}" for a, b in zip_longest(*sides, fillvalue="(nothing)"))
+    commonest = sorted(counts, key=lambda pair: (-counts[pair], pair))[:CONFUSIONS_SHOWN]
+    return {f"confusions/{pair}": counts[pair] for pair in commonest}
 
 
 def error_tallies(reference: str, hypothesis: str, metric: str) -> list[float]:

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-import regex
 import torch
 import transformers
 from annotated_types import Interval, MinLen
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from nlpexp.data.cache import Example
@@ -23,54 +22,58 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, Task, TaskModel
+from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
 from nlpexp.tasks.protocols import (
     Baselined,
     Checking,
     Continuing,
-    Learning,
     Measurable,
     OwnBackbone,
-    Predicting,
     Reviewed,
     Traceable,
 )
 from nlpexp.tasks.shapes import Baseline
 from nlpexp.tasks.speech.batches import Collator
-from nlpexp.tasks.speech.decoding import beam_search, read_words
+from nlpexp.tasks.speech.decoding import Frames
 from nlpexp.tasks.speech.framing import Framing, cut_chunks
+from nlpexp.tasks.speech.language_model import is_unspaced
 from nlpexp.tasks.speech.models import Recogniser
 from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
-from nlpexp.tasks.speech.scoring import error_tallies, score_transcripts, worst_alignments
-from nlpexp.tasks.speech.vocabulary import UNSPACED, Vocabulary, frames_needed, normalise
+from nlpexp.tasks.speech.scoring import (
+    count_confusions,
+    error_tallies,
+    score_speakers,
+    score_transcripts,
+    worst_alignments,
+)
+from nlpexp.tasks.speech.transcribing import Transcribing
+from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, normalise
 
 MAX_SYMBOLS = 512
-BEAM_SYMBOLS = 16  # of each frame
+SILENCE = 1e-10  # in power
+GUIDES = ("language_model", "language_weight", "word_bonus", "hotwords", "hotword_weight")
 
 
 @dataclass(kw_only=True)
-class Speech(
-    Task[Utterance], Learning, Checking, Baselined, Continuing, OwnBackbone, Predicting, Reviewed, Measurable, Traceable
-):
+class Speech(Transcribing, Checking, Baselined, Continuing, OwnBackbone, Reviewed, Measurable, Traceable):
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
     fields = FIELDS
-    adjustable = ("beam_size", "chunk_seconds", "context_seconds")
+    adjustable = ("beam_size", "chunk_seconds", "context_seconds", *GUIDES)
     advice = "a lower rate above all, since the untuned model is where training starts"
 
     vocabulary: Literal["auto", "checkpoint", "train"] = "auto"
-    normalize: bool = True
     min_seconds: NonNegativeFloat = 0
     max_seconds: PositiveFloat = 20
     speeds: Annotated[list[Annotated[float, Interval(ge=0.5, le=2)]], MinLen(1)] = field(default_factory=lambda: [1.0])
     train_convolutions: bool = False
     feature_cache_gb: Annotated[float, Interval(ge=0, le=1e9)] = 8
-    beam_size: PositiveInt = 1
     chunk_seconds: Annotated[float, Interval(ge=1, le=1e9)] = 30
     context_seconds: Annotated[float, Interval(ge=0.1)] = 3
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.chunk_seconds < 3 * self.context_seconds:
             raise ConfigError(
                 f"task.chunk_seconds must be at least three times task.context_seconds={self.context_seconds}."
@@ -93,6 +96,7 @@ class Speech(
 
     def save_processor(self, folder: Path) -> None:
         self.extractor.save_pretrained(folder)
+        self.save_language_model(folder)
         if self.new_head:
             self.symbols.save_as_tokenizer(folder)
         else:
@@ -122,19 +126,20 @@ class Speech(
             self.symbols = Vocabulary.of_tokenizer(self._tokenizer(), config.vocab_size, config.pad_token_id)
         if self._earlier and self._earlier.spellings != self.symbols.spellings[: len(self._earlier.spellings)]:
             raise ConfigError("init_from has another vocabulary. Drop task.vocabulary, to go on with that one.")
-        unspaced = sum(len(regex.findall(UNSPACED, record.text)) for record in train)
-        self.unspaced = 2 * unspaced > sum(len(record.text) for record in train)
+        self.unspaced = is_unspaced(record.text for record in train)
         self.unknown_rate = self._unknown_symbols(train)[1]
         if self.unknown_rate > 0.5:
             raise DataError(
                 f"{self.unknown_rate:.0%} of the training characters are not in the vocabulary of "
                 f"{self.pretrained.name}. Build one from the transcripts with task.vocabulary=train."
             )
+        self.fit_guides(train)
 
     def state(self) -> dict[str, Any]:
-        return {"vocabulary": asdict(self.symbols), "unspaced": self.unspaced}
+        return {"vocabulary": asdict(self.symbols), "unspaced": self.unspaced} | super().state()
 
     def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
         self.symbols, self.unspaced = Vocabulary(**state["vocabulary"]), state["unspaced"]
 
     # Data
@@ -151,10 +156,6 @@ class Speech(
 
     def content_of(self, record: Utterance) -> tuple[Any, Any]:
         return record.sound, record.text
-
-    def _reference(self, record: Utterance) -> str:
-        """Targets and references are both this."""
-        return self.symbols.normalise(record.text) if self.normalize else " ".join(record.text.split())
 
     def can_train_on(self, record: Utterance, findings: Findings) -> bool:
         ids, seconds = self.symbols.encode(self._reference(record))[0], record.sound.seconds
@@ -188,7 +189,7 @@ class Speech(
 
     def idle_keys(self) -> dict[str, str]:
         is_kept = is_batchable(self.pretrained.config) and not self.train_convolutions
-        return {} if is_kept else {"feature_cache_gb": "the convolutions' output is not kept"}
+        return self.idle_guides() | ({} if is_kept else {"feature_cache_gb": "the convolutions' output is not kept"})
 
     def describe(self) -> dict[str, Any]:
         return {"labels": [text for text in self.symbols.spellings if text], "unknown_symbol_rate": self.unknown_rate}
@@ -244,10 +245,10 @@ class Speech(
 
     # Prediction
 
-    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Any]:
-        """For the frames that each chunk owns: the best symbols, their log-probabilities, and the times."""
+    def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Frames]:
+        """Those that each chunk owns."""
         scores, ids = (
-            outputs.float().log_softmax(-1).topk(min(outputs.shape[1], BEAM_SYMBOLS) if self.beam_size > 1 else 1)
+            own.cpu().numpy() for own in outputs.float().log_softmax(-1).topk(min(outputs.shape[1], Frames.SYMBOLS))
         )
         batchable, items, first = is_batchable(self.pretrained.config), [], 0
         for example in examples:
@@ -256,22 +257,11 @@ class Speech(
             starts = np.arange(count) * hop
             owned = np.flatnonzero((starts >= example["owned"][0]) & (starts < example["owned"][1]))
             times = (example["start"] + starts[owned, None] + [0, hop]) / self.rate
-            items.append((ids[first + owned].cpu().numpy(), scores[first + owned].cpu().numpy(), times))
+            power = np.add.reduceat(np.square(example["audio"], dtype=np.float32), starts.astype(int)) / hop
+            loudness = 10 * np.log10(power[owned] + SILENCE)
+            items.append(Frames(ids[first + owned].astype(np.int32), scores[first + owned], times, loudness))
             first += count
         return items
-
-    def decode(self, record: Utterance, outputs: Sequence[Any]) -> Prediction:
-        ids, scores, times = (np.concatenate(part) for part in zip(*outputs, strict=True))
-        ranks = beam_search(ids, scores, self.symbols.blank, self.beam_size) if self.beam_size > 1 else [0] * len(ids)
-        chosen = np.arange(len(ids)), np.array(ranks, int)
-        words = read_words(ids[chosen].tolist(), scores[chosen], times, self.symbols.spellings)
-        reference = self._reference(record) if record.labelled else None
-        return {
-            "audio": record.name,
-            "text": " ".join(w["word"] for w in words),
-            "reference": reference,
-            "words": words,
-        } | record.extent()
 
     def metric_inputs(
         self, records: Sequence[Utterance], predictions: Sequence[Prediction]
@@ -280,7 +270,9 @@ class Speech(
 
     def score(self, records: Sequence[Utterance], predictions: Sequence[Prediction]) -> Scores:
         hypotheses, references = self.metric_inputs(records, predictions)
-        return score_transcripts(references, hypotheses)
+        speakers, metric = [record.speaker for record in records], next(iter(self.metrics()))
+        scores = score_transcripts(references, hypotheses) | score_speakers(references, hypotheses, speakers, metric)
+        return scores | count_confusions(references, hypotheses, "characters" if self.unspaced else "words")
 
     def review(self, records: Sequence[Utterance], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
         for row in predictions:

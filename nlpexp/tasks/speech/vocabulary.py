@@ -39,7 +39,7 @@ class Vocabulary:
     def __post_init__(self) -> None:
         self._ids = {text: id for id, text in reversed(list(enumerate(self.spellings))) if text}
         self._longest = max(map(len, self._ids))
-        self._has_word_pieces = any(len(text) > 1 and text[0] == " " for text in self._ids)
+        self.has_word_pieces = any(len(text) > 1 and text[0] == " " for text in self._ids)
         written = "".join(self._ids)
         upper, lower = written != written.lower(), written != written.upper()
         self._case = None if upper and lower else "upper" if upper else "lower"
@@ -73,7 +73,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> tuple[list[int], list[str]]:
         """Symbols by longest match, and the characters that have none."""
-        text, start, ids, unknown = " " * self._has_word_pieces + text, 0, [], []
+        text, start, ids, unknown = " " * self.has_word_pieces + text, 0, [], []
         while start < len(text):
             size = next((n for n in range(self._longest, 0, -1) if text[start : start + n] in self._ids), 0)
             if size:

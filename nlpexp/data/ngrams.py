@@ -1,0 +1,129 @@
+"""N-gram models by interpolated, modified Kneser-Ney (Chen and Goodman, 1998), and the ARPA format."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+
+from nlpexp.errors import DataError
+
+UNKNOWN, START, END = MARKS = ("<unk>", "<s>", "</s>")
+USUAL_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # where the counts are too few or too even to give any
+NEVER = -99.0
+BLOCK = 100_000
+
+
+@dataclass
+class _Order:
+    """The distinct n-grams of one length. `prefixes` and `suffixes` are rows of the order below."""
+
+    prefixes: np.ndarray
+    words: np.ndarray
+    suffixes: np.ndarray
+    counts: np.ndarray
+    opens: np.ndarray
+    """Whether it begins with the start of a sentence."""
+    chances: np.ndarray = field(init=False)
+    backoffs: np.ndarray | None = None
+
+
+def _discounts(counts: np.ndarray) -> np.ndarray:
+    """For the counts 0, 1, 2, and 3 or more."""
+    times, sizes = np.bincount(counts.clip(max=5), minlength=6)[1:5], np.arange(1, 4)
+    if not times.all():
+        return USUAL_DISCOUNTS
+    found = sizes - (sizes + 1) * times[0] / (times[0] + 2 * times[1]) * times[1:] / times[:-1]
+    return np.array([0, *found]) if (found > 0).all() else USUAL_DISCOUNTS
+
+
+def _count(stream: np.ndarray, size: int, order: int) -> list[_Order]:
+    """`stream` holds the ids of all sentences, each between its two marks."""
+    is_start, ids = stream == MARKS.index(START), np.arange(size, dtype=np.int32)
+    counts = np.bincount(stream[~is_start], minlength=size)
+    orders = [_Order(0 * ids, ids, 0 * ids, counts, ids == MARKS.index(START))]
+    rows = stream  # of the n-gram that ends at each place, or -1
+    for _ in range(order - 1):
+        ends = 1 + np.flatnonzero((rows[:-1] >= 0) & ~is_start[1:]).astype(np.int32)
+        keys, inverse, counts = np.unique(
+            rows[ends - 1].astype(np.int64) * size + stream[ends], return_inverse=True, return_counts=True
+        )
+        prefixes, words = (part.astype(np.int32) for part in np.divmod(keys, size))
+        suffixes = np.empty_like(words)
+        suffixes[inverse] = rows[ends]
+        orders.append(_Order(prefixes, words, suffixes, counts.astype(np.int32), orders[-1].opens[prefixes]))
+        rows = np.full(len(stream), -1, np.int32)
+        rows[ends] = inverse
+    return orders
+
+
+def _smooth(orders: Sequence[_Order]) -> None:
+    lower = np.array([1 / (len(orders[0].words) - 1)])  # any word but the start
+    for length, own in enumerate(orders, 1):
+        counts = own.counts
+        if length < len(orders):  # a lower order counts the distinct words before it
+            counts = np.where(own.opens, counts, np.bincount(orders[length].suffixes, minlength=len(counts)))
+        taken = _discounts(counts)[counts.clip(max=3)]
+        totals, freed = (np.bincount(own.prefixes, weights, len(lower)) for weights in (counts, taken))
+        backoffs = np.where(totals > 0, freed / totals.clip(min=1), 1)
+        own.chances = (counts - taken) / totals[own.prefixes] + backoffs[own.prefixes] * lower[own.suffixes]
+        lower = own.chances
+        if length > 1:
+            orders[length - 2].backoffs = backoffs
+
+
+class NgramModel:
+    def __init__(self, sentences: Iterable[Sequence[str]], order: int) -> None:
+        """A sentence's units hold no white space. Empty sentences are skipped."""
+        ids, stream = {mark: id for id, mark in enumerate(MARKS)}, array("i")
+        self.sentences = 0
+        for sentence in sentences:
+            if own := [ids.setdefault(unit, len(ids)) for unit in sentence if unit not in (START, END)]:
+                stream.extend([ids[START], *own, ids[END]])
+                self.sentences += 1
+        if not stream:
+            raise DataError("There is no text to build a language model from. Give a sentence on each line.")
+        self.units = list(ids)
+        counted = _count(np.frombuffer(stream, np.int32), len(ids), order)
+        self._orders = [own for own in counted if len(own.words)]
+        _smooth(self._orders)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(own.words) for own in self._orders]
+
+    def write(self, file: IO[str]) -> None:
+        file.write("\\data\\\n" + "".join(f"ngram {n}={size}\n" for n, size in enumerate(self.sizes, 1)))
+        for length, size in enumerate(self.sizes, 1):
+            file.write(f"\n\\{length}-grams:\n")
+            for start in range(0, size, BLOCK):
+                file.write("".join(self._lines(length, np.arange(start, min(size, start + BLOCK)))))
+        file.write("\n\\end\\\n")
+
+    def _lines(self, length: int, rows: np.ndarray) -> Iterator[str]:
+        own, columns, at = self._orders[length - 1], [], rows
+        for order in reversed(self._orders[:length]):
+            columns.append(map(self.units.__getitem__, order.words[at].tolist()))
+            at = order.prefixes[at]
+        grams = map(" ".join, zip(*reversed(columns), strict=True))
+        logs = np.where(own.words[rows] == MARKS.index(START), NEVER, np.log10(own.chances[rows]).clip(max=0)).tolist()
+        if own.backoffs is None:
+            return map("{:.5f}\t{}\n".format, logs, grams)
+        return map("{:.5f}\t{}\t{:.5f}\n".format, logs, grams, np.log10(own.backoffs[rows]).tolist())
+
+
+def read_unigrams(lines: Iterable[tuple[int, str]], name: str) -> dict[str, float]:
+    """An ARPA file's words, without its marks, and the log10 of each one's chance."""
+    found, rest = {}, iter(lines)
+    if not any(line.strip() == "\\1-grams:" for _, line in rest):
+        raise DataError(f"{name} is no ARPA file. To make one from text, run nlpexp lm input={name} output=lm.arpa.")
+    for number, line in rest:
+        if line.startswith("\\"):
+            break
+        if cells := [cell for cell in line.replace("\t", " ").split(" ") if cell]:
+            try:
+                found[cells[1]] = float(cells[0])
+            except (ValueError, IndexError) as error:
+                raise DataError(f"{name}:{number}: expected a number and a word; found {line!r:.60}.") from error
+    return {word: chance for word, chance in found.items() if word.lower() not in MARKS}

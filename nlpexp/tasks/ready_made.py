@@ -1,0 +1,104 @@
+"""The task of a checkpoint that was trained elsewhere, with the state that training would have left."""
+
+import re
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import transformers
+
+from nlpexp.data.cache import Example
+from nlpexp.data.findings import Findings
+from nlpexp.errors import ConfigError
+from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.models.relabel import trained_labels
+from nlpexp.tasks.base import Task
+from nlpexp.tasks.classification import Classification
+from nlpexp.tasks.classification.records import Text, name_of
+from nlpexp.tasks.speech import Speech
+from nlpexp.tasks.speech.language_model import is_unspaced
+from nlpexp.tasks.speech.vocabulary import Vocabulary
+from nlpexp.tasks.tagging import Tagging
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme
+
+Made = tuple[Task, dict[str, Any]]
+
+
+@dataclass(kw_only=True)
+class ReadyClassifier(Classification):
+    """A checkpoint does not say whether it was trained on pairs, so it takes both kinds of row."""
+
+    adjustable = (*Classification.adjustable, "classes")  # type: ignore[assignment]
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """`classes` renames the checkpoint's labels, in their order."""
+        if self.classes and len(set(map(name_of, self.classes))) != len(state["labels"]):
+            raise ConfigError(
+                f"task.classes must give one name for each of {', '.join(state['labels'])}, in that order."
+            )
+        spellings = self.classes or state["labels"]
+        super().load_state(state | {"labels": list(map(name_of, spellings)), "spellings": spellings})
+
+    def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
+        return self.classifier, {}
+
+    @cached_property
+    def _for_pairs(self) -> Classification:
+        other = copy(self)
+        other.paired = True
+        other._make_encoder()
+        return other
+
+    def _alike(self, records: Sequence[Text]) -> Iterator[tuple[Classification, list[Text]]]:
+        for paired, some in groupby(records, lambda record: record.pair is not None):
+            yield self._for_pairs if paired else self, list(some)
+
+    def shorthand(self, value: Any) -> dict[str, Any]:
+        return Classification.shorthand(self._for_pairs, value)
+
+    def inspect(self, records: Sequence[Text], findings: Findings) -> None:
+        for task, some in self._alike(records):
+            Classification.inspect(task, some, findings)
+
+    def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[Example]:
+        start = 0
+        for task, some in self._alike(records):
+            yield from (own | {"record": start + own["record"]} for own in Classification.encode(task, some, findings))
+            start += len(some)
+
+
+def _recogniser(pretrained: Pretrained) -> Made:
+    config, tokenizer = pretrained.config, pretrained.load_part(transformers.AutoTokenizer)
+    symbols = Vocabulary.of_tokenizer(tokenizer, config.vocab_size, config.pad_token_id)
+    return Speech(), {"vocabulary": asdict(symbols), "unspaced": is_unspaced(symbols.spellings)}
+
+
+def _classifier(pretrained: Pretrained, labels: list[str]) -> Made:
+    several = pretrained.config.problem_type == "multi_label_classification"
+    problem = "multi_label" if several else "regression" if len(labels) == 1 else "single_label"
+    if pretrained.config.problem_type == "regression" and len(labels) > 1:
+        raise ConfigError(f"{pretrained.name} predicts {len(labels)} numbers, and nlpexp reads only one.")
+    labels = ["value"] if problem == "regression" else [re.sub(r"^LABEL_(?=\d+$)", "", own) for own in labels]
+    return ReadyClassifier(), {"labels": labels, "label_words": None, "problem": problem, "paired": False}
+
+
+def _tagger(pretrained: Pretrained, labels: list[str]) -> Made:
+    types = sorted({label[2:] for label in labels if re.match("[BIESMLU]-", label)})
+    wanted = [OUTSIDE, *(BIO.spell(mark, kind) for mark in "BI" for kind in types)] if types else labels
+    if set(wanted) != set(labels):
+        raise ConfigError(
+            f"The tags of {pretrained.name} mark spans, but are not O with a B- and an I- for each type. "
+            f"Train on from it, with model.name={pretrained.name} task.head=linear."
+        )
+    state = {"labels": wanted, "tags": sorted(labels), "label_words": None, "by_character": False}
+    return Tagging(head="linear"), state | {"scheme": asdict(BIO if types else Scheme("plain"))}
+
+
+def task_for(pretrained: Pretrained) -> Made | None:
+    names, labels = " ".join(pretrained.config.architectures or ()), trained_labels(pretrained.config)
+    if labels:
+        return (_tagger if "ForTokenClassification" in names else _classifier)(pretrained, labels)
+    return _recogniser(pretrained) if "CTC" in names else None

@@ -1,0 +1,32 @@
+"""Words and phrases to listen for, as a list, a text with commas, or a file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from nlpexp.data.text import read_lines
+from nlpexp.errors import DataError
+
+KEY = "task.hotwords"
+MOST_IN_A_ROW = 1000
+
+
+def listed(value: Any, place: str) -> list[str]:
+    items = re.split(r"[,;\n，；、]", value) if isinstance(value, str) else [] if value is None else value
+    if not isinstance(items, list | tuple) or not all(isinstance(own, str) for own in items):
+        raise DataError(f"{place}: the hotwords are {value!r:.60}. Give a list of texts, or one text with commas.")
+    return list(dict.fromkeys(filter(None, map(str.strip, items))))
+
+
+def read_hotwords(value: str | list[str] | None) -> list[str]:
+    if not isinstance(value, str) or not (re.search(r"/|\.(txt|csv|tsv)$", value) or os.path.isfile(value)):  # noqa: PTH113 (pathlib raises on a long text)
+        return listed(value, KEY)
+    if not Path(value).is_file():
+        raise DataError(f"{KEY}: there is no file {value}. Check the path, or give a list, as in [one,'two words'].")
+    try:
+        return listed([line for _, line in read_lines(Path(value), None)], KEY)
+    except DataError as error:
+        if "dataset.encoding" in str(error):
+            raise DataError(f"{KEY}: {value} is not UTF-8 text. Save it as UTF-8.") from error
+        raise

@@ -1,0 +1,123 @@
+"""An ARPA file, read by KenLM, with its words as a CTC vocabulary spells them."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import regex
+
+from nlpexp.data.ngrams import UNKNOWN, NgramModel, read_unigrams
+from nlpexp.data.text import read_lines
+from nlpexp.errors import DataError, import_extra
+from nlpexp.tasks.speech.vocabulary import UNSPACED
+
+KEY = "task.language_model"
+FILE = "language_model.arpa"
+SPACE = "|"  # in a model of characters
+FEW_WORDS, SELDOM = 1000, 0.05
+USUAL_ORDER = {"words": 3, "characters": 5}
+
+Units = Literal["words", "characters"]
+
+
+def flashlight_part(name: str) -> Any:
+    return import_extra(f"flashlight.lib.text.{name}", extra="decoder", needed_by="A language model or a hotword")
+
+
+def is_unspaced(texts: Iterable[str]) -> bool:
+    counts = [(len(regex.findall(UNSPACED, text)), len(text)) for text in texts]
+    return 2 * sum(own for own, _ in counts) > sum(size for _, size in counts)
+
+
+def units_of(text: str, units: Units) -> list[str]:
+    return text.split() if units == "words" else list(SPACE.join(text.split()))
+
+
+def estimate(texts: Iterable[str], units: Units, order: int | None = None) -> NgramModel:
+    return NgramModel((units_of(text, units) for text in texts), order or USUAL_ORDER[units])
+
+
+@contextmanager
+def _without_chatter() -> Iterator[None]:
+    """KenLM draws a progress bar and gives advice on the process's own stderr."""
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+class LanguageModel:
+    """It holds a plain copy of its file, since KenLM reads no packed or UTF-16 one, and the original may change."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._file = name, tempfile.NamedTemporaryFile("w+", encoding="utf-8", suffix=".arpa", newline="")  # noqa: SIM115
+
+    @classmethod
+    def read(cls, path: Path) -> "LanguageModel":
+        if not path.is_file():
+            raise DataError(f"{KEY}: there is no file {path}. Name an ARPA file, or train for the transcripts.")
+        model = cls(str(path))
+        try:
+            model.unigrams = read_unigrams(read_lines(path, None), str(path))
+            lines = (line for _, line in read_lines(path, None))
+            # SRILM and others may put remarks first, which KenLM refuses.
+            model._file.write(next((line for line in lines if line.strip() == "\\data\\"), "").strip() + "\n")
+            model._file.writelines(line + "\n" for line in lines)
+        except DataError as error:
+            if "dataset.encoding" in str(error):
+                raise DataError(f"{KEY}: {path} is not UTF-8 text. Use the ARPA file, not KenLM's binary.") from error
+            raise
+        model._file.flush()
+        return model
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str], units: Units) -> "LanguageModel":
+        model = cls("the model of train's transcripts")
+        estimate(texts, units).write(model._file)
+        model._file.flush()
+        return model
+
+    @property
+    def path(self) -> Path:
+        return Path(self._file.name)
+
+    @cached_property
+    def unigrams(self) -> dict[str, float]:
+        return read_unigrams(read_lines(self.path, None), self.name)
+
+    @cached_property
+    def units(self) -> Units:
+        singles = sum(len(word) == 1 for word in self.unigrams)
+        return "characters" if singles > 0.9 * len(self.unigrams) else "words"
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether it has few words, and hardly expects a sentence to open with any other."""
+        size = len(self.unigrams)
+        surprise = self.scorer.score(self.scorer.start(False), size)[1]
+        return self.units == "words" and size <= FEW_WORDS and size * 10**surprise < SELDOM
+
+    def digest(self) -> str:
+        with self.path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    @cached_property
+    def scorer(self) -> Any:
+        """Its ids are the places in `unigrams`, and the next one is any other word. Its scores are log10."""
+        kenlm, dictionary = map(flashlight_part, ("decoder.kenlm", "dictionary"))
+        try:
+            with _without_chatter():
+                return kenlm.KenLM(str(self.path), dictionary.Dictionary([*self.unigrams, UNKNOWN]))
+        except (RuntimeError, ValueError) as error:
+            reason = re.split(r"threw \w+.*\n", str(error))[-1]
+            raise DataError(f"{KEY}: {self.name} cannot be used: {' '.join(reason.split())[:300]}") from error
