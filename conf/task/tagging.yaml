@@ -13,6 +13,7 @@ task:
   context: 0  # tokens of the same document that are read on each side of a sentence
   passage_words: 0  # with context, neighbouring sentences of up to so many words train as one example
   lexicon: auto  # a file of names, each perhaps with a type after a tab; train for its entities alone; auto for a base run's graph
+  lexicon_input: auto  # the model is told of the matches, beside their prior on the tags; auto from 5,000 spans on
   lexicon_adds_train: true  # train's entities join it
   sentences: auto  # raw text is split into sentences, or read whole; auto does as train's rows are
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain

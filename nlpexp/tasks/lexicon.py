@@ -38,12 +38,18 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.names: Lexicon | None = None
+        self.is_fed = True
+        """Whether the model itself is told of the matches."""
         self.coverage: dict[str, dict[str, Any]] = {}
         """For the lexicon and a base run's graph: how many of train's `things` are `covered`, and their `total`."""
 
     @property
     def wants_lexicon(self) -> bool:
         return bool(self._graph_folder() if self.lexicon == FROM_GRAPH else self.lexicon)
+
+    @property
+    def fed_names(self) -> Lexicon | None:
+        return self.names if self.is_fed else None
 
     def _graph_folder(self) -> Path | None:
         folder = self.pretrained.parent and self.pretrained.parent.folder / "base"
@@ -81,11 +87,12 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
 
     def state(self) -> dict[str, Any]:
         own = self.names and {key: getattr(self.names, key) for key in ("kinds", "listed", "learned")}
-        return super().state() | ({NAME: own} if own else {})
+        return super().state() | ({NAME: own, "lexicon_is_fed": self.is_fed} if own else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.names = Lexicon(**state[NAME]) if NAME in state else None
+        self.is_fed = state.get("lexicon_is_fed", True)
 
     def sources(self) -> dict[str, Any]:
         return {NAME: self.names.listed} if self.names else {}
@@ -111,32 +118,33 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
 
     def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
         backbone = super().make_backbone(model, missing)
-        if self.names:
+        if self.names and self.is_fed:
             width = model.get_input_embeddings().embedding_dim
             backbone.add_module(NAME, LexiconInput(PLACES * len(self.names.kinds), width))
         return backbone
 
     def peak_rates(self, done: float) -> dict[str, float]:
-        return {NAME: RATE} if self.names else {}
+        return {NAME: RATE} if self.fed_names else {}
 
     # Export
 
     def write_lexicon(self, model: Any, folder: Path) -> None:
-        if self.names:
+        if self.fed_names:
             save_file(model.backbone.lexicon.state_dict(), folder / FILE)
-            log.warning("Plain transformers does not read %s. Use this export through nlpexp, or add its vectors", FILE)
+        if self.names:
+            log.warning("Plain transformers does not use the lexicon, and predicts worse. Load this export with nlpexp")
 
     def write_plain(self, model: Any, folder: Path) -> None:
         super().write_plain(model, folder)
         self.write_lexicon(model, folder)
 
     def read_plain(self, model: Any, folder: Path) -> None:
-        if self.names:
+        if self.fed_names:
             model.backbone.lexicon.load_state_dict(load_file(folder / FILE))
 
     def with_lexicon(self, graph: Graph, backbone: Backbone) -> Graph:
         """One more input, of [batch, length, features]."""
-        if not self.names:
+        if not (self.names and self.is_fed):
             return graph
         insert, prompt = backbone.inserts[NAME], 0 if backbone.prompt is None else backbone.prompt.length
 
@@ -150,7 +158,7 @@ class LexiconTask(LabelTask[R], Predicting, Weighted):
 
     def graph_inputs(self, batch: Batch) -> dict[str, Tensor]:
         inputs = super().graph_inputs(batch)
-        if self.names:
+        if self.fed_names:
             mask, features = inputs["attention_mask"].bool(), features_of(batch.inputs["tokens"].marks).float()
             inputs[NAME] = features.new_zeros(*mask.shape, features.shape[1]).masked_scatter(mask[..., None], features)
         return inputs

@@ -28,7 +28,7 @@ def listing(types):
     return "".join(f"{name}\t{kind}\n" for name, kind in types.items())
 
 
-def keys(task, folder):
+def keys(task, folder, fed="true"):
     """Only the lexicon can tell the answers: the test rows share no word with train's."""
 
     def rows(words):
@@ -40,6 +40,7 @@ def keys(task, folder):
     parts = {"train": WORDS[:600], "dev": WORDS[600:660], "test": WORDS[660:760]}
     files = [f"dataset.{name}={write(f'{folder}/{name}.jsonl', rows(own))}" for name, own in parts.items()]
     lexicon = write(f"{folder}/names.tsv", listing(TYPES))
+    files += [f"task.lexicon_input={fed}"] * (task == "tagging")
     return f"task={task}", f"model.name={tiny('bert')}", "dataset=files", *files, f"task.lexicon={lexicon}"
 
 
@@ -129,6 +130,16 @@ def test_names_that_train_lacks_are_known_by_the_lexicon_and_follow_a_new_one(ta
 
     assert share_right([TYPES[word] for word in words]) > 0.8
     assert share_right("food", lexicon=write("new.tsv", listing(dict.fromkeys(words, "food")))) > 0.8
+
+
+@pytest.mark.parametrize("more", first_quick(["export=hf", "export=onnx", "task.crf=true"]))
+def test_with_few_spans_the_prior_alone_does_it(more):
+    run = train(*keys("tagging", ".", fed="auto"), "task.head=linear", more)
+    assert not any("lexicon" in name for name in run.weights)
+    assert run.metrics["test"]["f1"] > 0.95 and run.history[-1]["dev"]["f1"] == run.metrics["dev"]["f1"]
+    folder = run.folder / more.replace("=", "/") if "export" in more else run.folder
+    new = write("new.tsv", f"{WORDS[802]}\tfood")
+    assert nlpexp.load(folder, task={"lexicon": new}).predict([WORDS[801:803]])[0]["tags"] == ["O", "B-food"]
 
 
 def test_coverage_is_told_and_the_dictionary_gets_the_lexicon_too(runs):

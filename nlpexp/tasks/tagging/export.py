@@ -12,12 +12,12 @@ from torch import Tensor
 from nlpexp.data.files import write_json
 from nlpexp.tasks.base import Batch, Graph
 from nlpexp.tasks.tagging.calibration import Calibration, add_label_tokens
-from nlpexp.tasks.tagging.corpus import TaggedCorpus
+from nlpexp.tasks.tagging.listed import Listed
 from nlpexp.tasks.tagging.models import TRANSITIONS
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
 
-class TaggerExport(TaggedCorpus):
+class TaggerExport(Listed):
     crf: bool
     calibration: Calibration | None
     encoder: WindowEncoder

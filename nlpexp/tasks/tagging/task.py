@@ -103,6 +103,7 @@ class Tagging(TaggerExport, Doubting):
             if self.habits.count <= FEW_SPANS:
                 own = few_span_bonus([sentence.tags for sentence in train], self.habits.count)
                 self.usual_bonus = self.earlier.usual_bonus if self.earlier else own
+        self.fit_prior(train, self.habits.count, by_word=self.head != "spans")
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
 
@@ -204,6 +205,7 @@ class Tagging(TaggerExport, Doubting):
             "the tags mark no spans": ["merge_types", "boundaries", "span_bonus", *["decoding"] * (not self.crf)]
             * (not spans),
             "no spans can join a task.lexicon": ["lexicon_adds_train"] * (not (self.names and spans)),
+            "there is no task.lexicon": ["lexicon_input"] * (not self.names),
             "task.context is 0": ["dataset.columns.document", "passage_words"] * (not self.context),
             "task.head is not spans": ["dataset.columns.nested"] * (self.head != "spans"),
             "train has no -DOCSTART- lines, and no dataset.columns.document": ["context", "passage_words"]
@@ -221,7 +223,7 @@ class Tagging(TaggerExport, Doubting):
                 self.encoder.learn(records[number : number + ENCODE_BATCH])
             labels = [index_of.get(label, -1) for label in self.model_labels(sentence)] or [-1] * len(sentence.tokens)
             cuts = sentence_starts(sentence, self.by_character) if splits and sentence.text else []
-            examples = self.encoder.encode(sentence, labels, findings, self.by_character, cuts, self.names)
+            examples = self.encoder.encode(sentence, labels, findings, self.by_character, cuts, self.fed_names)
             if self.head == "spans":
                 examples = self._span_decoder.with_targets(
                     examples, self.gold_spans(sentence), findings, sentence.place
@@ -346,6 +348,7 @@ class Tagging(TaggerExport, Doubting):
     def decode(self, record: Sentence, outputs: Sequence[Item]) -> Prediction:
         if self.head == "spans":
             return self.row_of(record, self._span_decoder.spans(outputs))
+        outputs = self.with_prior(record, outputs)
         if self.spelling.has_spans:
             return self.row_of(record, self._tag_decoder.spans(outputs, self.spelling))
         tags, chances = self._tag_decoder.tags(outputs)
@@ -356,6 +359,6 @@ class Tagging(TaggerExport, Doubting):
         if self.head == "spans":
             belief = self._span_decoder.least_belief(outputs, self.gold_spans(record))
         else:
-            belief = self._tag_decoder.least_belief(outputs, self.model_labels(record))
+            belief = self._tag_decoder.least_belief(self.with_prior(record, outputs), self.model_labels(record))
         text = record.spelled_out(self.by_character)[0]
         return Doubt(text, self.gold(record)[0], self.decode(record, outputs)["tags"], round(float(1 - belief), 6))

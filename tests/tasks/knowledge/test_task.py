@@ -254,7 +254,7 @@ LABELLED = [{"text": "We like onion soup.", "label": "a"}, {"text": "Not today",
 @pytest.mark.parametrize(
     ("task", "rows", "more"),
     [
-        ("tagging", TAGGED, ["task.head=linear"]),
+        ("tagging", TAGGED, ["task.head=linear", "task.lexicon_input=true"]),
         ("tagging", TAGGED, ["adapter=prompt", "model.padding_free=false", "trainer.gradient_checkpointing=true"]),
         ("classification", LABELLED, ["adapter=full"]),
         ("classification", LABELLED, ["task.head=label_words", "task.template=A {mask} : {text}", "adapter=prompt"]),
@@ -276,7 +276,8 @@ def test_run_is_a_backbone_with_linker_and_infusion(run, task, rows, more):
     tokens = batch.inputs["tokens"]
     start, stop, _ = spans_of(tokens.links)[-1]
     assert predictor.task.pretrained.tokenizer.decode(tokens.ids[start:stop]) == "onion soup"
-    assert "onion soup" in predictor.task.names.listed["dish"] and tokens.marks[start:stop, 0].all()
+    assert "onion soup" in predictor.task.names.listed["dish"]
+    assert not predictor.task.is_fed or tokens.marks[start:stop, 0].all()
     if "adapter=full" not in more:
         assert torch.equal(backbone.infusion.mix.weight, run.weights["backbone.infusion.mix.weight"])
     infused = predictor.run(batch)
