@@ -20,7 +20,7 @@ task:
   language_weight: auto  # these two are chosen on dev
   word_bonus: auto
   hotwords: null  # words or phrases to listen for, or a file with one on each line
-  hotword_weight: 1.5  # in log-probability, for each of a hotword's first 12 letters
+  hotword_weight: 2.25  # in log-probability, for each of a hotword's first 12 letters
   chunk_seconds: 30  # longer recordings are read in chunks
   context_seconds: 3  # at each end of a chunk
 

@@ -39,8 +39,15 @@ class Weights(NamedTuple):
     hotword: float = 0.0
 
 
-# For a model of open text, and for one of a few commands, which the speaker is all but sure to keep to.
-OPEN, CLOSED = Weights(0.2, 0.0, 0.15), Weights(3.0, 12.0, 3.0)
+# For a small model of open text, a large one, and one of a few commands, which the speaker is all but sure to keep to.
+OPEN, LARGE, CLOSED = Weights(0.2, 0.0, 0.15), Weights(0.5, 0.0, 0.15), Weights(3.0, 12.0, 3.0)
+MANY_WORDS = 50_000
+
+
+def usual_weights(model: LanguageModel | None) -> Weights:
+    if model is None:
+        return OPEN
+    return CLOSED if model.is_closed else LARGE if len(model.unigrams) >= MANY_WORDS else OPEN
 
 
 @dataclass(frozen=True)

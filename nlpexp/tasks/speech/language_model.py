@@ -3,17 +3,19 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, Literal
 
 import regex
 
 from nlpexp.data.ngrams import UNKNOWN, NgramModel, read_unigrams
-from nlpexp.data.text import read_lines
+from nlpexp.data.text import open_text, read_lines
 from nlpexp.errors import DataError, import_extra
 from nlpexp.tasks.speech.vocabulary import UNSPACED
 
@@ -69,14 +71,19 @@ class LanguageModel:
         model = cls(str(path))
         try:
             model.unigrams = read_unigrams(read_lines(path, None), str(path))
-            lines = (line for _, line in read_lines(path, None))
-            # SRILM and others may put remarks first, which KenLM refuses.
-            model._file.write(next((line for line in lines if line.strip() == "\\data\\"), "").strip() + "\n")
-            model._file.writelines(line + "\n" for line in lines)
-        except DataError as error:
-            if "dataset.encoding" in str(error):
+            with open_text(path, None) as text:
+                assert isinstance(text, TextIOWrapper)
+                text.reconfigure(newline=None)
+                # SRILM and others may put remarks first, which KenLM refuses.
+                model._file.write(next((line for line in text if line.strip() == "\\data\\"), "").strip() + "\n")
+                shutil.copyfileobj(text, model._file)
+        except Exception as error:  # each kind of packing raises its own
+            if isinstance(error, UnicodeError) or "dataset.encoding" in str(error):
                 raise DataError(f"{KEY}: {path} is not UTF-8 text. Use the ARPA file, not KenLM's binary.") from error
-            raise
+            if isinstance(error, DataError):
+                raise
+            raise DataError(f"{KEY}: {path} cannot be read: {error}.") from error
+        model._file.write("\n")
         model._file.flush()
         return model
 

@@ -45,7 +45,7 @@ class Transcribing(Task[Utterance], Learning, Predicting, Settling, Aligning):
     language_weight: Literal["auto"] | NonNegativeFloat = "auto"
     word_bonus: Literal["auto"] | FiniteFloat = "auto"
     hotwords: str | list[str] | None = None
-    hotword_weight: PositiveFloat = 1.5
+    hotword_weight: PositiveFloat = 2.25
 
     def __post_init__(self) -> None:
         self.symbols: Vocabulary
@@ -129,9 +129,9 @@ class Transcribing(Task[Utterance], Learning, Predicting, Settling, Aligning):
     # Weights
 
     def _weights(self, chosen: Sequence[float] | None) -> "Weights":
-        from nlpexp.tasks.speech.guided import CLOSED, OPEN, Weights
+        from nlpexp.tasks.speech.guided import Weights, usual_weights
 
-        usual = Weights(*chosen) if chosen else CLOSED if self._model and self._model.is_closed else OPEN
+        usual = Weights(*chosen) if chosen else usual_weights(self._model)
         given: dict[str, Any] = {"language": self.language_weight, "word": self.word_bonus}
         return usual._replace(**{key: own for key, own in given.items() if own != "auto"}, hotword=self.hotword_weight)
 

@@ -19,6 +19,9 @@ _MARK = regex.compile(r"(?P<inner>(?<=\w)'(?=\w))|[\p{P}|]")
 def normalise(text: str, *, case: str | None, kept: Iterable[str]) -> str:
     """Punctuation becomes a space, unless it is among `kept`. An apostrophe only counts inside a word."""
 
+    if text.isascii() and text.isalpha():  # most of a language model's words
+        return text.upper() if case == "upper" else text.lower() if case == "lower" else text
+
     def mark(match: Any) -> str:
         if match["inner"]:
             return "'" if "'" in kept else ""
@@ -73,6 +76,8 @@ class Vocabulary:
 
     def encode(self, text: str) -> tuple[list[int], list[str]]:
         """Symbols by longest match, and the characters that have none."""
+        if self._longest == 1 and self._characters.issuperset(text):
+            return list(map(self._ids.__getitem__, text)), []
         text, start, ids, unknown = " " * self.has_word_pieces + text, 0, [], []
         while start < len(text):
             size = next((n for n in range(self._longest, 0, -1) if text[start : start + n] in self._ids), 0)
