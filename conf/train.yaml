@@ -32,6 +32,7 @@ trainer:
   precision: auto  # fp32, bf16 or fp16; auto is fp32 on a CPU
   deterministic: false  # true makes a GPU give the same bits every time, more slowly
   gradient_checkpointing: false
+  layer_cache_gb: 2  # with adapter.layers: disk under cache_dir for what the layers below give; 0 keeps nothing
   clip: 1.0  # the largest gradient norm; 0 for no clipping
   eval_every: null  # updates; by default each epoch
   metric: null  # what selects on dev; by default the task's main score
@@ -50,6 +51,7 @@ sweep:  # for -m
   trials: 20  # these two are for tpe
   prune: true
   baseline: null  # the report's; by default its first system
+  names: []  # short names for its systems, as in [Ours=label_words,Plain=linear]
   tune: []  # the keys that the report chooses on dev; by default those under optimizer, scheduler and trainer
 
 # The default of optimizer.lr, by adapter. A task or a data set may change an entry.

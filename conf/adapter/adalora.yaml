@@ -8,3 +8,4 @@ orthogonality: 0.5
 beta: 0.85
 warmup_share: 0.1  # of the updates, before pruning starts
 final_share: 0.3  # of the updates, with the ranks fixed
+layers: null  # adapt only so many of the top layers; by default all

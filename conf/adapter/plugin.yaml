@@ -2,3 +2,4 @@
 _target_: nlpexp.models.adapters.Prefix
 length: 5
 mlp: 300
+layers: null  # adapt only so many of the top layers; by default all

@@ -23,7 +23,7 @@ SMOLLM2_135M = dict(zip(SHAPE, (576, 30, 9, 1536), strict=True)) | {
 TASKS = {
     "tagging": ("roberta", "adapter=lora"),
     "classification": ("roberta", "adapter=full", "task.head_start=random"),
-    "knowledge": ("roberta", "adapter=lora", "task.transr_epochs=2"),
+    "knowledge": ("roberta", "adapter=lora", "task.transr_epochs=2", "task.new_lr=2e-6"),
     "notes": ("llama", "adapter=lora", "task.max_new_tokens=12"),
     "speech": ("wav2vec2", "adapter=lora"),
 }

@@ -1,6 +1,6 @@
 """Attention for sequences packed into one row, and for learned prefixes.
 
-An unmodified Hugging Face model runs a whole micro-batch as one row, with position ids that restart at each
+A Hugging Face model runs a whole micro-batch as one row, with position ids that restart at each
 sequence. Only attention mixes tokens, so only here are they regrouped, into a few blocks of similar length.
 """
 
@@ -113,7 +113,7 @@ def padded_attention(
     """
     if attention_mask is None and getattr(module, "is_causal", False):
         attention_mask = _past(query.shape[2], key.shape[2], query.device)
-    if prefixes is not None:
+    if prefixes is not None and hasattr(module, "prefix_slot"):
         rows = prefixes[module.prefix_slot].unflatten(-1, (key.shape[1], -1)).transpose(1, 2).to(key.dtype)
         key = torch.cat([rows[0].expand(key.shape[0], -1, -1, -1), key], dim=2)
         value = torch.cat([rows[1].expand(value.shape[0], -1, -1, -1), value], dim=2)

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from nlpexp.models import attention, fast_paths, pooling
 from nlpexp.models.architectures import architecture, first_position
 from nlpexp.models.inserts import Extension, Insert
 from nlpexp.models.last_layer import LastLayer
+from nlpexp.models.lower_layers import LowerLayers
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, moved
 
@@ -52,6 +53,7 @@ class Backbone(nn.Module):
         self.bits = pretrained.load_in_bits
         self.prefix: nn.Module | None = None
         self.prompt: Any = None
+        self.lower: LowerLayers | None = None
         self.pools_by_mean = False
         self.workplace: torch.device = model.device
         """The device that it may visit before training, as in `Learning.calibrate`."""
@@ -140,6 +142,40 @@ class Backbone(nn.Module):
         """The modules whose weights a sharding engine gathers in one go. Each is called at most once in a pass."""
         return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
+    def top_layers(self, count: int) -> list[nn.Module]:
+        config, units = self.model.config, self.sharding_units()
+        depth = getattr(config, "num_hidden_layers", 0)
+        if config.is_encoder_decoder or not 0 < depth <= len(units):
+            raise ConfigError(f"adapter.layers needs one stack of distinct layers, which {self.name} lacks. Drop it.")
+        if count > depth:
+            raise ConfigError(f"adapter.layers={count}, but {self.name} has {depth} layers. Lower it, or drop it.")
+        return units[-count:]
+
+    def rest_below(self, count: int) -> None:
+        """All that lies below the top `count` layers runs as in prediction from now on."""
+        layers = self.top_layers(self.model.config.num_hidden_layers)
+        self.lower = LowerLayers(self.model, layers, len(layers) - count) if count < len(layers) else None
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.lower.modules if self.lower else ():
+            module.training = False
+        return self
+
+    def _skipping_lower_layers(self, tokens: Tokens) -> AbstractContextManager[None]:
+        lower = self.lower
+        # A GPU computes them about as fast as a disk returns them.
+        if not (lower and lower.can_be_skipped and self.fast_paths and tokens.ids.is_cpu) or self.in_step:
+            return nullcontext()
+        is_rewritten = self.model.get_input_embeddings()._forward_hooks
+        if is_rewritten or any(insert.layer <= len(lower.layers) for insert in self.inserts.values()):
+            return nullcontext()
+
+        def run(some: Tokens) -> Tensor:
+            return self._run(some.ids[None], some.types[None], _same, _same, pooled=False, **self._row_inputs(some))
+
+        return lower.giving(lower.kept(tokens, run, training=self.training))
+
     def checkpoint_layers(self) -> None:
         if not self.model.supports_gradient_checkpointing:
             raise ConfigError(f"trainer.gradient_checkpointing: {self.model.config.model_type} does not support it.")
@@ -216,19 +252,18 @@ class Backbone(nn.Module):
             hidden = hidden if members is None else pooling.normalised(members.to(hidden.dtype) @ hidden)
             return divert(hidden).transpose(0, int(pooled))  # pooled: a row each
 
-        position_ids = torch.from_numpy(tokens.offsets() + first_position(self.model.config))
         # Finding the distinct rows would wait for a GPU.
         last = self.last_layer if device.type == "cpu" and members is None else None
-        with last.only_at(self.model, chosen, len(tokens.ids)) if last else nullcontext():
-            return self._run(
-                tokens.ids[None],
-                tokens.types[None],
-                write_prompt,
-                choose,
-                pooled=pooled,
-                position_ids=moved(position_ids, device)[None],
-                layout=attention.Layout.plan(tokens.lengths, device),
-            )
+        with (
+            self._skipping_lower_layers(tokens),
+            last.only_at(self.model, chosen, len(tokens.ids)) if last else nullcontext(),
+        ):
+            inputs = self._row_inputs(tokens)
+            return self._run(tokens.ids[None], tokens.types[None], write_prompt, choose, pooled=pooled, **inputs)
+
+    def _row_inputs(self, tokens: Tokens) -> dict[str, Any]:
+        device, positions = tokens.ids.device, torch.from_numpy(tokens.offsets() + first_position(self.model.config))
+        return {"position_ids": moved(positions, device)[None], "layout": attention.Layout.plan(tokens.lengths, device)}
 
     def _run(
         self, ids: Tensor, types: Tensor, write_prompt: Reshape, choose: Reshape, *, pooled: bool, **inputs: Any

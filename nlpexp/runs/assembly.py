@@ -1,14 +1,16 @@
 """Puts backbone, adapter and head together, the same way for training and for loading."""
 
 import hashlib
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from nlpexp.errors import RunError
 from nlpexp.models.adapters import Adapter
-from nlpexp.models.adapters.base import Weights
+from nlpexp.models.adapters.base import Layered, Weights
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.layer_cache import LayerCache
 from nlpexp.tasks.base import Task, TaskModel
 from nlpexp.tasks.protocols import OwnBackbone
 from nlpexp.training.engines.base import trainable
@@ -27,11 +29,22 @@ def load_backbone(task: Task, *, pretrained_weights: bool = True, sharded: bool 
 
 def assemble(task: Task, adapter: Adapter, backbone: Backbone) -> TaskModel:
     adapter.attach(backbone)
+    if isinstance(adapter, Layered) and adapter.layers:
+        backbone.rest_below(adapter.layers)
     model = task.build(backbone)
     for module in model.modules():
         if isinstance(module, nn.Dropout) and task.pretrained.dropout == 0:
             module.p = 0.0
     return model.eval()
+
+
+def keep_lower_layers(model: TaskModel, cache_dir: Path, gigabytes: float, *, across_epochs: bool) -> LayerCache | None:
+    """For a run's own data. What users predict on later is never written there."""
+    if not ((lower := model.backbone.lower) and gigabytes):
+        return None
+    width = model.backbone.model.config.hidden_size
+    lower.cache = LayerCache(cache_dir / "layers", int(gigabytes * 2**30), width, across_epochs=across_epochs)
+    return lower.cache
 
 
 def frozen_digest(model: TaskModel) -> str | None:

@@ -51,6 +51,7 @@ INCIDENTAL = (
     "trainer.max_tokens",
     "trainer.deterministic",
     "trainer.gradient_checkpointing",
+    "trainer.layer_cache_gb",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
 )

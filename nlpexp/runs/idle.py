@@ -36,6 +36,10 @@ def _across_nodes(prepared: "Prepared") -> Iterator[tuple[str, str]]:
     spec, adapter = prepared.spec, prepared.adapter.name
     if prepared.pretrained.dropout == 0 and getattr(prepared.adapter, "dropout", 0) != 0:
         yield "adapter.dropout", "model.dropout=0 turns off all dropout"
+    if not getattr(prepared.adapter, "layers", None):
+        yield "trainer.layer_cache_gb", "there is no adapter.layers"
+    elif not prepared.pretrained.fast_paths:
+        yield "trainer.layer_cache_gb", "model.fast_paths is false"
     if not prepared.reader.spans.is_used:
         yield from ((f"dataset.{key}", "the data has no character spans") for key in ("overlaps", "offsets"))
     if not {"delimited", "excel"} & set(prepared.reader.formats) and not SideFiles.of(prepared.task).side_files:

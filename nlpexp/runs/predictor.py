@@ -39,6 +39,8 @@ Inputs = Iterable[Any] | os.PathLike[str]
 
 
 class Predictor:
+    """A model in memory, as `nlpexp.load` returns it."""
+
     @as_guest()
     def __init__(
         self,

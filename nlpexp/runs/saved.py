@@ -11,6 +11,7 @@ Loading runs no code from the folder: it holds JSON and safetensors, and may onl
 import hashlib
 import importlib
 import importlib.util
+import json
 import logging
 import shutil
 import sys
@@ -25,7 +26,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 import nlpexp
-from nlpexp.data.files import read_json, write_json
+from nlpexp.data.files import json_text, read_json, write_json
 from nlpexp.data.owned import OwnFolder
 from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Choice
@@ -38,7 +39,7 @@ from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_we
 from nlpexp.runs.defaults import located
 from nlpexp.runs.nodes import argument_problems
 from nlpexp.tasks.base import Task, TaskModel
-from nlpexp.tasks.protocols import Checking, Exportable, Learning, OwnProcessor, Predicting, Pretraining
+from nlpexp.tasks.protocols import Checking, Exportable, Learning, OwnProcessor, Predicting, Pretraining, Settling
 from nlpexp.training.choices import Precision
 from nlpexp.training.settings import DTYPES, compute_type
 
@@ -50,6 +51,7 @@ FORMAT_VERSION = 1
 MANIFEST = "nlpexp.json"
 WEIGHTS = "weights.safetensors"
 PARENT = "parent"
+UNSELECTED = "unselected"  # a key of the manifest, while dev has yet to show whether these weights are the best
 
 
 def save_model(
@@ -62,6 +64,7 @@ def save_model(
     columns: Mapping[str, Choice],
     reading: Mapping[str, str],
     trained_in: Mapping[str, str] | None = None,
+    unselected: bool = False,
 ) -> None:
     pretrained = task.pretrained
     adapter, weights = adapter.for_saving(weights)
@@ -82,7 +85,7 @@ def save_model(
         "columns": columns,
         "reading": reading,
         "trained_in": trained_in,
-    }
+    } | ({UNSELECTED: True} if unselected else {})
     with run.staged(run.path / "model") as partial:
         write_json(partial / MANIFEST, manifest)
         save_file(weights, partial / WEIGHTS)
@@ -106,7 +109,9 @@ class SavedModel:
 
     @classmethod
     @as_guest()
-    def open(cls, run: Path, base: str | None = None, settings: dict[str, Any] | None = None) -> "SavedModel":
+    def open(
+        cls, run: Path, base: str | None = None, settings: dict[str, Any] | None = None, *, unselected: bool = False
+    ) -> "SavedModel":
         """Everything but the weights. `run` is a run folder, its `model/`, or an export.
 
         `settings` changes those of the task that training does not depend on.
@@ -119,6 +124,8 @@ class SavedModel:
         note_read(file for place in (run, folder) for file in OwnFolder(place).files())
         manifest = read_json(folder / MANIFEST)
         try:
+            if UNSELECTED in manifest and not unselected:
+                raise RunError(f"{run} holds no saved model. Its training has not finished; run that command again.")
             if manifest["format_version"] > FORMAT_VERSION:
                 raise RunError(
                     f"{folder} has format version {manifest['format_version']}, and this nlpexp reads up to "
@@ -150,6 +157,16 @@ class SavedModel:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
         warn_of_idle(task, settings or {})
         return cls(folder, manifest, task, adapter)
+
+    def take_state_of(self, task: Task) -> None:
+        """What that task has settled on dev, as it will be read back. This makes an unselected model the run's own."""
+        self.manifest["task"]["state"] = state = json.loads(json_text(Learning.of(task).state()))
+        self.manifest.pop(UNSELECTED, None)
+        if Settling.of(task).settles():
+            Learning.of(self.task).load_state(state)
+
+    def write_manifest(self, run: OwnFolder) -> None:
+        run.write_json(self.folder / MANIFEST, self.manifest)
 
     @property
     def export_format(self) -> str | None:

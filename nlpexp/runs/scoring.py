@@ -15,6 +15,7 @@ from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
 from nlpexp.data.spool import keep, pick
 from nlpexp.errors import ConfigError
+from nlpexp.runs.assembly import keep_lower_layers
 from nlpexp.runs.baselines import Contest
 from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT
 from nlpexp.runs.extra_metrics import score_labelled
@@ -50,7 +51,7 @@ class DevScorer:
         chosen = np.array(sample(range(len(dev.records)), size=size, seed=0))
         return cls(pick(dev.records, chosen), dev.examples.of_records(chosen), inference, metric)
 
-    def __call__(self, between: Callable[[], None]) -> Scores:
+    def __call__(self, between: Callable[[], None] = lambda: None) -> Scores:
         task = self.inference.task
         room = Settling.of(task).settling_rows()
         held = {id(record) for record in sample(self.records, size=room, seed=0) if record.labelled} if room else ()
@@ -69,15 +70,23 @@ class DevScorer:
         return scores
 
 
-def score_saved_model(
-    prepared: Prepared, folder: RunFolder, world: World, holding: Holding | None = None
-) -> dict[str, Scores]:
-    holding = holding or Holding()
+def predictor_for_scores(
+    prepared: Prepared, folder: RunFolder, world: World, holding: Holding, *, unselected: bool = False
+) -> Predictor:
     # A sharded model cannot split a batch that does not fit, so the key that the message names must count.
     max_tokens = min(MAX_TOKENS, prepared.settings.max_tokens) if holding.sharded else None
-    predictor = Predictor(SavedModel.open(folder.model), world, max_tokens, holding=holding)
-    predictor.inference.budget_key = "trainer.max_tokens"
-    task, metrics, predictor.inference.context_outputs = predictor.task, {}, {}
+    predictor = Predictor(SavedModel.open(folder.model, unselected=unselected), world, max_tokens, holding=holding)
+    predictor.inference.budget_key, predictor.inference.context_outputs = "trainer.max_tokens", {}
+    keep_lower_layers(predictor.model, prepared.task.cache_dir, prepared.settings.layer_cache_gb, across_epochs=False)
+    return predictor
+
+
+def score_saved_model(
+    prepared: Prepared, folder: RunFolder, world: World, holding: Holding | None = None, loaded: Predictor | None = None
+) -> dict[str, Scores]:
+    holding = holding or Holding()
+    predictor = loaded or predictor_for_scores(prepared, folder, world, holding)
+    task, metrics = predictor.task, {}
     contest = Contest(prepared, folder, world, holding)
 
     def doubt(record: Record, outputs: Sequence[Any]) -> dict[str, Any]:
@@ -103,7 +112,8 @@ def score_saved_model(
     for name, split in prepared.splits.items():
         if name != "train":
             is_fold = name == "dev" and prepared.source.folds and isinstance(task, Doubting)
-            inference = replace(predictor.inference, note=doubt if is_fold else None)
+            memo = predictor.inference.memo if name == "dev" else None
+            inference = replace(predictor.inference, note=doubt if is_fold else None, memo=memo)
             predicted = inference.predict(split.records, split.examples)
             if scores := world.on_main(partial(write, name, predicted)):
                 metrics[name] = scores

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -10,25 +11,25 @@ import torch
 from nlpexp.data.files import read_json
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.models.guest import as_guest
+from nlpexp.models.layer_cache import STATE
 from nlpexp.models.memory import release
 from nlpexp.models.placement import room_for_weights, visiting
-from nlpexp.runs.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.runs.assembly import assemble, frozen_digest, keep_lower_layers, load_backbone, load_weights
 from nlpexp.runs.card import model_card
 from nlpexp.runs.config import Config
 from nlpexp.runs.export.checked import export
 from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.keeping import Keeper
 from nlpexp.runs.outcome import Comparison, Outcome
 from nlpexp.runs.preparation import Prepared, prepare
-from nlpexp.runs.saved import save_model
 from nlpexp.runs.scoring import DevScorer, score_saved_model
 from nlpexp.runs.spec import RunSpec
 from nlpexp.tasks.base import Scores, TaskModel
-from nlpexp.tasks.protocols import Learning, Reviewed, Settling, Starting
+from nlpexp.tasks.protocols import Learning, Settling, Starting
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.determinism import deterministic_kernels
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
-from nlpexp.training.holding import Holding
 from nlpexp.training.inference import Inference
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
@@ -61,9 +62,9 @@ def train(
             stack.callback(observer.close)
         if prepared.settings.deterministic:
             stack.enter_context(deterministic_kernels())
-        holding = _fit(prepared, folder, world, make_engine, observers)
+        keeper = _fit(prepared, folder, world, make_engine, observers)
         release()  # the engine's memory, before the saved model takes its own
-        metrics = score_saved_model(prepared, folder, world, holding)
+        metrics = score_saved_model(prepared, folder, world, keeper.holding, keeper.finish())
         for observer in observers:
             observer.conclude(metrics)
         world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
@@ -121,13 +122,14 @@ def _fit(
     world: World,
     make_engine: EngineFactory,
     observers: Sequence[Observer],
-) -> Holding:
+) -> Keeper:
     task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.sizing.settings, prepared.splits.get("dev")
     checkpoints = Checkpoints(folder.checkpoints)
     stored = world.on_main(checkpoints.newest)
     progress = stored or Progress()
     sharded = _is_sharded(make_engine)
     model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0, sharded=sharded)
+    cache = keep_lower_layers(model, task.cache_dir, settings.layer_cache_gb, across_epochs=world.size == 1)
     is_started = not progress.step and _start(prepared, model, world, sharded=sharded)
     if is_started and not stored and prepared.settings.derives_length:
         progress.evaluated_step = -1  # the start is a model already, and competes on dev
@@ -152,7 +154,10 @@ def _fit(
         if progress.step:
             engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
     if progress.step:
-        adapter.load_state({k: x.to(world.device) for k, x in checkpoints.load(progress.step, "adapter").items()})
+        state = checkpoints.load(progress.step, "adapter")
+        adapter.load_state({key: x.to(world.device) for key, x in state.items() if not key.startswith(STATE)})
+        if cache:
+            cache.load_state(state)
     max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
     inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.holding.sharded)
 
@@ -162,41 +167,28 @@ def _fit(
         schedule=prepared.schedule,
         lr=optimizer.lr,
         metric=prepared.metric,
-        higher_is_better=task.metrics()[prepared.metric],
         evaluate=DevScorer.of(dev, prepared.sizing.watched, inference, prepared.metric) if dev else None,
         checkpoints=checkpoints,
         history=History(folder.history),
         observers=observers,
         progress=progress,
         spaces_checkpoints="trainer.checkpoint_minutes" not in prepared.spec.chosen,
+        # Sharded processes must all run the same batches, and a sample's batches are not those of the whole.
+        judges_last=sharded or prepared.sizing.watched is not None,
     )
     if loop.total == 0 and not prepared.earlier:
         log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
     for observer in observers:
         observer.open(folder.path, prepared.spec.config, progress.step, loop.total)
+    unsettled = deepcopy(Learning.of(task).state()) if Settling.of(task).settles() else {}
     weights = loop.run()
     engine.close()
-    if progress.settled:
-        Learning.of(task).load_state(progress.settled)
-    summary = {
-        "updates": progress.step,
-        "selected_update": progress.best_step if settings.select == "best" and progress.step else progress.step,
-        "metric": prepared.metric,
-        "higher_is_better": loop.higher_is_better,
-        "formula": Reviewed.of(task).formula(prepared.metric),
-        "scores": {
-            name: {"higher_is_better": higher, "definition": Reviewed.of(task).definition(name)}
-            for name, higher in task.metrics().items()
-        },
-        "trainable_parameters": trained,
-        "update_seconds": round(progress.seconds, 2),
-        "select": settings.select,
-    }
-    world.on_main(lambda: folder.write_json(folder.summary, summary))
-    data: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
-    data["trained_in"] = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
-    world.on_main(lambda: save_model(folder, task, adapter, weights, base_digest=base_digest, **data))
-    return engine.holding
+    facts: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
+    facts["trained_in"] = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
+    facts["base_digest"] = base_digest
+    keeper = Keeper(prepared, folder, loop.selection, engine.holding, trained, facts, loop.has_left_last, unsettled)
+    keeper.save(weights)
+    return keeper
 
 
 def _build_model(

@@ -204,7 +204,10 @@ class Continuing(TaskProtocol):
 
 
 class Settling(TaskProtocol):
-    """Fits how it reads its model's outputs, such as a threshold, on dev. The selected update's result is saved."""
+    """Fits how it reads its model's outputs, such as a threshold, on dev. The selected update's result is saved.
+
+    `decode` must follow that result on the outputs of a model that was built before it, since those are used again.
+    """
 
     settles_untrained: ClassVar[bool] = False
     """Also in a run of no updates."""

@@ -1,8 +1,11 @@
 """Predictions for records, shared out over the processes and returned in input order."""
 
+import pickle
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +24,7 @@ from nlpexp.training.world import World
 T = TypeVar("T")
 
 NOTE = "_note"
+MEMO_BYTES = 2**28
 
 
 def finish(steps: Generator[None, None, T], between: Callable[[], None] = lambda: None) -> T:
@@ -68,6 +72,24 @@ class Predicted:
 
 
 @dataclass
+class Memo:
+    """The outputs of one model on one split, by batch, as far as there is room. Pickles are copies, of known size."""
+
+    batches: dict[tuple[int, ...], bytes] = field(default_factory=dict)
+    room: int = MEMO_BYTES
+
+    def through(self, indices: Sequence[int], compute: Callable[[], T]) -> T:
+        if (key := tuple(indices)) in self.batches:
+            return pickle.loads(self.batches[key])
+        outputs = compute()
+        if self.room > 0:
+            with suppress(pickle.PicklingError, AttributeError, TypeError):  # a user's task may return anything
+                self.batches[key] = pickle.dumps(outputs)
+                self.room -= len(self.batches[key])
+        return outputs
+
+
+@dataclass
 class Inference:
     task: Task
     run: Callable[[Batch], Any]
@@ -83,6 +105,7 @@ class Inference:
     equal_batches: bool = False
     """The processes work on each batch together, as under tensor parallelism."""
     budget_key: str = "trainer.max_tokens"
+    memo: Memo | None = None
 
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
@@ -117,7 +140,8 @@ class Inference:
         for batches in rounds:
             with as_guest(), torch.no_grad():
                 if world.rank < len(batches):
-                    for index, item in self._outputs(examples, batches[world.rank]).items():
+                    compute = partial(self._outputs, examples, own := batches[world.rank])
+                    for index, item in (self.memo.through(own, compute) if self.memo else compute()).items():
                         mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item
                 elif self.lockstep:
                     self._outputs(examples, batches[-1][-1:])

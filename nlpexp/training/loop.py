@@ -6,25 +6,33 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from torch.nn.utils import get_total_norm
 
-from nlpexp.errors import Diverged, Stopped
+from nlpexp.errors import Stopped
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.memory import needing_memory
 from nlpexp.tasks.base import Scores
-from nlpexp.tasks.protocols import Learning, Settling, Weighted
+from nlpexp.tasks.protocols import Weighted
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.observers import History, HistoryRow, Observer
 from nlpexp.training.optimizers import Schedule
 from nlpexp.training.planning import UpdatePlan
+from nlpexp.training.selection import Selection
 from nlpexp.training.settings import TrainerSettings
 from nlpexp.training.stopping import StopRequests
-from nlpexp.training.update import Accumulator, diverged, require_finite
+from nlpexp.training.update import Accumulator, require_finite
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SHARE = 0.05  # of the time between two
+
+
+def _record(history: History, observers: Sequence[Observer], row: HistoryRow) -> None:
+    history.append(row)
+    for observer in observers:
+        observer.record(row)
 
 
 @dataclass(kw_only=True)
@@ -34,7 +42,6 @@ class Loop:
     schedule: Schedule
     lr: float
     metric: str
-    higher_is_better: bool
     evaluate: Callable[[Callable[[], None]], Scores] | None
     """Scores on dev, if there is one. It calls its argument now and then, which raises if the run must stop."""
     checkpoints: Checkpoints
@@ -43,15 +50,27 @@ class Loop:
     progress: Progress
     spaces_checkpoints: bool = False
     """`checkpoint_minutes` is only the usual value, and gives way where checkpoints are slow to write."""
+    judges_last: bool = True
+    """False leaves the last update's evaluation to the caller, who has to score the saved model anyway."""
 
     def __post_init__(self) -> None:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
         self.world = self.engine.world
         self.plan = UpdatePlan(len(self.accumulator.examples), self.settings.batch_size, self.accumulator.seed)
         self.total = self.settings.updates(len(self.accumulator.examples))
+        self._record = partial(_record, self.history, self.observers) if self.world.is_main else lambda _: None
+        self.selection = Selection(
+            task=self.accumulator.task,
+            settings=self.settings,
+            metric=self.metric,
+            progress=self.progress,
+            checkpoints=self.checkpoints,
+            world=self.world,
+            record=self._record,
+        )
 
     def run(self) -> Weights:
-        """Train to the end. Returns the selected weights on the main process."""
+        """Train to the end. Returns the last weights on the main process."""
         progress = self.progress
         self.world.on_main(lambda: self.history.cut(progress.history_bytes, progress.step))
         self._saved_at, self._least_wait = time.monotonic(), 0.0
@@ -69,10 +88,12 @@ class Loop:
                 raise Stopped(stopped.signum, progress.step) from None
         if progress.step < self.total:
             log.info("Stopped early: dev %s has not improved in %d evaluations", self.metric, self.settings.patience)
-        if progress.best_step is None or self.settings.select == "last":
-            return self.engine.weights()
-        log.info("Keeping update %d, with dev %s %.4f", progress.best_step, self.metric, progress.best_score)
-        return self.checkpoints.load_best(progress.best_step) if self.world.is_main else {}
+        return self.engine.weights()
+
+    @property
+    def has_left_last(self) -> bool:
+        """Whether the last update is still to be judged."""
+        return self.evaluate is not None and self.progress.step == self.total != self.progress.evaluated_step
 
     def _finished(self) -> bool:
         return self.progress.step >= self.total or self.progress.evaluations_since_best >= (
@@ -114,30 +135,8 @@ class Loop:
         if step == self.total:  # no later loss would show what this update has done
             last = self.engine.weights().values()
             self.world.on_main(lambda: require_finite(get_total_norm(last).item(), "size of the weights", step))
-        if self.evaluate is None:
-            return
-        try:
-            scores = self.evaluate(stop.check)
-        except Diverged:
-            raise diverged("The model's output on dev is not finite", step) from None
-        score, best = scores[self.metric], progress.best_score
-        progress.evaluated_step = step
-        progress.evaluations_since_best += 1
-        is_tuned_tie = score == best and progress.best_step == 0
-        if best is None or is_tuned_tie or (score > best if self.higher_is_better else score < best):
-            weights = self.engine.weights()
-            self.world.on_main(lambda: self.checkpoints.save_best(step, weights))
-            progress.best_step, progress.best_score, progress.evaluations_since_best = step, score, 0
-        task = self.accumulator.task
-        if Settling.of(task).settles() and (progress.best_step == step or self.settings.select == "last"):
-            progress.settled = Learning.of(task).state()
-        self._record({"step": step, "dev": {name: value for name, value in scores.items() if "/" not in name}})
-
-    def _record(self, row: HistoryRow) -> None:
-        if self.world.is_main:
-            self.history.append(row)
-            for observer in self.observers:
-                observer.record(row)
+        if self.evaluate is not None and (self.judges_last or step < self.total):
+            self.selection.judge(partial(self.evaluate, stop.check), self.engine.weights)
 
     def _checkpoint_is_due(self) -> bool:
         every, minutes = self.settings.checkpoint_every, self.settings.checkpoint_minutes
@@ -147,10 +146,12 @@ class Loop:
     def _checkpoint(self) -> None:
         started = time.monotonic()
         self.progress.engine = self.engine.state()
+        lower = self.engine.model.backbone.lower
+        beside = self.adapter.state() | (lower.cache.state() if lower and lower.cache else {})
         tensors = {
             "weights": self.engine.weights(),
             "optimizer": self.engine.moments(),
-            "adapter": {name: x.cpu() for name, x in self.adapter.state().items()},
+            "adapter": {name: x.cpu() for name, x in beside.items()},
         }
 
         def write() -> None:

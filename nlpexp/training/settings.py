@@ -24,6 +24,7 @@ class TrainerSettings:
     precision: Precision = "auto"
     deterministic: bool = False
     gradient_checkpointing: bool = False
+    layer_cache_gb: Annotated[float, Interval(ge=0, le=1e6)] = 2
     clip: NonNegativeFloat = 1.0
     eval_every: PositiveInt | None = None
     metric: str | None = None

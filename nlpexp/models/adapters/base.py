@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from pydantic import PositiveInt
 from torch import Tensor
 
 from nlpexp.errors import ConfigError
@@ -69,20 +70,42 @@ class Adapter(ABC):
 
 
 @dataclass(kw_only=True)
-class Full(Adapter):
-    """Trains every weight."""
+class Layered(Adapter):
+    """Can keep to the model's top layers."""
+
+    layers: PositiveInt | None = None
+
+    def check(self, backbone: Backbone) -> None:
+        if self.layers:
+            backbone.top_layers(self.layers)
+
+    def find_targets(self, backbone: Backbone, roles: Sequence[str]) -> list[str]:
+        names = super().find_targets(backbone, roles)
+        if not self.layers:
+            return names
+        inside = {module for layer in backbone.top_layers(self.layers) for module in layer.modules()}
+        if not (names := [name for name in names if backbone.model.get_submodule(name) in inside]):
+            raise ConfigError(f"None of adapter.targets lies in the top {self.layers} layers. Drop adapter.layers.")
+        return names
+
+
+@dataclass(kw_only=True)
+class Full(Layered):
+    """Trains every weight, or with `layers` those of the top layers."""
 
     name: ClassVar[str] = "full"
     mergeable: ClassVar[bool] = True
 
     def check(self, backbone: Backbone) -> None:
+        super().check(backbone)
         if backbone.bits:
             raise ConfigError(
                 "adapter=full cannot train weights that model.load_in_bits has quantized. Use adapter=lora."
             )
 
     def attach(self, backbone: Backbone) -> None:
-        backbone.requires_grad_(True)
+        for module in backbone.top_layers(self.layers) if self.layers else [backbone]:
+            module.requires_grad_(True)
 
 
 @dataclass(kw_only=True)

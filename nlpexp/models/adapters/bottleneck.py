@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from nlpexp.models.adapters.base import Adapter
+from nlpexp.models.adapters.base import Layered
 from nlpexp.models.backbone import Backbone
 
 
@@ -27,7 +27,7 @@ class BottleneckLayer(nn.Module):
 
 
 @dataclass(kw_only=True)
-class Bottleneck(Adapter):
+class Bottleneck(Layered):
     name: ClassVar[str] = "bottleneck"
 
     size: PositiveInt = 16

@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from nlpexp.errors import ConfigError
-from nlpexp.models.adapters.base import Adapter, Weights
+from nlpexp.models.adapters.base import Layered, Weights
 from nlpexp.models.architectures import find_linears
 from nlpexp.models.backbone import Backbone
 
@@ -38,7 +38,7 @@ def _without_bitsandbytes() -> Iterator[None]:
 
 
 @dataclass(kw_only=True)
-class PeftAdapter(Adapter):
+class PeftAdapter(Layered):
     mergeable: ClassVar[bool] = True
 
     targets: list[str] = field(default_factory=lambda: ["query", "value"])

@@ -12,7 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError
-from nlpexp.models.adapters.base import Adapter, Weights
+from nlpexp.models.adapters.base import Adapter, Layered, Weights
 from nlpexp.models.architectures import ARCHITECTURES, find_linears
 from nlpexp.models.backbone import Backbone
 
@@ -33,7 +33,7 @@ class PrefixRows(nn.Module):
 
 
 @dataclass(kw_only=True)
-class Prefix(Adapter):
+class Prefix(Layered):
     """Every layer attends over `length` learned keys and values as well (Li and Liang, 2021)."""
 
     name: ClassVar[str] = "prefix"
@@ -49,6 +49,7 @@ class Prefix(Adapter):
     """
 
     def check(self, backbone: Backbone) -> None:
+        super().check(backbone)
         if not backbone.architecture.prefix:
             known = ", ".join(name for name, entry in ARCHITECTURES.items() if entry.prefix)
             raise ConfigError(
@@ -57,7 +58,7 @@ class Prefix(Adapter):
             )
 
     def attach(self, backbone: Backbone) -> None:
-        keys = find_linears(backbone.model, "key")
+        keys = find_linears(backbone.model, "key")[-(self.layers or 0) :]
         for slot, name in enumerate(keys):
             backbone.model.get_submodule(name.rpartition(".")[0]).prefix_slot = slot
         config, first = backbone.model.config, backbone.model.get_submodule(keys[0])

@@ -80,6 +80,8 @@ def require_room(saved: SavedModel, folder: Path) -> None:
 
 
 class Index:
+    """Notes and their vectors on disk, as `run.index` and `nlpexp.load_index` return them. `len` counts the notes."""
+
     def __init__(self, folder: Path, predictor: Predictor) -> None:
         """The folder need not hold an index before the first `add`."""
         self.folder, self.model, self._task = folder, predictor, _searchable(predictor.saved)
@@ -104,7 +106,10 @@ class Index:
         return f"<Index {self.folder}, {len(self):,} notes>"
 
     def add(self, inputs: Inputs) -> Change:
-        """A note replaces one with its id. Notes without ids are numbered on, unless their text is there already."""
+        """Embeds the new and the changed notes, and counts those `added`, `replaced` and `unchanged`.
+
+        A note replaces one with its id. Notes without ids are numbered on, unless their text is there already.
+        """
         return self.add_tables(self.model.tables_of(inputs))
 
     def add_tables(self, tables: Iterable[Table]) -> Change:
@@ -153,7 +158,7 @@ class Index:
             )
 
     def remove(self, ids: Iterable[Id]) -> int:
-        """All of them, or none if one is unknown."""
+        """Removes the notes with these ids, and returns how many. If one is unknown, none is removed."""
         if isinstance(ids, str | int):
             raise DataError("Pass a list of ids, even for one: remove([id]).")
         keys = list(dict.fromkeys(map(key_of, ids)))

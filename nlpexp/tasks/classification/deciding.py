@@ -38,7 +38,9 @@ class Deciding(Settling, Doubting):
         temperature: float
         floor: float | None
         thresholds: list[float] | None
-        _model_temperature: float
+
+    _model_temperature: float | None = None
+    """The one that the model was built with, and divides its outputs by."""
 
     def settling_rows(self) -> int:
         is_wanted = (self.calibrated and self.kind != "regression") or self._tunes_thresholds()
@@ -53,7 +55,7 @@ class Deciding(Settling, Doubting):
         return UNKNOWN_SHARE * is_open if self.unknown_share == "auto" else self.unknown_share
 
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
-        logits = np.stack(list(map(answers.over_windows, outputs))) * self._model_temperature
+        logits = np.stack(list(map(answers.over_windows, outputs))) * (self._model_temperature or self.temperature)
         truth = np.stack([np.isin(self.labels, list(map(name_of, labels_of(record)))) for record in records])
         if self.calibrated:
             self.temperature = confidence.fit_temperature(logits, truth, exclusive=self.kind == "single_label")
@@ -63,10 +65,15 @@ class Deciding(Settling, Doubting):
         logits /= self.temperature
         if self._tunes_thresholds():
             self.thresholds = confidence.fit_thresholds(expit(logits), truth)
-        return [{"id": record.id} | self.decode(record, [own]) for record, own in zip(records, logits, strict=True)]
+        return [{"id": record.id} | self.decode(record, own) for record, own in zip(records, outputs, strict=True)]
+
+    def _logits(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """At the temperature that holds now."""
+        logits, built = answers.over_windows(outputs), self._model_temperature or self.temperature
+        return logits if built == self.temperature else logits * built / self.temperature
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        logits = answers.over_windows(outputs)
+        logits = self._logits(outputs)
         if self.kind == "regression":
             return {"label": round(float(logits[0]), 6)}
         if self.kind == "single_label":
@@ -76,7 +83,7 @@ class Deciding(Settling, Doubting):
         return answers.several_labels(logits, self.labels, self.spellings, thresholds)
 
     def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
-        logits, suggested = answers.over_windows(outputs), answers.guess_of(self.decode(record, outputs))
+        logits, suggested = self._logits(outputs), answers.guess_of(self.decode(record, outputs))
         if self.kind == "regression":
             score = abs(number_of(record) - suggested)
         else:
