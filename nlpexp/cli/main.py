@@ -26,6 +26,7 @@ COMMANDS = {
     "search": "find an index's nearest notes for a query or a file",
     "export": "write a saved run for plain transformers or ONNX Runtime, and check it",
     "report": "compare a sweep's systems, and write tables and a page",
+    "runs": "list the runs under a folder, with their state and score",
     "serve": "serve saved runs over HTTP, on one copy of their base model",
     "doctor": "show the versions, devices, precision and attention that a run would use, and what is missing",
 }

@@ -148,7 +148,9 @@ def _child(
     sender: Any,
 ) -> None:
     import torch
+    from tqdm import tqdm
 
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which the exit below would leave for Python to warn of
     gc.freeze()  # a collection would copy every page that the server filled
     gc.enable()
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()

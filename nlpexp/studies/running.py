@@ -63,7 +63,7 @@ def conclude(runner: "Runner") -> Study:
     """Write the report."""
     sweep, settings = runner.sweep, runner.sweep.settings
     searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe" or own.is_interval_sweep()]
-    keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched])
+    keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched], settings.names)
     try:
         return Study(sweep.folder, write_report(sweep.folder), runner.failures)
     except UserError:

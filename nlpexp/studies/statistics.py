@@ -89,6 +89,10 @@ class Estimate:
     low: float | None = None
     high: float | None = None
     p: float | None = None
+    lasting: float = 0.0
+    """The variance that the examples leave, however many seeds run."""
+    per_seed: tuple[float, ...] = ()
+    """The variance of one run of each side."""
 
 
 def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
@@ -96,17 +100,21 @@ def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
     if min(len(sample.scores) for sample in samples) < 2:
         return Estimate(value)
     variance = float(np.var(sum(sign * sample.resampled.mean(0) for sign, sample in zip(signs, samples, strict=True))))
-    doubt = 0.0
+    doubt, lasting, per_seed = 0.0, variance, []
     for sample in samples:
         seeds, spread = len(sample.scores), sample.scores.var(ddof=1)
         disagreement = (sample.resampled - sample.resampled.mean(0)).var(1).sum() / (seeds - 1)
         variance += max(0.0, spread - disagreement) / seeds
-        doubt += (max(spread, disagreement) / seeds) ** 2 / (seeds - 1)
+        lasting -= disagreement / seeds
+        per_seed.append(float(max(spread, disagreement)))
+        doubt += (per_seed[-1] / seeds) ** 2 / (seeds - 1)
     if variance < 1e-20:
         return Estimate(value, value, value, float(abs(value) < 1e-12))
     curve = stats.t(max(1.0, variance**2 / max(doubt, 1e-30)), scale=variance**0.5)
     half = float(curve.isf(LEVEL / 2))
-    return Estimate(value, value - half, value + half, float(2 * curve.sf(abs(value))))
+    return Estimate(
+        value, value - half, value + half, float(2 * curve.sf(abs(value))), max(0, lasting), tuple(per_seed)
+    )
 
 
 def mean(sample: Sample) -> Estimate:

@@ -25,6 +25,7 @@ from nlpexp.runs.hydra_keys import sweeper_params
 from nlpexp.runs.overrides import key_of, quote
 from nlpexp.runs.spec import RunSpec
 from nlpexp.runs.stored import Command, StoredRun, defaults_under, runs_under
+from nlpexp.studies.report.naming import given_names
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,10 @@ class SweepSettings:
     prune: bool = True
     baseline: str | None = None
     tune: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        given_names(self.names, "sweep.names")
 
     def idle_keys(self) -> dict[str, str]:
         return dict.fromkeys(["trials", "prune"] * (self.search == "grid"), "it is for sweep.search=tpe")

@@ -4,12 +4,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
+from nlpexp.studies.report import naming
+from nlpexp.studies.report.changes import changes
 from nlpexp.studies.statistics import FORMULAS
 from tests.support.browser import page_at
 from tests.support.cases import CASES
@@ -63,7 +66,7 @@ def test_picks_on_dev_reports_test_and_gives_a_verdict(sweep):
     assert good["mean"] == pytest.approx(np.mean(good["scores"])) and good["std"] == pytest.approx(
         np.std(good["scores"], ddof=1)
     )
-    assert odd["comparison"]["sentence"].startswith(f"task.template={ODD} is worse than task.template=null")
+    assert odd["comparison"]["sentence"].startswith(f"{ODD} is worse than template=null")
     assert odd["comparison"]["broken_count"] > odd["comparison"]["fixed_count"]
     assert (
         report(sweep, f"baseline=task.template={ODD}")["tables"][0]["systems"][1]["comparison"]["verdict"] == "better"
@@ -85,6 +88,80 @@ def test_one_seed_cannot_tell(sweep):
     comparison = report("copy")["tables"][0]["systems"][1]["comparison"]
     assert comparison["p"] is None
     assert comparison["sentence"].startswith("Cannot tell with this many seeds (1)")
+    assert "at least 3 seeds" in comparison["sentence"] and comparison["more_seeds"] == 2
+
+
+def test_the_user_names_the_systems(sweep):
+    [table] = report(sweep, f"names=[朴素=null,Odd one=task.template={ODD}]", "baseline=Odd one")["tables"]
+    assert table["systems"][1]["comparison"]["sentence"].startswith("朴素 is better than Odd one")
+    assert "| 朴素 | task.template=null |" in (sweep / "report.md").read_text()
+    assert "xeCJK" in (sweep / "report.tex").read_text()
+    assert "none of the systems" in refusal("report", f"sweep={sweep}", "names=[A=prefix]")
+    assert "NAME=SYSTEM" in refusal("report", f"sweep={sweep}", "names=[A]")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["adapter=lora", "adapter=prefix"], ["adapter=lora", "adapter=prefix"]),
+        (["task.head=linear adapter.rank=4", "task.head=spans adapter.rank=8"], ["linear, rank=4", "spans, rank=8"]),
+        ([f"task.template={'a b ' * 20}", "task.template=null"], ["System A", "System B"]),
+    ],
+)
+def test_long_names_are_shortened(names, expected):
+    assert naming.labels(names, {}) == expected
+
+
+def test_changed_examples_show_the_answers_that_differ():
+    def system(*answers):
+        rows = [{"id": 0, "text": "", "expected": "a", "found": own, "merit": float(own == "a")} for own in answers]
+        return SimpleNamespace(runs=[SimpleNamespace(review=[row]) for row in rows])
+
+    [fixed] = changes(system("b", "a", "b"), system("b", "b", "c"))["fixed"]
+    assert (fixed["found"], fixed["runs"], fixed["baseline"], fixed["baseline_runs"]) == ("a", 1, "b", 2)
+    [broken] = changes(system("a", "a", "c"), system("a", "a", "a"))["broken"]
+    assert (broken["found"], broken["baseline"]) == ("c", "a")
+
+
+def test_any_runs_make_a_report(sweep):
+    shutil.copytree(sweep / "odd-1", "other/odd-1")
+    before = sorted(sweep.rglob("*"))
+    succeed("report", f"runs=[{sweep}/good-1,{sweep}/good-2,{sweep}/odd-1,{sweep}/odd-2,other]", "output=both")
+    found = json.loads(Path("both/report.json").read_text())
+    assert [system["n"] for system in found["tables"][0]["systems"]] == [2, 2]
+    assert [fate.split()[0] for fate in found["left_out"].values()] == ["repeats"]
+    assert all(Path("both", name).is_dir() for own in found["tables"][0]["systems"] for name in own["runs"])
+    assert sorted(sweep.rglob("*")) == before
+    assert "output=DIR" in refusal("report", "runs=[other]")
+    assert "its own report" in refusal("report", "runs=[other]", "output=other/odd-1")
+
+
+def test_runs_are_listed_with_their_state(sweep):
+    for name in ("done", "deep/stopped", "held", "damaged"):
+        shutil.copytree(sweep / "good-1", f"all/{name}")
+    for name in ("deep/stopped", "held"):
+        Path("all", name, "metrics.json").unlink()
+    Path("all/damaged/summary.json").write_text("{")
+    with Path("all/held/.lock").open("a"):
+        rows = list(map(json.loads, succeed("runs", "all", "format=jsonl").out.splitlines()))
+    assert [(row["run"], row["state"], row["updates"]) for row in rows] == [
+        ("all/damaged", "damaged", None),
+        ("all/deep/stopped", "stopped", 40),
+        ("all/done", "finished", 40),
+        ("all/held", "running", 40),
+    ]
+    assert f"{json.loads(Path('all/done/metrics.json').read_text())['test']['accuracy']:.4f}" in succeed("runs").out
+    assert "no folder" in refusal("runs", "folder=none")
+
+
+def test_latex_has_the_chosen_columns_with_the_best_in_bold(sweep):
+    [table] = report(sweep, "scores=[accuracy,macro_f1,trainable]", "digits=2", "caption=100% ours")["tables"]
+    text, best = (sweep / "report.tex").read_text(), table["systems"][0]
+    assert r"System & Accuracy & Macro F1 & Trainable \\" in text and r"\caption{100\% ours}" in text
+    assert rf"template=null & \textbf{{{100 * best['mean']:.2f}}} $\pm$ {100 * best['std']:.2f} &" in text
+    assert r"\textbf" not in next(line for line in text.splitlines() if line.startswith(r"a\_"))
+    assert "accuracy" in refusal("report", f"sweep={sweep}", "scores=[acuracy]")
+    assert (sweep / "report.tex").read_text() == text
 
 
 def test_printed_table_keeps_its_figures_whole_in_80_columns(sweep, monkeypatch):
@@ -104,6 +181,8 @@ def test_page_in_a_browser(sweep):
         assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 5
         page.get_by_text("Broken:").click()
         assert page.locator(".examples td:visible").first.inner_text().startswith(SCRIPT)
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert (problems, len(requests)) == ([], 1)
 
 

@@ -3,8 +3,9 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from experiments.power import share_called_different
-from nlpexp.studies.statistics import FORMULAS, Sample, difference, holm, mean
+from experiments.power import advice_followed, coverage, share_called_different
+from nlpexp.studies import ranges
+from nlpexp.studies.statistics import FORMULAS, Estimate, Sample, difference, holm, mean
 from tests.support.cases import first_quick
 
 
@@ -45,3 +46,29 @@ def test_weights_count_as_repeats(formula, reference):
 
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("accuracy", 0.05, 1), ("recall@10", 0.05, 1), ("wer", 0.05, 1.55), ("reward", 0.05, 1.55)],
+)
+def test_an_interval_keeps_to_the_range_of_its_score(name, low, high):
+    found = ranges.of_score(Estimate(0.8, 0.05, 1.55), ranges.range_of(name, [0.7, 0.9]), 20)
+    assert (found.low, found.high) == (low, high)
+    assert ranges.range_of(name, [-3, 85]) == ranges.ANY
+
+
+def test_a_perfect_score_has_wilsons_interval():
+    found = ranges.of_score(Estimate(1, 1, 1), ranges.SHARE, 20)
+    assert (found.low, found.high) == pytest.approx(stats.binomtest(20, 20).proportion_ci(method="wilson"))
+
+
+def test_intervals_cover_near_the_end_of_the_range():
+    plain, own = coverage(0.97, seeds=3, examples=20, trials=200)
+    assert plain < 0.85 and own >= 0.92
+
+
+def test_advised_seeds_decide_and_no_number_does_on_too_few_examples():
+    found = advice_followed(0.02, examples=300, seed_spread=0.015, trials=80)
+    assert min(map(len, found.values())) >= 10
+    assert np.mean(found["seeds"]) >= 0.55 and np.mean(found["too small"]) <= 0.25

@@ -1,46 +1,53 @@
 """From run folders to the report's content, which `report.json` holds as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
-from nlpexp.errors import ConfigError, suggest
-from nlpexp.studies import statistics
-from nlpexp.studies.report import comparing
+from nlpexp.studies import ranges, statistics
+from nlpexp.studies.report import comparing, naming
 from nlpexp.studies.report.alike import judge_alike
 from nlpexp.studies.report.baselines import baseline_rows
+from nlpexp.studies.report.changes import changes
 from nlpexp.studies.report.grouping import Block, System, group
-from nlpexp.studies.report.results import find_results, read_history
+from nlpexp.studies.report.results import find_results, gather_results, read_history
 
 FORMAT_VERSION = 1
-EXAMPLES_SHOWN = 15
 CURVE_POINTS = 100
 COVERAGE, ERRORS, SPEAKER, CONFUSIONS = "accuracy_at_coverage/", "errors/", "_by_speaker/", "confusions/"
 
 
-def analyse(folder: Path, baseline: str | None = None, tune: Sequence[str] = ()) -> dict[str, Any]:
-    results, left_out = find_results(folder)
+def analyse(
+    folder: Path,
+    baseline: str | None = None,
+    tune: Sequence[str] = (),
+    names: Sequence[str] = (),
+    runs: Sequence[Path] = (),
+) -> dict[str, Any]:
+    """Of the `runs`, which may be sweeps too, or else of those in `folder`."""
+    results, left_out = gather_results(runs, folder) if runs else find_results(folder)
     judge_alike(results)
-    blocks = group(results, tune)
-    names = {system.name for block in blocks for system in block.systems}
-    if baseline and not any(_matches(baseline, name) for name in names):
-        raise ConfigError(f"The baseline {baseline} is none of the systems. {suggest(baseline, names)}")
-    tables = [_table(block, baseline) for block in blocks]
+    blocks, given = group(results, tune), naming.given_names(names)
+    known = [system.name for block in blocks for system in block.systems]
+    for label, wanted in given.items():
+        naming.require_known(f"For the name {label},", wanted, known)
+    if baseline := given.get(baseline or "", baseline):
+        naming.require_known("The baseline", baseline, known)
+    used = {run for block in blocks for system in block.systems for run in system.runs}
+    for run in (run for run in results if run not in used):
+        if twin := next((own for own in used if (own.draw, own.settings) == (run.draw, run.settings)), None):
+            left_out[run.name] = f"repeats {twin.name}"
+    tables = [_table(block, baseline, given) for block in blocks]
     return {"format_version": FORMAT_VERSION, "name": folder.resolve().name, "tables": tables, "left_out": left_out}
 
 
-def _matches(wanted: str, name: str) -> bool:
-    """`lora`, `adapter=lora`, or several such, with commas or spaces between them."""
-    parts = name.split()
-    known = {*parts, *(part.partition("=")[2] for part in parts)}
-    return wanted == name or set(wanted.replace(",", " ").split()) <= known
-
-
-def _table(block: Block, wanted: str | None) -> dict[str, Any]:
-    systems = sorted(block.systems, key=lambda system: not (wanted and _matches(wanted, system.name)))
+def _table(block: Block, wanted: str | None, given: Mapping[str, str]) -> dict[str, Any]:
+    systems = sorted(block.systems, key=lambda system: not (wanted and naming.matches(wanted, system.name)))
+    for system, label in zip(systems, naming.labels([system.name for system in systems], given), strict=True):
+        system.label = label
     base, runs = systems[0], [run for system in systems for run in system.runs]
     first, formula = runs[0], str(runs[0].summary.get("formula"))
     # A task that gives no tallies is compared on its seeds alone.
@@ -55,16 +62,17 @@ def _table(block: Block, wanted: str | None) -> dict[str, Any]:
     ]
     rows = [_row(system, sample) for system, sample in zip(systems, samples, strict=True)]
     gaps = [_gap(system, sample, base, samples[0]) for system, sample in zip(systems[1:], samples[1:], strict=True)]
-    comparing.correct(gaps)
-    score, higher = f"{first.split} {first.metric}", first.summary["higher_is_better"]
+    level, higher = comparing.correct(gaps), first.summary["higher_is_better"]
     for system, row, gap in zip(systems[1:], rows[1:], gaps, strict=True):
         fewer = min(system.runs, base.runs, key=len)
-        row["comparison"] = comparing.verdict((system.name, base.name), score, gap, higher_is_better=higher, runs=fewer)
-        row["comparison"] |= _changes(system, base) if tallied else {}
+        labels = system.label, base.label
+        row["comparison"] = comparing.verdict(labels, first.metric, gap, level, higher_is_better=higher, runs=fewer)
+        row["comparison"] |= changes(system, base) if tallied else {}
     return {
         "title": block.title,
         "metric": first.metric,
         "higher_is_better": higher,
+        "directions": first.directions,
         "split": first.split,
         "folds": None if first.fold is None else len({run.fold for run in runs}),
         "dev_selected": any(run.summary.get("select", "best") == "best" for run in runs),
@@ -94,11 +102,14 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
     runs, estimate = system.runs, statistics.mean(sample)
     if runs[0].fold is not None:
         estimate = statistics.over_folds(list(comparing.by_fold(runs, sample.scores).values()))
+    bounds = ranges.range_of(runs[0].metric, sample.scores.tolist())
+    estimate = ranges.of_score(estimate, bounds, len(runs[0].review))
     scores = [run.metrics[run.split] for run in runs]
     means = {name: fmean(own[name] for own in scores) for name in scores[0] if all(name in own for own in scores)}
     histories = [read_history(run.folder) for run in runs]
     return {
         "name": system.name,
+        "label": system.label,
         "chosen": system.chosen,
         "settings_tried": system.tried,
         "runs": [run.name for run in runs],
@@ -111,6 +122,7 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "trainable_parameters": runs[0].summary["trainable_parameters"],
         "seconds": fmean(run.summary["update_seconds"] for run in runs),
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
+        "spreads": {name: stdev(own[name] for own in scores) for name in means if len(runs) > 1 and _is_shown(name)},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
         "by_speaker": {name.partition(SPEAKER)[2]: value for name, value in means.items() if SPEAKER in name},
         "confusions": _confusions(scores),
@@ -136,24 +148,8 @@ def _curve(points: list[tuple[int, float]]) -> list[list[float]]:
     )
 
 
-def _changes(system: System, base: System) -> dict[str, Any]:
-    """The examples on which it does better or worse than the baseline, over all seeds, the largest changes first."""
-    own, other = (np.array([[row["merit"] for row in run.review] for run in side.runs]) for side in (system, base))
-    gains = (own.mean(0) - other.mean(0)).round(9)
-
-    def shown(index: int) -> dict[str, Any]:
-        # From each side, the answer of the seed that is most like its mean.
-        typical = [
-            side.runs[np.abs(merits[:, index] - merits[:, index].mean()).argmin()].review[index]
-            for side, merits in ((system, own), (base, other))
-        ]
-        return {key: typical[0][key] for key in ("id", "text", "expected", "found")} | {"baseline": typical[1]["found"]}
-
-    changes: dict[str, Any] = {}
-    for name, sign in (("fixed", 1), ("broken", -1)):
-        order = [index for index in np.argsort(-sign * gains, kind="stable").tolist() if sign * gains[index] > 0]
-        changes |= {f"{name}_count": len(order), name: list(map(shown, order[:EXAMPLES_SHOWN]))}
-    return changes
+def _is_shown(score: str) -> bool:
+    return "/" not in score or score.startswith("f1/")
 
 
 def _confusions(scores: Sequence[dict[str, float]]) -> dict[str, float]:

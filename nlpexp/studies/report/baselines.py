@@ -23,12 +23,12 @@ def baseline_rows(systems: Sequence[System]) -> list[dict[str, Any]]:
             rivals = [system for system in group if _has(system, method)]
             if rivals:
                 rows.append(row := _row(method, rivals[0], f" for {group[0].name}" * (len(groups) > 1)))
+                row["label"] = f"baseline {method}" + f" for {group[0].label}" * (len(groups) > 1)
                 tests += [(row, system, _gap(system, method, row)) for system in rivals]
-    comparing.correct([gap for _, _, gap in tests])
+    level = comparing.correct([gap for _, _, gap in tests])
     for row, system, gap in tests:
-        score, higher = f"{system.runs[0].split} {row['metric']}", row["higher_is_better"]
-        names = system.name, f"the baseline {row['method']}"
-        found = comparing.verdict(names, score, gap, higher_is_better=higher, runs=system.runs)
+        names, higher = (system.label, f"the baseline {row['method']}"), row["higher_is_better"]
+        found = comparing.verdict(names, row["metric"], gap, level, higher_is_better=higher, runs=system.runs)
         row["comparisons"].append({"system": system.name} | found)
     return rows
 

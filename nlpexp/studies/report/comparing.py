@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.studies import statistics
+from nlpexp.studies import advice, ranges, statistics
 from nlpexp.studies.report.results import Result
 
-FEW_SEEDS = 5
+LEAST_SEEDS, FEW_SEEDS = 3, 5
+LARGEST_FACTOR = 100  # of a test set that is worth naming
 
 
 def sample_of(scores: Sequence[float], tallies: Sequence[Sequence[Any]] | None, formula: str) -> statistics.Sample:
@@ -34,17 +35,45 @@ def by_fold(runs: Sequence[Result], scores: Iterable[float]) -> dict[int | None,
     return {fold: fmean(some) for fold, some in found.items()}
 
 
-def correct(gaps: Sequence[statistics.Estimate]) -> None:
-    """Their p values, for being several."""
+def correct(gaps: Sequence[statistics.Estimate]) -> float:
+    """Their p values, for being several. Returns the level that the next of them has to reach, uncorrected."""
     tested = [gap for gap in gaps if gap.p is not None]
     for gap, p in zip(tested, statistics.holm([gap.p or 0 for gap in tested]), strict=True):
         gap.p = p
+    return statistics.LEVEL / max(1, sum(gap.p is None or gap.p >= statistics.LEVEL for gap in gaps))
+
+
+def _advice(gap: statistics.Estimate, level: float, runs: Sequence[Result]) -> tuple[str, int | None]:
+    """A sentence, and how many more seeds it asks for."""
+    if runs[0].fold is not None:
+        return "More folds and seeds reuse the same rows, so more labelled rows are the surest way to decide it.", None
+    if len(runs) == 1:
+        return f"Run at least {LEAST_SEEDS} seeds, to learn how much they vary.", LEAST_SEEDS - 1
+    if abs(gap.value) < 1e-12:
+        return "The scores are equal, so there is no gap to decide.", None
+    if advice.is_beyond_seeds(gap, level):
+        factor = advice.examples_factor(gap, level)
+        size = f"about {float(f'{factor:.1g}'):g}" if factor <= LARGEST_FACTOR else f"over {LARGEST_FACTOR}"
+        small = f"The {runs[0].split} set is too small for any number of seeds to decide a gap of this size"
+        return f"{small}; that takes {size} times as many examples.", None
+    if (seeds := advice.seeds_needed(gap, level, len(runs))) is None:
+        return f"A gap of this size takes over {advice.MOST_SEEDS} seeds to decide.", None
+    more = seeds - len(runs)
+    return f"About {more} more seed{'s' * (more > 1)}, {seeds} in all, should decide a gap of this size.", more
 
 
 def verdict(
-    names: tuple[str, str], score: str, gap: statistics.Estimate, *, higher_is_better: bool, runs: Sequence[Result]
+    names: tuple[str, str],
+    metric: str,
+    gap: statistics.Estimate,
+    level: float,
+    *,
+    higher_is_better: bool,
+    runs: Sequence[Result],
 ) -> dict[str, Any]:
-    """`runs` are those of the side that has fewer."""
+    """`runs` are those of the side that has fewer, and `level` is what `correct` gave."""
+    bounds = ranges.range_of(metric, [run.metrics[run.split][metric] for run in runs])
+    gap, score, advised, more_seeds = ranges.cut_to(gap, bounds.of_differences), f"{runs[0].split} {metric}", "", None
     amount = f"{score} differs by {gap.value:+.4f}"
     if gap.p is not None:
         amount += f" (95% interval {gap.low:+.4f} to {gap.high:+.4f}, corrected p = {gap.p:.2g})"
@@ -54,6 +83,8 @@ def verdict(
     else:
         word, short = "unknown", f"seeds ({len(runs)})" + " and examples" * (len(runs) >= FEW_SEEDS)
         short = short if runs[0].fold is None else f"folds ({len({run.fold for run in runs})})"
-        sentence = f"Cannot tell with this many {short} whether {names[0]} differs from {names[1]}: {amount}."
+        advised, more_seeds = _advice(gap, level, runs)
+        sentence = f"Cannot tell with this many {short} whether {names[0]} differs from {names[1]}: {amount}. {advised}"
     interval = None if gap.p is None else [gap.low, gap.high]
-    return {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": word, "sentence": sentence}
+    found = {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": word, "sentence": sentence}
+    return found | {"advice": advised, "more_seeds": more_seeds}

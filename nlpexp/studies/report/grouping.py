@@ -24,6 +24,7 @@ class System:
     """One for each seed and fold, at the chosen hyper-parameters."""
     chosen: str
     tried: int
+    label: str = ""
 
 
 @dataclass

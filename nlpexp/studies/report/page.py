@@ -27,8 +27,20 @@ STYLE: Any = {
 }
 
 
+# After each round of the colours: matplotlib's marker, the same as a character, and a line.
+SHAPES = (("o", "●", "-"), ("s", "■", "--"), ("^", "▲", ":"), ("D", "◆", "-."))
+
+
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def shape(index: int) -> tuple[str, str, str]:
+    return SHAPES[index // len(COLOURS) % len(SHAPES)]
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": colour(index), "marker": shape(index)[0], "linestyle": shape(index)[2]}
 
 
 def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
@@ -43,9 +55,9 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
         axes = figure.subplots()
         for index, system in enumerate(table["systems"]):
             if not key.endswith("_curve"):
-                axes.errorbar(system[key], system["mean"], system["std"], marker="o", capsize=3, color=colour(index))
+                axes.errorbar(system[key], system["mean"], system["std"], capsize=3, **_style(index))
             elif system[key]:
-                axes.plot(*zip(*system[key], strict=True), marker="o" * (key == "dev_curve"), ms=3, color=colour(index))
+                axes.plot(*zip(*system[key], strict=True), ms=3 * (key == "dev_curve"), lw=1.2, **_style(index))
         if not axes.has_data():  # no updates, or no dev
             continue
         axes.set(xlabel=across, ylabel=up)
@@ -57,7 +69,7 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
         figure = Figure(figsize=(3.6, 2.6), layout="constrained")
         axes = figure.subplots()
         for index, system in enumerate(table["systems"]):
-            axes.plot(*zip(*system["coverage_curve"], strict=True), marker="o", ms=3, color=colour(index))
+            axes.plot(*zip(*system["coverage_curve"], strict=True), ms=3, lw=1.2, **_style(index))
         axes.set(xlabel="share of rows answered", ylabel=f"{table['split']} accuracy")
         yield "Accuracy against coverage", _svg(figure)
 
@@ -72,4 +84,4 @@ def page(report: dict[str, Any]) -> str:
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     with matplotlib.rc_context(STYLE):
-        return template.render(report=report, tables=tables, charts=_charts, colour=colour)
+        return template.render(report=report, tables=tables, charts=_charts, colour=colour, shape=shape)

@@ -1,7 +1,9 @@
 """What a report reads from finished runs."""
 
 import json
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -146,3 +148,15 @@ def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     if not (results := [own for own in results if own.split in own.metrics]):
         raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.folds=5.")
     return results, others
+
+
+def gather_results(folders: Sequence[Path], home: Path) -> tuple[list[Result], dict[str, str]]:
+    """The same for any runs and sweeps. Their names lead to them from `home`."""
+    results, others = dict[str, Result](), dict[str, str]()
+    for folder in folders:
+        found, rest = find_results(folder)
+        for run in found:
+            run.name = os.path.relpath(run.folder.resolve(), home.resolve())
+            results[run.name] = run
+        others |= {os.path.relpath(folder.resolve() / name, home.resolve()): fate for name, fate in rest.items()}
+    return list(results.values()), others

@@ -1,4 +1,4 @@
-"""The report's table as Markdown, CSV and LaTeX. Names are the user's text, and each format escapes them."""
+"""The report's table as cells, sentences, Markdown and CSV. Names are the user's text, and each format escapes them."""
 
 import csv
 import io
@@ -7,20 +7,6 @@ from typing import Any
 from nlpexp.data.escaping import csv_cell, markdown_table, markdown_text
 
 Table = dict[str, Any]
-
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break it would open an argument
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "\n": " ",
-}
 
 
 def _spread(row: dict[str, Any]) -> str:
@@ -46,7 +32,7 @@ def cells(table: Table) -> list[list[str]]:
         against = system["comparison"] or {}
         rows.append(
             [
-                system["name"],
+                system["label"],
                 system["chosen"],
                 _spread(system),
                 "{:.4f} to {:.4f}".format(*system["interval"]) if system["interval"] else "",
@@ -60,7 +46,7 @@ def cells(table: Table) -> list[list[str]]:
     for own in table["baselines"]:
         against, other_score = own["comparisons"][0], f"{own['metric']} " * (own["metric"] != table["metric"])
         tested = [f"{-against['difference']:+.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
-        rows.append([own["name"], "", other_score + _spread(own), "", str(own["n"]), *tested, "", ""])
+        rows.append([own["label"], "", other_score + _spread(own), "", str(own["n"]), *tested, "", ""])
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     return [[row[index] for index in filled] for row in rows]
 
@@ -79,8 +65,18 @@ def verdicts(table: Table) -> list[dict[str, Any]]:
     return found
 
 
+def legend(table: Table) -> list[list[str]]:
+    """The settings behind the short names. Empty if no system has one."""
+    rows = [[own["label"], own["name"]] for own in table["systems"] if own["label"] != own["name"]]
+    return [["System", "Settings"], *rows] if rows else []
+
+
 def sentences(table: Table) -> list[str]:
-    said = [*filter(None, [table.get("caveat")]), *(own["sentence"] for own in verdicts(table))]
+    return [*(own["sentence"] for own in verdicts(table)), *remarks(table)]
+
+
+def remarks(table: Table) -> list[str]:
+    said = [*filter(None, [table.get("caveat")])]
     if table["folds"]:
         said.append(f"Each run is scored on the one of {table['folds']} folds that it did not train on.")
     if table["split"] == "dev" and table["dev_selected"]:
@@ -100,7 +96,7 @@ def sentences(table: Table) -> list[str]:
 
 def coverage_cells(table: Table) -> list[list[str]]:
     """Accuracy on the most confident share of the rows. Empty for a task that has no such scores."""
-    curves = {system["name"]: system["coverage_curve"] for system in table["systems"] if system["coverage_curve"]}
+    curves = {system["label"]: system["coverage_curve"] for system in table["systems"] if system["coverage_curve"]}
     if not curves:
         return []
     header = ["Accuracy at coverage", *(f"{share:.0%}" for share, _ in next(iter(curves.values())))]
@@ -116,7 +112,7 @@ def error_cells(table: Table) -> list[list[str]]:
     parts = [name for name in ("f1_seen", "f1_unseen") if all(name in own["other_scores"] for own in systems)]
     rows = [
         [
-            own["name"],
+            own["label"],
             *(f"{own['errors_by_kind'][k]:,.0f}" for k in kinds),
             *(f"{own['other_scores'][k]:.4f}" for k in parts),
         ]
@@ -139,7 +135,7 @@ def markdown(report: dict[str, Any]) -> str:
     for table in report["tables"]:
         parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
         parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
-        parts += [markdown_table(rows) for rows in (coverage_cells(table), error_cells(table)) if rows]
+        parts += [markdown_table(rows) for rows in (legend(table), coverage_cells(table), error_cells(table)) if rows]
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 
@@ -158,12 +154,13 @@ def flat_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
                 key: system[key] for key in ("chosen", "n", "mean", "std", "dev", "trainable_parameters", "seconds")
             }
             row |= dict(zip(("low", "high"), system["interval"] or (None, None), strict=True))
-            rows.append(row | {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")})
-        for own in table["baselines"]:
+            row |= {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")}
+            rows.append(row | {"label": system.get("label", system["name"])})
+        for own in table.get("baselines", ()):  # release 1 stored neither these nor labels
             against = own["comparisons"][0]
             turned = {"better": "worse", "worse": "better"}.get(against["verdict"], against["verdict"])
             row = dict.fromkeys(rows[0]) | {"table": table["title"], "system": own["name"], "split": table["split"]}
-            row |= {key: own[key] for key in ("metric", "n", "mean", "std")}
+            row |= {key: own[key] for key in ("metric", "n", "mean", "std")} | {"label": own.get("label", own["name"])}
             rows.append(row | {"difference": -against["difference"], "p": against["p"], "verdict": turned})
     return rows
 
@@ -172,26 +169,3 @@ def spreadsheet(report: dict[str, Any]) -> str:
     text, rows = io.StringIO(), flat_rows(report)
     csv.writer(text).writerows([list(rows[0]), *(map(csv_cell, row.values()) for row in rows)])
     return text.getvalue()
-
-
-def latex(report: dict[str, Any]) -> str:
-    def plain(text: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in text)
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for table in report["tables"]:
-        header, *rows = (" & ".join(map(plain, row)) + r" \\" for row in cells(table))
-        columns = "".join("l" if name in ("System", "Chosen on dev") else "r" for name in cells(table)[0])
-        caption = (
-            f"{table['title']}: " * bool(table["title"]) + f"Mean and standard deviation over n {runs_word(table)}."
-        )
-        lines += [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            header,
-            r"\midrule",
-        ]
-        lines += [*rows, r"\bottomrule", r"\end{tabular}", rf"\caption{{{plain(caption)}}}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
