@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict index search export report serve doctor study bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict align lm index search export report runs serve doctor study bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -42,6 +42,12 @@ evaluate: install ## ARGS="run=DIR input=FILE"
 predict: install ## ARGS="run=DIR input=FILE output=FILE"
 	$(BIN)/nlpexp predict $(ARGS)
 
+align: install ## ARGS="run=DIR input=MANIFEST output=FILE"
+	$(BIN)/nlpexp align $(ARGS)
+
+lm: install ## ARGS="input=FILE output=FILE.arpa"
+	$(BIN)/nlpexp lm $(ARGS)
+
 index: install ## ARGS="run=DIR input=FILE output=DIR"
 	$(BIN)/nlpexp index $(ARGS)
 
@@ -53,6 +59,9 @@ export: install ## ARGS="run=DIR format=onnx output=DIR"
 
 report: install ## ARGS="sweep=DIR"
 	$(BIN)/nlpexp report $(ARGS)
+
+runs: install ## list the runs under a folder: ARGS="folder=DIR"
+	$(BIN)/nlpexp runs $(ARGS)
 
 serve: install ## ARGS="runs=[DIR,DIR]"
 	$(BIN)/nlpexp serve $(ARGS)
@@ -110,6 +119,9 @@ test-all: lint ## also the exhaustive checks: every task, engine and adapter, an
 
 test-gpu: install ## the tests that need a GPU
 	$(PYTEST) -m gpu -rs $(ARGS)
+
+reference: install ## write docs/reference.md from the docstrings
+	$(BIN)/python docs/reference.py
 
 constraints: install ## write the installed versions to constraints.txt
 	{ echo "# The versions that the tests last passed with, on Python 3.11. Written by make constraints."; \

@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from nlpexp.cli import serve
+from docs.reference import reference
+from nlpexp.cli import report, serve
 from nlpexp.cli.arguments import parse_keys
 from tests.support.cases import CASES
 from tests.support.commands import Run, succeed, train, write
 from tests.support.processes import ROOT
 from tests.support.tiny import SAMPLES, tiny
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 COPIES = {
     "tagging/train.txt": [
         "train.conll",
@@ -82,7 +83,7 @@ def files(monkeypatch):
             page, id=page.name, marks=[pytest.mark.exhaustive] * (page.stem in ("results", "sweeps", "export"))
         )
         for page in PAGES
-        if list(commands(page))
+        if list(commands(page)) and page.stem != "tutorial"  # test_install.py runs that one as it stands
     ],
 )
 def test_commands(page, files):
@@ -95,7 +96,7 @@ def test_commands(page, files):
             assert parse_keys(serve.Keys, name, arguments).runs
         elif name in ("check", "prepare", "doctor"):
             succeed(name, *arguments, *model)
-        elif name in ("index", "search", "lm") or "--cfg" in arguments:
+        elif name in ("index", "search", "lm", "runs") or "--cfg" in arguments:
             assert succeed(name, *arguments).out
         elif name == "suspects":
             succeed("check", *(item for item in arguments if not item.startswith("output=")), *model)
@@ -106,11 +107,16 @@ def test_commands(page, files):
         elif {"task.label_words", "experiment"} & keys.keys():  # these fit only their own model
             assert "label_words:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train":
-            succeed(name, *arguments, *model, *case.usual, "trainer.max_steps=1")
+            small = ["trainer.max_steps=1", *["adapter.layers=1"] * ("adapter.layers" in keys)]
+            succeed(name, *arguments, *model, *case.usual, *small)
+        elif name == "report" and "runs" in keys:
+            for folder in parse_keys(report.Keys, name, arguments).runs:
+                train(f"run_dir={folder}")
+            assert succeed(name, *arguments).out
         else:
             if not Path(folder := keys.get("run") or keys["sweep"]).exists():
                 train(f"run_dir={folder}")
-            succeed(name, *(item for item in arguments if not item.startswith(("nproc=", "baseline="))))
+            succeed(name, *(item for item in arguments if not item.startswith(("nproc=", "baseline=", "names="))))
             assert Path(keys.get("output", f"{folder}/report.html")).exists()
 
 
@@ -129,3 +135,7 @@ def test_links_lead_somewhere(page):
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []
         assert not heading or heading in [own.lower().replace(" ", "-") for own in headings], heading
+
+
+def test_the_python_reference_is_current():
+    assert (ROOT / "docs/reference.md").read_text() == reference(), "run make reference"

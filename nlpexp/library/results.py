@@ -22,6 +22,8 @@ Metrics = dict[str, dict[str, float]]
 
 
 class Run:
+    """A finished run. `nlpexp.train` returns one, and `nlpexp.Run(folder)` opens one. `.folder` is its path."""
+
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.folder: Path = Path(folder).absolute()
         if not (self.folder / "metrics.json").is_file():
@@ -29,11 +31,12 @@ class Run:
 
     @cached_property
     def metrics(self) -> Metrics:
-        """By split, and then by name."""
+        """The scores of the saved model: by split, and then by name."""
         return read_json(self.folder / "metrics.json")
 
     @cached_property
     def baselines(self) -> dict[str, Metrics]:
+        """The scores of the cheap methods: by method, then by split, and then by name."""
         return read_json(file) if (file := self.folder / "baselines.json").exists() else {}
 
     @cached_property
@@ -43,15 +46,19 @@ class Run:
 
     @cached_property
     def model(self) -> "Predictor":
+        """The saved model, loaded at its first use."""
         return nlpexp.load(self.folder)
 
     def predict(self, inputs: "Inputs") -> list[dict[str, Any]]:
+        """One row for each input, in order, as `nlpexp predict` writes them."""
         return self.model.predict(inputs)
 
     def evaluate(self, inputs: "Inputs") -> dict[str, float]:
+        """Scores on inputs that hold the answers too."""
         return self.model.evaluate(inputs)
 
     def align(self, inputs: "Inputs", *, segments: bool = False) -> list[dict[str, Any]]:
+        """For speech: the times of the words of each input's own `text`, or its `segments` to train on."""
         return self.model.align(inputs, segments=segments)
 
     def index(self, inputs: "Inputs", output: str | PathLike[str] | None = None) -> "Index":
@@ -79,6 +86,12 @@ class Run:
 
 
 class Study:
+    """A finished sweep. `nlpexp.sweep` returns one, and `nlpexp.Study(folder)` opens a stored one.
+
+    It has its `.folder`, the finished `.runs`, the content of report.json as `.report`, and each failed job's error in
+    `.failures`.
+    """
+
     def __init__(self, folder: str | PathLike[str], failures: Mapping[str, Exception] | None = None) -> None:
         self.folder: Path = Path(folder).absolute()
         self.failures: dict[str, Exception] = dict(failures or {})
