@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from nlpexp.errors import Diverged
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.memory import release
 from nlpexp.runs.folder import RunFolder
@@ -51,7 +52,12 @@ class Keeper:
 
     def finish(self) -> Predictor | None:
         """Once the engine's memory is free. Returns the saved model, if it is loaded already."""
-        predictor = self._judge_last() if self.is_open else None
+        try:
+            predictor = self._judge_last() if self.is_open else None
+        except Diverged:
+            if self.selection.world.is_main:  # the other processes may not have met it
+                self.folder.remove(self.folder.model)
+            raise
         self.selection.world.on_main(lambda: self.folder.write_json(self.folder.summary, self._summary()))
         return predictor
 

@@ -85,11 +85,15 @@ class TestSelection:
         return queue
 
     def test_resumes_from_the_latest_and_saves_the_best(self, dev_scores):
-        dev_scores += [0.4, 0.8, 0.6, KeyboardInterrupt(), 0.7]
-        assert command("train", *short(*self.STEPS, "trainer.max_steps=4")).status == 128 + signal.SIGINT
-        run = train(*self.STEPS, "trainer.max_steps=4")
-        assert "step-000003" in run.result.err
-        assert [row["dev"]["f1"] for row in run.history if "dev" in row] == [0.4, 0.8, 0.6, 0.7]
+        dev_scores += [0.4, 0.8, 0.6, KeyboardInterrupt(), 0.7, KeyboardInterrupt(), 0.5]
+        overrides = (*self.STEPS, "trainer.max_steps=5")
+        assert command("train", *short(*overrides)).status == 128 + signal.SIGINT
+        in_the_last = command("train", *short(*overrides))
+        assert in_the_last.status == 128 + signal.SIGINT and "step-000003" in in_the_last.err
+        assert "has not finished" in refusal("predict", "run=run", "input=run/run.log", "output=o.jsonl")
+        run = train(*overrides)
+        assert "step-000005" in run.result.err
+        assert [row["dev"]["f1"] for row in run.history if "dev" in row] == [0.4, 0.8, 0.6, 0.7, 0.5]
         same_weights(run, train(*self.STEPS, "trainer.select=last", "run_dir=second"))
 
     def test_early_stopping(self, dev_scores):
