@@ -78,6 +78,7 @@ def test_a_script_needs_no_main_guard():
     assert (said.count("once"), "2 runs" in said) == (1, True)
 
 
+@pytest.mark.exhaustive
 def test_the_example_notebook_in_a_real_kernel(monkeypatch):
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)

@@ -40,6 +40,8 @@ def test_overfits_and_reloads(task, adapter):
     rows = write("rows.jsonl", [prepared.task.as_row(record) for record in list(by_kind.values())[-3:]])
 
     files = ("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}", "trainer.eval_every=1000")
+    if task == "knowledge" and adapter != "full":  # an adapter has no room to learn the mentions' tags as well
+        files += ("task.tag_weight=0",)
     run = train(
         *case.overrides(
             *files, "model.dropout=0", f"adapter={adapter}", "trainer.max_steps=80", *ROOM[adapter], *case.to_overfit

@@ -60,6 +60,7 @@ def test_two_jobs_at_once_start_their_own_workers():
     assert_one_run("fsdp")
 
 
+@pytest.mark.exhaustive
 def test_started_by_torchrun():
     start = (BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
     with Program(*start, ROOT / "train.py", "--local-rank=0", *short(*SAME)) as program:

@@ -26,6 +26,7 @@ LOCAL = ("launcher=slurm", "launcher.cluster=local")
         ]
     ),
 )
+@pytest.mark.exhaustive
 def test_job_saves_and_is_requeued_after_preemption(number, reach, nodes):
     """Whether Slurm's signal reaches the tasks alone or all their processes depends on how the cluster tracks them."""
     settings = (*SAME, "trainer.max_steps=100", "trainer.batch_size=4", "trainer.eval_every=100", "optimizer.lr=1e-4")

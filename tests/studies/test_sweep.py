@@ -193,6 +193,7 @@ def test_own_key_that_a_setting_reads_is_not_called_idle():
     assert "shots has no effect" not in succeed("check", *short("+shots=9", "dataset.limit=${shots}")).err
 
 
+@pytest.mark.exhaustive
 def test_training_file_that_follows_the_seed_varies_within_a_system():
     for seed in (1, 2):
         write(f"draw-{seed}.txt", f"Mira B-PER\nleft{seed} O\n")

@@ -42,7 +42,6 @@ CASES = {
         to_overfit=(
             "trainer.max_steps=400",
             "task.common_masks=false",
-            "task.tag_weight=0.5",  # at 10 it takes the little room that a random backbone leaves an adapter
             f"dataset.triples={SAMPLES}/knowledge/triples.tsv",
         ),
         usual=("task.graph_width=16", "task.transr_epochs=5"),

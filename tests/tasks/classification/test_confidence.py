@@ -81,6 +81,7 @@ def test_tuned_thresholds_are_saved_and_can_be_overruled():
     assert nlpexp.load("run", task={"threshold": 0.5}).evaluate(rows[20:])["f1"] < best
 
 
+@pytest.mark.exhaustive
 def test_class_weights_move_the_answer_and_not_with_the_division():
     rows = [{"text": "good", "label": "体育" if n % 4 else "b"} for n in range(16)]
     data = ["task=classification", "dataset=files", f"dataset.train={write('d.jsonl', rows)}", "model.dropout=0"]
