@@ -25,8 +25,11 @@ def read_hotwords(value: str | list[str] | None) -> list[str]:
     if not Path(value).is_file():
         raise DataError(f"{KEY}: there is no file {value}. Check the path, or give a list, as in [one,'two words'].")
     try:
-        return listed([line for _, line in read_lines(Path(value), None)], KEY)
+        found = listed([line for _, line in read_lines(Path(value), None)], KEY)
     except DataError as error:
         if "dataset.encoding" in str(error):
             raise DataError(f"{KEY}: {value} is not UTF-8 text. Save it as UTF-8.") from error
         raise
+    if not found:
+        raise DataError(f"{KEY}: {value} is empty. Write a word or a phrase on each line, or drop the key.")
+    return found

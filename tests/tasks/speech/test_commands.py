@@ -72,3 +72,8 @@ def test_what_cannot_work_is_named():
     assert "no part in aligning" in refusal("align", *same, "task.beam_size=4")
     assert "nlpexp lm" in refusal("predict", *same, "task.language_model=train")
     assert "no file" in refusal("predict", *same, "task.hotwords=words.txt")
+
+
+def test_an_empty_file_of_hotwords_is_refused():
+    with pytest.raises(nlpexp.UserError, match=r"hot\.txt is empty"):
+        nlpexp.load(tiny_ctc(), task={"hotwords": write("hot.txt", " \n")})
