@@ -29,8 +29,9 @@ trainer:
   epochs: 3
   max_steps: null  # wins over epochs; 0 saves and scores the untuned model
   max_tokens: 4096  # in one micro-batch; changes memory and speed, not the result
-  precision: auto  # fp32, bf16 or fp16; auto is fp32 on a CPU
+  precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware is faster in it
   deterministic: false  # true makes a GPU give the same bits every time, more slowly
+  compile: false  # torch.compile on the layers; it takes a minute or more to start
   gradient_checkpointing: false
   layer_cache_gb: 2  # with adapter.layers: disk under cache_dir for what the layers below give; 0 keeps nothing
   clip: 1.0  # the largest gradient norm; 0 for no clipping

@@ -72,8 +72,8 @@ def load(
 ) -> Predictor:
     """Open a run folder, its `model/`, an export, or a trained model of the hub, by its id or its folder.
 
-    `device` defaults to the GPU if there is one. `precision` defaults to the run's own on the kind of device that
-    trained it, and else to fp32. `base` says where the base model is now, if it has moved. `task` changes settings
+    `device` defaults to the GPU if there is one. `precision` follows the processor; on a GPU, or if training's was set,
+    it is the run's own. `base` says where the base model is now, if it has moved. `task` changes settings
     that training does not depend on, as in `task={"beam_size": 8}`.
     """
     # Importing torch takes seconds, and `--help` must not wait.

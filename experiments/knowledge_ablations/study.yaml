@@ -16,7 +16,12 @@ stages:
   medkg: task=knowledge dataset=medkg_zh dataset.dev_share=0.004 trainer.batch_size=4 trainer.max_steps=300 trainer.eval_every=300 seed=1
 
 sweep:
-  baseline: bert-base-chinese task.lexicon=null
+  baseline: Plain
+  names:
+    - Plain=google-bert/bert-base-chinese task.lexicon=null
+    - Lexicon=google-bert/bert-base-chinese types.tsv
+    - Backbone=stage:medkg task.lexicon=null
+    - Both=stage:medkg types.tsv
 
 hydra:
   mode: MULTIRUN

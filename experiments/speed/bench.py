@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from statistics import median
 
 import torch
 
+from experiments.speed.to_score import RACES
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
 
@@ -56,7 +57,9 @@ WORKS = {
     ),
     "classification": Work(SST2, 6, against_the_trainer()),
     "masked_lm": Work(
-        MEDICAL, 1, against_the_trainer(PLAIN) | {"nlpexp with knowledge": (f"nlpexp {PLAIN}", "nlpexp")}
+        f"{MEDICAL} trainer.batch_size=8",
+        1,
+        against_the_trainer(PLAIN) | {"nlpexp with knowledge": (f"nlpexp {PLAIN}", "nlpexp")},
     ),
     "notes": Work(
         "task=notes dataset=notes_stackexchange dataset.interactions=null trainer.batch_size=8 "
@@ -72,6 +75,9 @@ WORKS = {
     ),
     "tagging_prediction": Work(f"{CONLL} task.head=linear", 128, PREDICTING),
     "classification_prediction": Work(SST2, 128, PREDICTING),
+    "compiled": Work(
+        f"{CONLL} task.head=linear", 6, {"nlpexp, not compiled": ("nlpexp trainer.compile=true", "nlpexp")}
+    ),
     "tenfold_data": Work(
         f"{CONLL} task.head=linear", 8, {"nlpexp, a tenth of the data": ("nlpexp", "nlpexp dataset.limit=1404")}
     ),
@@ -116,23 +122,31 @@ def set_up_prediction(folder: Path, overrides: Sequence[str]) -> None:
             raise SystemExit(result.stderr)
 
 
-def measure(work: Work, repeats: int, more: Sequence[str]) -> list[dict[str, Round]]:
-    """All variants load and warm up, and then take turns, so that a slow spell of the machine hits them alike."""
+def take_turns(variants: Sequence[str], repeats: int, arguments: Sequence[str]) -> list[dict[str, Round]]:
+    """They load and warm up, and then alternate, so that a slow spell of the machine hits them alike."""
     with ExitStack() as stack:
-        folder, shared = stack.enter_context(tempfile.TemporaryDirectory()), [*work.overrides.split(), *more]
-        if "pipeline" in work.variants:
-            set_up_prediction(Path(folder), shared)
         contestants = {}
-        for variant in work.variants:
+        for variant in variants:
             name, *own = variant.split()
-            contestants[variant] = Contestant(stack, [name, str(repeats), str(work.amount), folder, *shared, *own])
+            contestants[variant] = Contestant(stack, [name, str(repeats), *arguments, *own])
         for contestant in contestants.values():
             contestant.answer()
         return [{variant: own.take_turn() for variant, own in contestants.items()} for _ in range(repeats)]
 
 
-def rows(name: str, work: Work, rounds: Sequence[dict[str, Round]]) -> Iterator[str]:
+def measure(work: Work, repeats: int, more: Sequence[str]) -> dict[str, list[dict[str, Round]]]:
+    """The rounds of each row. Only one row's pair is in memory at a time."""
+    with tempfile.TemporaryDirectory() as folder:
+        shared = [*work.overrides.split(), *more]
+        if "pipeline" in work.variants:
+            set_up_prediction(Path(folder), shared)
+        arguments = [str(work.amount), folder, *shared]
+        return {label: take_turns(pair, repeats, arguments) for label, pair in work.rows.items()}
+
+
+def rows(name: str, work: Work, measured: Mapping[str, Sequence[dict[str, Round]]]) -> Iterator[str]:
     for label, pair in work.rows.items():
+        rounds = measured[label]
         costs = [[own[variant]["seconds"] / own[variant]["units"] for own in rounds] for variant in pair]
         # Without a peer, the spread is that of the time itself.
         values = [peer / own for own, peer in zip(*costs, strict=True)] if pair[1:] else costs[0]
@@ -144,16 +158,23 @@ def rows(name: str, work: Work, rounds: Sequence[dict[str, Round]]) -> Iterator[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=WORKS)
+    parser.add_argument("--only", action="append", choices=[*WORKS, *RACES])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("overrides", nargs="*", help="for every measurement, such as trainer.precision=bf16")
     options = parser.parse_args()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.cpu.get_capabilities()["cpu_name"]
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}, median of {options.repeats}\n")
-    print("| Work | Seconds an update, text or job | Peer | Ratio | Spread | Peak MB, own / peer |")
-    print("|---|---|---|---|---|---|")
-    for name in options.only or WORKS:
+    chosen = options.only or [*WORKS, *RACES]
+    if works := [name for name in chosen if name in WORKS]:
+        print("| Work | Seconds an update, text or job | Peer | Ratio | Spread | Peak MB, own / peer |")
+        print("|---|---|---|---|---|---|")
+    for name in works:
         for row in rows(name, WORKS[name], measure(WORKS[name], options.repeats, options.overrides)):
+            print(row, flush=True)
+    if races := [name for name in chosen if name in RACES]:
+        print("\n| Work | nlpexp | The Trainer | Ratio | Spread |\n|---|---|---|---|---|")
+    for name in races:
+        for row in RACES[name].rows(name, options.repeats, options.overrides):
             print(row, flush=True)
 
 

@@ -110,7 +110,7 @@ def time_trainer(prepared: Prepared, turns: Turns, batches: Sequence[list[int]],
     """The first batch warms it up."""
     task, examples = prepared.task, prepared.splits["train"].examples
     rows = [[_features(task, *pair) for pair in zip(examples.take(batch), batch, strict=True)] for batch in batches]
-    dtype, collate = prepared.settings.dtype(pick_device("auto")), _collator(task)
+    dtype, collate = prepared.settings.dtype(pick_device("auto"), prepared.pretrained.config), _collator(task)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
@@ -140,7 +140,7 @@ def time_limit(prepared: Prepared, turns: Turns, batches: Sequence[list[int]], u
     """Only the frozen matrix products of the real tokens, forward and backward, by nlpexp's own kernel."""
     tune_for_batches()
     device, model = pick_device("auto"), load_backbone(prepared.task).model
-    dtype, lengths = prepared.settings.dtype(device), prepared.splits["train"].examples.lengths
+    dtype, lengths = prepared.settings.dtype(device, model.config), prepared.splits["train"].examples.lengths
     names = sorted({name for role in ROLES for name in find_linears(model, role)})
     weights = [model.get_submodule(name).weight.to(device, dtype) for name in names]
     tokens = [int(lengths[batch].sum()) for batch in batches]

@@ -26,7 +26,7 @@ ON_FILE_HELP = """
     header=auto     true or false, for a table whose first row has no usual column name
     offsets=auto    how spans count characters; overlaps=longest or shortest chooses among overlapping ones
     device=auto     auto, cpu, cuda or mps
-    precision=auto  fp32, bf16 or fp16; auto is the run's own on the kind of device that trained it, and else fp32
+    precision=auto  fp32, bf16 or fp16; auto follows the processor, unless the run's was set or this is a GPU
     nproc=1         processes to share the work
     max_tokens=N    tokens in one batch
     base=DIR        where the base model is now, if it has moved

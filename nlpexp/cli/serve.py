@@ -23,7 +23,7 @@ class Keys(Limits):
     port=8000               0 takes a free one
     host=127.0.0.1
     device=auto             auto, cpu, cuda or mps
-    precision=auto          fp32, bf16 or fp16; auto is each run's own on the kind of device that trained it
+    precision=auto          fp32, bf16 or fp16; auto follows the processor, unless a run's was set or this is a GPU
     max_megabytes=16        these four limit one request
     max_inputs=256
     max_characters=200000

@@ -60,7 +60,16 @@ class Layout:
             moved(torch.from_numpy(np.append(starts, lengths.sum()).astype(np.int32)), device),
         )
 
+    @classmethod
+    def of_mask(cls, mask: Tensor) -> "Layout":
+        """One block in the shape of a [sequences, length] mask, by operators that an exported graph can hold."""
+        real = mask.flatten().nonzero()[:, 0]
+        torch._check(real.shape[0] > 1)  # or tracing would ask whether the row broadcasts; the graph does not care
+        gather = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+        return cls(gather, [mask.bool()[:, None, None]], real, F.pad(mask.sum(1).cumsum(0), (1, 0)).int())
 
+
+@torch.compiler.disable
 def packed_attention(
     module: nn.Module,
     query: Tensor,
@@ -80,11 +89,12 @@ def packed_attention(
         longest = layout.masks[0].shape[-1]
         return varlen.attend(q, k, v, layout.bounds, longest, causal, options.get("scaling"))[None], None
     sizes = [mask.shape[0] * mask.shape[-1] for mask in layout.masks]
-    parts = [x.squeeze(0).transpose(0, 1).index_select(0, layout.gather).split(sizes) for x in (query, key, value)]
+    regrouped = (x.squeeze(0).transpose(0, 1).index_select(0, layout.gather) for x in (query, key, value))
+    parts = [x.split(sizes) if sizes[1:] else [x] for x in regrouped]
     results = []
     for mask, *block in zip(layout.masks, *parts, strict=True):
         count, longest = mask.shape[0], mask.shape[-1]
-        if sliding_window is not None and longest > sliding_window:
+        if sliding_window is not None and (torch.compiler.is_compiling() or longest > sliding_window):
             steps = torch.arange(longest, device=mask.device)
             # Spare cells may see everything: a row with nothing to attend to would be NaN.
             mask = (mask & ((steps[:, None] - steps).abs() < sliding_window)) | ~mask.transpose(2, 3)

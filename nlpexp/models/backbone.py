@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional as F
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -57,6 +58,7 @@ class Backbone(nn.Module):
         self.pools_by_mean = False
         self.workplace: torch.device = model.device
         """The device that it may visit before training, as in `Learning.calibrate`."""
+        self._own_type: torch.dtype | None = None
         self.in_step = False
         """Its weights are sharded, so all processes must run it equally often."""
         self.pad_id: int = pretrained.pad_id
@@ -111,6 +113,15 @@ class Backbone(nn.Module):
     def before(self, insert: Insert) -> nn.Module:
         """The module whose output it changes."""
         return self.sharding_units()[insert.layer - 1] if insert.layer else self.model.get_input_embeddings()
+
+    @contextmanager
+    def multiplying_in(self, dtype: torch.dtype) -> Iterator[None]:
+        """For the passes before training, where no engine sets a CPU's precision. What they return stays fp32."""
+        self._own_type = None if dtype == torch.float32 or self.workplace.type != "cpu" else dtype
+        try:
+            yield
+        finally:
+            self._own_type = None
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -205,6 +216,8 @@ class Backbone(nn.Module):
         self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None, divert: Reshape = _same
     ) -> Tensor:
         """The same for [sequences, length] inputs, where `cells` count along the flattened rows."""
+        if self.packed:
+            return self._run_unpadded(ids, mask, types, cells, divert)
         extra = 0 if self.prompt is None else self.prompt.length
         if extra:
             filler = 1 if self.pad_id == 0 else 0  # RoBERTa gives a padding id no position
@@ -226,6 +239,25 @@ class Backbone(nn.Module):
             )
 
         return self._run(ids, types, write_prompt, choose, pooled=cells is None, attention_mask=mask)
+
+    def _run_unpadded(self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None, divert: Reshape) -> Tensor:
+        """For an exported graph, which takes a padded batch and packs it itself."""
+        layout, pooled = attention.Layout.of_mask(mask), cells is None
+        positions = mask.cumsum(1) - 1 + first_position(self.model.config)
+        row, types, positions = (x.flatten().index_select(0, layout.scatter)[None] for x in (ids, types, positions))
+        by_mean = pooled and self.pools_by_mean
+        chosen = layout.gather if by_mean else layout.bounds[:-1].long() if cells is None else layout.gather[cells]
+
+        def choose(hidden: Tensor) -> Tensor:
+            hidden = hidden.index_select(1, chosen)
+            if by_mean:
+                return pooling.normalised((hidden.view(*mask.shape, -1) * mask[..., None]).sum(1, keepdim=True))
+            return hidden.transpose(0, 1) if pooled else divert(hidden)
+
+        reads_one_each = not by_mean if cells is None else statically_known_true(cells.shape[0] == ids.shape[0])
+        last = self.last_layer if reads_one_each else None
+        with last.only_at(self.model, chosen, row.shape[1]) if last else nullcontext():
+            return self._run(row, types, _same, choose, pooled=pooled, position_ids=positions, layout=layout)
 
     def _run_packed(self, tokens: Tokens, positions: Tensor | None, divert: Reshape) -> Tensor:
         device, slots = tokens.ids.device, None
@@ -256,7 +288,7 @@ class Backbone(nn.Module):
         last = self.last_layer if device.type == "cpu" and members is None else None
         with (
             self._skipping_lower_layers(tokens),
-            last.only_at(self.model, chosen, len(tokens.ids)) if last else nullcontext(),
+            last.only_at(self.model, chosen.unique(), len(tokens.ids)) if last else nullcontext(),
         ):
             inputs = self._row_inputs(tokens)
             return self._run(tokens.ids[None], tokens.types[None], write_prompt, choose, pooled=pooled, **inputs)
@@ -279,7 +311,10 @@ class Backbone(nn.Module):
             # BERT pools inside its base model, so there the choice comes one level deeper.
             last = base.encoder if pooled and getattr(base, "pooler", None) is not None else base
             stack.enter_context(rewriting(last, choose))
+            if self._own_type:
+                stack.enter_context(torch.autocast("cpu", self._own_type))
             logits = self._call_model(ids, inputs)
+        logits = logits.float() if self._own_type else logits
         return logits if pooled else logits.squeeze(0)
 
     def _call_model(self, ids: Tensor, inputs: dict[str, Any]) -> Tensor:

@@ -11,7 +11,7 @@ LEVELS = 2**16
 def dropout(x: Tensor, rate: float) -> Tensor:
     """The rate is rounded to a multiple of 1/65536, and the scale follows the rounded rate."""
     dropped = round(rate * LEVELS)
-    if not x.is_cpu or not 0 < dropped < LEVELS:
+    if not x.is_cpu or torch.compiler.is_compiling() or not 0 < dropped < LEVELS:
         return F.dropout(x, rate)
     # Seeded from torch's generator, so that seeding torch, or gradient checkpointing, replays the mask.
     bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1)

@@ -23,9 +23,8 @@ class LastLayer:
         self.narrowing, self.widening = find("attention_out", "ffn_in"), find("attention_out", "ffn_out")
 
     @contextmanager
-    def only_at(self, model: nn.Module, positions: Tensor, length: int) -> Iterator[None]:
-        """While active, the states of a packed row of `length` are right at `positions`, and meaningless elsewhere."""
-        rows = positions.unique()
+    def only_at(self, model: nn.Module, rows: Tensor, length: int) -> Iterator[None]:
+        """While active, the states of a packed row of `length` are right at the distinct `rows` alone."""
 
         def narrow(_module: nn.Module, given: tuple[Tensor]) -> tuple[Tensor]:
             return (given[0].index_select(1, rows),)

@@ -50,6 +50,7 @@ INCIDENTAL = (
     "task.feature_cache_gb",
     "trainer.max_tokens",
     "trainer.deterministic",
+    "trainer.compile",
     "trainer.gradient_checkpointing",
     "trainer.layer_cache_gb",
     "trainer.checkpoint_every",

@@ -14,7 +14,7 @@ from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.folder import PACKAGES
 from nlpexp.runs.installation import lacking, requirements, version_of
 from nlpexp.runs.spec import RunSpec
-from nlpexp.training.settings import PRECISIONS
+from nlpexp.training.precision import PRECISIONS
 from nlpexp.training.world import pick_device
 
 Lines = Iterator[tuple[str, str]]
@@ -47,14 +47,16 @@ def _devices() -> Lines:
 
 def _choices(spec: RunSpec) -> Lines:
     device, settings = pick_device(spec.config["launcher"].get("device")), spec.build("trainer")
-    dtype = settings.dtype(device)
     yield "device", str(device)
+    try:
+        pretrained = spec.build("model")
+        dtype = settings.dtype(device, pretrained.config)
+        attention = _attention(pretrained, device, dtype, deterministic=settings.deterministic)
+    except ConfigError as error:
+        dtype, attention = settings.dtype(device), f"not known, since {error}"
     yield "precision", PRECISIONS[dtype]
     yield "model", str(spec.config["model"]["name"])
-    try:
-        yield "attention", _attention(spec.build("model"), device, dtype, deterministic=settings.deterministic)
-    except ConfigError as error:
-        yield "attention", f"not known, since {error}"
+    yield "attention", attention
 
 
 def _attention(pretrained: Pretrained, device: torch.device, dtype: torch.dtype, *, deterministic: bool) -> str:

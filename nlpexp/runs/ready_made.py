@@ -44,6 +44,5 @@ def open_model(run: Path, base: str | None = None, settings: dict[str, Any] | No
     Learning.of(task).load_state(state)
     Predicting.of(task).readjust(settings or ())
     warn_of_idle(task, settings or {})
-    return SavedModel(
-        run, {"base": {"name": pretrained.name}, "columns": {}, "export": {"format": "hf"}}, task, None_()
-    )
+    manifest = {"base": {"name": pretrained.name}, "columns": {}, "export": {"format": "hf"}}
+    return SavedModel(run, manifest | {"trained_in": {"was_auto": True}}, task, None_())

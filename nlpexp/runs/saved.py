@@ -41,7 +41,7 @@ from nlpexp.runs.nodes import argument_problems
 from nlpexp.tasks.base import Task, TaskModel
 from nlpexp.tasks.protocols import Checking, Exportable, Learning, OwnProcessor, Predicting, Pretraining, Settling
 from nlpexp.training.choices import Precision
-from nlpexp.training.settings import DTYPES, compute_type
+from nlpexp.training.precision import DTYPES, compute_type
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def save_model(
     base_digest: str | None,
     columns: Mapping[str, Choice],
     reading: Mapping[str, str],
-    trained_in: Mapping[str, str] | None = None,
+    trained_in: Mapping[str, Any] | None = None,
     unselected: bool = False,
 ) -> None:
     pretrained = task.pretrained
@@ -173,13 +173,17 @@ class SavedModel:
         return self.manifest.get("export", {}).get("format")
 
     def dtype(self, precision: Precision, device: torch.device) -> torch.dtype:
-        """`auto` is the run's own on the kind of device that trained it, where it was scored so, and else fp32."""
+        """`auto` follows a CPU if training's did. Else it is the run's own on its kind of device, or fp32."""
         if precision not in ("auto", *DTYPES):
             raise ConfigError(f"precision={precision} is not known. {suggest(str(precision), ['auto', *DTYPES])}")
         if precision != "auto":
             return compute_type(precision, device, "precision")
         own = self.manifest.get("trained_in") or {}
-        if own.get("device") == device.type and self.export_format != "onnx":
+        if self.export_format == "onnx":
+            return torch.float32
+        if own.get("was_auto") and device.type == "cpu":
+            return compute_type("auto", device, "precision", self.task.pretrained.config)
+        if own.get("device") == device.type:
             with suppress(ConfigError):  # an older card, without bf16
                 return compute_type(own["precision"], device, "precision")
         return torch.float32

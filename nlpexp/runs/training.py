@@ -10,6 +10,7 @@ import torch
 
 from nlpexp.data.files import read_json
 from nlpexp.errors import ConfigError, RunError
+from nlpexp.models.compiling import compile_layers
 from nlpexp.models.guest import as_guest
 from nlpexp.models.layer_cache import STATE
 from nlpexp.models.memory import release
@@ -33,7 +34,7 @@ from nlpexp.training.engines.replicated import Replicated
 from nlpexp.training.inference import Inference
 from nlpexp.training.loop import Loop
 from nlpexp.training.observers import History, Observer
-from nlpexp.training.settings import PRECISIONS
+from nlpexp.training.precision import DTYPES, PRECISIONS, cpu_has_bf16
 from nlpexp.training.tracking import guarded
 from nlpexp.training.update import Accumulator
 from nlpexp.training.world import World
@@ -100,6 +101,8 @@ def _require_fit(prepared: Prepared, world: World, *, sharded: bool) -> None:
             f"{prepared.spec.target('optimizer')} may need whole weights, which FSDP and DeepSpeed do not keep. "
             "Use launcher=ddp, or one of optimizer=adamw, sgd and lion."
         )
+    if sharded and prepared.settings.compile:
+        raise ConfigError("trainer.compile needs whole weights, which FSDP and DeepSpeed do not keep. Drop one.")
     if prepared.pretrained.load_in_bits and (sharded or world.device.type != "cuda"):
         raise ConfigError(
             "model.load_in_bits needs whole weights on a GPU. Use launcher=local or ddp, with device auto."
@@ -128,9 +131,12 @@ def _fit(
     stored = world.on_main(checkpoints.newest)
     progress = stored or Progress()
     sharded = _is_sharded(make_engine)
-    model, base_digest = _build_model(prepared, folder, world, resuming=progress.step > 0, sharded=sharded)
+    dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=progress.step > 0))
+    model, base_digest = _build_model(prepared, folder, world, dtype, resuming=progress.step > 0, sharded=sharded)
     cache = keep_lower_layers(model, task.cache_dir, settings.layer_cache_gb, across_epochs=world.size == 1)
-    is_started = not progress.step and _start(prepared, model, world, sharded=sharded)
+    is_started = not progress.step and _start(prepared, model, world, dtype)
+    if settings.compile:
+        compile_layers(model.backbone)
     if is_started and not stored and prepared.settings.derives_length:
         progress.evaluated_step = -1  # the start is a model already, and competes on dev
     if settings.max_steps == 0 and Settling.of(task).settles_untrained and Settling.of(task).settles():
@@ -138,19 +144,20 @@ def _fit(
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
     log.info(
-        "Training %s of %s weights in %s batches, on %d x %s",
+        "Training %s of %s weights in %s batches, on %d x %s, in %s",
         f"{trained:,}",
         f"{total:,}",
         way,
         world.size,
         world.device.type,
+        PRECISIONS[dtype],
     )
     if progress.step:
         load_weights(model, checkpoints.load(progress.step, "weights"), str(folder.checkpoints))
 
     optimizer = prepared.optimizer
     with room_for_weights():
-        engine = make_engine(model, optimizer, world=world, dtype=settings.dtype(world.device), clip=settings.clip)
+        engine = make_engine(model, optimizer, world=world, dtype=dtype, clip=settings.clip)
         if progress.step:
             engine.restore(checkpoints.load(progress.step, "optimizer"), progress.engine)
     if progress.step:
@@ -185,14 +192,28 @@ def _fit(
     engine.close()
     facts: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
     facts["trained_in"] = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
+    facts["trained_in"]["was_auto"] = settings.precision == "auto"
     facts["base_digest"] = base_digest
     keeper = Keeper(prepared, folder, loop.selection, engine.holding, trained, facts, loop.has_left_last, unsettled)
     keeper.save(weights)
     return keeper
 
 
+def _precision(prepared: Prepared, folder: RunFolder, device: torch.device, *, resuming: bool) -> torch.dtype:
+    """With `auto`, a run goes on in the type that it began in on a CPU, whatever processor it meets."""
+    dtype, record = prepared.settings.dtype(device, prepared.pretrained.config), folder.checkpoints / "precision.json"
+    if device.type != "cpu":
+        return dtype
+    if resuming and prepared.settings.precision == "auto":
+        dtype = DTYPES[read_json(record)["cpu"]] if record.exists() else torch.float32
+        if dtype == torch.bfloat16 and not cpu_has_bf16():
+            log.warning("This run began in bf16, which this processor lacks. trainer.precision=fp32 is much faster")
+    folder.write_json(record, {"cpu": PRECISIONS[dtype]})
+    return dtype
+
+
 def _build_model(
-    prepared: Prepared, folder: RunFolder, world: World, *, resuming: bool, sharded: bool
+    prepared: Prepared, folder: RunFolder, world: World, dtype: torch.dtype, *, resuming: bool, sharded: bool
 ) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
     task, seed, learning = prepared.task, prepared.seed, Learning.of(prepared.task)
@@ -205,7 +226,8 @@ def _build_model(
         log.warning("%s", prepared.pretrained.head_note)
 
     def calibrate() -> dict[str, Any]:
-        learning.calibrate(backbone, prepared.splits["train"].examples)
+        with backbone.multiplying_in(dtype):
+            learning.calibrate(backbone, prepared.splits["train"].examples)
         return {"task": learning.state()}
 
     before = world.on_main(lambda: read_json(start) if resuming else calibrate())
@@ -223,14 +245,14 @@ def _build_model(
     return model, base_digest
 
 
-def _start(prepared: Prepared, model: TaskModel, world: World, *, sharded: bool) -> bool:
+def _start(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype) -> bool:
     """Take over an earlier run's weights, and fit what the task fits first. Returns whether there was any of that."""
     task, train = prepared.task, prepared.splits["train"].examples
     if prepared.earlier:
         prepared.earlier.load_into(model, task)
 
     def fit() -> dict[str, torch.Tensor]:
-        with visiting(model, model.backbone.workplace):
+        with visiting(model, model.backbone.workplace), model.backbone.multiplying_in(dtype):
             return Starting.of(task).start(model, train)
 
     is_due = isinstance(task, Starting) and prepared.sizing.settings.updates(len(train)) > 0

@@ -2,17 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from annotated_types import Interval
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from nlpexp.errors import ConfigError
 from nlpexp.training.choices import Precision
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
+from nlpexp.training.precision import compute_type
 
 
 @dataclass(kw_only=True)
@@ -23,6 +20,7 @@ class TrainerSettings:
     max_tokens: PositiveInt = 4096
     precision: Precision = "auto"
     deterministic: bool = False
+    compile: bool = False
     gradient_checkpointing: bool = False
     layer_cache_gb: Annotated[float, Interval(ge=0, le=1e6)] = 2
     clip: NonNegativeFloat = 1.0
@@ -48,16 +46,5 @@ class TrainerSettings:
         in_epochs = math.ceil(self.epochs * math.ceil(examples / self.batch_size))
         return in_epochs if self.max_steps is None else self.max_steps
 
-    def dtype(self, device: torch.device) -> torch.dtype:
-        """The type of the matrix products. Weights and optimizer state are always fp32."""
-        return compute_type(self.precision, device, "trainer.precision")
-
-
-def compute_type(precision: Precision, device: torch.device, key: str) -> torch.dtype:
-    has_bf16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
-    if precision == "bf16" and not has_bf16:
-        raise ConfigError(f"{key}=bf16, but this GPU has no bf16. Use fp16 or fp32.")
-    if precision != "auto":
-        return DTYPES[precision]
-    # On a CPU without bf16 instructions half precision is several times slower than fp32.
-    return torch.float32 if device.type != "cuda" else torch.bfloat16 if has_bf16 else torch.float16
+    def dtype(self, device: torch.device, model_config: Any = None) -> torch.dtype:
+        return compute_type(self.precision, device, "trainer.precision", model_config)

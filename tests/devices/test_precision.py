@@ -1,6 +1,7 @@
 """Half precision under every engine, and a saved run in the precision that it was trained in."""
 
 import json
+import signal
 from functools import cache
 from itertools import product
 
@@ -8,11 +9,14 @@ import pytest
 import torch
 
 import nlpexp
+from nlpexp.errors import Stopped
+from nlpexp.training import precision as choice
 from nlpexp.training.engines.loss_scale import START
+from nlpexp.training.loop import Loop
 from nlpexp.training.settings import TrainerSettings
 from tests.invariance.test_one_result import divided, settings
-from tests.support.cases import CASES, selection
-from tests.support.commands import Run, read_rows, refusal, short, succeed, train, write
+from tests.support.cases import CASES, first_quick, selection
+from tests.support.commands import Run, command, read_rows, refusal, short, succeed, train, write
 from tests.support.processes import Signal, forked
 from tests.support.tiny import SAMPLES, SCRATCH
 
@@ -54,6 +58,50 @@ def test_run_resumed_in_fp16_starts_with_a_sound_scale(monkeypatch):
 
 def matrix_types(predictor):
     return {own.weight.dtype for name, own in predictor.model.named_modules() if name.endswith("intermediate.dense")}
+
+
+@pytest.fixture
+def processor(monkeypatch):
+    """Sets whether the processor has bf16 instructions. Tiny models count as wide."""
+    monkeypatch.setattr(choice, "LEAST_WIDTH", 32)
+    own = dict(torch.cpu.get_capabilities()) | {"amx_bf16": False}
+    return lambda has: monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: own | {"avx512_bf16": has})
+
+
+@pytest.mark.parametrize("task", first_quick(CASES))
+def test_auto_follows_the_processor(task, processor):
+    processor(True)
+    assert "in bf16" in train(*CASES[task].overrides()).result.err
+    assert nlpexp.load("run").saved.dtype("auto", torch.device("cpu")) == torch.bfloat16
+    processor(False)
+    assert torch.bfloat16 not in {weight.dtype for weight in nlpexp.load("run").model.parameters()}
+
+
+def test_auto_spares_narrow_models_and_runs_that_chose(processor, monkeypatch):
+    processor(True)
+    assert matrix_types(nlpexp.load(train("trainer.precision=fp32", "run_dir=chosen").folder)) == {torch.float32}
+    monkeypatch.setattr(choice, "LEAST_WIDTH", 33)
+    assert "in fp32" in train().result.err
+
+
+@pytest.mark.parametrize("began_with_bf16", [True, False])
+def test_resumed_run_keeps_its_precision(began_with_bf16, processor, monkeypatch):
+    keys = ("trainer.max_steps=4", "trainer.checkpoint_every=2")
+    processor(began_with_bf16)
+    unbroken, update = train(*keys, "run_dir=unbroken"), Loop._update
+
+    def stop_halfway(loop):
+        if loop.progress.step == 2:
+            raise Stopped(signal.SIGTERM)
+        update(loop)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "_update", stop_halfway)
+        assert command("train", *short(*keys)).status
+    processor(not began_with_bf16)
+    run = train(*keys)
+    assert run.column("loss") == unbroken.column("loss")
+    assert ("which this processor lacks" in run.result.err) == began_with_bf16
 
 
 def test_saved_run_is_held_as_it_was_trained_unless_told():

@@ -1,10 +1,13 @@
 """The benchmark's peers must train on what nlpexp trains on, or its ratios mean nothing."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from experiments.speed import bench, peers
 from experiments.speed.bench import WORKS
+from experiments.speed.to_score import RACES, Race
 from nlpexp.runs.assembly import assemble, load_backbone
 from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
@@ -62,7 +65,7 @@ def test_a_ratio_is_the_median_over_rounds_of_the_time_for_a_token():
         return {"seconds": seconds, "units": units, "megabytes": megabytes}
 
     rounds = [{"own": turn(1, 10), "peer": turn(seconds, 20, 3000)} for seconds in (4, 18, 6)]
-    [row] = bench.rows("work", bench.Work("", 2, {"other": ("own", "peer")}), rounds)
+    [row] = bench.rows("work", bench.Work("", 2, {"other": ("own", "peer")}), {"other": rounds})
     assert row == "| work | 0.500 | other | 3.00 | 2.00 to 9.00 | 1,000 / 3,000 |"
 
 
@@ -75,8 +78,31 @@ def test_variants_take_turns_on_the_same_tokens(task, monkeypatch):
         "notes": ["dataset=files", "dataset.train=sample://notes/notes.tsv", "task.own_pairs=false"],
     }
     overrides = CASES[task].overrides("trainer.batch_size=4", *more.get(task, []))
-    rounds = bench.measure(bench.Work("", 2, WORKS["tagging"].rows), 2, overrides)
-    assert len(rounds) == 2
-    for turns in rounds:
-        assert turns["nlpexp"]["units"] == turns["trainer"]["units"] == turns["limit"]["units"] > 0
+    measured = bench.measure(bench.Work("", 2, WORKS["tagging"].rows), 2, overrides)
+    assert [len(rounds) for rounds in measured.values()] == [2, 2, 2]
+    for turns in (*measured["Trainer"], *measured["the limit"]):
+        own, peer = turns.values()
+        assert own["units"] == peer["units"] > 0
         assert all(0 < turn["seconds"] < 60 for turn in turns.values())
+
+
+def test_a_side_trains_longer_until_one_rate_reaches_the_score():
+    def side(updates, seed, rates):
+        return [updates / 1000 * (rate == 2e-3) for rate in rates]
+
+    assert Race("", "", "f1", 0.3, 100, "").tune(side)[1:] == (400, 2e-3)
+    with pytest.raises(SystemExit, match="does not reach f1 2"):
+        Race("", "", "f1", 2, 100, "").tune(side)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", RACES)
+def test_both_sides_of_a_race_learn_from_the_raw_files(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("NLPEXP_DATA", str(tmp_path))
+    for split in ("train", "dev"):
+        write(f"conll2003/{split}.txt", "-DOCSTART- O\n\n" + "good B-PER\nbad O\n\nbad O\ngood B-PER\n\n" * 16)
+        write(f"sst2/{split}.tsv", "label\tsentence\n" + "0\tbad\n1\tgood good\n" * 16)
+    for side in replace(RACES[name], own="").sides([f"model.name={tiny()}"]):
+        [trained] = side(60, 0, [2e-2])
+        assert trained == 1

@@ -9,9 +9,9 @@ import transformers
 
 import nlpexp
 from nlpexp.models.adapters.lowrank import PeftAdapter
-from tests.support.cases import selection
+from tests.support.cases import first_quick, selection
 from tests.support.commands import read_rows, refusal, succeed, train, write
-from tests.support.tiny import tiny
+from tests.support.tiny import PACKED, tiny
 
 TUNE = ("optimizer.lr=3e-2", "trainer.max_steps=4", "trainer.select=last")
 PAIRS = [
@@ -104,6 +104,30 @@ def test_export_predicts_and_scores_as_its_run(task, head, architecture, adapter
     answer = "tags" if task == "tagging" else "label"
     assert [row[answer] for row in read_rows("rows.jsonl")] == [row[answer] for row in run.predictions("dev")]
     assert json.loads(succeed("evaluate", "run=out", "input=run/dev_rows.jsonl").out) == run.metrics["dev"]
+
+
+def rows_multiplied(folder, inputs):
+    """How many rows each layer's last product has, by ONNX Runtime's own profile."""
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
+    [logits] = session.run(None, inputs)
+    events = (event["args"] for event in json.loads(Path(session.end_profiling()).read_text()))
+    shapes = [own["input_type_shape"][0]["float"] for own in events if own.get("op_name") in ("MatMul", "Gemm")]
+    return logits, [int(np.prod(shape[:-1])) for shape in shapes if shape[-1] == 48]
+
+
+@pytest.mark.parametrize("architecture", first_quick(PACKED, 0))
+def test_graph_spends_nothing_on_padding_or_on_unread_positions(architecture):
+    keys = (f"model.name={tiny(architecture)}", "model.dropout=0")
+    pair_run(*keys, "export=onnx", "export.output=packed")
+    pair_run(*keys, "export=onnx", "export.output=plain", "model.fast_paths=false", "run_dir=slow")
+    inputs = dict(tokenised("packed", PAIRS, "np"))
+    inputs.setdefault("token_type_ids", np.zeros_like(inputs["input_ids"]))
+    (found, rows), (expected, plain_rows) = (rows_multiplied(name, inputs) for name in ("packed", "plain"))
+    assert rows == [inputs["attention_mask"].sum(), len(PAIRS)]
+    assert plain_rows == [inputs["input_ids"].size] * 2
+    np.testing.assert_allclose(found, expected, atol=2e-2)
 
 
 def test_int8_is_quantized_and_close():

@@ -30,7 +30,9 @@ class _Traced(nn.Module):
 
 
 def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool) -> None:
-    model.backbone.set_packed(False)
+    backbone = model.backbone
+    # A prompt and a lexicon write into the cells of the padded batch.
+    backbone.set_packed(backbone.packed and backbone.fast_paths and backbone.prompt is None and not backbone.inserts)
     graph, file = Traceable.of(task).graph(model), folder / FILE
     large = 4 * sum(weight.numel() for weight in model.parameters()) > SINGLE_FILE_BYTES
     try:
