@@ -18,7 +18,6 @@ adapter:
 trainer:
   epochs: 3
   batch_size: 4
-  precision: bf16  # on a processor without bf16 instructions, fp32 is much faster
   select: last
   eval_every: 10000  # only at the end
 

@@ -1,16 +1,23 @@
-# LoRA against full tuning on the seven CLUE tasks. CLUE withholds its test labels, so the tables give dev scores.
+# bert-base-chinese with LoRA on six CLUE tasks, briefly: the presets' own epochs take a GPU.
+# CLUE withholds its test labels, so the scores are on dev, as the published ones are. Dev chooses nothing.
 defaults:
   - train
   - _self_
+  - optional length: ${dataset}
   - override task: classification
+  - override dataset: clue_afqmc
 
-sweep:
-  baseline: full
+dataset:
+  test: null
+
+trainer:
+  epochs: 1
+  batch_size: 16
+  eval_every: 10000
+  select: last
 
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      dataset: clue_afqmc,clue_cmnli,clue_csl,clue_iflytek,clue_ocnli,clue_tnews,clue_wsc
-      adapter: full,lora
-      seed: 1,2,3
+      dataset: clue_wsc,clue_csl,clue_ocnli,clue_tnews,clue_iflytek,clue_afqmc

@@ -47,6 +47,14 @@ def test_every_engine_follows_local(precision, adapter, launcher):
     assert result.err.count("is skipped") == run.column("grad_norm").count(None) < 5
 
 
+@pytest.mark.parametrize("launcher", selection(["fsdp", "zero3"], quick=[]))
+def test_head_starts_from_features_in_bf16_when_sharded(launcher):
+    keys = settings("classification", "lora", "trainer.precision=bf16", "task.head_start=features")
+    expected = train(*keys, "run_dir=alone")
+    assert "The head starts from" in divided(launcher, *keys).err
+    assert Run("run").column("loss")[0] == pytest.approx(expected.column("loss")[0], rel=0.02, abs=0.01)
+
+
 def test_run_resumed_in_fp16_starts_with_a_sound_scale(monkeypatch):
     keys = short("trainer.max_steps=4", "trainer.checkpoint_every=2", "optimizer.lr=1e-5")
     assert forked("train", *keys, before=Signal("step-000004")).status

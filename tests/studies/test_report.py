@@ -112,6 +112,13 @@ def test_long_names_are_shortened(names, expected):
     assert naming.labels(names, {}) == expected
 
 
+def test_a_system_is_picked_by_the_whole_path_that_was_swept():
+    names = ["model.name=bert task.lexicon=a/names.tsv", "model.name=bert task.lexicon=b/names.tsv"]
+    given = {"First": "google/bert /data/a/names.tsv", "Second": "task.lexicon=/data/b/names.tsv"}
+    assert naming.labels(names, given) == ["First", "Second"]
+    assert not naming.matches("model.name=/data/a/names.tsv", names[0])
+
+
 def test_changed_examples_show_the_answers_that_differ():
     def system(*answers):
         rows = [{"id": 0, "text": "", "expected": "a", "found": own, "merit": float(own == "a")} for own in answers]

@@ -15,7 +15,14 @@ def matches(wanted: str, name: str) -> bool:
     """`lora`, `adapter=lora`, or several such, with commas or spaces between them."""
     parts = name.split()
     known = {*parts, *(part.partition("=")[2] for part in parts)}
-    return wanted == name or set(wanted.replace(",", " ").split()) <= known
+    return wanted == name or all(known & _endings(part) for part in wanted.replace(",", " ").split())
+
+
+def _endings(part: str) -> set[str]:
+    """A name has only the end of a path or a hub id, and users give all that they swept."""
+    key, sign, value = part.rpartition("=")
+    steps = value.split("/")
+    return {key + sign + "/".join(steps[start:]) for start in range(len(steps))}
 
 
 def given_names(items: Sequence[str], key: str = "names") -> dict[str, str]:
