@@ -289,5 +289,6 @@ def _modules(jobs: Sequence[SweepJob]) -> list[str]:
     """What the jobs will import."""
     targets = {job.spec.target(node) for job in jobs for node in ("task", "adapter")}
     modules = ["nlpexp.runs.training", "datasets", "transformers.models.auto.modeling_auto"]
+    modules += ["sklearn.metrics", "sklearn.svm", "sklearn.feature_extraction.text"]  # for scores and baselines
     modules += ["peft.utils.transformers_weight_conversion"] * any(name.endswith(("RA", "IA3")) for name in targets)
     return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))

@@ -47,7 +47,7 @@ def test_every_engine_follows_local(precision, adapter, launcher):
     assert result.err.count("is skipped") == run.column("grad_norm").count(None) < 5
 
 
-@pytest.mark.parametrize("launcher", selection(["fsdp", "zero3"], quick=[]))
+@pytest.mark.parametrize("launcher", first_quick(["fsdp", "zero3"], 0))
 def test_head_starts_from_features_in_bf16_when_sharded(launcher):
     keys = settings("classification", "lora", "trainer.precision=bf16", "task.head_start=features")
     expected = train(*keys, "run_dir=alone")
