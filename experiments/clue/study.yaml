@@ -3,7 +3,7 @@
 defaults:
   - train
   - _self_
-  - optional length: ${dataset}
+  - length: ${dataset}
   - override task: classification
   - override dataset: clue_afqmc
 
@@ -11,8 +11,6 @@ dataset:
   test: null
 
 trainer:
-  epochs: 1
-  batch_size: 16
   eval_every: 10000
   select: last
 

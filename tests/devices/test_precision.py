@@ -13,7 +13,6 @@ from nlpexp.errors import Stopped
 from nlpexp.training import precision as choice
 from nlpexp.training.engines.loss_scale import START
 from nlpexp.training.loop import Loop
-from nlpexp.training.settings import TrainerSettings
 from tests.invariance.test_one_result import divided, settings
 from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, command, read_rows, refusal, short, succeed, train, write
@@ -58,7 +57,9 @@ def test_head_starts_from_features_in_bf16_when_sharded(launcher):
 def test_run_resumed_in_fp16_starts_with_a_sound_scale(monkeypatch):
     keys = short("trainer.max_steps=4", "trainer.checkpoint_every=2", "optimizer.lr=1e-5")
     assert forked("train", *keys, before=Signal("step-000004")).status
-    monkeypatch.setattr(TrainerSettings, "dtype", lambda *_: torch.float16)  # as `auto` is on an older card
+    monkeypatch.setattr(
+        "nlpexp.runs.training._precision", lambda *_, **__: torch.float16
+    )  # as `auto` is on an older card
     assert "step-000002" in succeed("train", *keys).err
     [state] = Run("run").folder.glob("checkpoints/step-000004/*.json")
     assert json.loads(state.read_text())["progress"]["engine"]["scale"] >= START / 4

@@ -1,5 +1,5 @@
 # @package _global_
-# 2,000 rows of 119 classes.
+# The head is fitted to all 2,000 rows, and the updates see half of them.
 trainer:
-  epochs: 1
+  max_steps: 125
   batch_size: 8
