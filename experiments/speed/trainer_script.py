@@ -23,6 +23,7 @@ from seqeval.metrics import f1_score
 
 IGNORED = -100
 BATCH, EVAL_BATCH = 16, 64
+LINEAR_LAYERS = r".*\.layer\..*\.(query|key|value|dense)"  # peft's "all-linear" fails on a tagger's head
 
 
 def read_columns(file: Path) -> list[dict[str, Any]]:
@@ -77,7 +78,7 @@ def main(dataset: str, name: str, precision: str, updates: str, seed: str, *rate
     scores = []
     for rate in rates:
         transformers.set_seed(int(seed))
-        lora = peft.LoraConfig(task_type="TOKEN_CLS" if tags else "SEQ_CLS", target_modules="all-linear")
+        lora = peft.LoraConfig(task_type="TOKEN_CLS" if tags else "SEQ_CLS", target_modules=LINEAR_LAYERS)
         model = peft.get_peft_model(auto.from_pretrained(name, num_labels=len(labels)), lora)
         with tempfile.TemporaryDirectory() as folder:
             arguments = transformers.TrainingArguments(
