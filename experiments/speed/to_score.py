@@ -55,7 +55,7 @@ class Race:
     """What nlpexp does differently."""
 
     def sides(self, more: Sequence[str]) -> tuple[Side, Side]:
-        keys = f"task={self.task} dataset={self.dataset} dataset.test=null model=roberta_base task.head=linear"
+        keys = f"task={self.task} dataset={self.dataset} dataset.test=null task.head=linear"
         overrides = [*keys.split(), "trainer.batch_size=16", "baselines=false", *self.own.split(), *more]
         spec = RunSpec(compose(overrides))
         model = spec.build("model")
@@ -76,21 +76,21 @@ class Race:
 
         return nlpexp, trainer
 
-    def tune(self, side: Side) -> tuple[float, int, float]:
-        """The seconds of the sweep that reached the score, its updates, and its best rate."""
+    def tune(self, side: Side) -> tuple[float, int, float, float]:
+        """The seconds of the sweep that reached the score, its updates, its best rate, and that rate's score."""
         for updates in (self.updates * 2**doublings for doublings in range(MOST_DOUBLINGS + 1)):
             seconds, scores = _timed(side, updates, 0, RATES)
             if max(scores) >= self.score:
-                return seconds, updates, RATES[scores.index(max(scores))]
+                return seconds, updates, RATES[scores.index(max(scores))], max(scores)
         raise SystemExit(f"{side.__name__} does not reach {self.metric} {self.score} in {updates} updates.")
 
     def rows(self, name: str, repeats: int, more: Sequence[str]) -> Iterator[str]:
         sides = self.sides(more)
         tuned = [self.tune(side) for side in sides]
-        own, peer = (f"{seconds:.0f} s, {updates} updates, best at {rate:g}" for seconds, updates, rate in tuned)
+        own, peer = ("{:.0f} s, {} updates, rate {:g}, {:.3f}".format(*found) for found in tuned)
         yield f"| {name}, six rates | {own} | {peer} | {tuned[1][0] / tuned[0][0]:.2f} | |"
         rounds = [
-            [_timed(side, updates, seed, [rate]) for side, (_, updates, rate) in zip(sides, tuned, strict=True)]
+            [_timed(side, updates, seed, [rate]) for side, (_, updates, rate, _) in zip(sides, tuned, strict=True)]
             for seed in range(1, repeats + 1)
         ]
         own, peer = (
@@ -103,6 +103,6 @@ class Race:
 
 
 RACES = {
-    "tagging_to_score": Race("tagging", "conll2003", "f1", 0.90, 100, "adapter.layers=6"),
-    "classification_to_score": Race("classification", "sst2", "accuracy", 0.90, 100, "adapter.layers=6"),
+    "tagging_to_score": Race("tagging", "conll2003", "f1", 0.88, 100, "adapter.layers=3"),
+    "classification_to_score": Race("classification", "sst2", "accuracy", 0.85, 100, "adapter.layers=3"),
 }

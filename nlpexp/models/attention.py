@@ -4,7 +4,7 @@ A Hugging Face model runs a whole micro-batch as one row, with position ids that
 sequence. Only attention mixes tokens, so only here are they regrouped, into a few blocks of similar length.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
-from nlpexp.models import varlen
+from nlpexp.models import block_attention, varlen
 from nlpexp.models.dropout import dropout as drop
 from nlpexp.models.tokens import moved
 
@@ -34,9 +34,16 @@ class Layout:
     masks: list[Tensor]  # per block [sequences, 1, 1, longest]: true for real cells
     scatter: Tensor  # [tokens]: the cell of each token
     bounds: Tensor  # [sequences + 1]: where each starts, and the end
+    fused: bool = False  # a fast path: see `block_attention`
+    _by_heads: dict[int, block_attention.Blocks] = field(default_factory=dict)
+
+    def blocks(self, heads: int) -> block_attention.Blocks:
+        if heads not in self._by_heads:
+            self._by_heads[heads] = block_attention.Blocks.of(self.gather, self.scatter, self.masks, heads)
+        return self._by_heads[heads]
 
     @classmethod
-    def plan(cls, lengths: np.ndarray, device: torch.device) -> "Layout":
+    def plan(cls, lengths: np.ndarray, device: torch.device, *, fused: bool = False) -> "Layout":
         blocks: list[list[int]] = []
         for index in np.argsort(-lengths, kind="stable"):
             longest = lengths[blocks[-1][0]] if blocks else 0
@@ -58,6 +65,7 @@ class Layout:
             [moved(torch.from_numpy(mask), device)[:, None, None] for mask in masks],
             moved(torch.from_numpy(scatter), device),
             moved(torch.from_numpy(np.append(starts, lengths.sum()).astype(np.int32)), device),
+            fused,
         )
 
     @classmethod
@@ -83,13 +91,15 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     """[1, heads, tokens, width] three times, to [1, tokens, heads, width]."""
     causal = getattr(module, "is_causal", False)
-    plain = not options.get("dropout") and options.get("prefixes") is None and sliding_window is None
-    if plain and varlen.fits(value, causal):
-        q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
-        longest = layout.masks[0].shape[-1]
-        return varlen.attend(q, k, v, layout.bounds, longest, causal, options.get("scaling"))[None], None
+    rate, scale = options.get("dropout") or 0.0, options.get("scaling")
+    plain, longest = options.get("prefixes") is None and sliding_window is None, layout.masks[0].shape[-1]
+    q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    if plain and not rate and varlen.fits(value, causal):
+        return varlen.attend(q, k, v, layout.bounds, longest, causal, scale)[None], None
+    if plain and layout.fused and not causal and q.shape == k.shape == v.shape and _by_hand(value, longest, rate):
+        return block_attention.attend(q, k, v, layout.blocks(q.shape[1]), scale, rate)[None], None
     sizes = [mask.shape[0] * mask.shape[-1] for mask in layout.masks]
-    regrouped = (x.squeeze(0).transpose(0, 1).index_select(0, layout.gather) for x in (query, key, value))
+    regrouped = [x.index_select(0, layout.gather) for x in (q, k, v)]
     parts = [x.split(sizes) if sizes[1:] else [x] for x in regrouped]
     results = []
     for mask, *block in zip(layout.masks, *parts, strict=True):
@@ -130,9 +140,7 @@ def padded_attention(
         if attention_mask is not None:
             visible = attention_mask.new_ones(*attention_mask.shape[:-1], prefixes.shape[2])
             attention_mask = torch.cat([visible, attention_mask], dim=-1)
-    # On a CPU torch has no fused kernel with dropout, and the backward pass of its bf16 one takes twice as long.
-    slow_backward = value.dtype == torch.bfloat16 and value.requires_grad and key.shape[2] <= LONG
-    by_hand = query.is_cpu and bool(dropout or slow_backward)
+    by_hand = _by_hand(value, key.shape[2], dropout)
     # Several query heads may share one key head. With a mask, only the CPU's fused kernel takes them as they are.
     if key.shape[1] != query.shape[1] and (by_hand or not query.is_cpu or torch.compiler.is_compiling()):
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
@@ -144,6 +152,11 @@ def padded_attention(
         return ((drop(shares, dropout) if dropout else shares) @ value).transpose(1, 2), None
     options: dict[str, Any] = {"dropout_p": dropout, "scale": scaling, "enable_gqa": key.shape[1] != query.shape[1]}
     return F.scaled_dot_product_attention(query, key, value, attention_mask, **options).transpose(1, 2), None
+
+
+def _by_hand(value: Tensor, keys: int, rate: float) -> bool:
+    """On a CPU torch has no fused kernel with dropout, and the backward pass of its bf16 one takes twice as long."""
+    return value.is_cpu and bool(rate or (value.dtype == torch.bfloat16 and value.requires_grad and keys <= LONG))
 
 
 def _past(queries: int, keys: int, device: torch.device) -> Tensor:

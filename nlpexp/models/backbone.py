@@ -295,7 +295,8 @@ class Backbone(nn.Module):
 
     def _row_inputs(self, tokens: Tokens) -> dict[str, Any]:
         device, positions = tokens.ids.device, torch.from_numpy(tokens.offsets() + first_position(self.model.config))
-        return {"position_ids": moved(positions, device)[None], "layout": attention.Layout.plan(tokens.lengths, device)}
+        layout = attention.Layout.plan(tokens.lengths, device, fused=self.fast_paths)
+        return {"position_ids": moved(positions, device)[None], "layout": layout}
 
     def _run(
         self, ids: Tensor, types: Tensor, write_prompt: Reshape, choose: Reshape, *, pooled: bool, **inputs: Any

@@ -124,6 +124,12 @@ class Pretrained:
         """Other models may share it, so change only a copy from `load_tokenizer`."""
         return self._loaded.tokenizer
 
+    def warm_up(self) -> None:
+        """Load the tokenizer for later models to share, unless that would need the network."""
+        source = self.tokenizer_name or self.name
+        if Path(source).is_dir() or self._downloaded(source):
+            self._loaded  # noqa: B018
+
     def load_tokenizer(self) -> Any:
         """A new copy. Calls leave their truncation settings in a tokenizer, so only a new one saves the same bytes."""
         tokenizer = self.load_part(transformers.AutoTokenizer, self.tokenizer_name)

@@ -140,7 +140,7 @@ class Wav2VecBackbone(CtcBackbone):
     def _run_layers(self, hidden: Tensor, clips: Clips) -> Tensor:
         inputs, frames, real = self._prefixes(), np.array(clips.frames), None
         if self.packed:
-            inputs["layout"] = Layout.plan(frames, hidden.device)
+            inputs["layout"] = Layout.plan(frames, hidden.device, fused=self.fast_paths)
         else:
             real = torch.from_numpy(np.arange(frames.max()) < frames[:, None])
             hidden = pad_sequence(list(hidden[0].split(clips.frames)), batch_first=True)

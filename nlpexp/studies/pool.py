@@ -1,16 +1,17 @@
 """Runs jobs side by side, each in its own process and on its own devices.
 
-The processes are forked from a server that has done the imports and nothing else. The sweep's own process will not do:
-it has used thread pools, which do not survive a fork.
+The processes are forked from a server that has done the imports and loaded a tokenizer. The sweep's own process will
+not do: it has used thread pools, which do not survive a fork.
 """
 
 import gc
+import json
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -25,6 +26,7 @@ from nlpexp.launch.base import Launcher, describe_failure
 from nlpexp.studies.sweep import SweepJob
 
 OUTPUT = "output.log"
+MODEL = "NLPEXP_SWEEP_MODEL"  # how the server learns of it
 SAFE_FOR_FORKS = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # asking CUDA itself would spoil it for them
 CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()  # on Windows each job does its own imports
 SERVER: Any = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
@@ -40,14 +42,15 @@ def _without_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def warm_up(modules: Sequence[str]) -> None:
-    """Start the server, whose imports then run beside the sweep's checks."""
+def warm_up(modules: Sequence[str], model: Mapping[str, Any]) -> None:
+    """Start the server, whose imports then run beside the sweep's checks. `model` is a job's config node."""
     if not CAN_FORK:
         return
     from multiprocessing import forkserver
 
-    SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules])
-    with environment(**unless_set(**SAFE_FOR_FORKS)), _without_main():
+    SERVER.set_forkserver_preload(["nlpexp.studies.server_start", *modules, "nlpexp.studies.server_end"])
+    named = json.dumps({key: model.get(key) for key in ("name", "revision", "tokenizer_name")})
+    with environment(**unless_set(**SAFE_FOR_FORKS), **{MODEL: named}), _without_main():
         forkserver.ensure_running()
 
 

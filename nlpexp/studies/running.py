@@ -135,7 +135,7 @@ class Runner:
         with writing(self.sweep.folder):
             OwnFolder(self.sweep.folder).require_names(names.SWEEP)
         if self.sweep.first.composed.whole.hydra.launcher._target_.startswith(PLUGINS):
-            warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)])
+            warm_up([__name__, type(self.frontend).__module__, *_modules(jobs)], jobs[0].spec.config["model"])
 
     def launch(self, context: HydraContext, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
         """As the launcher of someone else's sweeper."""

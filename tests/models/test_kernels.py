@@ -107,6 +107,22 @@ def test_variable_length_attention_equals_the_blocks(causal, on_gpu, monkeypatch
     torch.testing.assert_close(*results, atol=0.1 if on_gpu else 1e-5, rtol=1e-2)
 
 
+@pytest.mark.parametrize(("dtype", "rate"), [(torch.float32, 0.3), (torch.bfloat16, 0.3), (torch.bfloat16, 0.0)])
+def test_fused_blocks_equal_the_plain_ones_with_the_same_dropout(dtype, rate):
+    results = []
+    for fused in (True, False):
+        layout = Layout.plan(np.array([3, 40, 1, 20, 30, 7]), torch.device("cpu"), fused=fused)
+
+        def attention(*inputs, layout=layout):
+            inputs = (x.to(dtype) for x in inputs)
+            output, _ = packed_attention(SimpleNamespace(), *inputs, None, layout=layout, dropout=rate, scaling=0.3)
+            assert (output.grad_fn.next_functions[0][0].name() == "_AttentionBackward") == layout.fused
+            return output.float()
+
+        results.append(value_and_gradients(attention, *[(1, 4, 101, 16)] * 3))
+    torch.testing.assert_close(*results, atol=1e-5 if dtype == torch.float32 else 0.08, rtol=1e-4)
+
+
 def test_variable_length_attention_is_left_out_where_it_fails_or_differs(monkeypatch):
     assert not varlen.agrees.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False)
     monkeypatch.setattr(varlen.varlen, "varlen_attn", lambda query, *_, **__: query)
