@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import train
+from tests.support.tiny import as_sentence_encoder
 
 FILE = Path(__file__).with_name("curves.json")
 
@@ -45,7 +46,7 @@ WORKS = {
     "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", *ON_A_RUN],
     "classification, linear": RANDOM_HEAD,
     "classification, from features": CLASSIFICATION,
-    "classification, from prototypes": [*CLASSIFICATION, "task.pooling=mean", "task.learn_names=false"],
+    "classification, from prototypes": [*CLASSIFICATION, "model.name=encoder", "task.learn_names=false"],
     "classification, label words": [*RANDOM_HEAD, "task.head=label_words"],
     "knowledge": [*KNOWLEDGE, "task.tag_weight=0"],
     "knowledge, with tagged mentions": KNOWLEDGE,
@@ -68,6 +69,7 @@ SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8"]
     ("work", "fast_paths"), [*((work, True) for work in WORKS | NOISY), *((work, False) for work in WORKS)]
 )
 def test_curve_is_unchanged(work, fast_paths, stored, request):
+    as_sentence_encoder("models/bert-0")
     run = train(*SHORT, *(WORKS | NOISY)[work], *["model.fast_paths=false"] * (not fast_paths))
     curve = {name: [round(value, 6) for value in run.column(name)] for name in ("loss", "grad_norm")}
     recorded = json.loads(FILE.read_text())

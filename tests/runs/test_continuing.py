@@ -6,7 +6,7 @@ import torch
 
 from tests.support.cases import CASES, first_quick
 from tests.support.commands import Run, refusal, succeed, train, write
-from tests.support.tiny import SAMPLES, tiny, tiny_ctc
+from tests.support.tiny import SAMPLES, as_sentence_encoder, tiny, tiny_ctc
 
 
 def go_on(*overrides, steps=0):
@@ -27,8 +27,9 @@ def labelled(name, labels):
     return ["dataset=files", *(f"dataset.{split}={write(name, rows)}" for split in ("train", "test"))]
 
 
-@pytest.mark.parametrize("head", first_quick(["task.pooling=head", "task.pooling=mean", "task.head=label_words"]))
+@pytest.mark.parametrize("head", first_quick(["task.pooling=head", "model.name=encoder", "task.head=label_words"]))
 def test_new_labels_are_added_and_old_ones_kept(head):
+    as_sentence_encoder(tiny("bert"))
     first = train("task=classification", head, *labelled("old.jsonl", ["good", "bad"]))
     second = go_on(*labelled("new.jsonl", ["Oslo", "good"]), "optimizer.lr=0", steps=1)
     states = [run.json("model/nlpexp.json")["task"]["state"] for run in (first, second)]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import string
 from collections import Counter
 from functools import cache
@@ -127,3 +128,10 @@ def tiny_ctc(kind="wav2vec2", *, head=True):
     processors = [extractor, transformers.Wav2Vec2CTCTokenizer(str(SCRATCH / "vocab.json"))][: 1 + head]
     auto = transformers.AutoModelForCTC if head else transformers.AutoModel
     return save(auto, architecture, settings | own, f"{kind}-{head}", 0, *processors)
+
+
+def as_sentence_encoder(folder):
+    """The override for a copy of a checkpoint, with the file that says it pools by the mean."""
+    Path(shutil.copytree(folder, "encoder"), "1_Pooling").mkdir()
+    Path("encoder/1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    return "model.name=encoder"

@@ -1,5 +1,5 @@
 # @package _global_
-# The head is fitted to all 2,000 rows, and the updates see half of them.
+# 2,000 long rows.
 trainer:
-  max_steps: 125
-  batch_size: 8
+  epochs: 1
+  batch_size: 16

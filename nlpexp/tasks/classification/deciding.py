@@ -33,7 +33,7 @@ class Deciding(Settling, Doubting):
         abstain_below: float | None
         threshold: float | Literal["auto"]
         unknown_share: float | Literal["auto"]
-        by_mean: bool
+        is_sentence_encoder: bool
         is_started: bool
         temperature: float
         floor: float | None
@@ -51,7 +51,7 @@ class Deciding(Settling, Doubting):
 
     def _unknown_share(self) -> float:
         """Prototypes give cosines, which are low for a stranger. With few classes, dev cannot stand in for one."""
-        is_open = self.by_mean and self.is_started and OPEN_CLASSES <= len(self.labels) <= MANY_CLASSES
+        is_open = self.is_sentence_encoder and self.is_started and OPEN_CLASSES <= len(self.labels) <= MANY_CLASSES
         return UNKNOWN_SHARE * is_open if self.unknown_share == "auto" else self.unknown_share
 
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:

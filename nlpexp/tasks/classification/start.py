@@ -6,6 +6,7 @@ A random head would spend a small run on finding that, and its first gradients w
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
+from nlpexp.data.splits import sample
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.memory import in_parts
 from nlpexp.models.pooling import head_layers
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.models import Classifier, Loss
+from nlpexp.tasks.classification.records import Text
 
 EXAMPLES = 4000  # in all, unless that leaves a class fewer than LEAST_PER_CLASS
 LEAST_PER_CLASS = 16
@@ -27,7 +30,16 @@ BATCH_TOKENS = 1024
 INNER_SCALE = 0.25  # keeps the head's tanh nearly straight
 PROTOTYPE_SCALE = 20.0  # the logit of a cosine of 1
 INVERSE_PENALTY = 30.0  # on features of unit spread
+MEAN_INVERSE_PENALTY = 10.0  # with more, a head learns noisy labels by heart, and leaves the updates no loss
 ITERATIONS = 100
+LONG_TEXT = 64  # tokens
+MEASURED_ROWS = 500
+
+
+def are_long(train: Sequence[Text], tokenizer: Any, limit: int) -> bool:
+    """Whether the usual text is so long that an untuned first token tells far less of it than the mean does."""
+    texts = [record.text[: 20 * LONG_TEXT] for record in sample(train, size=MEASURED_ROWS, seed=0)]
+    return min(median(map(len, tokenizer(texts, verbose=False)["input_ids"])), limit) >= LONG_TEXT
 
 
 def clear_the_way(backbone: Backbone) -> None:
@@ -46,9 +58,12 @@ def clear_the_way(backbone: Backbone) -> None:
 
 
 def fit_head(
-    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int
+    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int, by_cosine: bool
 ) -> dict[str, Tensor]:
-    """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay."""
+    """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay.
+
+    Only a sentence encoder's features go `by_cosine`. In those of other models, a few large ones hide the rest.
+    """
     name = head_layers(model.backbone.model)[1]
     last: Any = model.backbone.model.get_submodule(name)
     examples = train.take(sorted(_drawn(train, last.out_features), key=lambda index: train.lengths[index]))
@@ -56,12 +71,13 @@ def fit_head(
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
     bias = torch.zeros(len(weight)) if last.bias is None else last.bias.detach().cpu().clone()
-    if model.loss.problem == "single_label" and (model.backbone.pools_by_mean or len(weight) > MANY_CLASSES):
+    if model.loss.problem == "single_label" and (by_cosine or len(weight) > MANY_CLASSES):
         weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
     else:
         old = F.linear(features, weight[:kept], bias[:kept])
+        freedom = MEAN_INVERSE_PENALTY if model.backbone.pools_by_mean else INVERSE_PENALTY
         weight[kept:], bias[kept:] = _linear_model(
-            features, targets, old, len(weight) - kept, model.loss, last.bias is not None
+            features, targets, old, len(weight) - kept, model.loss, last.bias is not None, freedom
         )
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
     return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
@@ -103,7 +119,7 @@ def _prototypes(features: Tensor, targets: Tensor, classes: int) -> Tensor:
 
 
 def _linear_model(
-    features: Tensor, targets: Tensor, old: Tensor, rows: int, loss: Loss, has_bias: bool
+    features: Tensor, targets: Tensor, old: Tensor, rows: int, loss: Loss, has_bias: bool, inverse_penalty: float
 ) -> tuple[Tensor, Tensor]:
     """Under the task's own loss and a ridge penalty, beside the fixed logits `old`."""
     features, old = features.double(), old.double()
@@ -113,7 +129,7 @@ def _linear_model(
     inputs = F.pad((features - mean) / spread, (0, 1), value=float(has_bias))
     weights = inputs.new_zeros(rows, inputs.shape[1], requires_grad=True)
     optimizer = torch.optim.LBFGS([weights], max_iter=ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
-    strength = 1.0 if loss.problem == "regression" else 1 / (2 * INVERSE_PENALTY)
+    strength = 1.0 if loss.problem == "regression" else 1 / (2 * inverse_penalty)
     offset = old.logsumexp(1).mean() if old.numel() and loss.problem == "single_label" and has_bias else 0
 
     def objective() -> Tensor:

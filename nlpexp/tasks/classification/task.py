@@ -46,7 +46,7 @@ from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.reading import Reading
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of
 from nlpexp.tasks.classification.search import search
-from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, clear_the_way, fit_head
+from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, are_long, clear_the_way, fit_head
 from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.lexicon import LexiconTask
 from nlpexp.tasks.protocols import (
@@ -98,7 +98,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
     def __post_init__(self) -> None:
         super().__post_init__()
         self.class_weights = read_class_weights(self.class_weights)
-        self.by_mean = self.is_started = False
+        self.by_mean = self.is_started = self.is_sentence_encoder = False
         self.weights: list[float] | None = None
         self.form, self.ignored = LabelForm(), set(map(name_of, self.ignore_labels))
         self.temperature = 1.0
@@ -139,7 +139,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         self.fit_lexicon((), findings)
         if self.names:
             self.cover("lexicon", "rows", (bool(self.names.find(f"{r.text}\0{r.pair or ''}")) for r in train), findings)
-        self._choose_head(len(train))
+        self._choose_head(train)
         self._make_encoder()
         if self.head == "label_words" and self.label_words != SEARCH:
             table, tokenizer = read_word_map(self.label_words, PRESETS), self.pretrained.tokenizer
@@ -151,7 +151,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
     def more_records(self, train: Sequence[Text], findings: Findings) -> list[Text]:
         """To a sentence encoder a label's name is one more example, and a central one."""
         texts = [as_words(label) for label in self.labels]
-        fits = self.by_mean and self.kind == "single_label" and not (self.paired or self.mark_spans)
+        fits = self.is_sentence_encoder and self.kind == "single_label" and not (self.paired or self.mark_spans)
         named = [(label, text) for label, text in zip(self.labels, texts, strict=True) if text]
         is_small = len(train) <= SMALL_PER_CLASS * len(texts)
         if not (self.learn_names and fits and is_small and 2 * len(named) > len(texts)):
@@ -164,7 +164,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         counts = Counter(name_of(label) for record in train for label in labels_of(record))
         return {label: counts[label] for label in self.labels}
 
-    def _choose_head(self, rows: int) -> None:
+    def _choose_head(self, train: Sequence[Text]) -> None:
         config, earlier = self.pretrained.config, self.earlier
         if self.head != "linear":
             return
@@ -175,11 +175,16 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
                 "is not. Drop them."
             )
         is_new = is_encoder and not trained_labels(config)
-        self.by_mean = self.pooling == "mean" or (self.pooling == "auto" and is_new and self.pretrained.pools_by_mean())
-        is_small = rows <= max(SMALL_ROWS, SMALL_PER_CLASS * len(self.labels))
+        is_small = len(train) <= max(SMALL_ROWS, SMALL_PER_CLASS * len(self.labels))
+        is_free = self.pooling == "auto" and is_new
+        self.is_sentence_encoder = (self.pooling == "mean" or is_free) and self.pretrained.pools_by_mean()
+        self.by_mean = self.pooling == "mean" or self.is_sentence_encoder
         self.is_started = self.head_start == "features" or (
             self.head_start == "auto" and is_new and (self.by_mean or (is_small and len(self.labels) <= MANY_CLASSES))
         )
+        # Pairs and marked spans ask about a relation, which a mean would blur. Other model types cannot export it.
+        if is_free and self.is_started and not (self.paired or self.mark_spans):
+            self.by_mean |= config.model_type in PLAIN_LAYERS and are_long(train, self.pretrained.tokenizer, self.limit)
         if earlier:
             for key, done, yes in (
                 ("pooling", earlier.by_mean, "mean"),
@@ -188,6 +193,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
                 if getattr(self, key) != "auto" and (getattr(self, key) == yes) != done:
                     raise ConfigError(f"task.{key} differs from that of init_from. Drop it.")
             self.by_mean, self.is_started = earlier.by_mean, earlier.is_started
+            self.is_sentence_encoder = earlier.is_sentence_encoder
 
     def _make_encoder(self) -> None:
         masked, tokenizer = self.head == "label_words", self.pretrained.tokenizer
@@ -209,6 +215,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
             "label_form": asdict(self.form),
             "mean_pooling": self.by_mean,
             "head_from_features": self.is_started,
+            "sentence_encoder": self.is_sentence_encoder,
             "temperature": self.temperature,
             "floor": self.floor,
             "thresholds": self.thresholds,
@@ -220,6 +227,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         self.form = LabelForm(**state.get("label_form", {}))
         self.spellings = dict(zip(self.labels, state["spellings"], strict=True))
         self.by_mean, self.is_started = state.get("mean_pooling", False), state.get("head_from_features", False)
+        self.is_sentence_encoder = state.get("sentence_encoder", self.by_mean)
         self.temperature, self.thresholds = state.get("temperature", 1.0), state.get("thresholds")
         self.floor = state.get("floor")
         self._make_encoder()
@@ -257,7 +265,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
             idle["unknown_share"] = "it is for the calibration of single labels"
         idle |= {} if self.mark_spans else {"dataset.columns.spans": "it is for task.mark_spans=true"}
         idle |= dict.fromkeys(["pooling", "head_start"] * (self.head != "linear"), "it is for task.head=linear")
-        idle |= {} if self.by_mean else {"learn_names": "it is for a sentence encoder"}
+        idle |= {} if self.is_sentence_encoder else {"learn_names": "it is for a sentence encoder"}
         return idle | ({"template": "it is for task.head=label_words"} if self.head == "linear" else {})
 
     def describe(self) -> dict[str, Any]:
@@ -316,12 +324,12 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         return backbone
 
     def _loss(self) -> Loss:
-        usual = MARGIN * (self.by_mean and self.is_started)
+        usual = MARGIN * (self.is_sentence_encoder and self.is_started)
         margin = (usual if self.margin == "auto" else self.margin) * (self.kind == "single_label")
         return Loss(self.kind, self.weights, margin)
 
     def rate_factor(self) -> float:
-        is_narrow = self.by_mean and self.is_started and self.pretrained.config.hidden_size <= NARROW
+        is_narrow = self.is_sentence_encoder and self.is_started and self.pretrained.config.hidden_size <= NARROW
         return NARROW_RATE if is_narrow else 1.0
 
     def length_factor(self, rows: int) -> float:
@@ -343,7 +351,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         if not self.is_started or kept == len(self.labels):
             return {}
         log.info("The head starts from the untuned model's features%s", ", pooled by their mean" * self.by_mean)
-        return fit_head(model, train, partial(self.collate, draws=None), kept)
+        return fit_head(model, train, partial(self.collate, draws=None), kept, self.is_sentence_encoder)
 
     def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
         return baselines(train, self.kind)

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 import torch
 import transformers
@@ -7,15 +5,9 @@ import transformers
 import nlpexp
 from tests.support.cases import first_quick
 from tests.support.commands import check, refusal, short, succeed, train, write
-from tests.support.tiny import PACKED, PADDED, tiny
+from tests.support.tiny import PACKED, PADDED, as_sentence_encoder, tiny
 
 TEXTS = ["good", "bad day in Oslo, and a long one too"]
-
-
-def sentence_encoder(architecture):
-    shutil.copytree(tiny(architecture), "encoder")
-    write("encoder/1_Pooling/config.json", '{"pooling_mode_mean_tokens": true}')
-    return "model.name=encoder"
 
 
 def data(label=lambda n: "ab"[n % 2]):
@@ -53,7 +45,7 @@ def test_so_it_is_for_numbers_and_for_several_labels(label, score):
 
 @pytest.mark.parametrize("architecture", first_quick(["bert", "roberta"]))
 def test_plain_transformers_pools_and_calibrates_as_the_run_does(architecture):
-    run = train("task=classification", sentence_encoder(architecture), "export=hf")
+    run = train("task=classification", as_sentence_encoder(tiny(architecture)), "export=hf")
     state = run.json("model/nlpexp.json")["task"]["state"]
     assert state["mean_pooling"] and abs(state["temperature"] - 1) > 0.1
     expected, folder = chances(nlpexp.load("run").predict(TEXTS)), "run/export/hf"
@@ -68,13 +60,47 @@ def test_plain_transformers_pools_and_calibrates_as_the_run_does(architecture):
 
 @pytest.mark.parametrize("adapter", ["prompt", pytest.param("lora", marks=pytest.mark.exhaustive)])
 def test_the_mean_leaves_out_padding_and_prompts(adapter):
-    common = ["task=classification", sentence_encoder("bert"), f"adapter={adapter}", "model.dropout=0"]
+    common = ["task=classification", as_sentence_encoder(tiny("bert")), f"adapter={adapter}", "model.dropout=0"]
     packed, padded = train(*common), train(*common, "model.padding_free=false", "run_dir=padded")
     assert packed.column("loss") == pytest.approx(padded.column("loss"), abs=1e-4)
     if adapter == "lora":
         succeed("export", "run=run", "format=onnx", "output=onnx")
         sides = (chances(nlpexp.load(own).predict(TEXTS)) for own in ("run", "onnx"))
         torch.testing.assert_close(*sides, atol=2e-4, rtol=0)
+
+
+def long_rows(**more):
+    return [
+        {"text": f"{'good ' if n % 2 else 'bad ' * 70}{'day ' * 70}{n}", "label": "ab"[n % 2]} | more for n in range(24)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "more", "by_mean"),
+    [
+        ([], {}, True),
+        (["task.max_length=32"], {}, False),
+        (["task.pooling=head"], {}, False),
+        (["task.head_start=random"], {}, False),
+        ([], {"text_pair": "a day"}, False),
+        ([f"model.name={tiny('distilbert')}"], {}, False),
+    ],
+)
+def test_a_head_from_features_pools_long_single_texts_by_the_mean(overrides, more, by_mean):
+    files = ["dataset=files", f"dataset.train={write('long.jsonl', long_rows(**more))}"]
+    run = train("task=classification", f"model.name={tiny('bert')}", *files, *overrides, "trainer.max_steps=0")
+    assert run.json("model/nlpexp.json")["task"]["state"]["mean_pooling"] == by_mean
+
+
+def test_the_mean_of_a_plain_encoder_gets_a_fitted_head_and_exports():
+    files = ["dataset=files", *(f"dataset.{s}={write('long.jsonl', long_rows())}" for s in ("train", "dev"))]
+    run = train("task=classification", f"model.name={tiny('bert')}", *files, "export=hf")
+    state = run.json("model/nlpexp.json")["task"]["state"]
+    assert state["mean_pooling"] and not state["sentence_encoder"]
+    assert not any("margin" in key for key in run.history[0])
+    assert run.metrics["dev"]["accuracy"] == 1
+    sides = (chances(nlpexp.load(own).predict(TEXTS)) for own in ("run", "run/export/hf"))
+    torch.testing.assert_close(*sides, atol=2e-4, rtol=0)
 
 
 def test_refusals():
@@ -96,14 +122,14 @@ def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
 
 @pytest.mark.parametrize(("labels", "more"), [(["BookFlight", "card_lost"], 2), (["LABEL_0", "104"], 0)])
 def test_names_that_are_words_are_examples_but_no_rows(labels, more):
-    report = check(*data(lambda n: labels[n % 2]), sentence_encoder("bert"))
+    report = check(*data(lambda n: labels[n % 2]), as_sentence_encoder(tiny("bert")))
     assert [report["splits"]["train"][key] for key in ("examples", "encoded_examples")] == [24, 24 + more]
     assert report["derived"]["rate"] == 2e-3
     assert "rate" not in check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["derived"]
 
 
 def test_with_many_classes_the_confidence_has_a_floor_that_exports_keep():
-    run = train(*data(lambda n: n % 12), sentence_encoder("bert"), "export=hf")
+    run = train(*data(lambda n: n % 12), as_sentence_encoder(tiny("bert")), "export=hf")
     assert run.json("model/nlpexp.json")["task"]["state"]["floor"] is not None
     expected = chances(run.predictions("dev")[:2])
     for folder in ("run", "run/export/hf"):
