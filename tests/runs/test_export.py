@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ import transformers
 
 import nlpexp
 from nlpexp.models.adapters.lowrank import PeftAdapter
+from nlpexp.runs.export import checked
 from tests.support.cases import first_quick, selection
 from tests.support.commands import read_rows, refusal, succeed, train, write
-from tests.support.tiny import PACKED, tiny
+from tests.support.tiny import PACKED, tiny, tiny_ctc
 
 TUNE = ("optimizer.lr=3e-2", "trainer.max_steps=4", "trainer.select=last")
 PAIRS = [
@@ -136,6 +138,41 @@ def test_int8_is_quantized_and_close():
     assert 0 < run.json("export/onnx-int8/export_check.json")["largest_difference"] < 0.5
     labels = [row["label"] for row in nlpexp.load("run/export/onnx-int8").predict(PAIRS)]
     assert labels == [row["label"] for row in run.predictions("dev")]
+
+
+def int8_difference(output):
+    succeed("export", "run=run", "format=onnx", "quantize=int8", f"output={output}")
+    assert b"MatMulInteger" in Path(output, "model.onnx").read_bytes()
+    return json.loads(Path(output, "export_check.json").read_text())["largest_difference"]
+
+
+def test_int8_evens_out_a_large_channel(monkeypatch):
+    model = transformers.AutoModelForMaskedLM.from_pretrained(shutil.copytree(tiny("bert"), "spiked"))
+    for layer in model.bert.encoder.layer:  # large, and hardly read, as in pretrained models
+        layer.attention.output.LayerNorm.bias.data[0] = 200
+        layer.intermediate.dense.weight.data[:, 0] /= 200
+        layer.output.dense.bias.data[0] -= 200
+    model.save_pretrained("spiked")
+    train("task.head=linear", "model.name=spiked", "trainer.max_steps=0")
+    evened = int8_difference("evened")
+    monkeypatch.setattr(checked, "SCALING_ROWS", 0)
+    assert evened < int8_difference("plain") / 2
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["task.head=linear", "task.crf=true", f"model.name={tiny('albert')}"],
+        ["task=classification", "task.head_start=random", f"model.name={tiny('modernbert')}"],
+        ["task=notes", f"model.name={tiny('bert')}"],
+        ["task=speech", f"model.name={tiny_ctc()}"],
+    ],
+    ids=["tagging", "classification", "notes", "speech"],
+)
+def test_int8_is_close_for_other_graphs(overrides):
+    train(*overrides, "trainer.max_steps=1")
+    assert 0 < int8_difference("small") < 1
 
 
 def test_export_that_differs_is_not_kept(monkeypatch):

@@ -1,6 +1,7 @@
 """Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
@@ -30,6 +31,7 @@ from nlpexp.training.world import World
 DEV_ROWS = "dev_rows.jsonl"
 DEV_ROWS_KEPT = 1000
 SINGLE_ROWS = 4
+SCALING_ROWS = 32
 # Relative to the largest logit, or to 10 if that is smaller. Rounding in fp32 stays some ten times below it.
 TOLERANCE = 1e-4
 
@@ -65,7 +67,7 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
     Checking.of(saved.task).inspect(records, Findings())
     with folder.staged(output) as partial:
         partial.mkdir()
-        source_bytes = _write(SavedModel.open(run, base), request, partial)
+        source_bytes = _write(SavedModel.open(run, base), request, partial, _alone(source, records[:SCALING_ROWS]))
         copy = Predictor(SavedModel.open(partial), cpu)
         max_tokens = min(side.inference.max_tokens for side in (source, copy))
         before, expected = _measure(source, records, source_bytes, max_tokens)
@@ -82,7 +84,14 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
     return comparison
 
 
-def _write(saved: SavedModel, request: Export, folder: Path) -> int:
+def _alone(predictor: Predictor, records: list[Record]) -> Iterator[Batch]:
+    """A batch for each example, so that none has padding."""
+    for _, examples in predictor.encode(records, Findings()):
+        for example in examples.take(range(min(SCALING_ROWS, len(examples)))):
+            yield predictor.task.collate([example], None)
+
+
+def _write(saved: SavedModel, request: Export, folder: Path, batches: Iterator[Batch]) -> int:
     """Returns the size of the source's weights, base included."""
     model = saved.load()
     size = sum(weight.numel() * weight.element_size() for weight in model.parameters())
@@ -90,7 +99,7 @@ def _write(saved: SavedModel, request: Export, folder: Path) -> int:
     if request.format == "hf":
         Exportable.of(saved.task).write_plain(model, folder)
     else:
-        write_onnx(saved.task, model, folder, int8=bool(request.quantize))
+        write_onnx(saved.task, model, folder, int8=bool(request.quantize), batches=batches)
         saved.task.pretrained.config.save_pretrained(folder)
         OwnProcessor.of(saved.task).save_processor(folder)
     write_json(folder / MANIFEST, saved.manifest | {"export": {"format": request.format, "quantize": request.quantize}})

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,8 @@ class _Traced(nn.Module):
         return self._function[0](*inputs)
 
 
-def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool) -> None:
+def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool, batches: Iterable[Batch] = ()) -> None:
+    """The `batches` show int8 how large the graph's inner values get."""
     backbone = model.backbone
     # A prompt and a lexicon write into the cells of the padded batch.
     backbone.set_packed(backbone.packed and backbone.fast_paths and backbone.prompt is None and not backbone.inserts)
@@ -52,27 +53,17 @@ def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool) -> Non
         ) from error
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
-    if int8:
-        _quantize(program.model_proto, file, large)
-    else:
+    if not int8:
         program.save(file, external_data=large)
+        return
+    from nlpexp.runs.export.int8 import Run, quantize  # it needs the onnx extra
 
+    def rehearse(run: Run) -> None:
+        for batch in batches:
+            Traceable.of(task).run_graph(run, batch)
 
-def _quantize(model: Any, file: Path, large: bool) -> None:
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    del model.graph.value_info[:]  # the quantizer transposes some weights, and then trips over their recorded shapes
-    with _quiet():
-        # Reduced range keeps the products from saturating on processors without VNNI.
-        quantize_dynamic(
-            model,
-            file,
-            op_types_to_quantize=["MatMul", "Gather"],
-            per_channel=True,
-            reduce_range=True,
-            weight_type=QuantType.QInt8,
-            use_external_data_format=large,
-        )
+    with _quiet(), torch.no_grad():
+        quantize(program, file, large, rehearse)
 
 
 @contextmanager

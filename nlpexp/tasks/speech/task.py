@@ -301,6 +301,7 @@ class Speech(Transcribing, Checking, Baselined, Continuing, OwnBackbone, Reviewe
 
     def graph(self, model: Any) -> Graph:
         """Takes normalised clips of one length, and gives [batch, frames, symbols]."""
+        model.backbone.set_packed(False)  # such clips have no padding to take out
         return Graph(model.backbone.run_unpadded, {"input_values": torch.randn(2, self.rate)}, ("batch", "samples"))
 
     def run_graph(self, run: Callable[[dict[str, Tensor]], Tensor], batch: Batch) -> Tensor:
