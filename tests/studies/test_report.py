@@ -54,6 +54,12 @@ def sweep():
     return SCRATCH / "reported"
 
 
+def test_numbers_in_names_are_ordered_by_size(sweep):
+    for source, name in (("good-1", "rank-16"), ("odd-1", "rank-4")):
+        shutil.copytree(sweep / source, f"ranks/{name}")
+    assert [system["runs"] for system in report("ranks")["tables"][0]["systems"]] == [["rank-4"], ["rank-16"]]
+
+
 def test_picks_on_dev_reports_test_and_gives_a_verdict(sweep):
     [table] = report(sweep)["tables"]
     good, odd = table["systems"]

@@ -51,6 +51,8 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
         ("trainable_parameters", "Score against size", "trainable parameters", score),
         ("seconds", "Score against time", "seconds of training", score),
     ):
+        if not key.endswith("_curve") and len(table["systems"]) == 1:  # one point shows no trade-off
+            continue
         figure = Figure(figsize=(3.6, 2.6), layout="constrained")
         axes = figure.subplots()
         for index, system in enumerate(table["systems"]):

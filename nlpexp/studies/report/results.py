@@ -133,9 +133,14 @@ class Result:
         return read_rows(self.folder / "predictions" / f"{self.split}_review.jsonl")
 
 
+def _by_name(folder: Path) -> list[str]:
+    """With whole numbers by their size, so that rank-4 comes before rank-16."""
+    return re.sub(r"(?<![\d.])\d+", lambda number: number[0].zfill(20), folder.as_posix()).split("/")
+
+
 def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     """The finished runs of a sweep, or a single run, and the names of the others with what became of them."""
-    folders = [folder] if (folder / "config.yaml").exists() else runs_under(folder)
+    folders = [folder] if (folder / "config.yaml").exists() else sorted(runs_under(folder), key=_by_name)
     names = {own: own.name if own == folder else own.relative_to(folder).as_posix() for own in folders}
     finished = [own for own in folders if (own / "metrics.json").exists()]
     if not finished:

@@ -37,15 +37,15 @@ def cells(table: Table) -> list[list[str]]:
                 _spread(system),
                 "{:.4f} to {:.4f}".format(*system["interval"]) if system["interval"] else "",
                 str(system["n"]),
-                f"{against['difference']:+.4f}" if against else "baseline" * (len(table["systems"]) > 1),
+                f"{against['difference']:+z.4f}" if against else "baseline" * (len(table["systems"]) > 1),
                 "" if against.get("p") is None else f"{against['p']:.2g}",
                 f"{system['trainable_parameters']:,}",
-                f"{system['seconds']:,.0f}",
+                f"{system['seconds']:,.{int(system['seconds'] < 9.95)}f}",
             ]
         )
     for own in table["baselines"]:
         against, other_score = own["comparisons"][0], f"{own['metric']} " * (own["metric"] != table["metric"])
-        tested = [f"{-against['difference']:+.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
+        tested = [f"{-against['difference']:+z.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
         rows.append([own["label"], "", other_score + _spread(own), "", str(own["n"]), *tested, "", ""])
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     return [[row[index] for index in filled] for row in rows]
