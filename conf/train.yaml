@@ -31,7 +31,7 @@ trainer:
   max_tokens: 4096  # in one micro-batch; changes memory and speed, not the result
   precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware is faster in it
   deterministic: false  # true makes a GPU give the same bits every time, more slowly
-  compile: false  # torch.compile on the layers; it takes a minute or more to start
+  compile: false  # torch.compile on the layers; the first update waits for the compiler
   gradient_checkpointing: false
   layer_cache_gb: 2  # with adapter.layers: disk under cache_dir for what the layers below give; 0 keeps nothing
   clip: 1.0  # the largest gradient norm; 0 for no clipping
