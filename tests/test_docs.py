@@ -103,7 +103,7 @@ def test_commands(page, files):
         elif name == "train" and ("-m" in arguments or "dataset.folds" in keys):
             assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train" and {"launcher", "export"} & keys.keys():
-            succeed("check", *arguments, *model)
+            succeed("check", *arguments, *model, *["adapter.layers=1"] * ("adapter.layers" in keys))
         elif {"task.label_words", "experiment"} & keys.keys():  # these fit only their own model
             assert "label_words:" in succeed(name, *arguments, "--cfg", "job").out
         elif name == "train":

@@ -90,7 +90,7 @@ def test_a_side_trains_longer_until_one_rate_reaches_the_score():
     def side(updates, seed, rates):
         return [updates / 1000 * (rate == 2e-3) for rate in rates]
 
-    assert Race("", "", "f1", 0.3, 100, "").tune(side)[1:] == (400, 2e-3)
+    assert Race("", "", "f1", 0.3, 100, "").tune(side)[1:] == (400, 2e-3, 0.4)
     with pytest.raises(SystemExit, match="does not reach f1 2"):
         Race("", "", "f1", 2, 100, "").tune(side)
 
