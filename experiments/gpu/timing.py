@@ -21,9 +21,10 @@ TIMED = {
 
 def main(task: str, scratch: Path) -> None:
     started, work = time.monotonic(), Work(TIMED[task], UPDATES, against_the_trainer())
-    rounds = measure(work, ROUNDS, overrides_of(task, scratch / "models"))
+    by_peer = measure(work, ROUNDS, overrides_of(task, scratch / "models"))
     with (scratch / f"timing-{task}.jsonl").open("w") as results:
         for peer, pair in work.rows.items():
+            rounds = by_peer[peer]
             own, other = (median(turn[name]["units"] / turn[name]["seconds"] for turn in rounds) for name in pair)
             account = f"{own / other:.2f} times as fast: {own:,.0f} tokens a second against {other:,.0f}"
             row = {"trial": f"speed against {peer}", "verdict": "timed", "account": account}
