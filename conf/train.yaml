@@ -15,6 +15,7 @@ defaults:
   - override hydra/job_logging: none  # a run writes run.log
   - override hydra/hydra_logging: none
 
+config_version: 2  # tells a later nlpexp what the keys that this config lacks should be
 seed: 42
 run_dir: null  # by default runs/<a name derived from this config>
 keep_defaults: true  # a stored run or sweep goes on with the defaults that it was started with
@@ -40,7 +41,7 @@ trainer:
   select: best  # or last
   patience: null  # stop after this many evaluations without a new best
   checkpoint_every: null  # updates
-  checkpoint_minutes: 2  # unless you set it, more where checkpoints would take over 5% of the time
+  checkpoint_minutes: auto  # 2, or more where checkpoints would take over 5% of the time
   derive: [epochs, batch_size, eval_every, select, lr]  # these follow the data and the model, unless you set them
   least_updates: 100  # for small data: batches shrink, and then epochs grow
 

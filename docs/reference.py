@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import nlpexp
-from nlpexp.runs.index.index import Index
-from nlpexp.runs.predictor import Predictor
+from nlpexp.inference.index.index import Index
+from nlpexp.inference.predictor import Predictor
 
 OPENING = """# Python reference
 

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from pandas import DataFrame
 
+    from nlpexp.inference.index.index import Index
+    from nlpexp.inference.predictor import Predictor
     from nlpexp.library.results import Run, Study
-    from nlpexp.runs.index.index import Index
-    from nlpexp.runs.predictor import Predictor
-    from nlpexp.serving.shelf import Runs
+    from nlpexp.serving.shared_weights import Runs
     from nlpexp.training.choices import Precision
 
     Data: TypeAlias = str | PathLike[str] | DataFrame | Dataset | Iterable[Mapping[str, Any]]
@@ -77,13 +77,13 @@ def load(
     that training does not depend on, as in `task={"beam_size": 8}`.
     """
     # Importing torch takes seconds, and `--help` must not wait.
-    from nlpexp.runs.predictor import Predictor
-    from nlpexp.runs.ready_made import open_model
-    from nlpexp.training.holding import Holding
+    from nlpexp.inference.predictor import Predictor
+    from nlpexp.inference.ready_made import open_model
+    from nlpexp.training.inference_placement import InferencePlacement
     from nlpexp.training.world import World, pick_device
 
     saved, world = open_model(Path(run), base, task), World(pick_device(device))
-    return Predictor(saved, world, holding=Holding(saved.dtype(precision, world.device)))
+    return Predictor(saved, world, placement=InferencePlacement(saved.dtype(precision, world.device)))
 
 
 def load_index(
@@ -95,8 +95,8 @@ def load_index(
     task: dict[str, Any] | None = None,
 ) -> Index:
     """Open an index, to `search` it, or to `add` and `remove` notes. The options are those of `load`."""
-    from nlpexp.runs.index.index import Index
-    from nlpexp.runs.index.store import Store
+    from nlpexp.inference.index.index import Index
+    from nlpexp.inference.index.store import Store
 
     Store(Path(folder))  # the message for a folder that holds none
     return Index(Path(folder), load(folder, device=device, precision=precision, base=base, task=task))
@@ -104,9 +104,9 @@ def load_index(
 
 def load_many(runs: Runs, *, device: str | None = None, precision: Precision = "auto") -> dict[str, Predictor]:
     """Open several runs, by their folders' names or by the keys of a mapping. They share what base weights they can."""
-    from nlpexp.serving import shelf
+    from nlpexp.serving import shared_weights
 
-    return shelf.load_many(runs, device, precision)
+    return shared_weights.load_many(runs, device, precision)
 
 
 def serve(

@@ -8,8 +8,8 @@ import pytest
 import soundfile
 
 from docs.reference import reference
-from nlpexp.cli import report, serve
 from nlpexp.cli.arguments import parse_keys
+from nlpexp.cli.commands import report, serve
 from tests.support.cases import CASES
 from tests.support.commands import Run, succeed, train, write
 from tests.support.processes import ROOT

@@ -72,7 +72,7 @@ def test_the_tutorial(programs):
             assert "Warning" not in shown
         for line in block.splitlines() if kind == "text" else ():  # all that does not depend on the scores
             if line.startswith(
-                ("ticket,", "Data:", "Columns:", "warning:", "Derived", "Training", "Run folder", "Wrote")
+                ("ticket,", "Data:", "Columns:", "warning:", "Plan:", "Training", "Run folder", "Wrote")
             ):
                 assert " ".join(line.removesuffix("…").split()) in " ".join(shown.split())
     assert '"label":"delivery"' in shown

@@ -17,12 +17,12 @@ import torch
 import transformers
 
 import nlpexp
+from nlpexp.config.stored import resolve
 from nlpexp.data import code
+from nlpexp.inference.export.checked import export
+from nlpexp.inference.export.request import Export
 from nlpexp.launch.inference import Evaluate, Predict
 from nlpexp.launch.training import train
-from nlpexp.runs.export.checked import export
-from nlpexp.runs.export.request import Export
-from nlpexp.runs.stored import resolve
 from nlpexp.studies.application import run_sweep
 from nlpexp.studies.sweep import Sweep
 from tests.support.cases import CASES
@@ -108,9 +108,9 @@ def test_importing_any_module_leaves_the_process_as_it_was():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    graph = grimp.build_graph("nlpexp", exclude_type_checking_imports=True, cache_dir=None)
+    graph = grimp.build_graph("nlpexp", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules - {"nlpexp"}}
-    assert "nlpexp.runs.saved" in graphlib.TopologicalSorter(imports).static_order()
+    assert "nlpexp.inference.saved" in graphlib.TopologicalSorter(imports).static_order()
 
 
 def test_cache_key_holds_every_module_of_the_package(monkeypatch, tmp_path):

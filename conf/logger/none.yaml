@@ -1,1 +1,1 @@
-_target_: nlpexp.training.observers.Observer
+_target_: nlpexp.training.observers.base.Observer

@@ -1,2 +1,2 @@
-_target_: nlpexp.training.loggers.TensorBoard
+_target_: nlpexp.training.observers.loggers.TensorBoard
 dir: null  # by default <run_dir>/tensorboard

@@ -1,4 +1,4 @@
-_target_: nlpexp.training.loggers.WandB
+_target_: nlpexp.training.observers.loggers.WandB
 project: nlpexp
 entity: null
 mode: null  # online or offline; by default $WANDB_MODE

@@ -19,9 +19,9 @@ import torch
 from experiments.gpu.models import TASKS, overrides_of, write_models
 from experiments.gpu.timing import TIMED
 from experiments.gpu.trials import ENGINES
-from nlpexp.data.files import write_text
+from nlpexp.config.stored import resolve
+from nlpexp.io.files import write_text
 from nlpexp.runs.diagnosis import diagnose
-from nlpexp.runs.stored import resolve
 
 TITLE = "# nlpexp on this host"
 GIB_A_PROCESS, CORES_A_PROCESS = 12, 3

@@ -20,14 +20,13 @@ import torch
 import nlpexp
 from experiments.gpu.models import TASKS, overrides_of
 from experiments.gpu.runs import EXACT, HALF, SHORT, SINGLE, STEPS, Failed, compare, require, updates, weights
+from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.errors import Stopped
-from nlpexp.runs.config import compose
-from nlpexp.runs.export.checked import DEV_ROWS
+from nlpexp.inference.export.checked import DEV_ROWS
 from nlpexp.runs.installation import version_of
 from nlpexp.runs.training import train
-from nlpexp.tasks.protocols import Checking, Exportable
-from nlpexp.training.observers import HistoryRow, Observer
+from nlpexp.training.observers.base import HistoryRow, Observer
 from nlpexp.training.settings import TrainerSettings
 from nlpexp.training.world import World
 
@@ -79,8 +78,8 @@ class TaskTrials:
 
     def run(self, name: str, *more: str, observer: Observer | None = None, on_cpu: bool = False) -> Path:
         """A finished run is not trained again."""
-        config = compose([*self.overrides, *more, f"run_dir={self.folder / name}"])
-        train(config, World(torch.device("cpu") if on_cpu else self.device), observers=[observer or Observer()])
+        spec = resolve([*self.overrides, *more, f"run_dir={self.folder / name}"])
+        train(spec, World(torch.device("cpu") if on_cpu else self.device), observers=[observer or Observer()])
         return self.folder / name
 
     @cached_property
@@ -118,9 +117,9 @@ class TaskTrials:
     def outputs(self, device: str) -> torch.Tensor:
         predictor = nlpexp.load(self.single, device=device)
         task, records = predictor.task, list(predictor.read(predictor.open(str(self.single / DEV_ROWS)), Findings()))
-        Checking.of(task).inspect(records, Findings())
+        task.inspect(records, Findings())
         batch = task.collate(list(task.encode(records, Findings()))[:4], None)
-        return Exportable.of(task).comparable(predictor.run(batch)).float().cpu()
+        return task.comparable(predictor.run(batch)).float().cpu()
 
     def resumed(self) -> str:
         """With dropout, in the default precision."""

@@ -27,7 +27,6 @@ from experiments.speed.scale import NLPEXP, run
 from nlpexp.studies.report.results import read_rows
 from nlpexp.tasks.speech.language_model import LanguageModel
 from nlpexp.tasks.speech.vocabulary import normalise
-from nlpexp.training.inference import Memo
 
 MODEL, RATE = "facebook/wav2vec2-base-960h", 16_000
 RARE = -5.0  # log10 of a word's chance: once in 100,000
@@ -60,10 +59,8 @@ def words(_: Path, arpa: str) -> None:
 
 
 def _guided(rows: Sequence[dict[str, str]], arpa: str, chances: dict[str, float]) -> None:
-    memo = Memo()  # the model hears each clip once
-
     def heard(name: str, **keys: object) -> list[str]:
-        (model := nlpexp.load(MODEL, task=keys)).inference.memo = memo
+        model = nlpexp.load(MODEL, task=keys)
         texts = [row["text"] for row in model.predict(rows)]
         print(f"  {name}: WER {jiwer.wer([row['text'] for row in rows], texts):.4f}")
         return texts

@@ -17,7 +17,7 @@ from statistics import median
 import torch
 
 from experiments.speed.to_score import RACES
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 
 Round = dict[str, float]
@@ -111,7 +111,7 @@ class Contestant:
 
 def set_up_prediction(folder: Path, overrides: Sequence[str]) -> None:
     """A run of one update with its two exports, and the dev texts."""
-    prepared = prepare(compose(overrides))
+    prepared = prepare(resolve(overrides))
     rows = map(prepared.task.as_row, prepared.splits["dev"].records)
     (folder / "texts.json").write_text(json.dumps([row.get("text") or " ".join(row["tokens"]) for row in rows]))
     brief = ["dataset.dev=null", "dataset.test=null", "dataset.dev_share=0.001", "trainer.max_steps=1"]

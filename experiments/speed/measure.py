@@ -16,11 +16,11 @@ from typing import Any
 import nlpexp
 from experiments.speed.turns import Turns
 from nlpexp.cli.process import tune_for_batches
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from nlpexp.runs.training import train
-from nlpexp.training.observers import HistoryRow, Observer
-from nlpexp.training.planning import UpdatePlan
+from nlpexp.training.batching import UpdateOrder
+from nlpexp.training.observers.base import HistoryRow, Observer
 from nlpexp.training.world import World, pick_device
 
 PIPELINE_BATCH = 32
@@ -43,16 +43,16 @@ class _Clock(Observer):
 
 def time_training(variant: str, turns: Turns, updates: int, overrides: Sequence[str]) -> None:
     """A round is the next `updates` updates, after one to warm up; for speech, after one epoch."""
-    config = compose(
+    spec = resolve(
         [*overrides, "trainer.max_steps=100000", "trainer.eval_every=100000", "trainer.checkpoint_minutes=null"]
     )
-    prepared = prepare(config)
-    plan = UpdatePlan(len(prepared.splits["train"].examples), prepared.settings.batch_size, config["seed"])
+    prepared = prepare(spec)
+    plan = UpdateOrder(len(prepared.splits["train"].examples), prepared.settings.batch_size, prepared.seed)
     warm_up = plan.per_epoch if prepared.task.name == "speech" else 1
     if variant == "nlpexp":
         del prepared  # `train` makes its own
         tune_for_batches()
-        train(config, World(pick_device("auto")), observers=[_Clock(turns, warm_up, updates)])
+        train(spec, World(pick_device("auto")), observers=[_Clock(turns, warm_up, updates)])
         return
 
     from experiments.speed import peers

@@ -13,11 +13,11 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from experiments.speed.turns import Turns
 from nlpexp.cli.process import tune_for_batches
 from nlpexp.data.cache import Example
+from nlpexp.inference.assembly import load_backbone
 from nlpexp.models.architectures import ROLES, find_linears
-from nlpexp.models.linear import linear
-from nlpexp.runs.assembly import load_backbone
+from nlpexp.models.fast.linear import linear
 from nlpexp.runs.preparation import Prepared
-from nlpexp.tasks.base import Draws
+from nlpexp.tasks.shapes import BatchRng
 from nlpexp.training.world import pick_device
 
 IGNORED = -100
@@ -28,7 +28,7 @@ def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
         values = task.extractor(example["audio"], sampling_rate=task.rate)["input_values"][0]
         return {"input_values": values, "labels": example["labels"].tolist()}
     if task.name == "notes":
-        inputs = task.collate([example], Draws(0, 0, 1, [index])).inputs
+        inputs = task.collate([example], BatchRng(0, 0, 1, [index])).inputs
         ids = [*inputs["tokens"].ids.tolist(), *inputs["targets"][-1:].tolist()]
         ids = [min(id, task.prompts.marker_id - 1) for id in ids]  # any token stands in for the added one
         return {

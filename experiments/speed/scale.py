@@ -150,7 +150,7 @@ def behind_the_largest(client: httpx.Client, name: str, ask: Callable[[str], flo
     from transformers import AutoTokenizer  # not at the top: a child's peak memory starts from this process's
 
     from nlpexp.serving.inputs import Limits
-    from nlpexp.serving.shelf import CPU_TOKENS
+    from nlpexp.serving.shared_weights import CPU_TOKENS
 
     limits = Limits()
     size = limits.max_characters // limits.max_inputs - len('"", ') - 1

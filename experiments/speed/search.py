@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import nlpexp
-from nlpexp.runs.index.store import Store
+from nlpexp.inference.index.store import Store
 from nlpexp.tasks.notes.records import Content, Note
 from nlpexp.tasks.shapes import Entry
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from nlpexp.runs.config import compose
-from nlpexp.runs.spec import RunSpec
+from nlpexp.config.compose import compose
+from nlpexp.config.spec import RunSpec
 from nlpexp.training.precision import PRECISIONS
 from nlpexp.training.world import pick_device
 

@@ -8,6 +8,6 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 
 class NlpexpSearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if module := sys.modules.get("nlpexp.runs.config_files"):
+        if module := sys.modules.get("nlpexp.config.files"):
             for folder in module.SEARCHED.get():
                 search_path.append("nlpexp", f"file://{folder}")

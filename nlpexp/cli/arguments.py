@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from nlpexp.config.overrides import split_items, typed_value
 from nlpexp.errors import ConfigError, suggest
-from nlpexp.runs.overrides import split_items, typed_value
 
 if TYPE_CHECKING:
-    from nlpexp.runs.config_files import ConfigFiles
+    from nlpexp.config.files import ConfigFiles
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def override_parser(command: str, description: str | None) -> argparse.ArgumentParser:
-    from nlpexp.runs.config import groups
+    from nlpexp.config.compose import groups
 
     listed = "\n".join(f"  {group}={'|'.join(options)}" for group, options in groups().items())
     parser = _Parser(
@@ -74,7 +74,7 @@ def override_parser(command: str, description: str | None) -> argparse.ArgumentP
 
 
 def config_files(options: argparse.Namespace) -> "ConfigFiles":
-    from nlpexp.runs.config_files import ConfigFiles
+    from nlpexp.config.files import ConfigFiles
 
     path = options.config_path
     if path and sys.argv[0].endswith("train.py") and (beside := Path(sys.argv[0]).parent / path).is_dir():

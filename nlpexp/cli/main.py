@@ -64,7 +64,7 @@ def run(arguments: Sequence[str]) -> int:
             raise ConfigError(f"There is no command '{arguments[0]}'. {suggest(arguments[0], COMMANDS)}")
         else:
             with show_log():
-                importlib.import_module(f"nlpexp.cli.{arguments[0]}").main(arguments[1:])
+                importlib.import_module(f"nlpexp.cli.commands.{arguments[0]}").main(arguments[1:])
     except (UserError, WorkerFailed, Stopped, KeyboardInterrupt) as error:
         if int(os.environ.get("LOCAL_RANK", 0)):
             time.sleep(3)  # under torchrun the first worker usually has the same to say, and its exit ends this one

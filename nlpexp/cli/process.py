@@ -3,7 +3,7 @@
 import gc
 import os
 
-from nlpexp.models.heap import keep_freed_memory
+from nlpexp.models.allocator import keep_freed_memory
 
 KERNELS_KEPT = 128  # enough for one pass
 

@@ -10,7 +10,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TextColumn
 
 from nlpexp.cli.console import err
-from nlpexp.training.observers import HistoryRow, Observer
+from nlpexp.training.observers.base import HistoryRow, Observer
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nlpexp.cli.commands.export import show_comparison
 from nlpexp.cli.console import out, show_baselines, show_log, show_scores
-from nlpexp.cli.export import show_comparison
 from nlpexp.cli.process import collect_old_objects_seldom, tune_for_batches
 from nlpexp.cli.progress import ProgressBar
 from nlpexp.launch.jobs import Frontend
 from nlpexp.runs.outcome import Outcome
-from nlpexp.training.observers import Observer
+from nlpexp.training.observers.base import Observer
 
 
 class Terminal(Frontend):

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Reading, Row, Table
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError
+from nlpexp.io.reads import note_read
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".opus")
 # Beside the manifest, then where Common Voice and LJSpeech keep their clips.

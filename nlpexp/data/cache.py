@@ -14,9 +14,9 @@ from filelock import FileLock
 from safetensors.numpy import load_file, save_file
 
 from nlpexp.data.code import package_digest
-from nlpexp.data.files import staged, writing
 from nlpexp.data.findings import Findings
 from nlpexp.errors import RunError
+from nlpexp.io.files import staged, writing
 
 Example = dict[str, Any]
 """Flat NumPy arrays and numbers. `length` is its cost in tokens and `record` the index of the record it came from."""

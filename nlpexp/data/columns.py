@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from statistics import fmean
 
-from nlpexp.data.formats import known_formats
+from nlpexp.data import language
+from nlpexp.data.formats.detection import known_formats
 from nlpexp.data.rows import Choice, Column, Field, Row, Table, plain_name
 from nlpexp.errors import ConfigError, DataError, suggest
 
@@ -49,7 +50,7 @@ class _Look:
 
     @property
     def prose(self) -> bool:
-        words = fmean(len(cell.split()) + len(re.findall("[\u4e00-\u9fff]", cell)) / 2 for cell in self.cells)
+        words = fmean(len(cell.split()) + language.count(language.HAN, cell) / 2 for cell in self.cells)
         return self.wordy and (words >= 8 or (words >= 2.5 and self.variety > 0.5))
 
     @property

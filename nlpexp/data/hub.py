@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.data.cache import default_cache_dir
-from nlpexp.data.files import writing
-from nlpexp.data.reads import note_read
 from nlpexp.data.rows import Field, Row, Table
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError, suggest
+from nlpexp.io.files import writing
+from nlpexp.io.reads import note_read
 
 
 @dataclass(kw_only=True)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from nlpexp.data.audio import SUFFIXES
-from nlpexp.data.files import writing
 from nlpexp.data.hub import dataset_rows
 from nlpexp.errors import DataError
+from nlpexp.io.files import writing
 
 
 def _is(value: Any, module: str, kind: str) -> bool:

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple, get_args
 
 import regex
 
+from nlpexp.data.language import UNSPACED
+
 Units = Literal[
     "characters", "utf16", "characters_lf", "utf16_lf", "characters_crlf", "graphemes", "bytes", "inclusive"
 ]
@@ -23,7 +25,7 @@ ENOUGH = 1000  # rows that can speak only for the unusual units
 MISSES, CUTS_WORD, HAS_BLANK, IS_KNOWN = 4, 2, 1, -1
 
 # Scripts that write no space between words, or none before a particle, say nothing of where a span may end.
-_LETTER = r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー])[\p{L}\p{M}\p{N}]"
+_LETTER = rf"(?!{UNSPACED}|[\p{{Hangul}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}ー])[\p{{L}}\p{{M}}\p{{N}}]"
 _DISPUTED = re.compile("[\r\U00010000-\U0010ffff]")
 _INSIDE_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
 

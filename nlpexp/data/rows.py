@@ -6,13 +6,10 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from nlpexp.data.findings import Findings
 from nlpexp.errors import DataError
-
-if TYPE_CHECKING:
-    from nlpexp.data.recognition import FileFormat
 
 Column = str | int
 Choice = Column | list[Column] | None
@@ -54,13 +51,13 @@ class Row:
         place = f"{self.source}:{self.item_lines[item] if item < len(self.item_lines) else self.line}"
         return f"{place} (row {self.within_line})" if self.within_line else place
 
-    def holding(self, values: dict[str, Any]) -> "Row":
+    def with_values(self, values: dict[str, Any]) -> "Row":
         place = (self.source, self.line, self.item_lines)
         return Row(values, *place, None, self.may_name_files, self.within_line, self.document)
 
     def select(self, columns: Mapping[str, str]) -> "Row":
         self.require_sound()
-        return self.holding({name: self.values.get(column) for name, column in columns.items()})
+        return self.with_values({name: self.values.get(column) for name, column in columns.items()})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -94,8 +91,8 @@ class Field:
     """Which of an annotation tool's answers it takes."""
     pairs: tuple[tuple[str, str], ...] = ()
     """For a second text: names that are the first text and this one, where a table has both."""
-    formats: "tuple[FileFormat, ...]" = ()
-    """File formats that are made for it. They are tried before the common ones."""
+    formats: tuple[Any, ...] = ()
+    """Each `FileFormat` that is made for it. Those are tried before the common ones."""
 
 
 ID = Field("id", fallbacks=("idx", "sent_id"))

@@ -13,12 +13,12 @@ from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.cache import default_cache_dir
-from nlpexp.data.excel import split_sheet
-from nlpexp.data.formats import Format, open_table
-from nlpexp.data.reads import note_read
+from nlpexp.data.formats.detection import Format, open_table
+from nlpexp.data.formats.excel import split_sheet
 from nlpexp.data.rows import Choice, Column, Field, Header, Row, Table
 from nlpexp.data.spans import Offsets, Overlaps
 from nlpexp.errors import ConfigError, DataError, suggest
+from nlpexp.io.reads import note_read
 
 SPLITS = ("train", "dev", "test")
 SAMPLE_PREFIX = "sample://"
@@ -40,7 +40,7 @@ class Source(ABC):
     dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
     dev_seed: NonNegativeInt = 0
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
-    least_dev: NonNegativeInt | None = None
+    least_dev: NonNegativeInt | None = 20
     """No dev is drawn if it would have fewer rows than this."""
     group_by: Column | None = None
     """Rows that share this column's value stay on one side, when dev or a fold is drawn."""
@@ -50,9 +50,9 @@ class Source(ABC):
     task: str | None = None
     """The task that a preset is made for."""
     encoding: str | None = None
-    header: Header = None
+    header: Header = "auto"
     overlaps: Overlaps = "error"
-    offsets: Offsets = "characters"
+    offsets: Offsets = "auto"
 
     def idle_keys(self) -> dict[str, str]:
         return dict.fromkeys(["dev", "dev_share", "least_dev"] * bool(self.folds), "each fold is dev in its turn")

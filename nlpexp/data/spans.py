@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nlpexp.data.findings import Findings
+from nlpexp.data.formats.tools.marked import Stretch
 from nlpexp.data.offsets import (
     CUTS_WORD,
     ENOUGH,
@@ -22,7 +23,6 @@ from nlpexp.data.offsets import (
     is_inside_word,
 )
 from nlpexp.data.rows import Row, listed
-from nlpexp.data.tools.marked import Stretch
 from nlpexp.errors import DataError
 
 Overlaps = Literal["longest", "shortest", "error"]

@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from nlpexp.data.files import writing
+from nlpexp.io.files import writing
 
 T = TypeVar("T")
 

@@ -20,18 +20,16 @@ import torch.distributed as dist
 from annotated_types import Interval
 from pydantic import NonNegativeInt, PositiveInt
 
-from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
-from nlpexp.launch.agent import LEFT_TO_TORCH, STOP_SECONDS, Relay
+from nlpexp.io.environment import environment, unless_set
+from nlpexp.launch.agent import LEFT_TO_TORCH, Relay
 from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures, left_result
-from nlpexp.launch.meeting import join
+from nlpexp.launch.rendezvous import join
 from nlpexp.training.engines.zero_process import using_deepspeed
 from nlpexp.training.world import pick_device
 
 if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory
-
-__all__ = ["DDP", "FSDP", "STOP_SECONDS", "DeepSpeed"]
 
 Port = Annotated[int, Interval(ge=1, le=65535)]
 

@@ -11,12 +11,12 @@ from hydra.core.utils import JobReturn, JobStatus, run_job
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from nlpexp.data import names
-from nlpexp.data.files import read_json, writing
-from nlpexp.data.owned import RECORD, OwnFolder
+from nlpexp.config.files import isolated_hydra
+from nlpexp.config.stored import has_work
 from nlpexp.errors import ConfigError
-from nlpexp.runs.config_files import hydra_as_guest
-from nlpexp.runs.stored import has_work
+from nlpexp.io import names
+from nlpexp.io.files import read_json, writing
+from nlpexp.io.owned import RECORD, OwnFolder
 
 RECORDED = ("config.yaml", "hydra.yaml", "overrides.yaml")
 
@@ -82,7 +82,7 @@ def returned(value: float | BaseException | None, overrides: list[str], config: 
 def run_in_sweep(whole: DictConfig, folder: Path, context: HydraContext, task: Callable[[DictConfig], object]) -> None:
     """In the job's own process, with Hydra's callbacks, working directory and record."""
     whole = deepcopy(whole)
-    with hydra_as_guest(), recorded(folder, whole.hydra.output_subdir) as may_write, hydras_logging(whole):
+    with isolated_hydra(), recorded(folder, whole.hydra.output_subdir) as may_write, hydras_logging(whole):
         whole.hydra.output_subdir = whole.hydra.output_subdir if may_write else None
         whole.hydra.mode = "MULTIRUN"
         OmegaConf.update(whole, "hydra.run.dir", str(folder).replace("${", r"\${"))

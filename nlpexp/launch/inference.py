@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from nlpexp.data.formats import Format
-from nlpexp.data.outputs import COLUMNS, JSON, JSON_LINES, TABLES, TIMED, Output
+from nlpexp.data.formats.detection import Format
 from nlpexp.data.sources import find_files, open_files
 from nlpexp.data.spans import Offsets, Overlaps, SpanRules
 from nlpexp.errors import ConfigError
+from nlpexp.io.outputs import COLUMNS, JSON, JSON_LINES, TABLES, TIMED, Output
 from nlpexp.launch.base import Device
 from nlpexp.launch.jobs import Frontend, T, Work, launch
 from nlpexp.training.choices import Precision
 
 if TYPE_CHECKING:
     from nlpexp.data.rows import Table
-    from nlpexp.runs.predictor import Predictor
+    from nlpexp.inference.predictor import Predictor
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.inference import Predicted
     from nlpexp.training.world import World
@@ -65,15 +65,17 @@ class OnFile(Work[T]):
         return None if self.output is None else Output(self.output, self.endings)
 
     def open(self, world: "World") -> tuple["Predictor", list["Table"]]:
-        from nlpexp.runs.predictor import Predictor
-        from nlpexp.runs.ready_made import open_model
-        from nlpexp.runs.split_inference import split_model
-        from nlpexp.training.holding import Holding
+        from nlpexp.inference.predictor import Predictor
+        from nlpexp.inference.ready_made import open_model
+        from nlpexp.inference.tensor_parallel import split_model
+        from nlpexp.training.inference_placement import InferencePlacement
 
         find_files(self.input, "input")  # before the weights load
         saved = open_model(Path(self.run), self.base, self.task)
         dtype = saved.dtype("fp32" if self.engine == "deepspeed" else self.precision, world.device)
-        predictor = Predictor(saved, world, self.max_tokens, holding=Holding(dtype, sharded=self.engine == "fsdp"))
+        predictor = Predictor(
+            saved, world, self.max_tokens, placement=InferencePlacement(dtype, sharded=self.engine == "fsdp")
+        )
         if self.base and predictor.saved.export_format:
             log.warning("base has no effect: an export holds its own weights")
         predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())
@@ -106,8 +108,8 @@ class Predict(OnFile[int]):
             raise ConfigError("from_name and to_name are for layout=label_studio. Add that, or drop them.")
 
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> int:
-        from nlpexp.runs.corrections import project_of
-        from nlpexp.runs.predictions import PredictionFile
+        from nlpexp.inference.corrections import project_of
+        from nlpexp.inference.predictions import PredictionFile
 
         output = Output(str(self.output), self.endings)
         with output.apart_from_inputs():
@@ -148,7 +150,7 @@ class Evaluate(OnFile[dict[str, float]]):
     metrics: list[str] = field(default_factory=list)
 
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> dict[str, float]:
-        from nlpexp.runs.extra_metrics import ExtraMetrics
+        from nlpexp.inference.extra_metrics import ExtraMetrics
 
         output = self.target()
         with output.apart_from_inputs() if output else nullcontext():

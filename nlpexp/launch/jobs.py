@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
+from nlpexp.config import nodes
 from nlpexp.launch.base import Job
-from nlpexp.runs import nodes
 from nlpexp.runs.outcome import Outcome
-from nlpexp.training.observers import Observer
+from nlpexp.training.observers.base import Observer
 
 if TYPE_CHECKING:
     from nlpexp.training.engines.base import EngineFactory

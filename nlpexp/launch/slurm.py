@@ -17,8 +17,9 @@ from typing import Any, ClassVar, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed, import_extra
+from nlpexp.launch.agent import STOP_SECONDS
 from nlpexp.launch.base import Device, Job, Launcher, first_failure, job_command, left_failures, left_result
-from nlpexp.launch.distributed import DDP, FSDP, STOP_SECONDS, DeepSpeed
+from nlpexp.launch.distributed import DDP, FSDP, DeepSpeed
 
 log = logging.getLogger(__name__)
 

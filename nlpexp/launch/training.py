@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from nlpexp.config.hydra_keys import FOR_SWEEPS
+from nlpexp.config.spec import RunSpec
+from nlpexp.config.stages import PREFIX, STAGES, with_stages_as
 from nlpexp.errors import UserError
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
-from nlpexp.runs import idle
-from nlpexp.runs.hydra_keys import FOR_SWEEPS
+from nlpexp.runs import unused_keys
 from nlpexp.runs.outcome import Outcome
-from nlpexp.runs.spec import RunSpec
-from nlpexp.runs.stages import PREFIX, STAGES, with_stages_as
 
 if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
@@ -47,14 +47,14 @@ class Training(Work[Outcome]):
 
 def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
     """Those of the nodes that only this layer and those above it build."""
-    reasons = idle.of_node("launcher", launcher_of(spec)) | idle.of_node("sweep", sweep)
+    reasons = unused_keys.of_node("launcher", launcher_of(spec)) | unused_keys.of_node("sweep", sweep)
     if sweep is None:
         unasked = (key for key in spec.chosen if key.startswith(f"{STAGES}.") and key.split(".")[1] not in spec.stages)
         reasons |= dict.fromkeys(unasked, "neither model.name nor init_from is that stage")
         reasons |= {key: "it is for -m" for key in spec.chosen if key.startswith(("sweep.", *FOR_SWEEPS))}
     else:
         reasons |= {"hydra.run.dir": "a sweep's folder is hydra.sweep.dir"}
-    for sentence in idle.told(spec, reasons):
+    for sentence in unused_keys.told(spec, reasons):
         log.warning("%s", sentence)
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.cli.console import show_log
+from nlpexp.config.files import ConfigFiles
+from nlpexp.config.overrides import as_text, key_of, typed_value
 from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.memory import as_file
 from nlpexp.errors import ConfigError, RunError, WorkerFailed
 from nlpexp.library.notebook import Caller
 from nlpexp.library.results import Run, Study
-from nlpexp.runs.config_files import ConfigFiles
-from nlpexp.runs.overrides import as_text, key_of, typed_value
 from nlpexp.studies.application import run_one, run_sweep, understand
 from nlpexp.studies.sweep import Sweep
 

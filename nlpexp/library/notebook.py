@@ -11,7 +11,7 @@ from nlpexp.cli.console import show_log
 from nlpexp.cli.progress import ProgressBar
 from nlpexp.launch.jobs import Frontend
 from nlpexp.runs.outcome import Outcome
-from nlpexp.training.observers import Observer
+from nlpexp.training.observers.base import Observer
 
 log = logging.getLogger(__name__)
 

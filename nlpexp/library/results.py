@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nlpexp
-from nlpexp.data.files import read_json
 from nlpexp.errors import RunError
+from nlpexp.io.files import read_json
 from nlpexp.studies.report.results import Result, find_results, read_history
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from nlpexp.runs.index.index import Index
-    from nlpexp.runs.predictor import Inputs, Predictor
+    from nlpexp.inference.index.index import Index
+    from nlpexp.inference.predictor import Inputs, Predictor
 
 Metrics = dict[str, dict[str, float]]
 
@@ -63,7 +63,7 @@ class Run:
 
     def index(self, inputs: "Inputs", output: str | PathLike[str] | None = None) -> "Index":
         """Embed notes into an index, or add them to it. By default it is `index` in the run's folder."""
-        from nlpexp.runs.index.index import Index
+        from nlpexp.inference.index.index import Index
 
         (index := Index(self.folder / "index" if output is None else Path(output).absolute(), self.model)).add(inputs)
         return index

@@ -15,10 +15,12 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from nlpexp.errors import ConfigError, MissingHead
-from nlpexp.models import attention, fast_paths, pooling
 from nlpexp.models.architectures import architecture, first_position
-from nlpexp.models.inserts import Extension, Insert
-from nlpexp.models.last_layer import LastLayer
+from nlpexp.models.attention import packed as attention
+from nlpexp.models.fast import swaps
+from nlpexp.models.fast.last_layer import LastLayer
+from nlpexp.models.heads import pooling
+from nlpexp.models.inserts.base import Extension, Insert
 from nlpexp.models.lower_layers import LowerLayers
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, moved
@@ -57,7 +59,7 @@ class Backbone(nn.Module):
         self.lower: LowerLayers | None = None
         self.pools_by_mean = False
         self.workplace: torch.device = model.device
-        """The device that it may visit before training, as in `Learning.calibrate`."""
+        """The device that it may visit before training, as in `Task.calibrate`."""
         self._own_type: torch.dtype | None = None
         self.in_step = False
         """Its weights are sharded, so all processes must run it equally often."""
@@ -78,7 +80,7 @@ class Backbone(nn.Module):
 
     def speed_up(self, module: nn.Module, *, in_adapter: bool = False) -> None:
         if self.fast_paths:
-            fast_paths.speed_up(module, in_adapter=in_adapter)
+            swaps.speed_up(module, in_adapter=in_adapter)
 
     @property
     def inserts(self) -> dict[str, Insert]:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from nlpexp.models.backbone import Backbone, rewriting
+from nlpexp.models.heads.vocabulary import log_partition
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
-from nlpexp.models.vocabulary import log_partition
 
 
 class CausalBackbone(Backbone):
@@ -31,7 +31,7 @@ class CausalBackbone(Backbone):
             logits = self.model(input_ids=ids, use_cache=False, **inputs).logits
         return torch.cat([kept[0].float(), logits.float()], -1)
 
-    def surprise(self, rows: Tensor, targets: Tensor, vocabulary: int) -> Tensor:
+    def nll(self, rows: Tensor, targets: Tensor, vocabulary: int) -> Tensor:
         """The summed cross-entropy of `targets`, from what `forward` gave, among the first `vocabulary` tokens."""
         if not self.architecture.plain_decoder:
             return nn.functional.cross_entropy(rows[:, self.width :][:, :vocabulary], targets, reduction="sum")

@@ -18,8 +18,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from nlpexp.data.files import staged
 from nlpexp.errors import RunError
+from nlpexp.io.files import staged
 from nlpexp.models.tokens import Tokens
 
 log = logging.getLogger(__name__)

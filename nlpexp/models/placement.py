@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
+from nlpexp.models.lazy_weights import Stored
 from nlpexp.models.memory import needing_memory, release
-from nlpexp.models.stored import Stored
 
 SMALLER = "Use a smaller model, model.load_in_bits, or launcher=fsdp on more GPUs."
 
@@ -36,7 +36,7 @@ def read_all_but_layers(model: nn.Module) -> None:
     _retype(model, lambda _, __, x: x.dtype if isinstance(x, Stored) and x not in left else None)
 
 
-def settle(root: nn.Module, dtype: torch.dtype) -> None:
+def cast_weights(root: nn.Module, dtype: torch.dtype) -> None:
     """Read what is still stored. Frozen matrices take `dtype`, to which autocast would convert them in every pass."""
 
     def type_of(module: nn.Module, name: str, x: Tensor) -> torch.dtype | None:

@@ -15,18 +15,18 @@ from annotated_types import Interval
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
-from nlpexp.data import names
-from nlpexp.data.files import read_json
 from nlpexp.data.graph.linking import Linker
-from nlpexp.data.reads import note_read
 from nlpexp.errors import ConfigError, MissingHead, suggest
+from nlpexp.io import names
+from nlpexp.io.files import read_json
+from nlpexp.io.reads import note_read
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
-from nlpexp.models.inserts import Extension
+from nlpexp.models.heads.relabel import relabel, trained_labels
+from nlpexp.models.inserts.base import Extension
+from nlpexp.models.lazy_weights import stored_weights
 from nlpexp.models.placement import read_all_but_layers
 from nlpexp.models.quantized import loading_options, require_gpu
-from nlpexp.models.relabel import relabel, trained_labels
-from nlpexp.models.stored import stored_weights
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm", "encoder"]
 
@@ -79,7 +79,7 @@ class Pretrained:
         """Its weights are those of a trained run, as they stand."""
         self.parent: Parent | None = None
         self.will_be_sharded = False
-        """`load` then leaves the layers' matrices in the checkpoint, for `placement.settle` to read."""
+        """`load` then leaves the layers' matrices in the checkpoint, for `placement.cast_weights` to read."""
         self.head_note: str | None = None
         """After `load`: what became of the checkpoint's own classifier."""
 

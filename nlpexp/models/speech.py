@@ -17,7 +17,7 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from nlpexp.models.architectures import Architecture
-from nlpexp.models.attention import Layout
+from nlpexp.models.attention.packed import Layout
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Pretrained

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from nlpexp.data.outputs import Output
 from nlpexp.data.rows import Record
+from nlpexp.io.outputs import Output
 
 if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
@@ -19,17 +19,17 @@ class AsRead:
         self._splits[split] = copy(records)
 
     def rows(self, prepared: "Prepared") -> Iterator[dict[str, Any]]:
-        from nlpexp.tasks.protocols import SideFiles  # with torch, for which a mistyped key should not wait
 
         task, group = prepared.task, prepared.source.group_by
         for split, records in self._splits.items():
             # Side files may give a record without an answer its use.
-            for record in (own for own in records if own.labelled or split == "test" or isinstance(task, SideFiles)):
+            keeps_all = split == "test" or bool(task.side_files)
+            for record in (record for record in records if record.labelled or keeps_all):
                 row = {"split": split} | task.as_row(record)
                 yield row if group is None else row | {str(group): row.get(str(group), record.group)}
 
     def write(self, output: Output, prepared: "Prepared") -> int:
-        from nlpexp.runs.predictions import write_rows
+        from nlpexp.inference.predictions import write_rows
 
         with output.open() as stream:
             return write_rows(stream, self.rows(prepared), output.ending)

@@ -11,17 +11,15 @@ from typing import Any
 
 import torch
 
-from nlpexp.runs.assembly import load_backbone
-from nlpexp.runs.extra_metrics import score_labelled
+from nlpexp.inference.assembly import load_backbone
+from nlpexp.inference.extra_metrics import score_labelled
+from nlpexp.inference.predictions import keep_rows, reviews
+from nlpexp.inference.predictor import MAX_TOKENS
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.predictions import keep_rows, reviews
-from nlpexp.runs.predictor import MAX_TOKENS
 from nlpexp.runs.preparation import Prepared
-from nlpexp.tasks.base import Scores
-from nlpexp.tasks.protocols import Baselined, Reviewed
-from nlpexp.tasks.shapes import Baseline
-from nlpexp.training.holding import Holding
+from nlpexp.tasks.shapes import Baseline, Scores
 from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
@@ -33,8 +31,8 @@ LAST_SHARE = 0.2  # of the updates, whose mean loss is compared with that
 class Contest:
     """Call its methods on every process."""
 
-    def __init__(self, prepared: Prepared, folder: RunFolder, world: World, holding: Holding) -> None:
-        self.holding = holding
+    def __init__(self, prepared: Prepared, folder: RunFolder, world: World, placement: InferencePlacement) -> None:
+        self.placement = placement
         self.prepared, self.task, self.folder, self.world = prepared, prepared.task, folder, world
         self.scores: dict[str, dict[str, Scores]] = defaultdict(dict)
         self.compared: dict[str, dict[str, Any]] = {}
@@ -45,13 +43,15 @@ class Contest:
     @cached_property
     def _methods(self) -> dict[str, Baseline]:
         """On the main process only."""
-        return Baselined.of(self.task).baselines(self.prepared.splits["train"].records)
+        return self.task.baselines(self.prepared.splits["train"].records)
 
     @cached_property
     def _untuned(self) -> Inference:
         torch.manual_seed(self.prepared.seed)
-        model = self.task.build(load_backbone(self.task, sharded=self.holding.sharded)).eval()
-        return self.holding.inference(self.task, model, self.world, min(MAX_TOKENS, self.prepared.settings.max_tokens))
+        model = self.task.build(load_backbone(self.task, sharded=self.placement.sharded)).eval()
+        return self.placement.inference(
+            self.task, model, self.world, min(MAX_TOKENS, self.prepared.settings.max_tokens)
+        )
 
     def enter(self, name: str, run: Predicted, scores: Scores) -> None:
         """Score the baselines on a split, where the run has these rows and scores."""
@@ -79,7 +79,7 @@ class Contest:
         if (metric := next((name for name in (self.prepared.metric, *directions) if name in scores), None)) is None:
             return
         self.scores[method][split] = {metric: scores[metric]} | scores
-        formula = Reviewed.of(task).formula(metric)
+        formula = task.formula(metric)
         self.compared[method] = {"metric": metric, "higher_is_better": directions[metric], "formula": formula}
         sides = zip(reviews(task, own, metric), reviews(task, run, metric), strict=True)
         tallies = ({"tallies": a["tallies"], "run": b["tallies"]} for a, b in sides)
@@ -101,12 +101,12 @@ class Contest:
         return self.world.on_main(write)
 
     def _cautions(self) -> Iterator[str]:
-        prepared, task = self.prepared, Baselined.of(self.task)
+        prepared, task = self.prepared, self.task
         history = map(json.loads, self.folder.history.read_text(encoding="utf-8").splitlines())
         updates = [row for row in history if "lr" in row]
-        said = [f"This run loses to the baseline {' and to '.join(self.losses)}."] * bool(self.losses)
+        said = [f"This run loses to the baseline {' and to '.join(self.losses)}."] if self.losses else []
         last = updates[int(len(updates) * (1 - LAST_SHARE)) :]
-        chances = task.chance(prepared.splits["train"].records, prepared.sizing.settings.batch_size) if last else {}
+        chances = task.chance(prepared.splits["train"].records, prepared.planned.batch_size) if last else {}
         for term, chance in chances.items():
             if (loss := fmean(row.get("terms", {}).get(term, row["loss"]) for row in last)) >= NEAR_CHANCE * chance > 0:
                 said.append(

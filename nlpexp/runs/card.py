@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from nlpexp.data.escaping import markdown_table, markdown_text
+from nlpexp.io.escaping import markdown_table, markdown_text
 from nlpexp.runs.preparation import Prepared
-from nlpexp.tasks.base import Scores
+from nlpexp.tasks.shapes import Scores
 
 
 def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
@@ -28,6 +28,7 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         if key not in ("model.name", "model.tokenizer_name", *prepared.data_keys)
     ]
     revision = f", at revision {commit}" if (commit := pretrained.commit()) else ""
+    selected = f" Dev {prepared.metric} chose the checkpoint." if prepared.planned.select == "best" else ""
     parts = [
         f"---\n{yaml.safe_dump(front, allow_unicode=True)}---",
         f"# {markdown_text(base)} for {task.name}",
@@ -36,8 +37,7 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         '```python\nimport nlpexp\n\nnlpexp.load("path/to/this/folder").predict([...])\n```',
         "## Scores",
         markdown_table(scores) if metrics else "There were no labelled rows beside the training rows.",
-        "Of this saved model, from one seed."
-        + f" Dev {prepared.metric} chose the checkpoint." * (prepared.sizing.settings.select == "best"),
+        f"Of this saved model, from one seed.{selected}",
         "## Data",
         markdown_table(data),
         "## Settings",

@@ -11,7 +11,6 @@ import numpy as np
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Checking, Labelled
 
 RARE = 0.05  # of a label's even share
 DOMINANT = 0.9
@@ -36,7 +35,7 @@ def _later(keys: np.ndarray) -> np.ndarray:
 
 
 def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> None:
-    trained, content_of = np.empty(0, np.uint64), Checking.of(task).content_of
+    trained, content_of = np.empty(0, np.uint64), task.content_of
     for name, (records, findings) in splits.items():
         hashes = (_hash(part) for record in records for part in content_of(record))
         inputs, answers = np.fromiter(hashes, np.uint64, 2 * len(records)).reshape(-1, 2).T
@@ -67,7 +66,7 @@ def check_groups(splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> Non
 def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[int, str]]:
     """How often each label occurs, the commonest first, and the place of its first."""
     counts, places = Counter[Hashable](), dict[Hashable, str]()
-    labels_in = Labelled.of(task).counted_in
+    labels_in = task.counted_in
     for record in records:
         for label in labels_in(record) if record.labelled else ():
             if label not in (None, ""):

@@ -8,23 +8,22 @@ from pathlib import Path
 import torch
 
 from nlpexp.errors import ConfigError
+from nlpexp.inference.assembly import frozen_digest
+from nlpexp.inference.saved import SavedModel
 from nlpexp.models.adapters import Adapter
-from nlpexp.runs.assembly import frozen_digest
-from nlpexp.runs.saved import SavedModel
-from nlpexp.tasks.base import Task, TaskModel
-from nlpexp.tasks.protocols import Continuing, Learning
+from nlpexp.tasks.base import Task, TaskModel, overrides
 from nlpexp.training.engines.base import trainable
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Earlier:
+class InitRun:
     run: Path
     saved: SavedModel
 
     @classmethod
-    def open(cls, run: Path, task: Task, adapter: Adapter) -> "Earlier":
+    def open(cls, run: Path, task: Task, adapter: Adapter) -> "InitRun":
         saved = SavedModel.open(run)
         for key, old, new in (("task", saved.task, task), ("adapter", saved.adapter, adapter)):
             if type(old) is not type(new):
@@ -32,7 +31,7 @@ class Earlier:
                     f"init_from={run} has {key}={old.name}, and this run {key}={new.name}. Drop {key}= to go on with "
                     "that run's, or export it with format=hf and give the export as model.name."
                 )
-        Continuing.of(task).inherit(saved.task)
+        task.inherit(saved.task)
         return cls(run, saved)
 
     @cached_property
@@ -43,7 +42,7 @@ class Earlier:
         """After the task has learned from the new data."""
         if self.saved.task.backbone_kind()[0] != task.backbone_kind()[0]:
             raise ConfigError(f"init_from={self.run} has another kind of head. Drop task.head, to go on with that one.")
-        if not isinstance(task, Continuing) and Learning.of(task).state() != Learning.of(self.saved.task).state():
+        if not overrides(task, Task.inherit) and task.state() != self.saved.task.state():
             raise ConfigError(
                 f"task={task.name} has learned other labels or settings from this data than init_from={self.run} has, "
                 "and cannot join them. Drop init_from."
@@ -63,5 +62,5 @@ class Earlier:
                 "Drop the task and adapter settings that differ from that run's, and give the same kinds of data."
             )
         for name, weight in old.items():
-            new[name].copy_(Continuing.of(task).carry(name, weight, new[name]))
+            new[name].copy_(task.carry(name, weight, new[name]))
         log.info("Starting from the weights of %s", self.run)

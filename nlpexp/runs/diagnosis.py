@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import torch
 
+from nlpexp.config.spec import RunSpec
 from nlpexp.errors import ConfigError
-from nlpexp.models import varlen
 from nlpexp.models.architectures import architecture
-from nlpexp.models.guest import as_guest
+from nlpexp.models.attention import varlen
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.process_state import preserving_process_state
 from nlpexp.runs.folder import PACKAGES
 from nlpexp.runs.installation import lacking, requirements, version_of
-from nlpexp.runs.spec import RunSpec
 from nlpexp.training.precision import PRECISIONS
 from nlpexp.training.world import pick_device
 
@@ -21,7 +21,7 @@ Lines = Iterator[tuple[str, str]]
 
 
 def diagnose(spec: RunSpec) -> dict[str, dict[str, str]]:
-    with as_guest():
+    with preserving_process_state():
         parts = {"Versions": _versions(), "Devices": _devices(), "This run": _choices(spec), "Installed": _extras()}
         return {title: dict(lines) for title, lines in parts.items()}
 

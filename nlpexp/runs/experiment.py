@@ -5,22 +5,20 @@ from pathlib import Path
 
 from hydra.utils import get_object
 
+from nlpexp.config import nodes
+from nlpexp.config.spec import RunSpec
+from nlpexp.config.stages import with_stages_as
 from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.rows import ID
 from nlpexp.data.sources import SPLITS, Source
 from nlpexp.errors import ConfigError, suggest
+from nlpexp.inference.export.request import Export
+from nlpexp.inference.extra_metrics import ExtraMetrics
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
-from nlpexp.runs import nodes
-from nlpexp.runs.config import Config
-from nlpexp.runs.export.request import Export
-from nlpexp.runs.extra_metrics import ExtraMetrics
 from nlpexp.runs.foreign import with_wrappers
-from nlpexp.runs.spec import RunSpec
-from nlpexp.runs.stages import with_stages_as
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import SideFiles
-from nlpexp.training.observers import Observer
+from nlpexp.training.observers.base import Observer
 from nlpexp.training.optimizers import Optimizer, Schedule
 from nlpexp.training.settings import TrainerSettings
 
@@ -47,9 +45,8 @@ class Experiment:
     baselines: bool
 
     @classmethod
-    def of(cls, run: RunSpec | Config) -> "Experiment":
+    def of(cls, spec: RunSpec) -> "Experiment":
         """Check every key, and build every node but the launcher, which is the layer above's."""
-        spec = run if isinstance(run, RunSpec) else RunSpec(run)
         config = with_stages_as(with_wrappers(spec), {name: str(own.folder) for name, own in spec.stages.items()})
         nodes.validate(config)
         task = nodes.build(config, "task")
@@ -74,14 +71,14 @@ class Experiment:
     @property
     def data_keys(self) -> list[str]:
         """Those that say where data is. Data is compared by content, so its files may move."""
-        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, *SideFiles.of(self.task).side_files))]
+        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, *self.task.side_files))]
 
 
 def _source(spec: RunSpec, task: Task) -> Source:
     own, others = nodes.split_dataset(get_object(spec.target("dataset")), spec.config["dataset"])
-    source, side = nodes.build({"dataset": own}, "dataset"), SideFiles.of(task)
-    source.add_side_files({key: others.get(key, getattr(source, key, None)) for key in side.side_files})
-    known = [wanted.name for wanted in (*task.fields, *side.side_fields, ID)]
+    source = nodes.build(spec.config | {"dataset": own}, "dataset")
+    source.add_side_files({key: others.get(key, getattr(source, key, None)) for key in task.side_files})
+    known = [wanted.name for wanted in (*task.fields, *task.side_fields, ID)]
     for name in source.columns.keys() - set(known):
         raise ConfigError(f"dataset.columns.{name}: task={task.name} has no such field. {suggest(name, known)}")
     return source

@@ -13,17 +13,16 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 
-from nlpexp.data import names
-from nlpexp.data.files import read_json, writing
-from nlpexp.data.owned import OwnFolder
+from nlpexp.config import defaults, plan
+from nlpexp.config.compose import differences, digest
+from nlpexp.config.stored import StoredRun, has_work
 from nlpexp.errors import RunError
-from nlpexp.runs import defaults
-from nlpexp.runs.config import differences, digest
+from nlpexp.inference.predictions import keep_rows
+from nlpexp.io import names
+from nlpexp.io.files import read_json, writing
+from nlpexp.io.owned import OwnFolder
 from nlpexp.runs.installation import version_of
-from nlpexp.runs.predictions import keep_rows
 from nlpexp.runs.preparation import Prepared
-from nlpexp.runs.stored import StoredRun, has_work
-from nlpexp.tasks.protocols import Learning, OwnProcessor, SideFiles
 from nlpexp.training.world import World
 
 FORMAT_VERSION = 1
@@ -93,6 +92,7 @@ class RunFolder(OwnFolder):
         if self.is_finished(prepared):
             return read_json(self.metrics)
         self.write_json(self.environment, describe_environment(prepared, world))
+        self.write_json(self.path / plan.FILE, prepared.plan.to_json())
         self.write_json(self.path / "data_report.json", prepared.report())
         if (train := prepared.splits["train"]).is_sample:
             drawn = ({"id": own.id, "place": own.place} for own in train.records if not own.context)
@@ -117,7 +117,7 @@ class RunFolder(OwnFolder):
             f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)
         ]
         if before.get("tokenizer") != now["tokenizer"]:
-            side_files = [key for key in SideFiles.of(prepared.task).side_files if getattr(prepared.source, key)]
+            side_files = [key for key in prepared.task.side_files if getattr(prepared.source, key)]
             changes.append(" or ".join([*(f"dataset.{key}" for key in side_files), "the tokenizer has changed"]))
         if changes:
             raise RunError(
@@ -146,10 +146,10 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
 
 def _fingerprints(prepared: Prepared) -> dict[str, Any]:
     return {
-        "tokenizer": OwnProcessor.of(prepared.task).processor_digest(),
+        "tokenizer": prepared.task.processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()}
         | ({"init_from": prepared.earlier.digest} if prepared.earlier else {})
-        | {name: digest(content) for name, content in Learning.of(prepared.task).sources().items()},
+        | {name: digest(content) for name, content in prepared.task.sources().items()},
     }
 
 

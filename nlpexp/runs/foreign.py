@@ -5,8 +5,8 @@ from typing import Any
 import yaml
 from hydra.utils import get_object
 
-from nlpexp.runs.config import Config
-from nlpexp.runs.spec import RunSpec
+from nlpexp.config.compose import Config
+from nlpexp.config.spec import RunSpec
 from nlpexp.training.optimizers import Optimizer, Schedule
 
 # The node's base class, the wrapper, and the keys that the wrapper reads itself.

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from annotated_types import Interval
 
-from nlpexp.data.outputs import JSON, JSON_LINES, TABLES, Output
-from nlpexp.data.reads import note_read
+from nlpexp.data.language import is_unspaced
 from nlpexp.data.sources import find_files, open_files
 from nlpexp.data.text import read_lines
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.io.outputs import JSON, JSON_LINES, TABLES, Output
+from nlpexp.io.reads import note_read
 
 if TYPE_CHECKING:
-    from nlpexp.data.ngrams import NgramModel
+    from nlpexp.tasks.speech.ngrams import NgramModel
 
 ENDINGS = (".arpa",)
 MANIFESTS = (*JSON, *JSON_LINES, *TABLES, ".xlsx", ".parquet")
@@ -34,7 +35,7 @@ class Building:
 
     def build(self) -> "NgramModel":
         output, files = Output(self.output, ENDINGS), find_files(self.input, "input")
-        from nlpexp.tasks.speech.language_model import estimate, is_unspaced
+        from nlpexp.tasks.speech.language_model import estimate
 
         with output.apart_from_inputs():
             note_read(files)
@@ -51,7 +52,7 @@ class Building:
 
         if self.run is None:
             return partial(normalise, case="lower", kept="'")
-        from nlpexp.runs.ready_made import open_model
+        from nlpexp.inference.ready_made import open_model
         from nlpexp.tasks.speech.transcribing import Transcribing
 
         if not isinstance(task := open_model(Path(self.run)).task, Transcribing):

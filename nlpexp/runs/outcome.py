@@ -1,24 +1,9 @@
-"""What training and exporting give back. Nothing here imports torch, since a launcher's own process reads it too."""
+"""What training gives back. Nothing here imports torch, since a launcher's own process reads it too."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-
-@dataclass
-class Side:
-    score: float | None
-    megabytes: float
-    rows_per_second: float
-
-
-@dataclass
-class Comparison:
-    folder: str
-    rows: int
-    largest_difference: float
-    metric: str
-    source: Side
-    export: Side
+from nlpexp.inference.export.comparison import Comparison
 
 
 @dataclass

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from nlpexp.errors import ConfigError
+from nlpexp.inference.saved import MANIFEST, SavedModel
 from nlpexp.models.adapters import Adapter
 from nlpexp.models.pretrained import Pretrained
-from nlpexp.runs.saved import MANIFEST, SavedModel
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Pretraining
 
 
 def adopt_parent(pretrained: Pretrained) -> None:
@@ -21,7 +20,7 @@ def adopt_parent(pretrained: Pretrained) -> None:
 
 
 def require_base(setting: str, task: Task, adapter: Adapter) -> None:
-    if not isinstance(task, Pretraining):
+    if not task.is_backbone:
         raise ConfigError(f"{setting} is a {task.name} run. To build on it, first export it with format=hf.")
     if not adapter.mergeable:
         raise ConfigError(

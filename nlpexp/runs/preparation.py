@@ -4,41 +4,37 @@ import difflib
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import yaml
 
+from nlpexp.config.compose import CONF, differences, digest
+from nlpexp.config.plan import Decision, Plan
+from nlpexp.config.spec import RunSpec
+from nlpexp.config.stored import StoredRun, has_work
 from nlpexp.data.cache import Example, cached
 from nlpexp.data.code import code_digest
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Choice, Record
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.models.guest import as_guest
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.process_state import preserving_process_state
+from nlpexp.models.profile import ModelProfile
 from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
-from nlpexp.runs.config import CONF, Config, digest
-from nlpexp.runs.continuing import Earlier
+from nlpexp.runs.continuing import InitRun
 from nlpexp.runs.experiment import Experiment
-from nlpexp.runs.idle import idle_settings
 from nlpexp.runs.parent import adopt_parent
-from nlpexp.runs.reading import OnRead, Reader, Split, read_splits
-from nlpexp.runs.spec import RunSpec
+from nlpexp.runs.planning import Workload, plan_columns, plan_model, plan_training, planned_settings
+from nlpexp.runs.reading import OnRead, Split, read_splits
+from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import (
-    Checking,
-    Coupled,
-    Learning,
-    Measurable,
-    OwnBackbone,
-    OwnProcessor,
-    Pooled,
-    Weighted,
-)
-from nlpexp.training.sizing import Sizing, fit_to_data
+from nlpexp.tasks.protocols import Coupled, Pooled
+from nlpexp.tasks.reader import Reader
+from nlpexp.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +48,10 @@ class Prepared(Experiment):
     columns: dict[str, str]
     """The column of each field in the first training file."""
     reader: Reader
-    sizing: Sizing
-    earlier: Earlier | None
+    plan: Plan
+    planned: TrainerSettings
+    """`settings`, with what the plan has decided."""
+    earlier: InitRun | None
 
     def columns_to_remember(self) -> dict[str, Choice]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
@@ -63,23 +61,30 @@ class Prepared(Experiment):
     def reading_to_remember(self) -> dict[str, str]:
         return {"format": self.reader.formats[0], "overlaps": self.source.overlaps}
 
+    def idle_settings(self) -> list[str]:
+        return idle_settings(self, self.reader, self.splits.get("dev"))
+
     def report(self) -> dict[str, Any]:
         return (
-            Checking.of(self.task).describe()
-            | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": idle_settings(self)}
-            | {"formats": list(filter(None, self.reader.formats)), "derived": self.sizing.derived}
+            self.task.describe()
+            | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": self.idle_settings()}
+            | {"formats": list(filter(None, self.reader.formats)), "plan": self.plan.to_json()}
             | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
         )
+
+    def outline(self) -> str:
+        settings, updates = self.planned, self.planned.updates(len(self.splits["train"].examples))
+        kept = "the last is kept" if settings.select == "last" else f"the best by dev {self.metric} is kept"
+        work = f"{updates:,} updates of {settings.batch_size} at rate {self.optimizer.lr:g}"
+        return f"Plan: {self.pretrained.name}, {work}; {kept}. plan.json has the reasons"
 
     def log_findings(self) -> None:
         log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
         read_as = f" (read as {', '.join(formats)})" if any(formats := self.reader.formats) else ""
         log.info("Columns: %s%s", ", ".join(f"{name}={column}" for name, column in self.columns.items()), read_as)
-        for sentence in Checking.of(self.task).remarks():
+        for sentence in self.task.remarks():
             log.info("%s", sentence)
-        if self.sizing.derived:
-            log.info("Derived from the data: %s", self.sizing.sentence())
-        for sentence in filter(None, [self.sizing.warning, *idle_settings(self)]):
+        for sentence in self.idle_settings():
             log.warning("%s", sentence)
         for name, split in self.splits.items():
             for finding in split.findings.entries():
@@ -87,67 +92,96 @@ class Prepared(Experiment):
                     log.warning("%s: %s", name, finding)
 
 
-@as_guest()
-def prepare(run: RunSpec | Config, on_read: OnRead | None = None) -> Prepared:
-    experiment = Experiment.of(run)
-    task, pretrained, adapter = experiment.task, experiment.pretrained, experiment.adapter
-    task.cache_dir = experiment.source.cache_dir = experiment.cache_dir
+@preserving_process_state()
+def prepare(spec: RunSpec, on_read: OnRead | None = None) -> Prepared:
+    experiment = Experiment.of(spec)
+    task, pretrained, adapter, source = experiment.task, experiment.pretrained, experiment.adapter, experiment.source
+    task.cache_dir = source.cache_dir = experiment.cache_dir
     adopt_parent(pretrained)
-    earlier = Earlier.open(experiment.init_from, task, adapter) if experiment.init_from else None
-    source = experiment.source
+    earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
     reader = Reader.of(task, source)
     data = read_splits(reader, source, experiment.seed, experiment.cache_dir, on_read)
+    train, columns = data["train"], next(iter(reader.chosen.values()))
+
     _require_model(pretrained)
+    model, is_named = ModelProfile.of(pretrained), bool({"model", "model.name", "init_from"} & set(spec.chosen))
+    task.decided = _stored_plan(experiment).extended(
+        plan_model(model, is_named=is_named, max_length=task.max_length, extra_tokens=adapter.extra_tokens)
+    )
     task.bind(pretrained, adapter.extra_tokens)
-    Learning.of(task).fit(data["train"].records, data["train"].findings)
+    task.decided = task.decided.extended([*plan_columns(columns, source.columns), *task.plan(train.records, model)])
+
+    task.fit(train.records, train.findings)
     if earlier:
         earlier.require_fit(task)
     _check_data(task, data)
-    if more := Learning.of(task).more_records(data["train"].records, data["train"].findings):
-        data["train"].records = [*data["train"].records, *more]
+    if more := task.more_records(train.records, train.findings):
+        train.records = [*train.records, *more]
     metric = _check_settings(experiment)
+    _encode_splits(experiment, data)
 
-    recipe = [asdict(task), Learning.of(task).state(), task.limit, OwnProcessor.of(task).processor_digest()]
-    recipe += [
-        code_digest(type(task)),
-        pretrained.parent and pretrained.parent.extension and pretrained.parent.extension.digest,
-    ]
+    usual, optimizer = experiment.settings, experiment.optimizer
+    plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
+    if usual.metric is None:
+        plan = plan.extended([Decision("trainer.metric", metric, "the task's main score")])
+    planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
+    experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
+    return Prepared(
+        **vars(experiment),
+        splits=data,
+        metric=plan.get("trainer.metric", metric),
+        columns=columns,
+        reader=reader,
+        plan=plan,
+        planned=planned,
+        earlier=earlier,
+    )
+
+
+def _stored_plan(experiment: Experiment) -> Plan:
+    """That of the run which these settings resume, or an empty one."""
+    spec = experiment.spec
+    stored = StoredRun.read(spec.folder) if has_work(spec.folder) else None
+    if stored is None or differences(stored.essentials, spec.essentials).keys() - set(experiment.data_keys):
+        return Plan()
+    return Plan.read(spec.folder)
+
+
+def _encode_splits(experiment: Experiment, data: dict[str, Split]) -> None:
+    task, parent = experiment.task, experiment.pretrained.parent
+    decided = {decision.key: decision.value for decision in task.decided.decisions if decision.key.startswith("task.")}
+    recipe = [asdict(task), decided, task.state(), task.limit, task.processor_digest(), code_digest(type(task))]
+    recipe.append(parent and parent.extension and parent.extension.digest)
     for name, split in data.items():
         split.digest = _stream_digest(map(repr, split.records))
-        records = Learning.of(task).regrouped(split.records) if name == "train" else split.records
+        records = task.regrouped(split.records) if name == "train" else split.records
         places = _stream_digest(record.place for record in records)
         key = digest([recipe, split.digest, places, records is split.records])  # dev may be train's file
         split.examples = cached(experiment.cache_dir, key[:32], partial(_encode, task, records), split.findings)
-    usual = experiment.settings
-    if usual.derives_length and (longer := Weighted.of(task).length_factor(data["train"].size)) != 1:
-        usual = replace(usual, epochs=round(usual.epochs * longer))
-    sizing = fit_to_data(
-        usual,
-        experiment.schedule,
-        data["train"].examples,
-        data["dev"].examples if "dev" in data else None,
-        coupled=Coupled.of(task).coupled,
+
+
+def _workload(experiment: Experiment, data: dict[str, Split]) -> Workload:
+    task, train, dev = experiment.task, data["train"], data.get("dev")
+    return Workload(
+        examples=len(train.examples),
+        tokens=int(train.examples.lengths.sum()),
+        dev_rows=len(dev.records) if dev else 0,
+        dev_tokens=int(dev.examples.lengths.sum()) if dev else 0,
+        dev_is_fold=bool(experiment.source.folds),
+        coupled=isinstance(task, Coupled) and task.coupled,
         pooled=isinstance(task, Pooled),
+        rate_factor=task.rate_factor(),
+        length_factor=task.length_factor(train.size),
     )
-    if "lr" in experiment.settings.derive and (factor := Weighted.of(task).rate_factor()) != 1:
-        sizing.derived["rate"] = experiment.optimizer.lr = float(f"{experiment.optimizer.lr * factor:.6g}")
-    experiment.schedule.plan(experiment.optimizer.lr, sizing.settings.updates(len(data["train"].examples)))
-    columns = next(iter(reader.chosen.values()))
-    return Prepared(
-        **vars(experiment), splits=data, metric=metric, columns=columns, reader=reader, sizing=sizing, earlier=earlier
-    )
-
-
-check = prepare  # its name in release 1
 
 
 def _check_data(task: Task, data: dict[str, Split]) -> None:
-    train, checking = data["train"], Checking.of(task)
-    train.records = keep(train.records, lambda record: checking.can_train_on(record, train.findings))
+    train = data["train"]
+    train.records = keep(train.records, lambda record: task.can_train_on(record, train.findings))
     if not train.records:
         raise DataError(f"No training row can be used. {train.findings.entries()[-1]}")
     for split in data.values():
-        checking.inspect(split.records, split.findings)
+        task.inspect(split.records, split.findings)
         split.labels = count_labels(task, split.records)
     check_labels(*({name: getattr(split, key) for name, split in data.items()} for key in ("labels", "findings")))
     check_repeats(task, noted := {name: (split.records, split.findings) for name, split in data.items()})
@@ -160,7 +194,7 @@ def _check_settings(experiment: Experiment) -> str:
     """What would otherwise fail after the weights have loaded, or after training. Returns the score that selects."""
     task, settings = experiment.task, experiment.settings
     if experiment.extra_metrics.modules:
-        Measurable.of(task).metric_inputs([], [])
+        task.metric_inputs([], [])
     experiment.export.check(task, experiment.adapter)
     if experiment.export.format:
         experiment.export.require_room(experiment.spec.folder)
@@ -168,7 +202,7 @@ def _check_settings(experiment: Experiment) -> str:
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
     head, head_settings = task.backbone_kind()
-    skeleton = OwnBackbone.of(task).make_backbone(experiment.pretrained.skeleton(head, **head_settings), set())
+    skeleton = task.make_backbone(experiment.pretrained.skeleton(head, **head_settings), set())
     experiment.adapter.check(skeleton)
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()

@@ -2,33 +2,34 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nlpexp.data.cache import Examples
-from nlpexp.data.files import read_json
 from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
 from nlpexp.data.spool import keep, pick
 from nlpexp.errors import ConfigError
-from nlpexp.runs.assembly import keep_lower_layers
+from nlpexp.inference.assembly import keep_lower_layers
+from nlpexp.inference.export.checked import DEV_ROWS, DEV_ROWS_KEPT
+from nlpexp.inference.extra_metrics import score_labelled
+from nlpexp.inference.predictions import keep_rows, keep_vectors, reviews
+from nlpexp.inference.predictor import MAX_TOKENS, Predictor
+from nlpexp.inference.saved import SavedModel
+from nlpexp.io.files import read_json
 from nlpexp.runs.baselines import Contest
-from nlpexp.runs.export.checked import DEV_ROWS, DEV_ROWS_KEPT
-from nlpexp.runs.extra_metrics import score_labelled
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.predictions import keep_rows, keep_vectors, reviews
-from nlpexp.runs.predictor import MAX_TOKENS, Predictor
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.reading import Split
-from nlpexp.runs.saved import SavedModel
-from nlpexp.tasks.base import Scores
-from nlpexp.tasks.protocols import Doubting, Predicting, Settling
-from nlpexp.training.holding import Holding
+from nlpexp.tasks.protocols import Doubting, Pooled
+from nlpexp.tasks.shapes import Scores
 from nlpexp.training.inference import Inference, Predicted
+from nlpexp.training.inference_placement import InferencePlacement
+from nlpexp.training.selection import Evaluation
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
@@ -46,58 +47,56 @@ class DevScorer:
     @classmethod
     def of(cls, dev: Split, size: int | None, inference: Inference, metric: str) -> "DevScorer":
         """On all of dev, or on a sample that every seed shares."""
-        if size is None:
+        if size is None or size >= len(dev.records):
             return cls(dev.records, dev.examples, inference, metric)
         chosen = np.array(sample(range(len(dev.records)), size=size, seed=0))
         return cls(pick(dev.records, chosen), dev.examples.of_records(chosen), inference, metric)
 
-    def __call__(self, between: Callable[[], None] = lambda: None) -> Scores:
-        task = self.inference.task
-        room = Settling.of(task).settling_rows()
+    def __call__(self, between: Callable[[], None] = lambda: None) -> Evaluation:
+        task = copy(self.inference.task)  # what it fits here must not reach the training, or a later evaluation
+        room = task.settling_rows()
         held = {id(record) for record in sample(self.records, size=room, seed=0) if record.labelled} if room else ()
         # Copied, since an item may be a view that keeps its whole batch's outputs alive.
         inference = replace(self.inference, note=lambda record, items: deepcopy(items) if id(record) in held else None)
         rows = inference.decode(self.records, self.examples, between)
-        Settling.of(task).settle_pool(self.records, rows)
+        if isinstance(task, Pooled):
+            task.settle_pool(self.records, rows)
         predicted = Predicted.related(task, self.records, rows)
         if some := [index for index, outputs in enumerate(predicted.notes) if outputs is not None]:
             records, outputs = [predicted.records[i] for i in some], [predicted.notes[i] for i in some]
-            for index, row in zip(some, Settling.of(task).settle(records, outputs), strict=True):
+            for index, row in zip(some, task.settle(records, outputs), strict=True):
                 predicted.rows[index] = row
         scores = score_labelled(task, predicted.records, predicted.rows)
         if self.metric not in scores:
             raise ConfigError(f"The dev rows give no {self.metric}. Set trainer.metric to one of {list(scores)}.")
-        return scores
+        return Evaluation(scores, task.state() if task.settles() else None)
 
 
-def predictor_for_scores(
-    prepared: Prepared, folder: RunFolder, world: World, holding: Holding, *, unselected: bool = False
-) -> Predictor:
+def _saved_predictor(prepared: Prepared, folder: RunFolder, world: World, placement: InferencePlacement) -> Predictor:
     # A sharded model cannot split a batch that does not fit, so the key that the message names must count.
-    max_tokens = min(MAX_TOKENS, prepared.settings.max_tokens) if holding.sharded else None
-    predictor = Predictor(SavedModel.open(folder.model, unselected=unselected), world, max_tokens, holding=holding)
+    max_tokens = min(MAX_TOKENS, prepared.settings.max_tokens) if placement.sharded else None
+    predictor = Predictor(SavedModel.open(folder.model), world, max_tokens, placement=placement)
     predictor.inference.budget_key, predictor.inference.context_outputs = "trainer.max_tokens", {}
     keep_lower_layers(predictor.model, prepared.task.cache_dir, prepared.settings.layer_cache_gb, across_epochs=False)
     return predictor
 
 
 def score_saved_model(
-    prepared: Prepared, folder: RunFolder, world: World, holding: Holding | None = None, loaded: Predictor | None = None
+    prepared: Prepared, folder: RunFolder, world: World, placement: InferencePlacement
 ) -> dict[str, Scores]:
-    holding = holding or Holding()
-    predictor = loaded or predictor_for_scores(prepared, folder, world, holding)
+    predictor = _saved_predictor(prepared, folder, world, placement)
     task, metrics = predictor.task, {}
-    contest = Contest(prepared, folder, world, holding)
+    contest = Contest(prepared, folder, world, placement)
 
     def doubt(record: Record, outputs: Sequence[Any]) -> dict[str, Any]:
-        return {"id": record.id} | asdict(Doubting.of(task).doubt(record, outputs)) | {"place": record.place}
+        return {"id": record.id} | asdict(cast(Doubting, task).doubt(record, outputs)) | {"place": record.place}
 
     def write(name: str, predicted: Predicted) -> Scores:
         records, rows = predicted.records, predicted.rows
         place = folder.path / "predictions"
         keep_rows(folder, place / f"{name}.jsonl", rows)
         keep_vectors(folder, place / f"{name}.npy", predicted)
-        for file, text in Predicting.of(task).reports(name, records, rows).items():
+        for file, text in task.reports(name, records, rows).items():
             folder.write_text(place / file, text)
         keep_rows(folder, place / f"{name}_review.jsonl", reviews(task, predicted, prepared.metric))
         if any(predicted.notes):
@@ -112,8 +111,7 @@ def score_saved_model(
     for name, split in prepared.splits.items():
         if name != "train":
             is_fold = name == "dev" and prepared.source.folds and isinstance(task, Doubting)
-            memo = predictor.inference.memo if name == "dev" else None
-            inference = replace(predictor.inference, note=doubt if is_fold else None, memo=memo)
+            inference = replace(predictor.inference, note=doubt if is_fold else None)
             predicted = inference.predict(split.records, split.examples)
             if scores := world.on_main(partial(write, name, predicted)):
                 metrics[name] = scores

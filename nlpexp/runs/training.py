@@ -3,51 +3,52 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from copy import deepcopy
 from typing import Any
 
 import torch
 
-from nlpexp.data.files import read_json
+from nlpexp.config.spec import RunSpec
 from nlpexp.errors import ConfigError, RunError
-from nlpexp.models.compiling import compile_layers
-from nlpexp.models.guest import as_guest
+from nlpexp.inference.assembly import assemble, frozen_digest, keep_lower_layers, load_backbone, load_weights
+from nlpexp.inference.export.checked import export
+from nlpexp.inference.export.comparison import Comparison
+from nlpexp.inference.saved import save_model
+from nlpexp.io.files import read_json
+from nlpexp.models.fast.compiling import compile_layers
 from nlpexp.models.layer_cache import STATE
 from nlpexp.models.memory import release
 from nlpexp.models.placement import room_for_weights, visiting
-from nlpexp.runs.assembly import assemble, frozen_digest, keep_lower_layers, load_backbone, load_weights
+from nlpexp.models.process_state import preserving_process_state
 from nlpexp.runs.card import model_card
-from nlpexp.runs.config import Config
-from nlpexp.runs.export.checked import export
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.keeping import Keeper
-from nlpexp.runs.outcome import Comparison, Outcome
+from nlpexp.runs.outcome import Outcome
+from nlpexp.runs.planning import WATCHED
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.scoring import DevScorer, score_saved_model
-from nlpexp.runs.spec import RunSpec
-from nlpexp.tasks.base import Scores, TaskModel
-from nlpexp.tasks.protocols import Learning, Settling, Starting
+from nlpexp.tasks.base import Task, TaskModel, overrides
+from nlpexp.tasks.shapes import Scores
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.determinism import deterministic_kernels
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.engines.replicated import Replicated
 from nlpexp.training.inference import Inference
+from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.loop import Loop
-from nlpexp.training.observers import History, Observer
+from nlpexp.training.observers.base import History, Observer
+from nlpexp.training.observers.tracking import guarded
 from nlpexp.training.precision import DTYPES, PRECISIONS, cpu_has_bf16
-from nlpexp.training.tracking import guarded
 from nlpexp.training.update import Accumulator
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
 
 
-@as_guest()
+@preserving_process_state()
 def train(
-    run: RunSpec | Config, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
+    spec: RunSpec, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
-    prepared = prepare(run)
+    prepared = prepare(spec)
     if prepared.spec.is_many_folds:
         raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
     folder = RunFolder(prepared.spec.folder)
@@ -58,14 +59,15 @@ def train(
         if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:
             return _outcome(prepared, folder, world, metrics, was_finished=True)
         prepared.log_findings()
+        log.info("%s", prepared.outline())
         log.debug("Config: %s", prepared.spec.config)
         for observer in observers:
             stack.callback(observer.close)
         if prepared.settings.deterministic:
             stack.enter_context(deterministic_kernels())
-        keeper = _fit(prepared, folder, world, make_engine, observers)
+        placement = _fit(prepared, folder, world, make_engine, observers)
         release()  # the engine's memory, before the saved model takes its own
-        metrics = score_saved_model(prepared, folder, world, keeper.holding, keeper.finish())
+        metrics = score_saved_model(prepared, folder, world, placement)
         for observer in observers:
             observer.conclude(metrics)
         world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
@@ -125,8 +127,9 @@ def _fit(
     world: World,
     make_engine: EngineFactory,
     observers: Sequence[Observer],
-) -> Keeper:
-    task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.sizing.settings, prepared.splits.get("dev")
+) -> InferencePlacement:
+    """Train, and save the selected weights. Returns how the engine held the model, which is how it is scored."""
+    task, adapter, settings, dev = prepared.task, prepared.adapter, prepared.planned, prepared.splits.get("dev")
     checkpoints = Checkpoints(folder.checkpoints)
     stored = world.on_main(checkpoints.newest)
     progress = stored or Progress()
@@ -139,7 +142,7 @@ def _fit(
         compile_layers(model.backbone)
     if is_started and not stored and prepared.settings.derives_length:
         progress.evaluated_step = -1  # the start is a model already, and competes on dev
-    if settings.max_steps == 0 and Settling.of(task).settles_untrained and Settling.of(task).settles():
+    if settings.max_steps == 0 and task.settles_untrained and task.settles():
         progress.evaluated_step = -1
     trained, total = (sum(p.numel() for p in some) for some in (trainable(model).values(), model.parameters()))
     way = "padding-free" if model.backbone.packed else "padded"
@@ -166,7 +169,7 @@ def _fit(
         if cache:
             cache.load_state(state)
     max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
-    inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.holding.sharded)
+    inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.placement.sharded)
 
     loop = Loop(
         accumulator=Accumulator(task, adapter, engine, prepared.splits["train"].examples, max_tokens, prepared.seed),
@@ -174,29 +177,51 @@ def _fit(
         schedule=prepared.schedule,
         lr=optimizer.lr,
         metric=prepared.metric,
-        evaluate=DevScorer.of(dev, prepared.sizing.watched, inference, prepared.metric) if dev else None,
+        evaluate=DevScorer.of(dev, prepared.plan.get(WATCHED), inference, prepared.metric) if dev else None,
         checkpoints=checkpoints,
         history=History(folder.history),
         observers=observers,
         progress=progress,
-        spaces_checkpoints="trainer.checkpoint_minutes" not in prepared.spec.chosen,
-        # Sharded processes must all run the same batches, and a sample's batches are not those of the whole.
-        judges_last=sharded or prepared.sizing.watched is not None,
     )
     if loop.total == 0 and not prepared.earlier:
         log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
     for observer in observers:
         observer.open(folder.path, prepared.spec.config, progress.step, loop.total)
-    unsettled = deepcopy(Learning.of(task).state()) if Settling.of(task).settles() else {}
     weights = loop.run()
     engine.close()
-    facts: dict[str, Any] = {"columns": prepared.columns_to_remember(), "reading": prepared.reading_to_remember()}
-    facts["trained_in"] = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
-    facts["trained_in"]["was_auto"] = settings.precision == "auto"
-    facts["base_digest"] = base_digest
-    keeper = Keeper(prepared, folder, loop.selection, engine.holding, trained, facts, loop.has_left_last, unsettled)
-    keeper.save(weights)
-    return keeper
+    trained_in = {"device": world.device.type, "precision": PRECISIONS[engine.dtype]}
+    world.on_main(
+        lambda: save_model(
+            folder,
+            task,
+            adapter,
+            weights,
+            base_digest=base_digest,
+            columns=prepared.columns_to_remember(),
+            reading=prepared.reading_to_remember(),
+            trained_in=trained_in | {"was_auto": settings.precision == "auto"},
+        )
+    )
+    world.on_main(lambda: folder.write_json(folder.summary, _summary(prepared, progress, trained)))
+    return engine.placement
+
+
+def _summary(prepared: Prepared, progress: Progress, trained: int) -> dict[str, Any]:
+    task, metric, select = prepared.task, prepared.metric, prepared.planned.select
+    return {
+        "updates": progress.step,
+        "selected_update": progress.best_step if select == "best" and progress.step else progress.step,
+        "metric": metric,
+        "higher_is_better": task.metrics()[metric],
+        "formula": task.formula(metric),
+        "scores": {
+            name: {"higher_is_better": higher, "definition": task.definition(name)}
+            for name, higher in task.metrics().items()
+        },
+        "trainable_parameters": trained,
+        "update_seconds": round(progress.seconds, 2),
+        "select": select,
+    }
 
 
 def _precision(prepared: Prepared, folder: RunFolder, device: torch.device, *, resuming: bool) -> torch.dtype:
@@ -216,7 +241,7 @@ def _build_model(
     prepared: Prepared, folder: RunFolder, world: World, dtype: torch.dtype, *, resuming: bool, sharded: bool
 ) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
-    task, seed, learning = prepared.task, prepared.seed, Learning.of(prepared.task)
+    task, seed = prepared.task, prepared.seed
     start = folder.checkpoints / "start.json"
     torch.manual_seed(seed)
     backbone = load_backbone(task, sharded=sharded).eval()
@@ -227,11 +252,11 @@ def _build_model(
 
     def calibrate() -> dict[str, Any]:
         with backbone.multiplying_in(dtype):
-            learning.calibrate(backbone, prepared.splits["train"].examples)
-        return {"task": learning.state()}
+            task.calibrate(backbone, prepared.splits["train"].examples)
+        return {"task": task.state()}
 
     before = world.on_main(lambda: read_json(start) if resuming else calibrate())
-    learning.load_state(before["task"])
+    task.load_state(before["task"])
     torch.manual_seed(seed)
     model = assemble(task, prepared.adapter, backbone)
     if prepared.settings.gradient_checkpointing:
@@ -253,9 +278,9 @@ def _start(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtyp
 
     def fit() -> dict[str, torch.Tensor]:
         with visiting(model, model.backbone.workplace), model.backbone.multiplying_in(dtype):
-            return Starting.of(task).start(model, train)
+            return task.start(model, train)
 
-    is_due = isinstance(task, Starting) and prepared.sizing.settings.updates(len(train)) > 0
+    is_due = overrides(task, Task.start) and prepared.planned.updates(len(train)) > 0
     fitted = world.on_main(fit) if is_due else {}
     for name, value in fitted.items():
         model.get_parameter(name).data.copy_(value)

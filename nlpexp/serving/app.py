@@ -18,14 +18,14 @@ from starlette.requests import ClientDisconnect
 
 import nlpexp
 from nlpexp.errors import UserError, suggest
-from nlpexp.runs.predictor import Predictor
+from nlpexp.inference.predictor import Predictor
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.inputs import Limits, parse_inputs
-from nlpexp.tasks.protocols import Checking, Searchable
+from nlpexp.tasks.protocols import Searchable
 from nlpexp.training.inference import Predicted
 
 if TYPE_CHECKING:
-    from nlpexp.runs.index.index import Index
+    from nlpexp.inference.index.index import Index
 
 MOST_RESULTS = 1000
 LOCAL_NAMES = ["127.0.0.1", "localhost"]
@@ -56,7 +56,7 @@ def _index_of(predictor: Predictor) -> "Index | None":
     """If the model is an index's own copy."""
     if not isinstance(predictor.task, Searchable):
         return None
-    from nlpexp.runs.index.index import Index, is_index
+    from nlpexp.inference.index.index import Index, is_index
 
     folder = predictor.saved.folder.parent
     if predictor.saved.folder.name != "model" or not is_index(folder):
@@ -74,7 +74,7 @@ def _describe(name: str, predictor: Predictor, searchable: bool) -> dict[str, An
         "adapter": predictor.saved.adapter.name,
         "fields": [field.name for field in task.fields if not field.target],
         "paired": getattr(task, "paired", False),
-        "labels": Checking.of(task).describe().get("labels", []),
+        "labels": task.describe().get("labels", []),
         "searchable": searchable,
     }
 

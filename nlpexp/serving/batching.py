@@ -17,9 +17,9 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
-from nlpexp.runs.predictor import Predictor
-from nlpexp.tasks.base import Prediction
-from nlpexp.tasks.protocols import Aligning, Checking, Pooled
+from nlpexp.inference.predictor import Predictor
+from nlpexp.tasks.protocols import Pooled
+from nlpexp.tasks.shapes import Prediction
 from nlpexp.training.inference import Predicted
 
 # For telling a request's size before it is encoded.
@@ -45,7 +45,7 @@ class _Request:
     """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
 
-    def settle(self, result: Predicted | Exception) -> None:
+    def finish(self, result: Predicted | Exception) -> None:
         with suppress(InvalidStateError):
             self.answer.set_exception(result) if isinstance(result, Exception) else self.answer.set_result(result)
 
@@ -138,27 +138,27 @@ class Batcher:
 def _read(predictor: Predictor, request: _Request) -> bool:
     try:
         request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
-        Checking.of(predictor.task).inspect(request.records, Findings())
+        predictor.task.inspect(request.records, Findings())
         if request.aligns:
-            request.records = [Aligning.of(predictor.task).to_align(own, segments=False) for own in request.records]
+            request.records = [predictor.aligner.to_align(own, segments=False) for own in request.records]
     except Exception as error:
-        request.settle(error)
+        request.finish(error)
         return False
     for record in request.records if request.embeds_only else ():
         record.context = True
     if not request.records:
-        request.settle(Predicted([], []))
+        request.finish(Predicted([], []))
     return bool(request.records)
 
 
 def _related(predictor: Predictor, request: _Request, rows: list[Prediction]) -> Predicted:
-    if request.embeds_only:
-        return Predicted(request.records, [], Pooled.of(predictor.task).relate(request.records, rows))
+    if request.embeds_only and isinstance(predictor.task, Pooled):
+        return Predicted(request.records, [], predictor.task.relate(request.records, rows))
     return Predicted.related(predictor.task, request.records, rows)
 
 
 def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
-    """At its end every request of the group is settled."""
+    """At its end every request of the group is finished."""
     group = [request for request in group if not request.answer.done() and _read(predictor, request)]
     try:
         records = [record for request in group for record in request.records]
@@ -168,9 +168,9 @@ def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
         answers = [_related(predictor, own, part) for own, part in zip(group, parts, strict=True)]
     except Exception as error:
         if len(group) == 1:
-            group[0].settle(error)
+            group[0].finish(error)
         for request in group if len(group) > 1 else ():  # alone, so that only the request at fault fails
             yield from _answer(predictor, [request])
         return
     for request, answer in zip(group, answers, strict=True):
-        request.settle(answer)
+        request.finish(answer)

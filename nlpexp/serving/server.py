@@ -8,7 +8,7 @@ import uvicorn
 from nlpexp.errors import ConfigError
 from nlpexp.serving.app import LOCAL_NAMES, create_app
 from nlpexp.serving.inputs import Limits
-from nlpexp.serving.shelf import Runs, load_many
+from nlpexp.serving.shared_weights import Runs, load_many
 from nlpexp.training.choices import Precision
 
 log = logging.getLogger(__name__)

@@ -16,17 +16,17 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from nlpexp.data.environment import environment
+from nlpexp.config import nodes
+from nlpexp.config.files import PRIMARY, VERSION_BASE, ConfigFiles, Files, isolated_hydra
+from nlpexp.config.hydra_keys import sweeper_params
+from nlpexp.config.overrides import as_text, key_of, quote
+from nlpexp.config.stored import Command, meant_by
 from nlpexp.errors import ConfigError
+from nlpexp.io.environment import environment
 from nlpexp.launch.hydra_job import dev_score, hydras_logging, recorded
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import train, warn_of_idle_keys
-from nlpexp.runs import nodes
-from nlpexp.runs.config_files import PRIMARY, VERSION_BASE, ConfigFiles, Files, hydra_as_guest
-from nlpexp.runs.hydra_keys import sweeper_params
 from nlpexp.runs.outcome import Outcome
-from nlpexp.runs.overrides import as_text, key_of, quote
-from nlpexp.runs.stored import Command, meant_by
 from nlpexp.studies.batches import train_here
 from nlpexp.studies.running import Runner, Study, conclude
 from nlpexp.studies.sweep import PLUGINS, Sweep, as_folds
@@ -51,7 +51,7 @@ class _WithoutHydrasRemark:
 def run_hydra(files: ConfigFiles, arguments: Sequence[str], job: Callable[[DictConfig], object] = repr) -> None:
     """With Hydra's own command line, which is made of `arguments`."""
     before, stderr = sys.argv, _WithoutHydrasRemark(sys.stderr)
-    with hydra_as_guest(), files.searched() as main, environment(HYDRA_FULL_ERROR="1"), redirect_stderr(stderr):
+    with isolated_hydra(), files.searched() as main, environment(HYDRA_FULL_ERROR="1"), redirect_stderr(stderr):
 
         def task(config: DictConfig) -> object:
             return job(config)

@@ -11,13 +11,13 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import TaskFunction
 from omegaconf import DictConfig
 
+from nlpexp.config.overrides import as_text, key_of
+from nlpexp.config.spec import RunSpec
 from nlpexp.errors import Stopped, UserError, WorkerFailed
 from nlpexp.launch.base import describe_failure
 from nlpexp.launch.hydra_job import dev_score, make_room
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training
-from nlpexp.runs.overrides import as_text, key_of
-from nlpexp.runs.spec import RunSpec
 from nlpexp.studies.pool import Ending
 from nlpexp.studies.sweep import SweepJob
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from nlpexp.data import names
 from nlpexp.errors import RunError
+from nlpexp.io import names
 from nlpexp.studies.report.results import PRUNED, Result, read_history
 
 

@@ -19,9 +19,9 @@ from types import ModuleType
 from typing import Any
 
 from nlpexp import errors
-from nlpexp.data.environment import environment, unless_set
-from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
+from nlpexp.io.environment import environment, unless_set
+from nlpexp.io.owned import OwnFolder
 from nlpexp.launch.base import Launcher, describe_failure
 from nlpexp.studies.sweep import SweepJob
 

@@ -18,16 +18,16 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from nlpexp.data import names
-from nlpexp.data.files import writing
-from nlpexp.data.owned import OwnFolder
+from nlpexp.config.overrides import key_of
+from nlpexp.config.stages import STAGES
 from nlpexp.errors import ConfigError, RunError, Stopped, UserError
+from nlpexp.io import names
+from nlpexp.io.files import writing
+from nlpexp.io.owned import OwnFolder
 from nlpexp.launch import worker
 from nlpexp.launch.hydra_job import dev_score, returned, run_in_sweep
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training, check, warn_of_idle_keys
-from nlpexp.runs.overrides import key_of
-from nlpexp.runs.stages import STAGES
 from nlpexp.studies.batches import Batches
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.report.grouping import TUNED, under
@@ -193,7 +193,6 @@ class Runner:
     def _check(self, job: SweepJob) -> Checked:
         """This fills the cache too."""
         from nlpexp.runs.folder import RunFolder
-        from nlpexp.tasks.protocols import Reviewed
 
         try:
             prepared = check(job.spec)
@@ -207,7 +206,7 @@ class Runner:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
         scored = {name for name, split in prepared.splits.items() if any(own.labelled for own in split.records)}
         task, metric = prepared.task, prepared.metric
-        return Checked(metric, task.metrics()[metric], scored - {"train"}, Reviewed.of(task).definition(metric))
+        return Checked(metric, task.metrics()[metric], scored - {"train"}, task.definition(metric))
 
     def own_pool(self, context: HydraContext | None, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch

@@ -10,9 +10,9 @@ from hydra.core.override_parser.types import Override
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from nlpexp.data.files import read_json, writing
-from nlpexp.data.owned import OwnFolder
 from nlpexp.errors import ConfigError, Stopped
+from nlpexp.io.files import read_json, writing
+from nlpexp.io.owned import OwnFolder
 from nlpexp.studies.pool import Ending
 from nlpexp.studies.report.results import PRUNED, read_history
 from nlpexp.studies.sweep import Sweep, SweepJob, choices

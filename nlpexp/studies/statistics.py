@@ -52,7 +52,7 @@ def _matthews(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (right * size - (true * guessed).sum(1)) / np.where(scale > 0, scale, np.inf)
 
 
-# Each takes [examples, tallies] and [resamples, examples]. `Reviewed.formula` says what the tallies are.
+# Each takes [examples, tallies] and [resamples, examples]. `Task.formula` says what the tallies are.
 FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "sum_of_ratios": lambda tallies, weights: _ratios(tallies, weights)[0].sum(1),
     "mean_of_ratios": _mean_of_ratios,

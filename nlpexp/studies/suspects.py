@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nlpexp.config.files import Files
+from nlpexp.config.overrides import key_of
+from nlpexp.config.stored import resolve
 from nlpexp.errors import ConfigError, WorkerFailed
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import check
-from nlpexp.runs.config_files import Files
-from nlpexp.runs.overrides import key_of
-from nlpexp.runs.stored import resolve
 from nlpexp.studies.application import run_sweep
 from nlpexp.studies.report.results import read_rows
 from nlpexp.studies.sweep import as_folds

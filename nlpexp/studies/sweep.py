@@ -14,17 +14,17 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from pydantic import PositiveInt
 
-from nlpexp.data.trees import flatten
+from nlpexp.config.compose import INCIDENTAL, Composed, digest, slug
+from nlpexp.config.defaults import CONF
+from nlpexp.config.files import ConfigFiles, Files, isolated_hydra
+from nlpexp.config.hydra_keys import sweeper_params
+from nlpexp.config.overrides import key_of, quote
+from nlpexp.config.spec import RunSpec
+from nlpexp.config.stored import Command, StoredRun, defaults_under, runs_under
+from nlpexp.config.trees import flatten
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.training import launcher_of
-from nlpexp.runs.config import INCIDENTAL, Composed, digest, slug
-from nlpexp.runs.config_files import ConfigFiles, Files, hydra_as_guest
-from nlpexp.runs.defaults import CONF
-from nlpexp.runs.hydra_keys import sweeper_params
-from nlpexp.runs.overrides import key_of, quote
-from nlpexp.runs.spec import RunSpec
-from nlpexp.runs.stored import Command, StoredRun, defaults_under, runs_under
 from nlpexp.studies.report.naming import given_names
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class Sweep:
     def _parse(self, quoted: Sequence[str]) -> Command:
         """Gives the first job's command."""
         try:
-            with hydra_as_guest():  # a glob asks Hydra for the group's options
+            with isolated_hydra():  # a glob asks Hydra for the group's options
                 self.parsed: list[Override] = OverridesParser.create(self.files.loader()).parse_overrides(list(quoted))
         except HydraException as error:
             raise ConfigError(f"The sweep cannot be read: {str(error).splitlines()[0]}") from error

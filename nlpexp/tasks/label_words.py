@@ -13,13 +13,14 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from nlpexp.data.cache import Examples
-from nlpexp.data.files import read_json, write_json
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, MissingHead, RunError, suggest
+from nlpexp.io.files import read_json, write_json
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.base import TOKEN_INPUTS, Batch, R, Task
-from nlpexp.tasks.protocols import Checking, Continuing, Learning, OwnBackbone, Traceable
+from nlpexp.tasks.base import Batch, Task
+from nlpexp.tasks.protocols import Traceable
+from nlpexp.tasks.shapes import TOKEN_INPUTS, R
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ WORDS_SHOWN = 6
 
 
 @dataclass(kw_only=True)
-class LabelTask(Task[R], Learning, Checking, Continuing, OwnBackbone, Traceable):
+class LabelTask(Task[R], Traceable):
     """A task that chooses among labels, with a new linear head or through the masked LM's own words."""
 
     classifier: ClassVar[Head]

@@ -5,12 +5,13 @@ from typing import Any
 
 import regex
 
+from nlpexp.data.language import UNSPACED
+
 CHARACTERS_READ = 2000  # of each text
 MAX_FEATURES = 200_000
 
 # A word, or one character of a script that has no spaces. Pairs of these are then pairs of words, or of characters.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_TERM = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
+_TERM = regex.compile(rf"{UNSPACED}|(?:(?!{UNSPACED})\w)+|\S")
 
 
 def terms(text: str) -> list[str]:
@@ -23,8 +24,3 @@ def fit_tfidf(texts: Sequence[str], *, pairs: bool = True) -> Any:
 
     options = {"tokenizer": terms, "token_pattern": None, "sublinear_tf": True, "max_features": MAX_FEATURES}
     return TfidfVectorizer(ngram_range=(1, 1 + pairs), **options).fit(texts)
-
-
-def is_unspaced(texts: Sequence[str]) -> bool:
-    text = "".join(own[:200] for own in texts[:500])
-    return 5 * len(regex.findall(f"[{_UNSPACED}]", text)) > len(text)

@@ -16,10 +16,10 @@ from nlpexp.data.graph.tables import NAMES, Knowledge
 from nlpexp.data.lexicon import KEY, LEARNED, LISTED, PLACES, Lexicon, names_of, read_names
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone, rewriting
-from nlpexp.models.lexicon import LexiconInput, features_of
-from nlpexp.tasks.base import Batch, Graph, R
+from nlpexp.models.inserts.lexicon import LexiconInput, features_of
+from nlpexp.tasks.base import Batch
 from nlpexp.tasks.label_words import LabelTask
-from nlpexp.tasks.protocols import Predicting, Weighted
+from nlpexp.tasks.shapes import Graph, R
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ RATE = 3e-3  # under any adapter, the vectors must grow from zero to an embeddin
 
 
 @dataclass(kw_only=True)
-class LexiconTask(LabelTask[R], Predicting, Weighted):
+class LexiconTask(LabelTask[R]):
     lexicon: str | None = None
     """A file of names, each perhaps with a type. `auto` takes those of a base run's graph, if there is one."""
 

@@ -12,14 +12,14 @@ import transformers
 
 from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
+from nlpexp.data.language import is_unspaced
 from nlpexp.errors import ConfigError
+from nlpexp.models.heads.relabel import trained_labels
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.models.relabel import trained_labels
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.classification import Classification
 from nlpexp.tasks.classification.records import Text, name_of
 from nlpexp.tasks.speech import Speech
-from nlpexp.tasks.speech.language_model import is_unspaced
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 from nlpexp.tasks.tagging import Tagging
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme

@@ -1,4 +1,4 @@
-"""What passes between a task and the rest: batches, draws, reviews, graphs, and the task's model."""
+"""What passes between a task and the rest: batches, reviews, graphs, and the task's model."""
 
 from abc import ABC
 from collections.abc import Callable, Collection, Sequence
@@ -36,7 +36,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Draws:
+class BatchRng:
     """Randomness that does not depend on how an update is divided."""
 
     seed: int
@@ -56,7 +56,7 @@ class Review:
     """One record's part in a score, for the report of a sweep."""
 
     tallies: Sequence[float]
-    """What `Reviewed.formula` computes the score from."""
+    """What `Task.formula` computes the score from."""
     merit: float
     """Higher for a better prediction."""
     text: str
@@ -132,7 +132,7 @@ class TaskModel(nn.Module, ABC):
         return getattr(self, method)(**inputs)
 
     def group_of(self, name: str) -> str:
-        """The group of a trained weight, for `Weighted.peak_rates`. An insert is one of its own."""
+        """The group of a trained weight, for `Task.peak_rates`. An insert is one of its own."""
         return next((own for own in self.backbone.inserts if name.startswith(f"backbone.{own}.")), "")
 
     losses: Any

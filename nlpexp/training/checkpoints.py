@@ -15,7 +15,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
-from nlpexp.data.owned import OwnFolder
+from nlpexp.io.owned import OwnFolder
 from nlpexp.models.adapters.base import Weights
 
 log = logging.getLogger(__name__)

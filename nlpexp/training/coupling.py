@@ -27,7 +27,7 @@ class Coupling:
     scales: dict[str, float]
 
     def __post_init__(self) -> None:
-        self.is_open = Coupled.of(self.task).coupled
+        self.is_open = isinstance(self.task, Coupled) and self.task.coupled
         self.sums: dict[str, float] = {}
         self._rows: dict[int, np.ndarray] = {}
 
@@ -37,12 +37,12 @@ class Coupling:
 
     def close(self) -> None:
         """The first call of an update waits for the other processes."""
-        if not self.is_open:
+        if not (self.is_open and isinstance(self.task, Coupled)):
             return
         self.is_open = False
         rows = {index: row for some in self.world.gather(self._rows) for index, row in some.items()}
         whole = torch.from_numpy(np.stack([rows[index] for index in self.indices])).requires_grad_()
-        terms = Coupled.of(self.task).couple(whole, self.examples.take(self.indices))
+        terms = self.task.couple(whole, self.examples.take(self.indices))
         torch.stack([value * self.scales[name] for name, value in terms.items()]).sum().backward()
         assert whole.grad is not None
         self._gradients = dict(zip(self.indices, whole.grad, strict=True))

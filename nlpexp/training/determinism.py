@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
-from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import ConfigError
+from nlpexp.io.environment import environment, unless_set
 
 
 @contextmanager

@@ -1,11 +1,8 @@
 """Predictions for records, shared out over the processes and returned in input order."""
 
-import pickle
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import partial
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,17 +11,18 @@ import torch
 from nlpexp.data.cache import Examples
 from nlpexp.data.rows import Record
 from nlpexp.errors import Diverged
-from nlpexp.models.guest import as_guest
-from nlpexp.tasks.base import Batch, Prediction, Task
-from nlpexp.tasks.protocols import Checking, Generating, Pooled
-from nlpexp.training.memory import is_out_of_memory, smaller_budget
-from nlpexp.training.planning import micro_batches
+from nlpexp.models.memory import is_out_of_memory
+from nlpexp.models.process_state import preserving_process_state
+from nlpexp.tasks.base import Batch, Task
+from nlpexp.tasks.protocols import Generating, Pooled
+from nlpexp.tasks.shapes import Prediction
+from nlpexp.training.batching import micro_batches
+from nlpexp.training.memory import smaller_budget
 from nlpexp.training.world import World
 
 T = TypeVar("T")
 
 NOTE = "_note"
-MEMO_BYTES = 2**28
 
 
 def finish(steps: Generator[None, None, T], between: Callable[[], None] = lambda: None) -> T:
@@ -65,28 +63,10 @@ class Predicted:
     @classmethod
     def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
         notes = [row.pop(NOTE, None) for row in rows]
-        vectors = Pooled.of(task).relate(records, rows)
+        vectors = task.relate(records, rows) if isinstance(task, Pooled) else None
         own = [index for index, record in enumerate(records) if not record.context]
         vectors = None if vectors is None else vectors[own]
         return cls([records[i] for i in own], [rows[i] for i in own], vectors, [notes[i] for i in own])
-
-
-@dataclass
-class Memo:
-    """The outputs of one model on one split, by batch, as far as there is room. Pickles are copies, of known size."""
-
-    batches: dict[tuple[int, ...], bytes] = field(default_factory=dict)
-    room: int = MEMO_BYTES
-
-    def through(self, indices: Sequence[int], compute: Callable[[], T]) -> T:
-        if (key := tuple(indices)) in self.batches:
-            return pickle.loads(self.batches[key])
-        outputs = compute()
-        if self.room > 0:
-            with suppress(pickle.PicklingError, AttributeError, TypeError):  # a user's task may return anything
-                self.batches[key] = pickle.dumps(outputs)
-                self.room -= len(self.batches[key])
-        return outputs
 
 
 @dataclass
@@ -105,7 +85,6 @@ class Inference:
     equal_batches: bool = False
     """The processes work on each batch together, as under tensor parallelism."""
     budget_key: str = "trainer.max_tokens"
-    memo: Memo | None = None
 
     def predict(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
@@ -124,7 +103,7 @@ class Inference:
         # The batches do not depend on the number of processes, so neither does their rounding.
         context = np.array([record.context for record in records], bool)[examples.records]
         kept = {} if self.context_outputs is None else self.context_outputs
-        content_of = Checking.of(self.task).content_of
+        content_of = self.task.content_of
         keys = {index: content_of(records[examples.records[index]]) for index in np.flatnonzero(context).tolist()}
         # Where the data decides how often the model runs, equal batches keep the processes in step.
         may_drift = self.lockstep and isinstance(self.task, Generating) and not self.task.keeps_in_step
@@ -138,10 +117,9 @@ class Inference:
         is_alone = (np.diff(bounds) == 1)[examples.records] & ~context
         mine: dict[int, Any] = {}
         for batches in rounds:
-            with as_guest(), torch.no_grad():
+            with preserving_process_state(), torch.no_grad():
                 if world.rank < len(batches):
-                    compute = partial(self._outputs, examples, own := batches[world.rank])
-                    for index, item in (self.memo.through(own, compute) if self.memo else compute()).items():
+                    for index, item in self._outputs(examples, batches[world.rank]).items():
                         mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item
                 elif self.lockstep:
                     self._outputs(examples, batches[-1][-1:])

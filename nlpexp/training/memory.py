@@ -3,9 +3,7 @@
 import logging
 
 from nlpexp.errors import TrainingError
-from nlpexp.models.memory import is_out_of_memory, release
-
-__all__ = ["is_out_of_memory", "smaller_budget"]
+from nlpexp.models.memory import release
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from annotated_types import Interval, Len
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
-from nlpexp.tasks.base import Share
+from nlpexp.tasks.shapes import Share
 
 Decay = Annotated[float, Interval(ge=0, lt=1)]
 

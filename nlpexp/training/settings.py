@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from annotated_types import Interval
@@ -10,6 +10,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from nlpexp.training.choices import Precision
 from nlpexp.training.precision import compute_type
+
+Derived = Literal["epochs", "batch_size", "eval_every", "select", "lr"]
 
 
 @dataclass(kw_only=True)
@@ -29,10 +31,10 @@ class TrainerSettings:
     select: Literal["best", "last"] = "best"
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
-    checkpoint_minutes: PositiveFloat | None = 2
-    derive: list[Literal["epochs", "batch_size", "eval_every", "select", "lr"]] = field(default_factory=list)
+    checkpoint_minutes: PositiveFloat | Literal["auto"] | None = "auto"
+    derive: list[Derived] = field(default_factory=lambda: list(get_args(Derived)))
     """The keys, and `optimizer.lr`, whose values are only the usual ones. A run fits them to its data and model."""
-    least_updates: NonNegativeInt = 0
+    least_updates: NonNegativeInt = 100
 
     def idle_keys(self) -> dict[str, str]:
         idle = {} if self.max_steps is None else {"epochs": "trainer.max_steps wins"}

@@ -10,13 +10,14 @@ import torch
 from nlpexp.data.cache import Examples
 from nlpexp.errors import Diverged
 from nlpexp.models.adapters import Adapter
-from nlpexp.models.guest import seeded
-from nlpexp.tasks.base import SHARED, Batch, Draws, Task
-from nlpexp.tasks.protocols import Weighted
+from nlpexp.models.memory import is_out_of_memory
+from nlpexp.models.process_state import seeded
+from nlpexp.tasks.base import Batch, Task
+from nlpexp.tasks.shapes import SHARED, BatchRng
+from nlpexp.training.batching import micro_batches, share_out
 from nlpexp.training.coupling import Coupling
 from nlpexp.training.engines.base import Engine
-from nlpexp.training.memory import is_out_of_memory, smaller_budget
-from nlpexp.training.planning import micro_batches, share_out
+from nlpexp.training.memory import smaller_budget
 
 
 def diverged(what: str, step: int) -> Diverged:
@@ -42,7 +43,7 @@ class Accumulator:
 
     def accumulate(self, step: int, epoch: int, indices: list[int]) -> tuple[float, dict[str, float]]:
         """Leave the update's gradient in the engine. Returns its loss, and the mean of each term."""
-        world, weights = self.engine.world, Weighted.of(self.task).term_weights()
+        world, weights = self.engine.world, self.task.term_weights()
         shares = share_out(indices, self.examples.lengths, world.size)
         batches = self._collate(step, epoch, shares)
         counts = sum(world.gather(sum((Counter(b.counts) for _, b, real in batches if real), Counter())), Counter())
@@ -75,7 +76,7 @@ class Accumulator:
         if self.engine.sharded:  # all processes must call the model equally often: even them out at weight zero
             mine += [(shares[0][-1:], False)] * (max(map(len, plans)) - len(mine))
         return [
-            (part, self.task.collate(self.examples.take(part), Draws(self.seed, epoch, step, part)), real)
+            (part, self.task.collate(self.examples.take(part), BatchRng(self.seed, epoch, step, part)), real)
             for part, real in mine
         ]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nlpexp.runs.defaults import Defaults, shipped_classes
-from nlpexp.runs.stored import resolve
+from nlpexp.config.defaults import Defaults, shipped_classes
+from nlpexp.config.stored import resolve
 from nlpexp.studies.sweep import Sweep
 from tests.support.commands import Run, refusal, short, succeed, train, write
 from tests.support.processes import ROOT, Program
@@ -153,7 +153,7 @@ def test_option_that_an_old_sweep_never_knew_extends_it(stored):
     [
         ("adapter/lora.yaml", "rank: 8", "rank: {_target_: os.mkdir, path: ran}"),
         ("adapter/lora.yaml", "rank: 8", "rank: {_target_: nlpexp.launch.base.os.mkdir, path: ran}"),
-        ("logger/none.yaml", "nlpexp.training.observers.Observer", "os.mkdir\npath: ran"),
+        ("logger/none.yaml", "nlpexp.training.observers.base.Observer", "os.mkdir\npath: ran"),
         ("train.yaml", "seed: 42", "seed: [42"),
     ],
 )

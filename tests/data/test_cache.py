@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nlpexp.config.compose import compose
 from nlpexp.data.cache import cached_arrays
-from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import short, write

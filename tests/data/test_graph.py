@@ -15,7 +15,7 @@ from nlpexp.data.graph.files import read_graph, read_scores, read_vectors
 from nlpexp.data.graph.linking import Linker, Mention, link_tokens, spans_of
 from nlpexp.data.graph.tables import NONE, Graph
 from nlpexp.errors import DataError
-from nlpexp.models.transr import filtered_ranks, train_transr
+from nlpexp.tasks.knowledge.transr import filtered_ranks, train_transr
 from tests.support.commands import write
 
 TRIPLES = "感冒\t症状\t发热\n布洛芬\t治疗\t发热\n"

@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from nlpexp.data.findings import Findings
 from nlpexp.data.sources import Files
 from nlpexp.errors import DataError
-from nlpexp.runs.reading import Reader
 from nlpexp.tasks.classification import Classification
-from nlpexp.tasks.protocols import Interpreting
+from nlpexp.tasks.reader import Reader
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import write
 
@@ -25,7 +24,7 @@ def read(task, path, **options):
     """The records and their findings, under today's defaults."""
     source, findings = Files(train=path, **{"header": "auto", "offsets": "auto"} | options), Findings()
     found = list(Reader.of(task, source).read(source.tables("train", task.fields), findings, strict=True))
-    Interpreting.of(task).survey(found, findings)
+    task.survey(found, findings)
     return found, "\n".join(map(str, findings.entries()))
 
 

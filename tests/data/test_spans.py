@@ -7,9 +7,9 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nlpexp.data.formats.tools import doccano, label_studio
+from nlpexp.data.formats.tools.marked import Marked, Project, Stretch
 from nlpexp.data.offsets import utf16_length
-from nlpexp.data.tools import doccano, label_studio
-from nlpexp.data.tools.marked import Marked, Project, Stretch
 from nlpexp.errors import DataError
 from nlpexp.tasks.tagging import Tagging, layouts
 from nlpexp.tasks.tagging.schemes import BIO

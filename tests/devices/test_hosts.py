@@ -10,9 +10,9 @@ import torch
 import transformers
 
 import nlpexp
+from nlpexp.inference.export.onnx import OnnxModel
 from nlpexp.models import feature_store
 from nlpexp.runs import installation
-from nlpexp.runs.export.onnx import OnnxModel
 from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.training.world import pick_device
 from tests.support.cases import CASES

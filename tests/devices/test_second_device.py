@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 import torch
 
+from nlpexp.config.stored import resolve
 from nlpexp.runs import training
-from nlpexp.runs.config import compose
 from nlpexp.tasks.tagging import models, search
-from nlpexp.training.observers import Observer
+from nlpexp.training.observers.base import Observer
 from nlpexp.training.world import World
 from tests.support import second_device
 from tests.support.cases import CASES, selection
@@ -31,7 +31,7 @@ def run_there(overrides, before=None):
     second_device.install()
     if before:
         before()
-    training.train(compose(overrides), World(torch.device(f"{second_device.NAME}:0")), observers=[waits := Waits()])
+    training.train(resolve(overrides), World(torch.device(f"{second_device.NAME}:0")), observers=[waits := Waits()])
     return waits.found
 
 

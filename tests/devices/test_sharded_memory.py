@@ -15,7 +15,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from nlpexp.models.stored import Stored, stored_weights
+from nlpexp.models.lazy_weights import Stored, stored_weights
 from nlpexp.runs import training
 from tests.support.commands import short, write
 from tests.support.processes import forked

@@ -8,10 +8,11 @@ import torch
 from experiments.speed import bench, peers
 from experiments.speed.bench import WORKS
 from experiments.speed.to_score import RACES, Race
-from nlpexp.runs.assembly import assemble, load_backbone
-from nlpexp.runs.config import compose
+from nlpexp.config.compose import compose
+from nlpexp.config.stored import resolve
+from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.base import Draws
+from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import write
 from tests.support.processes import ROOT
@@ -36,7 +37,7 @@ def test_peer_has_the_same_loss_and_trains_as_many_weights(task, more):
         "vocabulary" in str(more)
     )
     prepared, indices = (
-        prepare(compose(CASES[task].overrides("model.dropout=0", f"model.name={tiny()}", *more, *words))),
+        prepare(resolve(CASES[task].overrides("model.dropout=0", f"model.name={tiny()}", *more, *words))),
         [0, 1, 2],
     )
     examples = prepared.splits["train"].examples.take(indices)
@@ -44,7 +45,7 @@ def test_peer_has_the_same_loss_and_trains_as_many_weights(task, more):
     own = assemble(prepared.task, prepared.adapter, load_backbone(prepared.task))
     torch.manual_seed(0)
     peer = peers._model(prepared)
-    batch = prepared.task.collate(examples, Draws(0, 0, 1, indices))
+    batch = prepared.task.collate(examples, BatchRng(0, 0, 1, indices))
     padded = peers._collator(prepared.task)([peers._features(prepared.task, example, 0) for example in examples])
     [(term, total)] = own.losses(**batch.inputs).items()
     torch.testing.assert_close(peer(**padded).loss, total / batch.counts[term])
@@ -53,7 +54,7 @@ def test_peer_has_the_same_loss_and_trains_as_many_weights(task, more):
 
 
 def test_grouped_batches_pad_less_and_stand_for_the_epoch():
-    prepared = prepare(compose(CASES["tagging"].overrides("trainer.batch_size=4")))
+    prepared = prepare(resolve(CASES["tagging"].overrides("trainer.batch_size=4")))
     lengths = prepared.splits["train"].examples.lengths
     timed = lengths[peers.grouped_batches(prepared, 3, 4)[1:]]
     assert timed.mean() == pytest.approx(lengths.mean(), rel=0.1)

@@ -1,4 +1,4 @@
-"""One run, with the habits of Hydra's users."""
+"""One run, with the span_stats of Hydra's users."""
 
 import os
 import re

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from nlpexp.data.trees import flatten
+from nlpexp.config.trees import flatten
 from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, train, write
 from tests.support.processes import forked

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES, selection
 from tests.support.commands import read_rows, train, write
@@ -33,7 +33,7 @@ ROOM = {
 )
 def test_overfits_and_reloads(task, adapter):
     case = CASES[task]
-    prepared = prepare(compose(case.overrides()))
+    prepared = prepare(resolve(case.overrides()))
     train_split = prepared.splits["train"]
     shortest = sorted(range(len(train_split.records)), key=lambda index: train_split.examples.lengths[index])
     by_kind = {prepared.task.stratum(train_split.records[i]) or i: train_split.records[i] for i in shortest[::-1]}

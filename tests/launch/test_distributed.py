@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nlpexp.launch import meeting
+from nlpexp.launch import rendezvous
 from tests.support.commands import Run, command, refusal, short, train, write
 from tests.support.processes import BIN, ROOT, Program, forked, free_port, train_py, wait_until
 from tests.support.tiny import SCRATCH
@@ -100,7 +100,7 @@ def as_a_node_without_a_route():
     os.environ.update(
         LOCAL_WORLD_SIZE="1", LOCAL_RANK="0", GLOO_SOCKET_IFNAME=["lo", "absent0"][int(os.environ["RANK"])]
     )
-    meeting.ROUTE_SECONDS = 2
+    rendezvous.ROUTE_SECONDS = 2
 
 
 def test_nodes_without_a_route_for_gloo_fail_at_once():

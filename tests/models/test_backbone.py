@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from nlpexp.errors import ConfigError
 from nlpexp.models import adapters
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.fused_lora import FusedLoRA
+from nlpexp.models.fast.fused_lora import FusedLoRA
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
 from tests.support.cases import selection

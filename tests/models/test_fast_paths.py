@@ -6,7 +6,7 @@ from transformers.models.llama import modeling_llama
 import nlpexp
 from nlpexp.models import adapters
 from nlpexp.models.causal import CausalBackbone
-from nlpexp.models.fast_paths import FAST_PATHS
+from nlpexp.models.fast.swaps import FAST_PATHS
 from nlpexp.models.pretrained import Pretrained
 from tests.support.commands import train
 from tests.support.tiny import tiny

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from nlpexp.data.graph.tables import NONE, Graph, Knowledge
-from nlpexp.models.infusion import Infusion, Spans
+from nlpexp.models.inserts.infusion import Infusion, Spans
 from nlpexp.tasks.knowledge.models import NeighbourQuery, relation_products
 
 TYPES = np.array([0, 0, 1, 1, 2], np.int32)

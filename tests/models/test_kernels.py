@@ -9,10 +9,12 @@ import torch
 import transformers
 from torch.nn import functional as F
 
-from nlpexp.models import fast_paths, llama_parts, varlen, vocabulary
-from nlpexp.models.attention import Layout, packed_attention, padded_attention
-from nlpexp.models.dropout import dropout
-from nlpexp.models.linear import OneDnnLinear
+from nlpexp.models.attention import varlen
+from nlpexp.models.attention.packed import Layout, packed_attention, padded_attention
+from nlpexp.models.fast import llama_parts, swaps
+from nlpexp.models.fast.dropout import dropout
+from nlpexp.models.fast.linear import OneDnnLinear
+from nlpexp.models.heads import vocabulary
 
 
 def value_and_gradients(function, *shapes):
@@ -38,7 +40,7 @@ def test_llama_parts_give_the_gradients_of_transformers_and_keep_less(family):
     plain = transformers.AutoModel.from_config(config)
     for weight in plain.parameters():  # a norm's weight starts at one, which would hide its part
         weight.data += 0.3 * torch.randn_like(weight)
-    fast_paths.speed_up(fast := copy.deepcopy(plain))
+    swaps.speed_up(fast := copy.deepcopy(plain))
     ids, direction, results, kept = torch.randint(20, (2, 9)), torch.randn(2, 9, 32), [], []
     for model in (fast, plain):
         kept.append(0)

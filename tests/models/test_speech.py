@@ -8,7 +8,7 @@ from nlpexp.errors import ConfigError
 from nlpexp.models import pretrained as pretrained_module
 from nlpexp.models.adapters import Prefix, Prompt
 from nlpexp.models.feature_store import FeatureStore
-from nlpexp.models.placement import settle
+from nlpexp.models.placement import cast_weights
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.speech import Clips, CtcBackbone, Wav2VecBackbone
 from nlpexp.tasks.speech.framing import Framing
@@ -118,7 +118,7 @@ def test_four_bit_weights_compute_in_the_runs_precision(monkeypatch):
     pytest.importorskip("bitsandbytes")
     monkeypatch.setattr(pretrained_module, "require_gpu", lambda _: None)
     backbone = build("wav2vec2", "lora", load_in_bits=4)
-    settle(backbone, torch.bfloat16)
+    cast_weights(backbone, torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
         backbone(clips([0]))  # bitsandbytes chooses anew at the first pass, unless it has been told
     assert {own.compute_dtype for own in backbone.modules() if hasattr(own, "compute_dtype")} == {torch.bfloat16}

@@ -17,7 +17,7 @@ import nlpexp
 from nlpexp.errors import DataError
 from nlpexp.serving.app import create_app
 from nlpexp.serving.batching import Batcher, Busy
-from nlpexp.serving.shelf import named
+from nlpexp.serving.shared_weights import named
 from tests.support.browser import page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, train
@@ -59,14 +59,14 @@ def rounded(value):
 
 
 def test_runs_share_their_base_weights_and_predict_as_alone(runs):
-    shelf = nlpexp.load_many([runs["tagging"], runs["prefixed"] / "model", runs["classification"]])
+    predictors = nlpexp.load_many([runs["tagging"], runs["prefixed"] / "model", runs["classification"]])
     first, second, other = (
         {weight.data_ptr() for weight in own.model.backbone.model.base_model.parameters() if not weight.requires_grad}
-        for own in shelf.values()
+        for own in predictors.values()
     )
     assert first == second
     assert len(first & other) < len(first) / 2  # another checkpoint, but for biases that are all zero
-    for name, predictor in shelf.items():
+    for name, predictor in predictors.items():
         assert predictor.predict(TEXTS) == rounded(nlpexp.load(runs[name]).predict(TEXTS))
 
 
@@ -77,8 +77,8 @@ def test_a_shared_checkpoint_is_mapped_once(runs):
 
     before = mappings()
     linear = train("task.head=linear", "run_dir=linear").folder  # it lacks the word head that the others need
-    shelf = nlpexp.load_many([linear, runs["tagging"], runs["prefixed"]])
-    assert len(shelf) == 3
+    predictors = nlpexp.load_many([linear, runs["tagging"], runs["prefixed"]])
+    assert len(predictors) == 3
     assert mappings() - before == 1
 
 
@@ -163,14 +163,14 @@ def test_key_host_health_and_description(client):
 
 
 def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(runs):
-    shelf, gate, sizes = nlpexp.load_many([runs["tagging"], runs["speech"]]), threading.Event(), []
+    predictors, gate, sizes = nlpexp.load_many([runs["tagging"], runs["speech"]]), threading.Event(), []
 
     def note(_module, given):
         sizes.append(len(given[1]["tokens"].lengths))
         gate.wait()
 
-    shelf["tagging"].model.register_forward_pre_hook(note)
-    batcher = Batcher(shelf, max_queue=4)
+    predictors["tagging"].model.register_forward_pre_hook(note)
+    batcher = Batcher(predictors, max_queue=4)
     answers = [batcher.submit("tagging", ["first"])]
     wait_until(lambda: sizes)
     answers += [batcher.submit("tagging", inputs) for inputs in (["a", "b"], [7], ["c"])]
@@ -191,19 +191,19 @@ LARGE = ["Mira Okafor flew to Lisbon. " * 12] * 40
 @pytest.fixture
 def paced(runs):
     """A batcher whose passes wait for a permit, the permits, and the tokens of each pass so far."""
-    shelf, permits, passes = nlpexp.load_many([runs["tagging"]]), threading.Semaphore(0), []
+    predictors, permits, passes = nlpexp.load_many([runs["tagging"]]), threading.Semaphore(0), []
 
     def wait(_module, given):
         passes.append(len(given[1]["tokens"].ids))
         permits.acquire(timeout=60)
 
-    shelf["tagging"].model.register_forward_pre_hook(wait)
-    return shelf, permits, passes
+    predictors["tagging"].model.register_forward_pre_hook(wait)
+    return predictors, permits, passes
 
 
 def test_small_request_waits_for_one_micro_batch_however_many_large_ones_run(paced):
-    shelf, permits, passes = paced
-    batcher = Batcher(shelf, max_queue=9)
+    predictors, permits, passes = paced
+    batcher = Batcher(predictors, max_queue=9)
     large = [batcher.submit("tagging", LARGE) for _ in range(3)]
     permits.release(4)
     wait_until(lambda: len(passes) == 5)
@@ -214,13 +214,13 @@ def test_small_request_waits_for_one_micro_batch_however_many_large_ones_run(pac
     permits.release(1000)
     batcher.close()
     assert max(passes) <= 512
-    assert [answer.result().rows for answer in large] == [rounded(shelf["tagging"].predict(LARGE))] * 3
+    assert [answer.result().rows for answer in large] == [rounded(predictors["tagging"].predict(LARGE))] * 3
 
 
 def test_work_is_dropped_when_its_client_hangs_up(paced):
-    shelf, permits, passes = paced
+    predictors, permits, passes = paced
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(shelf), log_level="warning"))
+        server = uvicorn.Server(uvicorn.Config(create_app(predictors), log_level="warning"))
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:
             with httpx.Client(base_url="http://{}:{}".format(*listener.getsockname()), trust_env=False) as client:

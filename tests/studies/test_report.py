@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from nlpexp.studies.report import naming
 from nlpexp.studies.report.changes import changes
@@ -240,7 +240,7 @@ def own_rows(label):
 def test_single_run_reports_and_tallies_give_each_of_its_scores(task):
     labels = {"binary": lambda n: n % 2, "several": lambda n: list("abc"[n % 3 :]), "regression": lambda n: n / 7}
     overrides = CASES[task].overrides() if task in CASES else CASES["classification"].overrides(*own_rows(labels[task]))
-    run, prepared = train(*overrides), prepare(compose(overrides))
+    run, prepared = train(*overrides), prepare(resolve(overrides))
     [table] = report("run")["tables"]
     assert table["resamples_examples"]
     assert table["systems"][0]["mean"] == run.metrics[table["split"]][table["metric"]]

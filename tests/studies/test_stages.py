@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nlpexp.runs.config import compose
+from nlpexp.config.compose import compose
 from tests.invariance.test_one_result import divided
 from tests.support.cases import CASES
 from tests.support.commands import Run, command, refusal, short, succeed, train, write

@@ -8,8 +8,8 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from nlpexp.runs.config import compose
-from nlpexp.runs.spec import RunSpec
+from nlpexp.config.compose import compose
+from nlpexp.config.spec import RunSpec
 from nlpexp.studies.pool import Pool
 from nlpexp.studies.sweep import Sweep, SweepJob
 from tests.support.commands import Run, check, command, refusal, short, succeed, write

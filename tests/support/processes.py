@@ -17,7 +17,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from nlpexp.cli.main import run
-from nlpexp.data.environment import environment
+from nlpexp.io.environment import environment
 from tests.support.commands import Result
 
 ROOT = Path(__file__).parents[2]

@@ -4,12 +4,17 @@ import gc
 import importlib
 from contextlib import suppress
 
-from nlpexp.data.words import chinese_words
-from nlpexp.runs import nodes
-from nlpexp.runs.config import compose, groups
+from nlpexp.config import nodes
+from nlpexp.config.compose import compose, groups
+from nlpexp.data.language import chinese_words
 
 MODULES = [
-    *("nlpexp.cli.train", "nlpexp.runs.training", "nlpexp.training.engines.fsdp", "nlpexp.training.engines.zero"),
+    *(
+        "nlpexp.cli.commands.train",
+        "nlpexp.runs.training",
+        "nlpexp.training.engines.fsdp",
+        "nlpexp.training.engines.zero",
+    ),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "roberta", "wav2vec2", "llama")),
     *("peft.utils.transformers_weight_conversion", "datasets", "pytest", "jiwer", "rouge_score.rouge_scorer"),
     *(

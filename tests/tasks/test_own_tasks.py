@@ -1,4 +1,4 @@
-"""Tasks from outside the package: one written for release 1's wide `Task`, and one on the protocols."""
+"""Tasks from outside the package, from the core alone to one with many of its own methods."""
 
 import shutil
 import sys
@@ -8,16 +8,15 @@ import pytest
 
 import nlpexp
 from nlpexp.data.code import code_digest
-from nlpexp.tasks import protocols
 from tests.support.commands import Run, read_rows, refusal, short, succeed, train, write
 from tests.support.processes import ROOT
-from tests.support.tiny import SAMPLES
 
 WIDE = """
 from dataclasses import dataclass
 
 from nlpexp.data.rows import Field
-from nlpexp.tasks.base import SHARED, Review
+from nlpexp.tasks.shapes import SHARED, Review
+from nlpexp.tasks.protocols import Coupled, Exportable
 from preference import Preference, Scorer
 
 
@@ -27,10 +26,9 @@ class Spreading(Scorer):
 
 
 @dataclass(kw_only=True)
-class Wide(Preference):
+class Wide(Preference, Coupled, Exportable):
     side_files = ("types",)
     adjustable = ("shift",)
-    is_backbone = False
     streams = True
     coupled = True
     shift: float = 0.0
@@ -46,7 +44,6 @@ class Wide(Preference):
         self.words = state["words"]
 
     def describe(self):
-        assert self.whole_input is False and self.steady_calls and self.stratum(None) is None
         return super().describe() | {"labels": self.words}
 
     def build(self, backbone):
@@ -68,29 +65,15 @@ class Wide(Preference):
 
     def review(self, records, predictions, metric):
         return [Review([row["margin"] > 0, 1], row["margin"], "", "", "") for row in predictions]
-
-    def check_export(self, format):
-        if format != "hf":
-            super().check_export(format)
-
-
-@dataclass(kw_only=True)
-class Words(Preference):
-    fields = (Field("tokens", required=True), Field("tags"))
-
-    def read(self, row, id, findings):
-        from preference import Pair
-
-        return Pair(id=id, place=row.place(), labelled=True, texts=[" ".join(row.values[f.name]) for f in self.fields])
 """
 
 SIXTH = """
 from dataclasses import dataclass, replace
 
-from nlpexp.data.recognition import FileFormat
+from nlpexp.data.formats.base import FileFormat
 from nlpexp.data.rows import Row, Table
 from nlpexp.data.text import read_lines
-from nlpexp.tasks.protocols import Exportable, SideFiles
+from nlpexp.tasks.protocols import Exportable
 from preference import Preference
 
 
@@ -104,7 +87,7 @@ VERSUS = FileFormat("versus", read_versus, lambda file: " > " in file.filled[0])
 
 
 @dataclass(kw_only=True)
-class Sixth(Preference, SideFiles, Exportable):
+class Sixth(Preference, Exportable):
     fields = (replace(Preference.fields[0], formats=(VERSUS,)), Preference.fields[1])
     side_files = ("banned",)
 
@@ -133,17 +116,14 @@ def own(monkeypatch):
         del sys.modules[name]
 
 
-def test_example_has_the_core_alone(own):
-    from preference import Preference
-
-    assert not issubclass(Preference, protocols.TaskProtocol)
+def test_what_the_example_lacks_is_refused(own):
     overrides = own("from preference import Preference", "Preference")
     assert "no export to format=hf" in refusal("check", *short(*overrides, "export=hf"))
     assert "no use for dataset.types" in refusal("check", *short(*overrides, "+dataset.types=pairs.jsonl"))
     succeed("check", *short(*overrides, "+dataset.types=null"))
 
 
-def test_release_1_hooks_and_switches_work(own):
+def test_overridden_methods_and_capabilities_take_effect(own):
     overrides = (*own(WIDE, "Wide"), f"+dataset.types={write('types.txt', 'x y')}", "model.dropout=0")
     overrides += ("dataset.dev_share=0.1",)
     run = train(*overrides, "export=hf")
@@ -157,11 +137,6 @@ def test_release_1_hooks_and_switches_work(own):
     plain, shifted = nlpexp.load("run/export/hf").predict(row), nlpexp.load("run", task={"shift": 1.0}).predict(row)
     assert shifted[0]["margin"] == pytest.approx(plain[0]["margin"] + 1, abs=1e-4)
     assert "no export to format=onnx" in refusal("export", "run=run", "format=onnx")
-
-
-def test_release_1_field_names_choose_formats(own):
-    data = f"dataset.train={SAMPLES}/tagging/dev.txt"
-    succeed("check", *short(*own(WIDE, "Words"), data))
 
 
 def test_sixth_task_brings_its_own_format_and_side_file(own):

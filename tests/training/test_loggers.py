@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from nlpexp.config.stored import resolve
 from nlpexp.runs import training
-from nlpexp.runs.config import compose
-from nlpexp.training import tracking
-from nlpexp.training.loggers import Logger
+from nlpexp.training.observers import tracking
+from nlpexp.training.observers.loggers import Logger
 from nlpexp.training.world import World
 from tests.support.commands import Run, short, succeed, train
 
@@ -63,7 +63,7 @@ class Faulty(Logger):
 
 
 def tracked(logger):
-    training.train(compose(short("trainer.max_steps=3")), World(torch.device("cpu")), observers=[logger])
+    training.train(resolve(short("trainer.max_steps=3")), World(torch.device("cpu")), observers=[logger])
     return Run("run")
 
 

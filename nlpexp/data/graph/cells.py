@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nlpexp.data.columns import choose_columns
 from nlpexp.data.findings import Findings
-from nlpexp.data.formats import detect
-from nlpexp.data.grids import ask_about_header
-from nlpexp.data.recognition import Glimpse
+from nlpexp.data.formats.base import Glimpse
+from nlpexp.data.formats.detection import detect
+from nlpexp.data.formats.grids import ask_about_header
 from nlpexp.data.rows import Field, Header, Reading, Row, Table, plain_name
 from nlpexp.errors import DataError
 

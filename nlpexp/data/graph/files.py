@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.files import read_json
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.cells import TRIPLE, TYPED, read_cells
 from nlpexp.data.graph.tables import Graph
 from nlpexp.data.rows import Header
 from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError, RunError
+from nlpexp.io.files import read_json
 
 UNTYPED = "untyped"
 

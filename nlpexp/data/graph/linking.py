@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-SPACED_LETTER = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])[\p{L}\p{N}]")
+from nlpexp.data.language import UNSPACED
+
+SPACED_LETTER = regex.compile(rf"(?!{UNSPACED})[\p{{L}}\p{{N}}]")
 
 
 class Mention(NamedTuple):

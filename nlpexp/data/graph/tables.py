@@ -11,9 +11,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from nlpexp.data.files import read_json, write_json
 from nlpexp.data.graph.linking import Linker
 from nlpexp.errors import RunError
+from nlpexp.io.files import read_json, write_json
 
 NAMES, ARRAYS = "knowledge.json", "knowledge.safetensors"
 NONE = -1

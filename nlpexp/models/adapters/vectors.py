@@ -38,10 +38,10 @@ class Prefix(Layered):
 
     name: ClassVar[str] = "prefix"
 
-    length: PositiveInt = 16
+    length: PositiveInt = 32
     mlp: PositiveInt | None = None
     """Train the rows through an MLP with this bottleneck. Only its output is saved."""
-    key_gain: PositiveFloat = 1.0
+    key_gain: PositiveFloat = 5.0
     """Keys are their weights times this, and so move that much faster than values.
 
     In RoBERTa a key of zeros lies some 9 logits below a sentence's own keys, so it has far to go before it is attended

@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
-from nlpexp.data.files import read_json
-from nlpexp.data.trees import flatten
+from nlpexp.config.compose import essentials
+from nlpexp.config.stages import unstaged
+from nlpexp.config.stored import runs_under
+from nlpexp.config.trees import flatten
 from nlpexp.errors import RunError
-from nlpexp.runs.config import essentials
-from nlpexp.runs.stages import unstaged
-from nlpexp.runs.stored import runs_under
+from nlpexp.io.files import read_json
 
 PRUNED = "pruned.txt"
 

@@ -4,7 +4,7 @@ import csv
 import io
 from typing import Any
 
-from nlpexp.data.escaping import csv_cell, markdown_table, markdown_text
+from nlpexp.io.escaping import csv_cell, markdown_table, markdown_text
 
 Table = dict[str, Any]
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data import names
-from nlpexp.data.files import read_json
-from nlpexp.data.owned import OwnFolder
+from nlpexp.io import names
+from nlpexp.io.files import read_json
+from nlpexp.io.owned import OwnFolder
 from nlpexp.studies.report import tables
 from nlpexp.studies.report.latex import Paper
 

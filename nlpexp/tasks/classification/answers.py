@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.classification.labels import MANY_CLASSES, TOP_CLASSES
 from nlpexp.tasks.classification.records import Label
+from nlpexp.tasks.shapes import Prediction
 
 
 def over_windows(outputs: Sequence[np.ndarray]) -> np.ndarray:

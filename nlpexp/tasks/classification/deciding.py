@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from scipy.special import expit
 
-from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.classification import answers, confidence
 from nlpexp.tasks.classification.labels import (
     MANY_CLASSES,
@@ -14,17 +13,14 @@ from nlpexp.tasks.classification.labels import (
     number_of,
 )
 from nlpexp.tasks.classification.records import Label, Text, name_of
-from nlpexp.tasks.protocols import (
-    Doubting,
-    Settling,
-)
-from nlpexp.tasks.shapes import Doubt
+from nlpexp.tasks.protocols import Doubting
+from nlpexp.tasks.shapes import Doubt, Prediction
 
 SETTLING_LOGITS = 2**22
 UNKNOWN_SHARE, OPEN_CLASSES = 0.03, 10
 
 
-class Deciding(Settling, Doubting):
+class Deciding(Doubting):
     if TYPE_CHECKING:  # the task's
         kind: str
         labels: list[str]

@@ -96,7 +96,7 @@ def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[
     return list(map(name_of, classes if classes and is_named else range(width)))
 
 
-def settle_form(
+def infer_form(
     train: Sequence[Text],
     findings: Findings,
     *,

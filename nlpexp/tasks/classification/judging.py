@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import eq
 from typing import TYPE_CHECKING, Any
 
-from nlpexp.data.tools.marked import Marked
+from nlpexp.data.formats.tools.marked import Marked
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.base import Prediction, Review, Scores, labelled
 from nlpexp.tasks.classification import answers, confidence, layouts, mistakes, scoring
 from nlpexp.tasks.classification.labels import (
     MANY_CLASSES,
@@ -14,17 +13,12 @@ from nlpexp.tasks.classification.labels import (
     number_of,
 )
 from nlpexp.tasks.classification.records import Label, Text, meant, name_of
-from nlpexp.tasks.protocols import (
-    Correctable,
-    Measurable,
-    Predicting,
-    Reviewed,
-)
+from nlpexp.tasks.shapes import Prediction, Review, Scores, labelled
 
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 
-class Judging(Correctable, Predicting, Reviewed, Measurable):
+class Judging:
     if TYPE_CHECKING:  # the task's
         kind: str
         labels: list[str]

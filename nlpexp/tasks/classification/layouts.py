@@ -6,11 +6,11 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from nlpexp.data.escaping import csv_cell
-from nlpexp.tasks.base import Prediction
+from nlpexp.io.escaping import csv_cell
 from nlpexp.tasks.classification.answers import guess_of
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.records import name_of
+from nlpexp.tasks.shapes import Prediction
 
 
 def clue(predictions: Sequence[Prediction]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nlpexp.data.escaping import csv_cell
+from nlpexp.io.escaping import csv_cell
 from nlpexp.tasks.classification.records import Text
 
 CONFUSIONS_SHOWN = 20

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.label_words import LabelWordHead
+from nlpexp.models.heads.label_words import LabelWordHead
 from nlpexp.models.tokens import Tokens, moved
 from nlpexp.tasks.base import TaskModel
 

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Row
-from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, settle_form
+from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.labels import labels_of
 from nlpexp.tasks.classification.records import Label, Text, name_of, read_text
-from nlpexp.tasks.protocols import Interpreting, Labelled
 
 AUTO = "auto"
 
 
-class Reading(Interpreting, Labelled):
+class Reading:
     if TYPE_CHECKING:  # the task's
         problem: Any
         paired: bool
@@ -30,7 +29,7 @@ class Reading(Interpreting, Labelled):
         return self.form.apply(read_text(row, id, ignored=self.ignored, separator=separator, marked=self.mark_spans))
 
     def survey(self, train: Sequence[Text], findings: Findings) -> None:
-        self.form = settle_form(
+        self.form = infer_form(
             train,
             findings,
             problem=self.earlier.kind if self.earlier and self.problem == AUTO else self.problem,

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from nlpexp.data.columns import FLAGS
+from nlpexp.data.formats.tools import fasttext, folders, label_first, label_studio, prodigy, spacy
 from nlpexp.data.rows import Field, Record, Row, listed
-from nlpexp.data.tools import fasttext, folders, label_first, label_studio, prodigy, spacy
 from nlpexp.errors import DataError
 
 FIELDS = (

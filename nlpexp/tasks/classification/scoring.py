@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.tasks.base import Scores
+from nlpexp.tasks.shapes import Scores
 
 
 def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | None) -> Scores:

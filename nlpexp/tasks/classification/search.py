@@ -9,7 +9,7 @@ import torch
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.label_words import VocabularyHead
+from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
 from nlpexp.models.placement import visiting
 from nlpexp.tasks.base import Batch

@@ -17,8 +17,8 @@ from torch.nn import functional as F
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.splits import sample
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.memory import in_parts
-from nlpexp.models.pooling import head_layers
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.models import Classifier, Loss

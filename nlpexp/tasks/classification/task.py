@@ -16,15 +16,15 @@ from torch import Tensor
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from nlpexp.data.cache import Example, Examples
-from nlpexp.data.files import write_text
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, DataError, suggest
+from nlpexp.io.files import write_text
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
+from nlpexp.models.heads.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
+from nlpexp.models.heads.relabel import trained_labels
 from nlpexp.models.pretrained import Head
-from nlpexp.models.relabel import trained_labels
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Graph, TaskModel, note_unseen
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.deciding import Deciding
 from nlpexp.tasks.classification.encoding import LongInputs, Template, TextEncoder
@@ -49,11 +49,7 @@ from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.classification.start import PROTOTYPE_SCALE, are_long, clear_the_way, fit_head
 from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.lexicon import LexiconTask
-from nlpexp.tasks.protocols import (
-    Baselined,
-    Starting,
-)
-from nlpexp.tasks.shapes import Baseline, Share
+from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Share, note_unseen
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +63,7 @@ WITHHELD = "-1"
 
 
 @dataclass(kw_only=True)
-class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, Starting):
+class Classification(Reading, Deciding, Judging, LexiconTask[Text]):
     name: ClassVar[str] = "classification"
     classifier: ClassVar[Head] = "sequence_classifier"
     fields = FIELDS
@@ -204,7 +200,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         self.encoder = TextEncoder(tokenizer, template, self.limit, self.long_inputs, self.pretrained.linker)
 
     def search(self, backbone: Backbone, train: Examples) -> dict[str, list[int]]:
-        collate, kept = partial(self.collate, draws=None), self.kept_words()
+        collate, kept = partial(self.collate, batch_rng=None), self.kept_words()
         return search(backbone, self.pretrained.tokenizer, train, self.labels, collate, self.words_per_label, kept)
 
     def state(self) -> dict[str, Any]:
@@ -291,12 +287,12 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         target = self.labels[example["target"]] if self.kind == "single_label" else example["target"].tolist()
         return f"{' '.join(self.pretrained.tokenizer.convert_ids_to_tokens(example['ids'].tolist()))}  ->  {target}"
 
-    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
+    def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
         tokens = Tokens.of(examples)
         inputs: dict[str, Any] = {"tokens": tokens}
         if self.head == "label_words":
             inputs["masks"] = (tokens.ids == self.pretrained.tokenizer.mask_token_id).nonzero().squeeze(1)
-        if draws is None:
+        if batch_rng is None:
             return Batch(inputs)
         targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
         return Batch(
@@ -351,7 +347,7 @@ class Classification(Reading, Deciding, Judging, LexiconTask[Text], Baselined, S
         if not self.is_started or kept == len(self.labels):
             return {}
         log.info("The head starts from the untuned model's features%s", ", pooled by their mean" * self.by_mean)
-        return fit_head(model, train, partial(self.collate, draws=None), kept, self.is_sentence_encoder)
+        return fit_head(model, train, partial(self.collate, batch_rng=None), kept, self.is_sentence_encoder)
 
     def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
         return baselines(train, self.kind)

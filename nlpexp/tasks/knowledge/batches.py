@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nlpexp.data.cache import Example
 from nlpexp.data.graph.linking import spans_of
-from nlpexp.models.infusion import Spans
+from nlpexp.models.inserts.infusion import Spans
 from nlpexp.models.tokens import Tokens, concatenate, moved
 from nlpexp.tasks.frame import Frame
 from nlpexp.tasks.knowledge.masking import Masker, corrupt

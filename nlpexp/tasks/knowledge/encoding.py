@@ -9,8 +9,8 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker, link_tokens, spans_of
+from nlpexp.data.language import each_chinese_word
 from nlpexp.data.rows import Record
-from nlpexp.data.words import each_chinese_word
 from nlpexp.tasks.frame import pieces_with_offsets
 
 CHINESE = re.compile("[\u3400-\u9fff]")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.infusion import Spans, Summary
+from nlpexp.models.inserts.infusion import Spans, Summary
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.knowledge.batches import PLACES, Masked, Questions

@@ -13,8 +13,8 @@ from nlpexp.data.graph import files, ranking
 from nlpexp.data.graph.tables import Graph
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError
-from nlpexp.models.transr import train_transr
 from nlpexp.tasks.knowledge.encoding import Passage
+from nlpexp.tasks.knowledge.transr import train_transr
 
 GRAPH_FILES = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
 

@@ -21,9 +21,9 @@ from nlpexp.data.rows import Field, Row
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.infusion import Infused
+from nlpexp.models.inserts.infusion import Infused
 from nlpexp.models.pretrained import Head
-from nlpexp.tasks.base import Batch, Draws, Prediction, Review, Scores, Share, Task, TaskModel
+from nlpexp.tasks.base import Batch, Task, TaskModel
 from nlpexp.tasks.frame import room_beside
 from nlpexp.tasks.knowledge.batches import PLACES, Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import CHINESE, Passage, PassageEncoder
@@ -31,20 +31,8 @@ from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
 from nlpexp.tasks.knowledge.neighbours import RANKINGS, Neighbours
 from nlpexp.tasks.knowledge.supply import GRAPH_FILES, Supply
-from nlpexp.tasks.protocols import (
-    Baselined,
-    Checking,
-    Continuing,
-    Exportable,
-    Learning,
-    OwnBackbone,
-    Pretraining,
-    Reviewed,
-    SideFiles,
-    Streamed,
-    Weighted,
-)
-from nlpexp.tasks.shapes import Baseline
+from nlpexp.tasks.protocols import Exportable
+from nlpexp.tasks.shapes import Baseline, BatchRng, Prediction, Review, Scores, Share
 
 log = logging.getLogger(__name__)
 
@@ -53,21 +41,9 @@ OWN_WEIGHTS = "knowledge_weights.safetensors"
 
 
 @dataclass(kw_only=True)
-class KnowledgePretraining(
-    Task[Passage],
-    Learning,
-    Checking,
-    SideFiles,
-    Streamed,
-    Baselined,
-    Continuing,
-    OwnBackbone,
-    Weighted,
-    Pretraining,
-    Reviewed,
-    Exportable,
-):
+class KnowledgePretraining(Task[Passage], Exportable):
     name: ClassVar[str] = "knowledge"
+    streams = is_backbone = True
     fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
     side_files = GRAPH_FILES
 
@@ -232,9 +208,9 @@ class KnowledgePretraining(
             pieces[stop - 1] += "»"
         return " ".join(pieces)
 
-    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        batch = self.collator.mask(examples, draws.per_example() if draws else fixed_draws(examples))
-        if draws is None:
+    def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
+        batch = self.collator.mask(examples, batch_rng.per_example() if batch_rng else fixed_draws(examples))
+        if batch_rng is None:
             inputs = {"batch": batch, "questions": self.collator.ask(examples) if self.collator.neighbours else None}
             if self.knowledge and self.common_masks:
                 plain = list(map(self.encoder.without_graph, examples))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from nlpexp.data.language import is_unspaced
 from nlpexp.data.splits import sample
-from nlpexp.tasks.base import Prediction
-from nlpexp.tasks.lexical import fit_tfidf, is_unspaced
+from nlpexp.tasks.lexical import fit_tfidf
 from nlpexp.tasks.notes import retrieval, scoring
 from nlpexp.tasks.notes.records import Content, Note
-from nlpexp.tasks.shapes import Baseline
+from nlpexp.tasks.shapes import Baseline, Prediction
 
 MAX_NOTES = 50_000
 VOTERS = 10

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from nlpexp.data.cache import Example
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws
+from nlpexp.tasks.base import Batch
 from nlpexp.tasks.notes.models import Request, pooling_shares
 from nlpexp.tasks.notes.prompts import Prompts
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.steering import CategoryPrior, TagList
+from nlpexp.tasks.shapes import BatchRng
 
 
 def pack(notes: Sequence[Content]) -> str:
@@ -48,10 +49,15 @@ def embedding_inputs(tokens: Tokens, places: Sequence[int], by_mean: bool) -> di
 
 
 def training_batch(
-    examples: Sequence[Example], draws: Draws, prompts: Prompts, tag_rate: float, most: int, by_mean: bool = False
+    examples: Sequence[Example],
+    batch_rng: BatchRng,
+    prompts: Prompts,
+    tag_rate: float,
+    most: int,
+    by_mean: bool = False,
 ) -> Batch:
     sequences, embeds, answers, targets = [], [], [], []
-    for example, rng in zip(examples, draws.per_example(), strict=True):
+    for example, rng in zip(examples, batch_rng.per_example(), strict=True):
         for note in unpack(example):
             tags: Sequence[str] = ()
             if asks_tags(note, rng, tag_rate):

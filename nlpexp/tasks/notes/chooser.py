@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.data.cache import Example
-from nlpexp.data.files import write_json
+from nlpexp.io.files import write_json
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import TOKEN_INPUTS, Batch, Draws, Graph, Prediction, TaskModel
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes.batches import asks_tags, unpack, views
 from nlpexp.tasks.notes.encoder_model import GAIN, KINDS, EncoderHead, EncoderModel, Scored
 from nlpexp.tasks.notes.export import HEAD_FILE
@@ -24,6 +24,7 @@ from nlpexp.tasks.notes.models import pooling_shares
 from nlpexp.tasks.notes.prompts import Texts
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.start import features_of, fit_labels, fit_projection
+from nlpexp.tasks.shapes import TOKEN_INPUTS, BatchRng, Graph, Prediction
 
 
 class Chooser(Method):
@@ -63,9 +64,9 @@ class Chooser(Method):
     def show(self, note: Content) -> str:
         return self.pretrained.tokenizer.decode(self.prompts.build(note)[0])
 
-    def training_batch(self, examples: Sequence[Example], draws: Draws) -> Batch:
+    def training_batch(self, examples: Sequence[Example], batch_rng: BatchRng) -> Batch:
         notes, hides = list[Content](), list[bool]()
-        for example, rng in zip(examples, draws.per_example(), strict=True):
+        for example, rng in zip(examples, batch_rng.per_example(), strict=True):
             notes += (own := unpack(example))
             hides += [asks_tags(note, rng, self.settings.tag_rate) for note in own]
         shown = [note.untagged() if hidden else note for note, hidden in zip(notes, hides, strict=True)]

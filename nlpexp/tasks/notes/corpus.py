@@ -15,13 +15,12 @@ from nlpexp.tasks.notes.pairs import LOG_FIELDS, mine_pairs, read_pairs, take_li
 from nlpexp.tasks.notes.records import FIELDS, Note, distinct_notes, read_note
 from nlpexp.tasks.notes.settings import NoteSettings
 from nlpexp.tasks.notes.splitting import require_unique, split_by_pairs
-from nlpexp.tasks.protocols import Checking, Labelled, Predicting, SideFiles
 
 PAIR_KEYS = {"train": "pairs", "dev": "dev_pairs", "test": "test_pairs"}
 
 
 @dataclass(kw_only=True)
-class NoteCorpus(NoteSettings, Task[Note], Labelled, Checking, SideFiles, Predicting):
+class NoteCorpus(NoteSettings, Task[Note]):
     fields = FIELDS
     side_files = ("pairs", "dev_pairs", "test_pairs", "interactions")
     side_fields = LOG_FIELDS

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from nlpexp.data.files import write_json
 from nlpexp.errors import ConfigError
+from nlpexp.io.files import write_json
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.tasks.notes.models import NoteModel
 from nlpexp.tasks.notes.prompts import MARKER, Prompts

@@ -4,9 +4,9 @@ import csv
 import io
 from collections.abc import Sequence
 
-from nlpexp.data.escaping import csv_cell
-from nlpexp.tasks.base import Prediction
+from nlpexp.io.escaping import csv_cell
 from nlpexp.tasks.notes.records import Note
+from nlpexp.tasks.shapes import Prediction
 
 
 def two_columns(kind: str, joint: str, records: Sequence[Note], predictions: Sequence[Prediction]) -> str:

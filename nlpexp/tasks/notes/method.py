@@ -10,10 +10,11 @@ from torch import Tensor
 
 from nlpexp.data.cache import Example
 from nlpexp.models.pretrained import Pretrained
-from nlpexp.tasks.base import Batch, Draws, Prediction, TaskModel
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes.prompts import Shortening
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.settings import NoteSettings
+from nlpexp.tasks.shapes import BatchRng, Prediction
 
 MOST_DIMENSIONS = 768  # unless more are asked for
 
@@ -52,7 +53,7 @@ class Method(ABC):
     def show(self, note: Content) -> str: ...
 
     @abstractmethod
-    def training_batch(self, examples: Sequence[Example], draws: Draws) -> Batch: ...
+    def training_batch(self, examples: Sequence[Example], batch_rng: BatchRng) -> Batch: ...
 
     @abstractmethod
     def asking_batch(self, examples: Sequence[Example]) -> Batch:
@@ -69,7 +70,7 @@ class Method(ABC):
     def start(
         self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: dict[str, Any]
     ) -> dict[str, Tensor]:
-        """As `Starting.start`. `earlier` is the state of the run that this one goes on from, or empty."""
+        """As `Task.start`. `earlier` is the state of the run that this one goes on from, or empty."""
 
     @abstractmethod
     def write_plain(self, model: Any, folder: Path) -> None: ...

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nlpexp.data.language import is_unspaced
 from nlpexp.data.splits import sample
-from nlpexp.tasks.lexical import fit_tfidf, is_unspaced
+from nlpexp.tasks.lexical import fit_tfidf
 from nlpexp.tasks.notes.records import Content, Note
 
 CANDIDATES = 20_000  # a sample, which keeps the work linear in the size of train

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import SHARED, TaskModel
+from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.shapes import SHARED
 
 MAX_LOG_SCALE = math.log(100)  # as in CLIP, so that the learned scale cannot run away
 FITTED = "fitted"
@@ -138,7 +139,7 @@ class NoteModel(TaskModel):
         """`answers` has the position before each of `targets`. An example is a `group` of notes."""
         with self.backbone.standing_in(self.marker_id, self.head.marker):
             states, rows = self._rows(tokens, embeds, shares, answers)
-        return {"generation": self.backbone.surprise(rows, targets, self.marker_id)} | self.head.shared(states, group)
+        return {"generation": self.backbone.nll(rows, targets, self.marker_id)} | self.head.shared(states, group)
 
     def outputs(
         self,

@@ -9,19 +9,18 @@ import numpy as np
 import torch
 
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.base import Prediction
 from nlpexp.tasks.notes import retrieval
 from nlpexp.tasks.notes.corpus import NoteCorpus, ask_for_bodies
 from nlpexp.tasks.notes.ranking import Mix, Ranker, Traits
 from nlpexp.tasks.notes.records import Note
-from nlpexp.tasks.protocols import Searchable, Settling
-from nlpexp.tasks.shapes import Entry
+from nlpexp.tasks.protocols import Searchable
+from nlpexp.tasks.shapes import Entry, Prediction
 
 LEAST_CANDIDATES = 200
 
 
 @dataclass(kw_only=True)
-class Relating(NoteCorpus, Searchable, Settling):
+class Relating(NoteCorpus, Searchable):
     def take_state(self, state: dict[str, Any]) -> None:
         self._state = state
         self.ranker = Ranker(**state["ranker"]) if state.get("ranker") else None

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from nlpexp.data.splits import sample
-from nlpexp.models.linear import linear
-from nlpexp.tasks.base import Prediction
+from nlpexp.models.fast.linear import linear
 from nlpexp.tasks.notes.ranking import Mix, Pool, Ranker, Traits
 from nlpexp.tasks.notes.records import Content, Note
+from nlpexp.tasks.shapes import Prediction
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.data.words import chinese_words
-from nlpexp.tasks.base import Scores
+from nlpexp.data.language import chinese_words
+from nlpexp.tasks.shapes import Scores
 
 TAG_SCORES = ("tag_f1", "tag_precision", "tag_recall", "bleu4", "rouge1", "rouge2", "rougeL")
 

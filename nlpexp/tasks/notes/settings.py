@@ -7,8 +7,8 @@ from annotated_types import Len, MinLen
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.base import Share
 from nlpexp.tasks.notes.prompts import check_template
+from nlpexp.tasks.shapes import Share
 
 DECODING = (
     *("constrain_categories", "constrain_tags", "max_new_tokens", "num_beams", "do_sample", "temperature"),

@@ -22,7 +22,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.encoder import EncoderBackbone, SentenceEncoder
 from nlpexp.models.pretrained import Head, Pretrained
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel, note_unseen
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes import baselines, batches, export, labels, layouts, mining, scoring, start
 from nlpexp.tasks.notes.chooser import Chooser
 from nlpexp.tasks.notes.method import Method
@@ -33,19 +33,8 @@ from nlpexp.tasks.notes.records import Content, Note, distinct_notes
 from nlpexp.tasks.notes.relating import Relating
 from nlpexp.tasks.notes.settings import DECODING
 from nlpexp.tasks.notes.writer import Writer
-from nlpexp.tasks.protocols import (
-    Baselined,
-    Continuing,
-    Coupled,
-    Generating,
-    Learning,
-    OwnBackbone,
-    Reviewed,
-    Starting,
-    Traceable,
-    Weighted,
-)
-from nlpexp.tasks.shapes import Baseline
+from nlpexp.tasks.protocols import Coupled, Generating, Traceable
+from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores, note_unseen
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +43,7 @@ FITTED_RATE = 1e-4  # at an adapter's rate, these weights would soon know the tr
 
 
 @dataclass(kw_only=True)
-class Notes(
-    Relating, Learning, Baselined, Starting, Continuing, OwnBackbone, Weighted, Coupled, Generating, Reviewed, Traceable
-):
+class Notes(Relating, Coupled, Generating, Traceable):
     """`max_length` limits the prompt, and `max_new_tokens` its answer."""
 
     name: ClassVar[str] = "notes"
@@ -201,10 +188,10 @@ class Notes(
     def show(self, example: Example) -> str:
         return "\n".join(f"{self.method.show(note)}  ->  {note.category}" for note in batches.unpack(example))
 
-    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        if draws is None:
+    def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
+        if batch_rng is None:
             return self.method.asking_batch(examples)
-        batch = self.method.training_batch(examples, draws)
+        batch = self.method.training_batch(examples, batch_rng)
         batch.counts |= {"contrastive": 2 * len(examples)} if self.coupled else {}
         return batch
 

@@ -10,13 +10,14 @@ from torch import Tensor
 from nlpexp.data.cache import Example
 from nlpexp.errors import ConfigError
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, Draws, Prediction, TaskModel
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes import batches, export
 from nlpexp.tasks.notes.method import Method
 from nlpexp.tasks.notes.models import NoteModel, Outputs
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.start import features_of, fit_projection
+from nlpexp.tasks.shapes import BatchRng, Prediction
 
 
 class Writer(Method):
@@ -62,9 +63,11 @@ class Writer(Method):
             self.pretrained.tokenizer.decode(part) for part in (ids[: position + 1], ids[position + 2 :])
         )
 
-    def training_batch(self, examples: Sequence[Example], draws: Draws) -> Batch:
+    def training_batch(self, examples: Sequence[Example], batch_rng: BatchRng) -> Batch:
         keys = self.settings
-        return batches.training_batch(examples, draws, self.prompts, keys.tag_rate, keys.max_tags, self.asker.by_mean)
+        return batches.training_batch(
+            examples, batch_rng, self.prompts, keys.tag_rate, keys.max_tags, self.asker.by_mean
+        )
 
     def asking_batch(self, examples: Sequence[Example]) -> Batch:
         return self.asker.batch(examples)

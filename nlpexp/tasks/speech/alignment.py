@@ -11,8 +11,9 @@ import numpy as np
 import regex
 from rapidfuzz.distance import Levenshtein
 
+from nlpexp.data.language import UNSPACED
 from nlpexp.tasks.speech.decoding import Frames
-from nlpexp.tasks.speech.vocabulary import UNSPACED, Vocabulary, frames_needed
+from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed
 
 ANCHOR, MARGIN = 12, 2  # symbols in a row that must agree, and those at each end that are not trusted
 MOST_CELLS = 2 * 10**7  # frames times symbols, in one search

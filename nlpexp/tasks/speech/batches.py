@@ -10,7 +10,8 @@ import torch
 from nlpexp.data.cache import Example
 from nlpexp.models.speech import Clips
 from nlpexp.models.tokens import concatenate
-from nlpexp.tasks.base import Batch, Draws
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.shapes import BatchRng
 from nlpexp.tasks.speech.framing import Framing, draw_spans
 from nlpexp.tasks.speech.vocabulary import frames_needed
 
@@ -22,15 +23,15 @@ class Collator:
     framing: Framing
     speeds: Sequence[float]
 
-    def __call__(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        if draws is None:
+    def __call__(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
+        if batch_rng is None:
             return Batch({"clips": self._clips([example["audio"] for example in examples])})
-        rngs, config = draws.per_example(), self.config
+        rngs, config = batch_rng.per_example(), self.config
         speeds = [float(rng.choice(self.speeds)) for rng in rngs]
         clips = self._clips([self._at_speed(*pair) for pair in zip(examples, speeds, strict=True)])
-        clips.keys = list(zip(draws.indices, speeds, strict=True))
+        clips.keys = list(zip(batch_rng.indices, speeds, strict=True))
         if chance := getattr(config, "layerdrop", 0):
-            clips.dropped_layers = set(np.flatnonzero(draws.per_update().random(config.num_hidden_layers) < chance))
+            clips.dropped_layers = set(np.flatnonzero(batch_rng.per_update().random(config.num_hidden_layers) < chance))
         masking = getattr(config, "apply_spec_augment", False)
         if masking and (share := getattr(config, "mask_time_prob", 0)):
             spans = [

@@ -11,10 +11,10 @@ import numpy as np
 import regex
 from rapidfuzz.distance import Levenshtein
 
+from nlpexp.data.language import UNSPACED
 from nlpexp.errors import DataError
-from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.shapes import Prediction
 from nlpexp.tasks.speech.alignment import joined, words_of
-from nlpexp.tasks.speech.vocabulary import UNSPACED
 
 Word = dict[str, Any]
 

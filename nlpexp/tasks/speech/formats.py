@@ -3,9 +3,9 @@
 import re
 
 from nlpexp.data import audio
-from nlpexp.data.formats import DELIMITED
-from nlpexp.data.recognition import FileFormat, Glimpse
-from nlpexp.data.tools import kaldi, label_studio
+from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.detection import DELIMITED
+from nlpexp.data.formats.tools import kaldi, label_studio
 
 
 def _is_audio(file: Glimpse) -> bool:

@@ -12,12 +12,9 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, Literal
 
-import regex
-
-from nlpexp.data.ngrams import UNKNOWN, NgramModel, read_unigrams
 from nlpexp.data.text import open_text, read_lines
 from nlpexp.errors import DataError, import_extra
-from nlpexp.tasks.speech.vocabulary import UNSPACED
+from nlpexp.tasks.speech.ngrams import UNKNOWN, NgramModel, read_unigrams
 
 KEY = "task.language_model"
 FILE = "language_model.arpa"
@@ -30,11 +27,6 @@ Units = Literal["words", "characters"]
 
 def flashlight_part(name: str) -> Any:
     return import_extra(f"flashlight.lib.text.{name}", extra="decoder", needed_by="A language model or a hotword")
-
-
-def is_unspaced(texts: Iterable[str]) -> bool:
-    counts = [(len(regex.findall(UNSPACED, text)), len(text)) for text in texts]
-    return 2 * sum(own for own, _ in counts) > sum(size for _, size in counts)
 
 
 def units_of(text: str, units: Units) -> list[str]:
@@ -111,8 +103,8 @@ class LanguageModel:
     def is_closed(self) -> bool:
         """Whether it has few words, and hardly expects a sentence to open with any other."""
         size = len(self.unigrams)
-        surprise = self.scorer.score(self.scorer.start(False), size)[1]
-        return self.units == "words" and size <= FEW_WORDS and size * 10**surprise < SELDOM
+        log_chance = self.scorer.score(self.scorer.start(False), size)[1]
+        return self.units == "words" and size <= FEW_WORDS and size * 10**log_chance < SELDOM
 
     def digest(self) -> str:
         with self.path.open("rb") as stream:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from nlpexp.tasks.base import Scores
+from nlpexp.tasks.shapes import Scores
 
 KINDS = ("substitutions", "deletions", "insertions")
 WORST_SHOWN, CONFUSIONS_SHOWN, MOST_SPEAKERS = 20, 10, 100

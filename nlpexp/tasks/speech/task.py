@@ -16,27 +16,19 @@ from torch import Tensor
 
 from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
+from nlpexp.data.language import is_unspaced
 from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.feature_store import FeatureStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
-from nlpexp.tasks.base import Batch, Draws, Graph, Prediction, Review, Scores, TaskModel
-from nlpexp.tasks.protocols import (
-    Baselined,
-    Checking,
-    Continuing,
-    Measurable,
-    OwnBackbone,
-    Reviewed,
-    Traceable,
-)
-from nlpexp.tasks.shapes import Baseline
+from nlpexp.tasks.base import Batch, TaskModel
+from nlpexp.tasks.protocols import Traceable
+from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import Frames
 from nlpexp.tasks.speech.framing import Framing, cut_chunks
-from nlpexp.tasks.speech.language_model import is_unspaced
 from nlpexp.tasks.speech.models import Recogniser
 from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
 from nlpexp.tasks.speech.scoring import (
@@ -55,7 +47,7 @@ GUIDES = ("language_model", "language_weight", "word_bonus", "hotwords", "hotwor
 
 
 @dataclass(kw_only=True)
-class Speech(Transcribing, Checking, Baselined, Continuing, OwnBackbone, Reviewed, Measurable, Traceable):
+class Speech(Transcribing, Traceable):
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
@@ -223,8 +215,8 @@ class Speech(Transcribing, Checking, Baselined, Continuing, OwnBackbone, Reviewe
         text = "".join(self.symbols.spellings[id] or "\ufffd" for id in example["labels"])
         return f"{len(example['audio']) / self.rate:.2f} s, {example['length']} frames  ->  {text}"
 
-    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
-        return self.collator(examples, draws)
+    def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
+        return self.collator(examples, batch_rng)
 
     # Model
 

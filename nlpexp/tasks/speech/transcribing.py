@@ -13,8 +13,9 @@ from pydantic import FiniteFloat, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, DataError
-from nlpexp.tasks.base import Prediction, Task
-from nlpexp.tasks.protocols import Aligning, Learning, Predicting, Settling
+from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Aligning
+from nlpexp.tasks.shapes import Prediction
 from nlpexp.tasks.speech import alignment, cutting, hotwords
 from nlpexp.tasks.speech.decoding import Frames, beam_search, read_words, spelt, timed
 from nlpexp.tasks.speech.language_model import FILE, KEY, LanguageModel
@@ -35,7 +36,7 @@ LANGUAGE_WEIGHTS, BONUSES, SPELLINGS = (0, 0.2, 0.5, 1, 2, 3), (-2, 0, 2, 4), (0
 
 
 @dataclass(kw_only=True)
-class Transcribing(Task[Utterance], Learning, Predicting, Settling, Aligning):
+class Transcribing(Task[Utterance], Aligning):
     settles_untrained = True
 
     normalize: bool = True

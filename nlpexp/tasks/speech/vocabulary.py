@@ -11,7 +11,8 @@ from typing import Any
 import regex
 import transformers
 
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
+from nlpexp.data.language import UNSPACED
+
 _GAP_IN_UNSPACED = regex.compile(rf"(?<={UNSPACED}) (?={UNSPACED})")
 _MARK = regex.compile(r"(?P<inner>(?<=\w)'(?=\w))|[\p{P}|]")
 

@@ -16,7 +16,7 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.label_words import VocabularyHead
+from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import concatenate
 from nlpexp.tasks.tagging.search import word_features

@@ -10,17 +10,15 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.layers import NESTED
+from nlpexp.data.formats.layers import NESTED
+from nlpexp.data.formats.tools.marked import Marked, Stretch
 from nlpexp.data.lexicon import Lexicon
 from nlpexp.data.rows import Row
 from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
-from nlpexp.data.tools.marked import Marked, Stretch
 from nlpexp.errors import DataError
-from nlpexp.tasks.base import Prediction, Review, Scores
 from nlpexp.tasks.lexicon import LexiconTask
-from nlpexp.tasks.protocols import Baselined, Correctable, Interpreting, Labelled, Measurable, Reviewed
-from nlpexp.tasks.shapes import Baseline
+from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
 from nlpexp.tasks.tagging import baselines, layouts, schemes
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, segment, words_around
@@ -36,7 +34,7 @@ def _layers(row: Prediction) -> list[list[str]]:
 
 
 @dataclass(kw_only=True)
-class TaggedCorpus(LexiconTask[Sentence], Interpreting, Labelled, Baselined, Correctable, Reviewed, Measurable):
+class TaggedCorpus(LexiconTask[Sentence]):
     fields = FIELDS
 
     scheme: SchemeName = "auto"

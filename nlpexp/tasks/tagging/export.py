@@ -9,10 +9,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nlpexp.data.files import write_json
-from nlpexp.tasks.base import Batch, Graph
+from nlpexp.io.files import write_json
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.shapes import Graph
 from nlpexp.tasks.tagging.calibration import Calibration, add_label_tokens
-from nlpexp.tasks.tagging.listed import Listed
+from nlpexp.tasks.tagging.lexicon_prior import Listed
 from nlpexp.tasks.tagging.models import TRANSITIONS
 from nlpexp.tasks.tagging.windows import WindowEncoder
 

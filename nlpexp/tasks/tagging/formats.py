@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from nlpexp.data import objects, sentences
-from nlpexp.data.formats import DELIMITED, EXCEL, unknown_format
-from nlpexp.data.layers import SPAN_TAG
-from nlpexp.data.recognition import FileFormat, Glimpse
+from nlpexp.data.formats import objects, sentences
+from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.detection import DELIMITED, EXCEL, unknown_format
+from nlpexp.data.formats.layers import SPAN_TAG
+from nlpexp.data.formats.tools import brat, label_studio, prodigy, slashes, spacy
 from nlpexp.data.rows import Reading, Table
-from nlpexp.data.tools import brat, label_studio, prodigy, slashes, spacy
 
 
 def _words(file: Glimpse) -> list[str]:

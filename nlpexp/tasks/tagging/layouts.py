@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.base import Prediction
+from nlpexp.tasks.shapes import Prediction
 from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span
 from nlpexp.tasks.tagging.scoring import Layers, spans_in
 

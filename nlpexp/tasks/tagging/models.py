@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.label_words import LabelWordHead
+from nlpexp.models.heads.label_words import LabelWordHead
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.tagging.calibration import Calibration, Words

@@ -8,10 +8,11 @@ from typing import Any
 
 import regex
 
-from nlpexp.data.layers import NESTED
+from nlpexp.data.formats.layers import NESTED
+from nlpexp.data.formats.sentences import split_words
+from nlpexp.data.language import CJK
 from nlpexp.data.offsets import UNITS_COLUMN
 from nlpexp.data.rows import Field, Record, Row, listed
-from nlpexp.data.sentences import split_words
 from nlpexp.data.spans import are_spans
 from nlpexp.errors import DataError
 from nlpexp.tasks.tagging.formats import FORMATS
@@ -35,8 +36,7 @@ FIELDS = (
     *map(Field, AROUND),
 )
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
-_LETTER = rf"(?:(?!{_UNSPACED})\w)"
+_LETTER = rf"(?:(?!{CJK})\w)"
 _WORD = regex.compile(
     rf"""https?://[!-~]*[\w/]
     | (?:[A-Za-z]\.){{2,}}                          # U.S.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlpexp.tasks.base import Review, Scores
+from nlpexp.tasks.shapes import Review, Scores
 from nlpexp.tasks.tagging.schemes import Scheme, Span
 
 Layers = Sequence[list[str]]

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.label_words import VocabularyHead
+from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
 from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import Tokens, concatenate

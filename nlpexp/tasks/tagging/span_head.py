@@ -19,9 +19,9 @@ from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.tagging.decoding import Item
-from nlpexp.tasks.tagging.habits import OVERLAPS, Overlap, overlap_of
 from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.tasks.tagging.schemes import Span
+from nlpexp.tasks.tagging.span_stats import OVERLAPS, Overlap, overlap_of
 
 KEY = 32
 PARTS = ("start", "link", "end")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
-from nlpexp.data.tools.marked import Stretch
+from nlpexp.data.formats.tools.marked import Stretch
 
 
 class Extent(Protocol):

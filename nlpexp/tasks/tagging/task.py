@@ -21,22 +21,22 @@ from nlpexp.models.architectures import architecture
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
-from nlpexp.tasks.base import Batch, Draws, Prediction, TaskModel, note_unseen
+from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.label_words import SEARCH, entropy, read_word_map, require_distinct, token_ids, words_for
 from nlpexp.tasks.protocols import Doubting
-from nlpexp.tasks.shapes import Doubt
+from nlpexp.tasks.shapes import BatchRng, Doubt, Prediction, note_unseen
 from nlpexp.tasks.tagging import span_head
 from nlpexp.tasks.tagging.calibration import Calibration, fit_calibration
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES
 from nlpexp.tasks.tagging.decoding import Item, TagDecoder, few_span_bonus, same_type
 from nlpexp.tasks.tagging.documents import are_single_sentences, sentence_starts
 from nlpexp.tasks.tagging.export import TaggerExport
-from nlpexp.tasks.tagging.habits import Habits
 from nlpexp.tasks.tagging.models import TRANSITIONS, CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
 from nlpexp.tasks.tagging.presets import PRESETS
 from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE
 from nlpexp.tasks.tagging.search import Evidence, search
+from nlpexp.tasks.tagging.span_stats import SpanStats
 from nlpexp.tasks.tagging.windows import WindowEncoder
 
 ENCODE_BATCH = 1000
@@ -71,7 +71,7 @@ class Tagging(TaggerExport, Doubting):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.keeps_nested, self.habits, self.implied = self.head == "spans", Habits(), False
+        self.keeps_nested, self.span_stats, self.implied = self.head == "spans", SpanStats(), False
         self.single_sentences, self.has_documents, self.usual_bonus = False, True, 0.0
         self.calibration: Calibration | None = None
         asked = {"task.head=spans": self.head == "spans", "task.crf=true": self.crf}
@@ -98,12 +98,14 @@ class Tagging(TaggerExport, Doubting):
         self.single_sentences = are_single_sentences(train, self.by_character)
         self.has_documents = any(own.words_before for own in train)
         if self.spelling.has_spans:
-            self.habits = Habits.of(map(self.gold_spans, train), self.labels, self.earlier and self.earlier.habits)
+            self.span_stats = SpanStats.of(
+                map(self.gold_spans, train), self.labels, self.earlier and self.earlier.span_stats
+            )
             self.implied = self._implies_boundaries()
-            if self.habits.count <= FEW_SPANS:
-                own = few_span_bonus([sentence.tags for sentence in train], self.habits.count)
+            if self.span_stats.count <= FEW_SPANS:
+                own = few_span_bonus([sentence.tags for sentence in train], self.span_stats.count)
                 self.usual_bonus = self.earlier.usual_bonus if self.earlier else own
-        self.fit_prior(train, self.habits.count, by_word=self.head != "spans")
+        self.fit_prior(train, self.span_stats.count, by_word=self.head != "spans")
         if self.head == "label_words" and self.label_words != SEARCH:
             self.words = self._given_words()
 
@@ -121,7 +123,9 @@ class Tagging(TaggerExport, Doubting):
         if self.boundaries != "auto":
             return self.boundaries == "implied"
         is_free = self.head != "spans" and not self.crf and (self.head == "linear" or self._is_calibrated)
-        is_few = self.habits.count <= FEW_SPANS and self.habits.touches <= SELDOM_TOUCHING * self.habits.count
+        is_few = (
+            self.span_stats.count <= FEW_SPANS and self.span_stats.touches <= SELDOM_TOUCHING * self.span_stats.count
+        )
         return is_free and is_few and (not self.earlier or self.earlier.implied)
 
     def _given_words(self) -> dict[str, list[int]]:
@@ -156,13 +160,13 @@ class Tagging(TaggerExport, Doubting):
         super().calibrate(backbone, train)
         if self.words and self._is_calibrated:
             earlier = self.earlier and self.earlier.calibration
-            spans = self.habits.count if self.spelling.has_spans else int(train.lengths.sum())
+            spans = self.span_stats.count if self.spelling.has_spans else int(train.lengths.sum())
             self.calibration = fit_calibration(backbone, train, self.labels, self.words, spans, earlier)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {
             "implied_boundaries": self.implied,
-            "spans": asdict(self.habits),
+            "spans": asdict(self.span_stats),
             "span_bonus": self.usual_bonus,
             "single_sentences": self.single_sentences,
             "calibration": self.calibration and asdict(self.calibration),
@@ -170,7 +174,7 @@ class Tagging(TaggerExport, Doubting):
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.implied, self.habits = state.get("implied_boundaries", False), Habits(**state.get("spans", {}))
+        self.implied, self.span_stats = state.get("implied_boundaries", False), SpanStats(**state.get("spans", {}))
         self.single_sentences, self.usual_bonus = state.get("single_sentences", False), state.get("span_bonus", 0.0)
         self.calibration = Calibration(**state["calibration"]) if state.get("calibration") else None
 
@@ -195,7 +199,7 @@ class Tagging(TaggerExport, Doubting):
         return [label[2:] for label in self.labels if label[0] == "B" and self.spelling.has_spans]
 
     def _has_inside(self, kind: str) -> bool:
-        return self.head == "spans" or kind in self.habits.joined
+        return self.head == "spans" or kind in self.span_stats.joined
 
     def idle_keys(self) -> dict[str, str]:
         searches, spans = self.head == "label_words" and self.label_words == SEARCH, self.spelling.has_spans
@@ -243,10 +247,10 @@ class Tagging(TaggerExport, Doubting):
             pieces[start] += f"/{self.labels[label]}" if label >= 0 else ""
         return " ".join(pieces)
 
-    def collate(self, examples: Sequence[Example], draws: Draws | None) -> Batch:
+    def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
         tokens = Tokens.of(examples)
         positions = tokens.flat_positions([example["starts"] for example in examples])
-        if draws is None:
+        if batch_rng is None:
             return Batch({"tokens": tokens, "positions": positions})
         if self.head == "spans":
             targets = span_head.span_targets(examples, self._span_decoder.widest)
@@ -331,7 +335,7 @@ class Tagging(TaggerExport, Doubting):
             search=self.decoding == "viterbi",
             implied=self.implied,
             shared={label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])},
-            joined=self.habits.joined,
+            joined=self.span_stats.joined,
             merging=self.types if self.spelling.name == "IO" else (),
             bonus=self._bonus * self.spelling.has_spans,
         )
@@ -342,8 +346,8 @@ class Tagging(TaggerExport, Doubting):
 
     @cached_property
     def _span_decoder(self) -> span_head.SpanDecoder:
-        widest = min(max(span_head.LEAST_WIDTH, self.habits.longest), self.encoder.room)
-        return span_head.SpanDecoder(self.types, widest, self.habits.overlap, self._bonus)
+        widest = min(max(span_head.LEAST_WIDTH, self.span_stats.longest), self.encoder.room)
+        return span_head.SpanDecoder(self.types, widest, self.span_stats.overlap, self._bonus)
 
     def decode(self, record: Sentence, outputs: Sequence[Item]) -> Prediction:
         if self.head == "spans":

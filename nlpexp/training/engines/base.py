@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nlpexp.models.adapters.base import Weights
 from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.training.engines.loss_scale import LossScale
-from nlpexp.training.holding import Holding
+from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.optimizers import Optimizer
 from nlpexp.training.world import World
 
@@ -36,7 +36,7 @@ class Engine(ABC):
         self.steps_taken = 0
         """The optimizer's own count, which leaves out updates that overflowed in fp16."""
         self.scale = LossScale(dtype)
-        self.holding = Holding(dtype)
+        self.placement = InferencePlacement(dtype)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if not self.model.training:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from nlpexp.training.engines.replicated import Replicated
-from nlpexp.training.holding import Holding
-from nlpexp.training.sharding import shard
+from nlpexp.training.engines.sharding import shard
+from nlpexp.training.inference_placement import InferencePlacement
 
 
 class FullySharded(Replicated):
@@ -16,7 +16,7 @@ class FullySharded(Replicated):
 
     def _place(self) -> None:
         shard(self.model, self.world, self.dtype)
-        self.holding = Holding(self.dtype, sharded=True)
+        self.placement = InferencePlacement(self.dtype, sharded=True)
 
     def _add_up(self, gradients: list[Any]) -> None:
         """FSDP has averaged them. Scaling the loss up instead would overflow sooner in fp16."""

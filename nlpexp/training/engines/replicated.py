@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from nlpexp.models.adapters.base import Weights
-from nlpexp.models.placement import settle
+from nlpexp.models.placement import cast_weights
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.engines.any_state import put_together, taken_apart
 from nlpexp.training.engines.base import Engine, trainable
@@ -31,7 +31,7 @@ class Replicated(Engine):
         self.optimizer = optimizer.build(self.parameters, model.group_of)
 
     def _place(self) -> None:
-        settle(self.model, self.dtype)
+        cast_weights(self.model, self.dtype)
         self.model.to(self.world.device)
 
     def backward(self, loss: Tensor, *, last: bool) -> None:

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError, import_extra
 from nlpexp.models.adapters.base import Weights
-from nlpexp.models.heap import give_back_large_blocks
-from nlpexp.models.placement import settle
+from nlpexp.models.allocator import give_back_large_blocks
+from nlpexp.models.placement import cast_weights
 from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.training.engines.base import Engine, trainable
-from nlpexp.training.holding import Holding
+from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.optimizers import Optimizer
 
 deepspeed: Any = import_extra("deepspeed", extra="deepspeed", needed_by="launcher=deepspeed")
@@ -67,7 +67,7 @@ class Zero(Engine):
             },
         }
         offload = config["zero_optimization"].get("offload_param", {}).get("device", "none") != "none"
-        self.holding, model.backbone.in_step = Holding(self.dtype, stage_3, stage_3 and offload), stage_3
+        self.placement, model.backbone.in_step = InferencePlacement(self.dtype, stage_3, stage_3 and offload), stage_3
         if stage_3 and self.world.device.type == "cpu":
             give_back_large_blocks()
         # Gather a whole layer at once: adapters read their base layer's weight without calling it.
@@ -75,7 +75,7 @@ class Zero(Engine):
             deepspeed.utils.set_z3_leaf_modules(model, list({type(layer) for layer in layers}))
         try:
             for module in [*layers, model]:  # a layer at a time, so that no process holds them all
-                settle(module, self.dtype)
+                cast_weights(module, self.dtype)
                 if stage_3:
                     deepspeed.zero.Init(module, config_dict_or_path=config)
                 if stage_3 and module is not model and trainable(module):
@@ -95,7 +95,7 @@ class Zero(Engine):
 
     def outputs(self, batch: Batch) -> Tensor:
         outputs = super().outputs(batch)
-        if self.holding.sharded:  # it has gathered layers for a backward pass, which does not come
+        if self.placement.sharded:  # it has gathered layers for a backward pass, which does not come
             self.zero.empty_partition_cache()
         return outputs
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.files import read_json
-from nlpexp.data.trees import flatten
+from nlpexp.config.trees import flatten
 from nlpexp.errors import ConfigError, RunError
+from nlpexp.io.files import read_json
 
 # What decides the result has one home, the run's own config. A DeepSpeed file may say "auto" for these.
 OWN_KEYS = {

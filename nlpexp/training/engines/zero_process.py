@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from nlpexp.data.environment import environment, unless_set
 from nlpexp.errors import import_extra
+from nlpexp.io.environment import environment, unless_set
 
 
 @contextmanager

@@ -41,11 +41,11 @@ def test_thresholds_lie_between_the_classes():
 def test_abstention_errors_and_calibration_of_a_run():
     run, plain = (train("task=classification", f"task.calibrated={on}", f"run_dir={on}") for on in (True, False))
 
-    def surprise(own):
+    def nll(own):
         gold = [row["expected"] for row in read_rows(own.folder / "predictions/dev_review.jsonl")]
         return -sum(np.log(row["probabilities"][g] + 1e-5) for row, g in zip(own.predictions("dev"), gold, strict=True))
 
-    assert surprise(run) < surprise(plain) and run.metrics["dev"]["accuracy"] == plain.metrics["dev"]["accuracy"]
+    assert nll(run) < nll(plain) and run.metrics["dev"]["accuracy"] == plain.metrics["dev"]["accuracy"]
 
     errors = list(csv.DictReader((run.folder / "predictions/test_errors.csv").read_text().splitlines()))
     assert len(errors) == round(20 * (1 - run.metrics["test"]["accuracy"])) > 0

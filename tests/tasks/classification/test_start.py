@@ -124,8 +124,8 @@ def test_a_real_sentence_encoder_beats_tfidf_with_the_head_alone():
 def test_names_that_are_words_are_examples_but_no_rows(labels, more):
     report = check(*data(lambda n: labels[n % 2]), as_sentence_encoder(tiny("bert")))
     assert [report["splits"]["train"][key] for key in ("examples", "encoded_examples")] == [24, 24 + more]
-    assert report["derived"]["rate"] == 2e-3
-    assert "rate" not in check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["derived"]
+    assert {entry["key"]: entry["value"] for entry in report["plan"]}["optimizer.lr"] == 2e-3
+    assert "optimizer.lr" not in str(check(*data(), "model.name=encoder", "optimizer.lr=1e-3")["plan"])
 
 
 def test_with_many_classes_the_confidence_has_a_floor_that_exports_keep():

@@ -10,12 +10,12 @@ import transformers
 from torch.nn import functional as F
 
 import nlpexp
+from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import spans_of
-from nlpexp.runs.assembly import assemble, load_backbone
-from nlpexp.runs.config import compose
+from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.base import Draws
+from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, short, succeed, train, write
 from tests.support.tiny import SAMPLES, SCRATCH, tiny
@@ -29,7 +29,7 @@ def chinese(*more):
         "train": write("c.txt", f"{CHINESE}\n" * 3),
         "triples": write("t.tsv", "青松社\t在\t北京\n张三\t在\t上海\n"),
     }
-    return prepare(compose(knowledge("dataset=files", *(f"dataset.{k}={v}" for k, v in files.items()), *more)))
+    return prepare(resolve(knowledge("dataset=files", *(f"dataset.{k}={v}" for k, v in files.items()), *more)))
 
 
 def plans(ready, count=200):
@@ -63,7 +63,7 @@ def test_batch_keeps_targets_and_links_with_their_tokens_when_the_halves_swap():
     task, examples, kinds = ready.task, ready.splits["train"].examples.take([0, 1]), Counter()
     spell, names = task.pretrained.tokenizer.decode, task.tables.graph.entities
     for epoch in range(100):
-        batch = task.collate(examples, Draws(0, epoch, 1, [0, 1])).inputs["batch"]
+        batch = task.collate(examples, BatchRng(0, epoch, 1, [0, 1])).inputs["batch"]
         shown = batch.tokens.ids[batch.positions]
         kinds.update(np.select([shown == 4, shown == batch.targets], ["mask", "kept"], "other").tolist())
         ids = batch.tokens.ids.index_put((batch.positions,), batch.targets)
@@ -89,7 +89,7 @@ def test_long_passage_is_read_whole_and_cut_between_mentions():
 
 
 def test_negatives_follow_the_counts_within_the_type_and_right_answers_are_masked():
-    task = prepare(compose(knowledge())).task
+    task = prepare(resolve(knowledge())).task
     graph, counts, pizza = task.tables.graph, task.tables.counts + 1, task.tables.graph.entities.index("pizza")
     drawn = task.collator.neighbours.draw(np.array([pizza]), 20_000, np.random.default_rng(0))
     assert {graph.entities[id] for id in drawn.entities[:, 0]} == {"Italy", "flour", "tomato", "cheese", "olive oil"}
@@ -103,10 +103,10 @@ def test_negatives_follow_the_counts_within_the_type_and_right_answers_are_maske
 
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "modernbert", "electra", "deberta-v2"])
 def test_loss_terms_against_plain_transformers_and_loops(architecture):
-    ready = prepare(compose(knowledge(f"model.name={tiny(architecture)}", "model.dropout=0", "task.mask_share=0.4")))
+    ready = prepare(resolve(knowledge(f"model.name={tiny(architecture)}", "model.dropout=0", "task.mask_share=0.4")))
     task, indices = ready.task, list(range(30))
     model = assemble(task, ready.adapter, load_backbone(task))
-    batch = task.collate(ready.splits["train"].examples.take(indices), Draws(0, 0, 1, indices)).inputs["batch"]
+    batch = task.collate(ready.splits["train"].examples.take(indices), BatchRng(0, 0, 1, indices)).inputs["batch"]
     terms, heads = model.losses(batch), model.heads
 
     plain = transformers.AutoModelForMaskedLM.from_pretrained(tiny(architecture))  # untrained infusion changes nothing
@@ -142,10 +142,10 @@ def test_loss_terms_against_plain_transformers_and_loops(architecture):
 
 
 def test_mention_loss_cannot_be_lowered_by_a_summary_that_says_nothing():
-    ready = prepare(compose(knowledge("task.mask_share=0.4")))
+    ready = prepare(resolve(knowledge("task.mask_share=0.4")))
     task, indices = ready.task, list(range(30))
     model = assemble(task, ready.adapter, load_backbone(task))
-    batch = task.collate(ready.splits["train"].examples.take(indices), Draws(0, 0, 1, indices)).inputs["batch"]
+    batch = task.collate(ready.splits["train"].examples.take(indices), BatchRng(0, 0, 1, indices)).inputs["batch"]
     torch.nn.init.zeros_(model.heads["summary"].norm.weight)
     assert model.losses(batch)["mention"].item() / batch.hidden == pytest.approx(1, abs=0.02)
 
@@ -244,7 +244,7 @@ def test_export_is_the_plain_encoder(run):
     _, info = transformers.AutoModelForMaskedLM.from_pretrained("hf", output_loading_info=True)
     assert not info["missing_keys"] and not info["unexpected_keys"]
     assert json.loads(Path("hf/export_check.json").read_text())["largest_difference"] < 1e-3
-    assert prepare(compose(short("model.name=hf"))).pretrained.linker is None
+    assert prepare(resolve(short("model.name=hf"))).pretrained.linker is None
 
 
 TAGGED = [{"tokens": ["We", "like", "onion", "soup", "."], "tags": ["O", "O", "B-X", "I-X", "O"]}] * 2

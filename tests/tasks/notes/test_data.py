@@ -1,11 +1,11 @@
 import pytest
 
+from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.data.sources import open_files
-from nlpexp.runs.config import compose
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.base import Draws
 from nlpexp.tasks.notes.pairs import mine_pairs
+from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, write
 from tests.support.tiny import tiny_ctc
@@ -23,7 +23,7 @@ def numbered(count, **more):
 
 
 def prepared(rows, *more, name="notes.jsonl"):
-    return prepare(compose(notes("dataset=files", f"dataset.train={write(name, rows)}", *more)))
+    return prepare(resolve(notes("dataset=files", f"dataset.train={write(name, rows)}", *more)))
 
 
 def pairs_of(split):
@@ -138,7 +138,7 @@ def test_long_note_gives_way_and_the_template_survives():
 def test_training_draws_prompts_anew_and_they_are_those_of_prediction():
     ready = prepared(numbered(3, tags=list("pqr")), "task.tag_count=2", "task.own_pairs=false")
     task, examples = ready.task, ready.splits["train"].examples.take([0])
-    drawn = [task.collate(examples, Draws(0, epoch, 1, [0])).inputs for epoch in range(200)]
+    drawn = [task.collate(examples, BatchRng(0, epoch, 1, [0])).inputs for epoch in range(200)]
     answers = [task.prompts.read_answer(inputs["targets"].tolist()) for inputs in drawn]
     assert len(set(answers)) == 1 + 3 + 6 + 6
     assert sum(answer not in "ab" for answer in answers) == pytest.approx(80, abs=20)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import nlpexp
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.notes import labels, mining
 from nlpexp.tasks.notes.batches import unpack
@@ -43,7 +43,7 @@ def test_titles_and_bodies_are_enough_to_train_and_to_score(model):
 
 
 def test_each_note_gives_one_pair_of_either_kind():
-    examples = prepare(compose(encoder(*files(ROWS, ROWS[:4])))).splits["train"].examples
+    examples = prepare(resolve(encoder(*files(ROWS, ROWS[:4])))).splits["train"].examples
     pairs = list(map(unpack, examples.take(range(len(examples)))))
     assert [a.key for a, _ in pairs] == [row["id"] for row in ROWS]
     kinds = Counter("halves" if not a.body and not b.title else bool({*a.tags} & {*b.tags}) for a, b in pairs)
@@ -56,7 +56,7 @@ def test_rare_shared_tags_make_partners_and_common_ones_do_not():
 
 
 def test_hard_negatives_come_from_train_and_are_never_known_partners():
-    ready = prepare(compose(encoder("task.hard_negatives=3", "dataset.limit=20")))
+    ready = prepare(resolve(encoder("task.hard_negatives=3", "dataset.limit=20")))
     examples, held_out = ready.splits["train"].examples, ready.splits["dev"].records + ready.splits["test"].records
     for query, partner, *negatives in map(unpack, examples.take(range(len(examples)))):
         keys = {note.key for note in negatives}
@@ -99,7 +99,7 @@ def test_category_that_was_renamed_follows_dev(model):
 
 def test_dev_that_is_trains_file_is_not_read_as_trains_pairs():
     rows = write("rows.jsonl", ROWS[:6])
-    ready = prepare(compose(encoder("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}")))
+    ready = prepare(resolve(encoder("dataset=files", f"dataset.train={rows}", f"dataset.dev={rows}")))
     assert all(example["halves"] for example in ready.splits["dev"].examples.take(range(6)))
 
 

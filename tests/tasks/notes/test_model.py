@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import nlpexp
-from nlpexp.runs.assembly import assemble, load_backbone
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
+from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.base import SHARED, Draws
 from nlpexp.tasks.notes.batches import Asker
 from nlpexp.tasks.notes.models import contrastive_loss
+from nlpexp.tasks.shapes import SHARED, BatchRng
 from nlpexp.training.engines.base import trainable
 from nlpexp.training.engines.replicated import Replicated
 from nlpexp.training.optimizers import SGD
@@ -32,7 +32,7 @@ UNEQUAL = [{"title": "Tea"}, {"title": "A long walk", "body": "We left before da
 
 def build(*more):
     """With adapter weights that are not zero."""
-    ready = prepare(compose(notes(*more)))
+    ready = prepare(resolve(notes(*more)))
     torch.manual_seed(0)
     model = assemble(ready.task, ready.adapter, load_backbone(ready.task))
     with torch.no_grad():
@@ -47,7 +47,7 @@ def gradient(model):
 
 def whole_batch(ready, model, indices):
     examples = ready.splits["train"].examples.take(indices)
-    batch = ready.task.collate(examples, Draws(0, 0, 1, indices))
+    batch = ready.task.collate(examples, BatchRng(0, 0, 1, indices))
     terms = model.train()("losses", batch.inputs)
     terms |= ready.task.couple(terms.pop(SHARED), examples)
     loss = sum(ready.task.term_weights()[name] * value / batch.counts[name] for name, value in terms.items())
@@ -100,7 +100,7 @@ def test_contrastive_loss_against_a_loop():
 
 
 def test_a_note_is_not_the_negative_of_itself_or_of_a_known_partner():
-    ready = prepare(compose(notes()))
+    ready = prepare(resolve(notes()))
     examples = ready.splits["train"].examples.take(range(6))  # all pairs among three notes
     assert ready.task.couple(torch.randn(6, 2, 4), examples)["contrastive"] == 0
 
@@ -109,10 +109,10 @@ def test_a_note_is_not_the_negative_of_itself_or_of_a_known_partner():
 @pytest.mark.parametrize("architecture", CAUSAL)
 def test_loss_and_embedding_are_those_of_plain_transformers(architecture, pooling):
     keys = (f"model.name={tiny(architecture)}", "task.dimensions=null", "model.dropout=0", f"task.pooling={pooling}")
-    ready = prepare(compose(notes(*keys)))
+    ready = prepare(resolve(notes(*keys)))
     task, model = ready.task, assemble(ready.task, ready.adapter, load_backbone(ready.task))
     assert model.backbone.packed == (architecture != "gemma2")
-    inputs = task.collate(ready.splits["train"].examples.take([0, 20]), Draws(0, 0, 1, [0, 20])).inputs
+    inputs = task.collate(ready.splits["train"].examples.take([0, 20]), BatchRng(0, 0, 1, [0, 20])).inputs
     terms, tokens = model("losses", inputs), inputs["tokens"]
 
     plain = transformers.AutoModelForCausalLM.from_pretrained(tiny(architecture))
@@ -247,7 +247,7 @@ def test_export_runs_in_plain_transformers(run):
 
 
 def test_tag_that_the_limit_cuts_short_is_dropped_unless_it_is_the_only_one():
-    asker = prepare(compose(notes("task.constrain_tags=false"))).task.asker
+    asker = prepare(resolve(notes("task.constrain_tags=false"))).task.asker
     both, alone = asker.prompts.answer(["bread", "山顶风景"]), asker.prompts.answer(["山顶风景"])
     assert asker.tags(both) == ["bread", "山顶风景"]
     assert asker.tags(both[:-3]) == ["bread"]

@@ -12,13 +12,13 @@ import pytest
 import srt
 import webvtt
 
-from nlpexp.data.ngrams import NgramModel
 from nlpexp.errors import DataError
 from nlpexp.tasks.speech import cutting
 from nlpexp.tasks.speech.alignment import align, words_of
 from nlpexp.tasks.speech.decoding import Frames, extents, read_words, spelt, timed
 from nlpexp.tasks.speech.guided import GuidedDecoder, Weights
 from nlpexp.tasks.speech.language_model import LanguageModel
+from nlpexp.tasks.speech.ngrams import NgramModel
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 from tests.support.commands import refusal, succeed, write
 

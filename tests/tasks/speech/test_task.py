@@ -9,9 +9,9 @@ import torch
 import transformers
 
 import nlpexp
-from nlpexp.runs.config import compose
+from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.base import Draws
+from nlpexp.tasks.shapes import BatchRng
 from tests.support import commands
 from tests.support.cases import selection
 from tests.support.commands import Run, found, read_rows, refusal, succeed, write
@@ -149,11 +149,11 @@ def test_edited_audio_is_noticed():
 
 
 def test_speeds_are_drawn_for_each_clip_and_epoch_but_never_make_it_impossible():
-    prepared = prepare(compose(short(*own((32_000, "a"), (400 + 320, "ab")), "task.speeds=[0.8,1.25]")))
+    prepared = prepare(resolve(short(*own((32_000, "a"), (400 + 320, "ab")), "task.speeds=[0.8,1.25]")))
     examples = prepared.splits["train"].examples.take([0, 1])
 
     def frames(epoch):
-        return prepared.task.collate(examples, Draws(0, epoch, 1, [0, 1])).inputs["clips"].frames
+        return prepared.task.collate(examples, BatchRng(0, epoch, 1, [0, 1])).inputs["clips"].frames
 
     assert {frames(epoch)[0] for epoch in range(12)} == {124, 79}
     assert min(frames(epoch)[1] for epoch in range(12)) == 2

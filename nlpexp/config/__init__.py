@@ -1,0 +1,1 @@
+"""From overrides to the spec of a run. Nothing here imports torch."""

@@ -1,0 +1,66 @@
+"""A run as it travels between processes. Nothing here imports torch."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nlpexp.config import nodes
+from nlpexp.config.compose import Config, digest, essentials, with_folder
+from nlpexp.config.defaults import Defaults, located
+from nlpexp.config.hydra_keys import Ambience
+from nlpexp.config.stages import STAGES
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A resolved config, and the defaults that it was composed with. `Experiment.of` makes its objects."""
+
+    config: Config
+    defaults: Defaults = field(default_factory=Defaults.today)
+    chosen: tuple[str, ...] = ()
+    """The keys that the user set, on the command line or in their own YAML files."""
+    ambience: Ambience = field(default_factory=Ambience)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config["run_dir"])
+
+    @property
+    def essentials(self) -> dict[str, Any]:
+        return essentials(self.config)
+
+    @property
+    def is_many_folds(self) -> bool:
+        return self.config["dataset"].get("folds") is not None and self.config["dataset"].get("fold") is None
+
+    @property
+    def identity(self) -> str:
+        return digest(self.essentials)
+
+    @property
+    def stages(self) -> dict[str, "RunSpec"]:
+        """The runs that it starts from. They lie beside it, named by their settings, so that sweeps share them."""
+        home = self.folder.parent if self.folder.parent.name == STAGES else self.folder.parent / STAGES
+        found = {}
+        for name, config in self.config.get(STAGES, {}).items():
+            prefix = f"{STAGES}.{name}."
+            chosen = tuple(key.removeprefix(prefix) for key in self.chosen if key.startswith(prefix))
+            own = replace(self, config=config, chosen=chosen)
+            found[name] = own.moved_to(home / f"{name}-s{config['seed']}-{own.identity[:8]}")
+        return found
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    def moved_to(self, folder: Path) -> "RunSpec":
+        own = with_folder({key: value for key, value in self.config.items() if key != STAGES}, folder)
+        return replace(self, config=self.config | own | {"run_dir": str(folder)})
+
+    def target(self, name: str) -> str:
+        return located(str(self.config[name].get("_target_")))
+
+    def build(self, name: str) -> Any:
+        """One node, for a layer above that needs no other."""
+        nodes.validate(self.config, [name])
+        return nodes.build(self.config, name)

@@ -1,0 +1,136 @@
+"""From rows of cells to a table: what CSV, TSV and Excel share. It finds the header, if there is one."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from nlpexp.data import language
+from nlpexp.data.formats.base import TITLE_ROWS
+from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, plain_name
+from nlpexp.errors import DataError
+
+Cells = tuple[int, list[str] | str]
+"""A line number with its cells, or with what is wrong there."""
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _is_data(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row with no usual name in it is a record: a header's cells are short, and unlike those below them."""
+    for index, cell in enumerate(first):
+        below = {_shape(values[index].strip()) for values in rest if index < len(values)}
+        if re.fullmatch(r"(O|[BI]-\S+)( (O|[BI]-\S+))+", cell):
+            return True
+        if cell and (
+            _shape(cell) in below or re.fullmatch(r"-?\d+([.,]\d+)?|.*\w ?[.!?。！？]|.*\.(wav|flac|mp3|ogg)", cell)
+        ):
+            return True
+    return any(
+        len(cell.split()) > (6 if len(first) > 1 else 4) or len(cell) > 60 or language.count(language.HAN, cell) > 8
+        for cell in first
+    )
+
+
+def _traits(cell: str) -> tuple[bool, ...]:
+    """What cells often have, and the name of a column does not."""
+    words = len(cell.split()) + language.count(language.HAN, cell) // 5
+    return words > 1, words > 4, *(bool(re.search(mark, cell)) for mark in (r"^[-+]?\d", r"\d$", r"\W$", r"\w[./@]\w"))
+
+
+def _is_header(first: list[str], rest: list[list[str]], reading: Reading) -> bool:
+    """Whether a row that does not look like a record is set apart from those below it, or speaks as headers do."""
+    if not first[0] or (any(re.fullmatch(r"[a-z]+(_[a-z]+)+", cell) for cell in first) and " " not in "".join(first)):
+        return True
+    for index, cell in enumerate(first):
+        words = re.findall(r"[^\W_]+", cell.casefold())
+        if len(words) == 2 and set(words) & set(reading.names):
+            return True
+        below = [_traits(cells[index].strip()) for cells in rest if _filled(cells[index : index + 1])]
+        for own, *others in zip(_traits(cell), *below, strict=True):
+            if others and not own and sum(others) >= 0.9 * len(others):
+                return True
+    return False
+
+
+def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
+    """How many rows are a title, and whether the next is a header."""
+    usual = Counter(map(_filled, rows)).most_common(1)[0][0]
+    for index, cells in enumerate(rows[:TITLE_ROWS]):
+        cells = [cell.strip() for cell in cells]
+        known = [column for column, cell in enumerate(cells) if plain_name(cell) in reading.names]
+        # A label may be called "text" too, but then it recurs.
+        repeats = [own for own in rows[index + 1 :] if [cell.strip() for cell in own] != cells]
+        known = [n for n in known if len(known) > 1 or not any(own[n : n + 1] == [cells[n]] for own in repeats)]
+        # Beside a clip it is a transcript, such as "start".
+        is_alone = len(known) == 1 and any(re.fullmatch(r".*\.(wav|flac|mp3|ogg)", cell) for cell in cells)
+        if len(known) > 1 or (known and _filled(cells) >= usual and not is_alone):
+            return index, True
+        if _filled(cells) >= usual and not cells[0].startswith("#") and _is_data(cells, rows[index + 1 :]):
+            break
+    start = next(index for index, cells in enumerate(rows) if _filled(cells) >= usual)
+    is_header = reading.header
+    if not isinstance(is_header, bool):
+        is_header = reading.other_headers and not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
+    if not is_header and usual > 2 and 0 < start < TITLE_ROWS and all(_filled(cells) == 1 for cells in rows[:start]):
+        return start, False
+    # With no header, a short first row is more likely a record with an empty cell than a title.
+    return (start, True) if is_header and start < TITLE_ROWS else (0, False)
+
+
+def ask_about_header(place: str, cells: list[str]) -> DataError:
+    return DataError(
+        f"{place}: the row {cells!r:.80} could be data, or the names of the columns. Add dataset.header=false if it is "
+        "data, and dataset.header=true if not; for predict and evaluate the key is header."
+    )
+
+
+def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) -> Table:
+    """Every cell stays text, so `NA` and `007` survive. `advice` says how to mend a row of the wrong width."""
+    grid = (row for row in grid if isinstance(row[1], str) or "".join(row[1]).strip())
+    sample = list(islice(grid, SAMPLE_ROWS))
+    sound = [(number, cells) for number, cells in sample if isinstance(cells, list)]
+    if not sound:
+        return Table(source, [], [Row.bad(source, number, str(problem)) for number, problem in sample])
+    start, has_header = _find_start([cells for _, cells in sound], reading)
+    first_line, header = sound[start][0], [cell.strip() for cell in sound[start][1]]
+    is_named = any(plain_name(cell) in reading.names for cell in header)
+    is_guess = has_header and not is_named and not isinstance(reading.header, bool)
+    below = [cells for _, cells in sound[start + 1 :]]
+    if is_guess and reading.header == "auto" and not _is_header(header, below, reading):
+        raise ask_about_header(f"{source}:{first_line}", header)
+    if not has_header:
+        header = [""] * Counter(len(cells) for _, cells in sound).most_common(1)[0][0]
+    # A separator at the end of each line makes no column.
+    while not header[-1] and not any(_filled(cells[len(header) - 1 : len(header)]) for _, cells in sound[start:]):
+        header.pop()
+    columns = [name or str(index) for index, name in enumerate(header)]
+    columns = [f"{name} ({index})" if columns.count(name) > 1 else name for index, name in enumerate(columns)]
+
+    def rows() -> Iterator[Row]:
+        for number, cells in chain(sample, grid):
+            if number < first_line + has_header:
+                continue
+            if isinstance(cells, str):
+                yield Row.bad(source, number, cells)
+            elif len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
+                yield Row.bad(source, number, f"{len(cells)} cells where the table has {len(columns)}. {advice}")
+            elif not (has_header and all(cell.strip() == name for cell, name in zip(cells, header, strict=False))):
+                yield Row(dict(zip(columns, cells, strict=False)), source, number)  # files that were joined repeat it
+
+    table = Table(source, columns, rows(), headerless=not has_header)
+    if start:
+        table.remark(
+            f"The {'header is' if has_header else 'rows start'} in line {first_line}, and what is above is not read"
+        )
+    if is_guess:
+        table.remark(f"The row {', '.join(header):.60} is read as the header; if it is data, add dataset.header=false")
+    elif has_header and reading.header is False:
+        table.remark("The first row has a usual column name, so it is the header in spite of dataset.header=false")
+    return table

@@ -1,0 +1,175 @@
+"""Label Studio: its exports as JSON, JSON-MIN, CSV and TSV, and predictions for it to import.
+
+Each control of the labelling interface becomes a column, under its own name.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+from nlpexp.data.findings import Findings
+from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.delimited import read_delimited
+from nlpexp.data.formats.objects import json_rows, table_of_objects
+from nlpexp.data.formats.tools.marked import Marked, Project
+from nlpexp.data.formats.tools.votes import Votes
+from nlpexp.data.rows import Answer, Reading, Row, Table
+
+ANSWER_KEYS = ("annotations", "completions", "predictions")
+BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
+USUAL = "label"
+
+Answers = dict[str, Any]
+"""Of one annotation, by control."""
+
+
+def _is_task(row: dict[str, Any]) -> bool:
+    is_alone = isinstance(row.get("task"), dict) and "result" in row  # as cloud storage gets an annotation
+    return is_alone or (isinstance(row.get("data"), dict) and any(isinstance(row.get(k), list) for k in ANSWER_KEYS))
+
+
+def fits(file: Glimpse) -> bool:
+    if not file.is_json:
+        return {"annotator", "annotationid"} <= set(file.cells[0])
+    return any(_is_task(row) or {"annotator", "annotation_id"} <= row.keys() for row in file.objects)
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _items(value: dict[str, Any]) -> tuple[Answer, list[Any]] | None:
+    """None for relations, and for what is said about one region."""
+    if "start" in value:
+        return ("spans", [value]) if "labels" in value else None
+    if isinstance(paths := value.get("taxonomy"), list):
+        return "labels", [" > ".join(map(str, path)) if isinstance(path, list) else path for path in paths]
+    for key in (key for key in ("choices", "rating", "number", "text") if key in value):
+        return "text" if key == "text" else "labels", value[key] if isinstance(value[key], list) else [value[key]]
+    return None
+
+
+def _cell(kind: Answer, items: list[Any]) -> Any:
+    return items if kind == "spans" or len(items) > 1 else next(iter(items), None)
+
+
+class _Export:
+    def __init__(self) -> None:
+        self.kinds: dict[str, Answer] = {}
+        self.findings = Findings()
+
+    def _answers(self, annotation: dict[str, Any]) -> Answers:
+        found: dict[str, list[Any]] = defaultdict(list)
+        for result in _objects(annotation.get("result")):
+            if isinstance(value := result.get("value"), dict) and (typed := _items(value)):
+                self.kinds[control := str(result.get("from_name", USUAL))] = typed[0]
+                found[control] += typed[1]
+        return {control: _cell(self.kinds[control], items) for control, items in found.items()}
+
+    def of_task(self, row: Row) -> tuple[Row, list[Answers]]:
+        task = row.values
+        if isinstance(task.get("task"), dict):
+            task = task["task"] | {"annotations": [task]}
+        key = next((key for key in ANSWER_KEYS if key in task), "")
+        done = [own for own in _objects(task.get(key)) if not (own.get("was_cancelled") or own.get("skipped"))]
+        if key == "predictions":
+            message = "Tasks were never in Label Studio and hold only predictions, which are read as their answers"
+            self.findings.add("predictions", row.place(), message)
+        if (truths := [own for own in done if own.get("ground_truth")]) and len(done) > 1:
+            self.findings.add("ground_truth", row.place(), "Of several annotations, the ground truth is taken")
+        data = task["data"] if isinstance(task.get("data"), dict) else {}
+        return row.with_values({"id": task.get("id")} | data), list(map(self._answers, truths or done))
+
+    def of_flat_rows(self, rows: Sequence[Row]) -> tuple[Row, list[Answers]]:
+        """JSON-MIN and CSV have a row for each annotation, and do not tell the task's data from the answers."""
+        found: list[Answers] = []
+        for row in rows:
+            found.append({name: value for name, value in row.values.items() if name not in BOOKKEEPING})
+            for name, value in found[-1].items():
+                if isinstance(value, str) and value.startswith(('{"', '[{"')):
+                    with suppress(ValueError, RecursionError):
+                        value = json.loads(value)
+                parts = [
+                    typed for own in _objects(value if isinstance(value, list) else [value]) if (typed := _items(own))
+                ]
+                if parts:
+                    self.kinds[name] = parts[0][0]
+                    value = _cell(parts[0][0], [item for _, items in parts for item in items])
+                found[-1][name] = None if value == "" else value
+        is_done = [row.values.get("annotation_id") not in (None, "") for row in rows]
+        return rows[0].with_values(found[0]), [answers for answers, done in zip(found, is_done, strict=True) if done]
+
+    def tasks(self, rows: Iterable[Row]) -> Iterator[tuple[Row, list[Answers]]]:
+        groups: dict[object, list[Row]] = defaultdict(list)
+        for number, row in enumerate(rows):
+            is_flat = "annotation_id" in row.values and "id" in row.values
+            groups[str(row.values["id"]) if is_flat else number].append(row)
+        for first, *others in groups.values():
+            if first.problem:
+                yield first, []
+            elif _is_task(first.values) or isinstance(first.values.get("data"), dict):
+                yield self.of_task(first)
+            else:
+                yield self.of_flat_rows([first, *others])
+
+
+def _given(annotations: Sequence[Answers], control: str, kind: Answer | None) -> list[Any]:
+    """Submitting without a span says that there is none. Submitting without a choice says nothing."""
+    answers = [own.get(control) for own in annotations]
+    return [own or [] for own in answers] if kind == "spans" else [own for own in answers if own is not None]
+
+
+def _marked_columns(table: Table) -> list[str]:
+    """Those that hold what the first spans quote. An export names its text's control, and not the column."""
+    for row in table.sample():
+        quotes = [span["text"] for cell in row.values.values() for span in _objects(cell) if span.get("text")]
+        if quotes:
+            return [name for name, cell in row.values.items() if isinstance(cell, str) and str(quotes[0]) in cell]
+    return []
+
+
+def read(path: Path, reading: Reading) -> Table:
+    export, votes, is_json = _Export(), Votes(), Glimpse(path, reading, False).is_json
+    tasks = list(export.tasks(json_rows(path, reading.encoding) if is_json else read_delimited(path, reading).rows))
+    answered = dict.fromkeys(export.kinds)
+    for row, annotations in (task for task in tasks if not task[0].problem):
+        for name in dict.fromkeys([*export.kinds, *(name for own in annotations for name in own)]):
+            given = _given(annotations, name, export.kinds.get(name))
+            row.values[name] = votes.decide(name, given, row.place())
+            answered |= {name: None} if any(own != given[0] for own in given) else {}
+        if len(export.kinds) == 1:  # the name that stored runs know it by
+            row.values.setdefault(USUAL, row.values[next(iter(export.kinds))])
+    table = table_of_objects(path, lambda: (row for row, _ in tasks))
+    for kind in get_args(Answer):
+        table.offer(reading.fields, kind, [name for name, own in export.kinds.items() if own == kind])
+    if "spans" in export.kinds.values() and len(texts := _marked_columns(table)) == 1:
+        table.defaults.setdefault("text", texts[0])
+    table.findings.absorb(export.findings)
+    votes.report(table.findings, list(answered))
+    return table
+
+
+def write(rows: Sequence[Marked], project: Project) -> str:
+    """Tasks with pre-annotations. Its offsets count code points, as Python's do."""
+    names = {"from_name": project.from_name, "to_name": project.to_name}
+
+    def task(row: Marked) -> str:
+        values: list[tuple[str, dict[str, Any]]] = [
+            ("labels", {"start": start, "end": end, "text": row.text[start:end], "labels": [kind]})
+            for start, end, kind in row.spans or ()
+        ]
+        values += [("choices", {"choices": row.labels})] if row.labels else []
+        results = [{"id": f"r{n}", **names, "type": kind, "value": value} for n, (kind, value) in enumerate(values)]
+        prediction = {"model_version": "nlpexp", "result": results} | (
+            {} if row.score is None else {"score": row.score}
+        )
+        data = {"id": row.id, project.text: row.text} | ({} if row.pair is None else {project.pair: row.pair})
+        return json.dumps({"data": data, "predictions": [prediction]}, ensure_ascii=False)
+
+    return "[" + ",\n".join(map(task, rows)) + "]\n"
+
+
+FORMAT = FileFormat("label_studio", read, fits, ("json", "lines"))

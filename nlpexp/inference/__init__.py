@@ -1,0 +1,1 @@
+"""The saved model at work: loading, predicting, exporting and searching."""

@@ -1,0 +1,32 @@
+"""Predictions in the layouts that annotation tools import, so that people can correct them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nlpexp.data.formats.tools import doccano, label_studio
+from nlpexp.data.formats.tools.marked import Project
+from nlpexp.inference.saved import SavedModel
+from nlpexp.tasks.base import Task, overrides
+from nlpexp.tasks.shapes import Prediction
+
+
+def project_of(saved: SavedModel, from_name: str | None, to_name: str | None) -> Project:
+    """A run that was trained on an export of Label Studio knows that project's control, and the keys of its data."""
+    usual, is_its_own = Project(), saved.manifest.get("reading", {}).get("format") == label_studio.FORMAT.name
+    known = {name: own for name, own in saved.manifest["columns"].items() if is_its_own and isinstance(own, str)}
+    control = next((known.get(field.name) for field in saved.task.fields if field.answer), None)
+    return Project(
+        from_name or control or usual.from_name,
+        to_name or usual.to_name,
+        known.get("text", usual.text),
+        known.get("text_pair", usual.pair),
+    )
+
+
+def tool_layouts(task: Task, project: Project) -> dict[str, Callable[[Sequence[Any], Sequence[Prediction]], str]]:
+    if not overrides(task, Task.marked):
+        return {}
+    return {
+        "label_studio": lambda records, rows: label_studio.write(list(map(task.marked, records, rows)), project),
+        "doccano": lambda records, rows: doccano.write(list(map(task.marked, records, rows))),
+    }

@@ -1,0 +1,129 @@
+"""Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Record
+from nlpexp.errors import ConfigError, DataError, RunError
+from nlpexp.inference.export.comparison import Comparison, Side
+from nlpexp.inference.export.onnx import write_onnx
+from nlpexp.inference.export.request import Export
+from nlpexp.inference.extra_metrics import score_labelled
+from nlpexp.inference.predictor import Predictor
+from nlpexp.inference.saved import MANIFEST, SavedModel
+from nlpexp.io import names
+from nlpexp.io.files import write_json
+from nlpexp.io.owned import OwnFolder
+from nlpexp.io.reads import about_to_replace
+from nlpexp.models.process_state import preserving_process_state
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.protocols import Exportable, Pooled
+from nlpexp.training.world import World
+
+DEV_ROWS = "dev_rows.jsonl"
+DEV_ROWS_KEPT = 1000
+SINGLE_ROWS = 4
+SCALING_ROWS = 32
+# Relative to the largest logit, or to 10 if that is smaller. Rounding in fp32 stays some ten times below it.
+TOLERANCE = 1e-4
+
+
+@preserving_process_state()
+def export(run: Path, request: Export, *, rows: str | None = None, base: str | None = None) -> Comparison:
+    """`rows` is a file to compare on, in place of the dev rows that the run keeps."""
+    if names.is_export(run):
+        raise ConfigError(f"{run} is an export already. Export from the run folder.")
+    request.require_room(run)
+    folder = OwnFolder(request.destination(run))
+    is_new = not folder.path.exists()
+    try:
+        with about_to_replace(folder.files()):
+            return _export(run, request, folder, rows, base)
+    finally:
+        if is_new:
+            with suppress(OSError):  # unless it has been filled
+                folder.path.rmdir()
+
+
+def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, base: str | None) -> Comparison:
+    saved, cpu = SavedModel.open(run, base), World(torch.device("cpu"))
+    request.check(saved.task, saved.adapter)
+    output, kept = folder.path, saved.folder.parent / DEV_ROWS
+    if rows is None and not kept.is_file():
+        raise RunError(f"{kept} is missing, so there is nothing to check the export on. Add input=<a data file>.")
+
+    source = Predictor(saved, cpu, merge=False)
+    records = list(islice(source.read(source.open(rows or str(kept)), Findings()), DEV_ROWS_KEPT))
+    if not records:
+        raise DataError(f"{rows or kept} has no rows to check the export on.")
+    saved.task.inspect(records, Findings())
+    with folder.staged(output) as partial:
+        partial.mkdir()
+        source_bytes = _write(SavedModel.open(run, base), request, partial, _alone(source, records[:SCALING_ROWS]))
+        copy = Predictor(SavedModel.open(partial), cpu)
+        max_tokens = min(side.inference.max_tokens for side in (source, copy))
+        before, expected = _measure(source, records, source_bytes, max_tokens)
+        after, found = _measure(copy, records, sum(file.stat().st_size for file in partial.rglob("*")), max_tokens)
+        difference = float((expected - found).abs().max())
+        limit = TOLERANCE * max(10.0, float(expected.abs().max()))
+        if not difference <= (torch.inf if request.quantize else limit):
+            raise RunError(
+                f"The export's logits differ from the trained model's by {difference:.2g}, above the limit of "
+                f"{limit:.2g}, so it was not kept. Use the run folder itself, or the other format."
+            )
+        comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
+        write_json(partial / "export_check.json", asdict(comparison))
+    return comparison
+
+
+def _alone(predictor: Predictor, records: list[Record]) -> Iterator[Batch]:
+    """A batch for each example, so that none has padding."""
+    for _, examples in predictor.encode(records, Findings()):
+        for example in examples.take(range(min(SCALING_ROWS, len(examples)))):
+            yield predictor.task.collate([example], None)
+
+
+def _write(saved: SavedModel, request: Export, folder: Path, batches: Iterator[Batch]) -> int:
+    """Returns the size of the source's weights, base included."""
+    model = saved.load()
+    size = sum(weight.numel() * weight.element_size() for weight in model.parameters())
+    saved.adapter.merge(model.backbone)
+    if request.format == "hf":
+        cast(Exportable, saved.task).write_plain(model, folder)
+    else:
+        write_onnx(saved.task, model, folder, int8=bool(request.quantize), batches=batches)
+        saved.task.pretrained.config.save_pretrained(folder)
+        saved.task.save_processor(folder)
+    write_json(folder / MANIFEST, saved.manifest | {"export": {"format": request.format, "quantize": request.quantize}})
+    return size
+
+
+@torch.no_grad()
+def _measure(predictor: Predictor, records: list[Record], size: int, max_tokens: int) -> tuple[Side, torch.Tensor]:
+    """Its score and speed, and all its logits: of the rows in batches of many shapes, then of a few rows alone."""
+    task, logits, rows, seconds = predictor.task, [], [], 0.0
+
+    def run_and_keep(batch: Batch) -> Any:
+        logits.append(cast(Exportable, task).comparable(outputs := predictor.run(batch)))
+        return outputs
+
+    # Both sides get the batches that suit a padded model, so that their logits come in one order.
+    inference = replace(predictor.inference, run=run_and_keep, packed=False, max_tokens=max_tokens)
+    for some, examples in predictor.encode(records, Findings()):
+        for example in examples.take(range(min(SINGLE_ROWS, len(examples)))):  # these also warm it up
+            run_and_keep(task.collate([example], None))
+        started = time.perf_counter()
+        rows += inference.decode(some, examples)
+        seconds += time.perf_counter() - started
+    if isinstance(task, Pooled):
+        task.relate(records, rows)
+    score = score_labelled(task, records, rows).get(next(iter(task.metrics())))
+    return Side(score, round(size / 1e6, 1), round(len(records) / seconds, 1)), torch.cat([x.flatten() for x in logits])

@@ -1,0 +1,20 @@
+"""An export beside its source. Nothing here imports torch, since a launcher's own process reads it too."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Side:
+    score: float | None
+    megabytes: float
+    rows_per_second: float
+
+
+@dataclass
+class Comparison:
+    folder: str
+    rows: int
+    largest_difference: float
+    metric: str
+    source: Side
+    export: Side

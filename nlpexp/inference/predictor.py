@@ -1,0 +1,207 @@
+"""A saved model at work: what `nlpexp.load` returns, and what `predict` and `evaluate` run."""
+
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.formats.detection import Format
+from nlpexp.data.memory import is_table, rows_of
+from nlpexp.data.rows import Header, Record, Row, Table
+from nlpexp.data.sources import named_columns, open_files
+from nlpexp.data.spans import SpanRules
+from nlpexp.errors import ConfigError, DataError
+from nlpexp.inference.export.onnx import OnnxModel
+from nlpexp.inference.extra_metrics import ExtraMetrics, score_labelled
+from nlpexp.inference.saved import SavedModel
+from nlpexp.models.process_state import preserving_process_state
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.protocols import Aligning, Pooled
+from nlpexp.tasks.reader import Reader
+from nlpexp.tasks.shapes import Prediction, Scores
+from nlpexp.training.inference import Inference, Predicted, finish
+from nlpexp.training.inference_placement import InferencePlacement
+from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
+
+MAX_TOKENS = 2048
+ONNX_CPU_TOKENS = 512  # its batches are padded, and small ones keep a CPU as busy with less padding
+CHUNK = 10_000  # records in memory at once
+TOKENS_HELD = 200_000
+
+Inputs = Iterable[Any] | os.PathLike[str]
+"""A file, a DataFrame, a `datasets.Dataset`, or a list or Series of inputs."""
+
+
+class Predictor:
+    """A model in memory, as `nlpexp.load` returns it."""
+
+    @preserving_process_state()
+    def __init__(
+        self,
+        saved: SavedModel,
+        world: World,
+        max_tokens: int | None = None,
+        *,
+        merge: bool = True,
+        placement: InferencePlacement | None = None,
+    ) -> None:
+        """By default the model is held whole, in fp32.
+
+        `merge` then folds the adapter into the weights, which makes it free. Half precision would round it away.
+        """
+        self.saved, self.task, placement = saved, saved.task, placement or InferencePlacement()
+        self.pairs: Sequence[Table] = ()
+        """Related pairs among the inputs, for a task that ranks them."""
+        self.spans = SpanRules(saved.manifest.get("reading", {}).get("overlaps", "error"))
+        small = saved.export_format == "onnx" and world.device.type == "cpu"
+        max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else MAX_TOKENS)
+        if saved.export_format == "onnx":
+            if placement != InferencePlacement():
+                raise ConfigError(f"{saved.folder} is an ONNX graph, which runs as it is. Drop precision and engine.")
+            self.inference = Inference(
+                self.task, OnnxModel(saved.folder, self.task, world.device), world, max_tokens, False
+            )
+        else:
+            if placement.sharded and self.task.pretrained.load_in_bits:
+                raise ConfigError(f"{saved.folder} has a quantized base, which cannot be sharded. Drop engine.")
+            model = self.model = saved.load(sharded=placement.sharded)
+            if merge and placement == InferencePlacement() and not saved.export_format and not model.backbone.bits:
+                saved.adapter.merge(model.backbone)
+            self.inference = placement.inference(self.task, model, world, max_tokens)
+        self.inference.budget_key = "max_tokens"
+        self.run: Callable[[Batch], Any] = self.inference.run
+
+    def predict(self, inputs: Inputs) -> list[Prediction]:
+        """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
+        return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
+
+    def align(self, inputs: Inputs, *, segments: bool = False) -> list[Prediction]:
+        """For speech: the rows of `predict`, with the times of the inputs' own text. Or its `segments`, to train on."""
+        return [row for part in self.aligned(self.tables_of(inputs), segments=segments) for row in part.rows]
+
+    @property
+    def aligner(self) -> Aligning:
+        if not isinstance(self.task, Aligning):
+            raise ConfigError(f"task={self.task.name} has nothing to align. Use a run of task=speech.")
+        return self.task
+
+    def aligned(self, tables: Iterable[Table], *, segments: bool) -> Iterator[Predicted]:
+        task, findings = self.aligner, Findings()
+        records = [task.to_align(record, segments=segments) for record in self.read(tables, findings)]
+        rows = self.decode(records, findings) if records else []
+        if segments:
+            parts = [
+                (record, own) for record, row in zip(records, rows, strict=True) for own in task.segments(record, row)
+            ]
+            if doubtful := sum(own["doubtful"] for _, own in parts):
+                log.warning(
+                    "In %d of %d segments, text and sound disagree; they are marked doubtful", doubtful, len(parts)
+                )
+            yield Predicted([record for record, _ in parts], [own for _, own in parts])
+        else:
+            yield Predicted.related(self.task, records, rows)
+        for finding in findings.entries():
+            log.warning("%s", finding)
+
+    def embed(self, inputs: Inputs) -> np.ndarray:
+        """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
+        if not isinstance(self.task, Pooled):
+            raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
+        return self.vectors_of(list(self.read(self.tables_of(inputs), Findings())), Findings())
+
+    def vectors_of(self, records: Sequence[Record], findings: Findings) -> np.ndarray:
+        for record in records:
+            record.context = True
+        vectors = None
+        if records and isinstance(self.task, Pooled):
+            vectors = self.task.relate(records, self.decode(records, findings))
+        return np.empty((0, 0), np.float32) if vectors is None else vectors
+
+    def evaluate(self, inputs: Inputs) -> Scores:
+        """Scores on inputs that hold the answers too."""
+        return self.score(self.tables_of(inputs), "the inputs")
+
+    def open(
+        self, pattern: str, *, format: Format = "auto", encoding: str | None = None, header: Header = "auto"
+    ) -> list[Table]:
+        options: dict[str, Any] = {"format": format, "encoding": encoding, "header": header}
+        names = named_columns(self.saved.manifest["columns"])
+        return open_files(pattern, self.task.fields, key="input", names=names, may_be_raw=True, **options)
+
+    def read(self, tables: Iterable[Table], findings: Findings, *, numbered: bool = True) -> Iterator[Record]:
+        reader = Reader(self.task, self.saved.manifest["columns"], spans=self.spans, numbered=numbered)
+        return reader.read(tables, findings, strict=False)
+
+    def stream(self, tables: Iterable[Table], *, with_lines: bool = False, scored: bool = False) -> Iterator[Predicted]:
+        """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""
+        findings, tables = Findings(), list(tables)
+        with_lines = with_lines and any(table.blank_lines is not None for table in tables)
+        records = self.read(tables, findings)
+        while chunk := list(islice(records, None if isinstance(self.task, Pooled) else CHUNK)):
+            if isinstance(self.task, Pooled):
+                if self.pairs:
+                    self.task.link(chunk, self.pairs, findings)
+                if scored:
+                    self.task.for_scoring(chunk)
+            elif self.pairs:
+                raise ConfigError(f"task={self.task.name} has no use for pairs=. Drop it.")
+            self.task.inspect(chunk, findings)
+            part = Predicted.related(self.task, chunk, self.decode(chunk, findings))
+            for record, row in zip(part.records, part.rows, strict=True) if with_lines else ():
+                file, _, line = record.place.rpartition(":")
+                row |= {"line": int(line)} | ({"file": file} if len(tables) > 1 else {})
+            yield part
+        for finding in findings.entries():
+            log.warning("%s", finding)
+
+    @preserving_process_state()
+    def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
+        return finish(self.steps(records, findings))
+
+    def steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
+        """The same, pausing after encoding and after each micro-batch."""
+        rows = []
+        for some, examples in self.encode(records, findings):
+            yield
+            rows += yield from self.inference.steps(some, examples)
+        return rows
+
+    def encode(self, records: Sequence[Record], findings: Findings) -> Iterator[tuple[Sequence[Record], Examples]]:
+        """Consecutive runs of whole records, small enough for their examples to be held in memory."""
+        held: list[Example] = []
+        first = tokens = 0
+        for example in self.task.encode(records, findings):
+            if tokens > TOKENS_HELD and example["record"] - first > held[-1]["record"]:
+                yield records[first : example["record"]], Examples.in_memory(held)
+                held, first, tokens = [], example["record"], 0
+            held.append(example | {"record": example["record"] - first})
+            tokens += example["length"]
+        yield records[first:], Examples.in_memory(held)
+
+    def score(self, tables: Iterable[Table], source: str, extra: ExtraMetrics | None = None) -> Scores:
+        parts = list(self.stream(tables, scored=True))
+        records, rows = [r for part in parts for r in part.records], [row for part in parts for row in part.rows]
+        scores = score_labelled(self.task, records, rows, extra)
+        if not scores:
+            answer = next((f"the field '{field.name}'" for field in self.task.fields if field.target), "an answer")
+            raise DataError(f"There is nothing to score in {source}: no row has {answer}. Use predict instead.")
+        return scores
+
+    def tables_of(self, inputs: Inputs, *, may_name_files: bool = True) -> Sequence[Table]:
+        if may_name_files and (isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and os.path.exists(inputs))):  # noqa: PTH110 (pathlib raises on a long text)
+            return self.open(os.fspath(inputs))
+        if is_table(inputs):
+            held = [Row(values, "input", number) for number, values in enumerate(rows_of(inputs, "input"))]
+            return [Table("input", list(held[0].values), held)] if held else []
+        if isinstance(inputs, str | dict) or not isinstance(inputs, Iterable):
+            raise DataError("Pass a file that exists, a table, or a list of inputs, even for one: predict([text]).")
+        given = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]
+        rows = (Row(values, "input", number, may_name_files=may_name_files) for number, values in enumerate(given))
+        return [Table("input", keys, list(alike)) for keys, alike in groupby(rows, lambda row: list(row.values))]

@@ -1,0 +1,1 @@
+"""All writing and deleting of files, and the process's environment variables."""

@@ -1,0 +1,1 @@
+"""What is done for speed alone. Each has a plain path that it is tested against."""

@@ -1,0 +1,1 @@
+"""What reads a backbone's hidden states."""

@@ -1,0 +1,1 @@
+"""Modules that a task puts between a backbone's layers."""

@@ -1,0 +1,42 @@
+"""What a plan may know of a model. It comes from the checkpoint's small files, with no weights loaded."""
+
+from dataclasses import dataclass
+
+from nlpexp.models.architectures import architecture
+from nlpexp.models.heads.relabel import trained_labels
+from nlpexp.models.pretrained import Pretrained
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelProfile:
+    """The defaults describe BERT."""
+
+    name: str = "bert"
+    model_type: str = "bert"
+    architectures: tuple[str, ...] = ()
+    width: int = 768
+    layers: int = 12
+    positions: int | None = 512
+    is_text_encoder: bool = True
+    pools_by_mean: bool = False
+    """It is a sentence encoder that does."""
+    is_classifier: bool = False
+    """Its checkpoint has a trained head for labels."""
+    plain_decoder: bool = True
+    """Its vocabulary head is one matrix."""
+
+    @classmethod
+    def of(cls, pretrained: Pretrained) -> "ModelProfile":
+        config = pretrained.config
+        return cls(
+            name=pretrained.name,
+            model_type=config.model_type,
+            architectures=tuple(config.architectures or ()),
+            width=getattr(config, "hidden_size", 0),
+            layers=getattr(config, "num_hidden_layers", 0),
+            positions=pretrained.max_length,
+            is_text_encoder=pretrained.is_text_encoder,
+            pools_by_mean=pretrained.is_text_encoder and pretrained.pools_by_mean(),
+            is_classifier=bool(trained_labels(config)),
+            plain_decoder=architecture(config).plain_decoder,
+        )

@@ -1,0 +1,129 @@
+"""The decisions that every task shares. Each is a pure function of the settings and of a few numbers on the data."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from nlpexp.config.plan import Decision, Plan
+from nlpexp.models.profile import ModelProfile
+from nlpexp.tasks.base import DEFAULT_MAX_LENGTH, usual_length
+from nlpexp.training.optimizers import Schedule
+from nlpexp.training.settings import TrainerSettings
+
+LEAST_BATCH = 4
+EVALUATIONS = 5
+LEAST_TO_SELECT = 50  # dev rows; with fewer, one row is two points of accuracy and the noise is seven
+DEV_TOKENS = 0.3  # for each trained token; a forward pass is about a third of the work, so this adds a tenth
+LEAST_WATCHED = 1000
+WATCHED = "dev_rows_in_training"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """The encoded data, and what the task asks of its training."""
+
+    examples: int
+    tokens: int
+    dev_rows: int = 0
+    dev_tokens: int = 0
+    dev_is_fold: bool = False
+    coupled: bool = False
+    """The loss compares the examples of a batch."""
+    pooled: bool = False
+    """A row's score depends on all of dev."""
+    rate_factor: float = 1.0
+    length_factor: float = 1.0
+
+
+def plan_model(model: ModelProfile, *, is_named: bool, max_length: int | None, extra_tokens: int) -> Iterator[Decision]:
+    yield Decision("model.name", model.name, "you named it" if is_named else "the default for this task and data set")
+    if max_length is None and model.positions is not None:
+        length = usual_length(model.positions, extra_tokens)
+        reason = "the usual limit, in tokens" if length == DEFAULT_MAX_LENGTH else "all that the model has room for"
+        yield Decision("task.max_length", length, reason)
+
+
+def plan_columns(found: Mapping[str, str], given: Mapping[str, object]) -> Iterator[Decision]:
+    for field, column in found.items():
+        if given.get(field) is None:
+            reason = "by what it holds" if column.isdecimal() else "by the column's name, or else by what it holds"
+            yield Decision(f"dataset.columns.{field}", column, reason)
+
+
+def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: Workload) -> Iterator[Decision]:
+    """`usual` and `lr` are as the config has them."""
+    settings = yield from _length(usual, work)
+    updates = settings.updates(work.examples)
+    if "lr" in usual.derive:
+        scaled = "the" if work.rate_factor == 1 else f"{work.rate_factor:g} times the"
+        rate = lr if work.rate_factor == 1 else float(f"{lr * work.rate_factor:.6g}")
+        yield Decision("optimizer.lr", rate, f"{scaled} usual rate for this task and adapter")
+    if schedule.warmup_steps is None:
+        yield Decision(
+            "scheduler.warmup_steps", schedule.warmup(updates), f"{schedule.warmup_ratio:.0%} of the updates"
+        )
+    if not work.dev_rows:
+        yield Decision("trainer.select", "last", "there is no dev split to choose a checkpoint on")
+        return
+    per_epoch = math.ceil(work.examples / settings.batch_size)
+    every = usual.eval_every
+    if every is None:
+        is_lengthened = usual.max_steps is None and settings.max_steps is not None
+        many_epochs = updates > 2 * EVALUATIONS * per_epoch and "epochs" in usual.derive and usual.patience is None
+        if "eval_every" in usual.derive and (is_lengthened or many_epochs):
+            every, reason = math.ceil(updates / EVALUATIONS), f"{EVALUATIONS} times in all, since an epoch is short"
+        else:
+            every, reason = per_epoch, "after each epoch"
+        yield Decision("trainer.eval_every", every, reason)
+    if "select" in usual.derive:
+        yield _selection(usual, work)
+    if usual.derives_length and "eval_every" in usual.derive and not work.pooled:
+        yield _watched(work, epochs=updates / per_epoch, evaluations=math.ceil(updates / every))
+
+
+def _length(usual: TrainerSettings, work: Workload) -> Generator[Decision, None, TrainerSettings]:
+    """Smaller batches come first, since they cost nothing, and then more epochs."""
+    settings, least = usual, usual.least_updates if usual.derives_length else 0
+    if usual.derives_length and work.length_factor != 1:
+        settings = replace(settings, epochs=round(usual.epochs * work.length_factor))
+    is_short = settings.updates(work.examples) < least
+    if "batch_size" in usual.derive:
+        while settings.updates(work.examples) < least and settings.batch_size // 2 >= LEAST_BATCH and not work.coupled:
+            settings = replace(settings, batch_size=settings.batch_size // 2)
+        reason = "the usual size"
+        if settings.batch_size < usual.batch_size:
+            reason = f"down from {usual.batch_size}, so that few examples give more updates"
+        yield Decision("trainer.batch_size", settings.batch_size, reason)
+    updates = settings.updates(work.examples)
+    if usual.max_steps is None:
+        reason = f"{work.examples:,} examples, for {settings.epochs:g} epoch{'' if settings.epochs == 1 else 's'}"
+        if updates < least:
+            reason += f", would give {updates} updates, and trainer.least_updates is {least}"
+        yield Decision("trainer.max_steps", max(updates, least), reason)
+    return replace(settings, max_steps=max(updates, least)) if is_short else settings
+
+
+def _selection(usual: TrainerSettings, work: Workload) -> Decision:
+    if work.dev_is_fold:
+        return Decision("trainer.select", "last", "a fold that chose the checkpoint would flatter its own score")
+    if usual.select == "last":
+        return Decision("trainer.select", "last", "the default for this data set")
+    if work.dev_rows < LEAST_TO_SELECT:
+        return Decision("trainer.select", "last", f"dev has {work.dev_rows} rows, too few to choose a checkpoint on")
+    return Decision("trainer.select", "best", "the checkpoint with the best dev score is kept")
+
+
+def _watched(work: Workload, *, epochs: float, evaluations: int) -> Decision:
+    share = DEV_TOKENS * work.tokens * epochs / (work.dev_tokens * max(1, evaluations))
+    affordable = max(LEAST_WATCHED, int(work.dev_rows * share))
+    if 2 * affordable < work.dev_rows:
+        return Decision(
+            WATCHED, affordable, "all of dev would outweigh the training, so it is scored whole only at the end"
+        )
+    return Decision(WATCHED, work.dev_rows, "all of dev")
+
+
+def planned_settings(usual: TrainerSettings, plan: Plan) -> TrainerSettings:
+    """As the loop takes them."""
+    keys = ("batch_size", "max_steps", "eval_every", "select", "metric")
+    return replace(usual, **{key: plan.get(f"trainer.{key}", getattr(usual, key)) for key in keys})
