@@ -1,20 +1,11 @@
 """nlpexp inside someone else's program."""
 
-import csv
 import graphlib
-import logging
-import os
-import random
-import signal
 import sys
 from pathlib import Path
 
-import datasets
 import grimp
-import numpy as np
 import pytest
-import torch
-import transformers
 
 import nlpexp
 from nlpexp.config.stored import resolve
@@ -26,54 +17,29 @@ from nlpexp.launch.training import train
 from nlpexp.studies.application import run_sweep
 from nlpexp.studies.sweep import Sweep
 from tests.support.cases import CASES
-from tests.support.commands import Run, read_rows, short
+from tests.support.commands import Run, read_rows, unnamed
+from tests.support.host import process_unchanged
 from tests.support.processes import Program
 
 
-def process_state():
-    return {
-        "environment": dict(os.environ),
-        "random": (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
-        "transformers": (transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()),
-        "datasets": datasets.are_progress_bars_disabled(),
-        "logging": (logging.root.level, logging.root.manager.disable, logging.getLogger("nlpexp").level),
-        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
-        "csv": csv.field_size_limit(),
-    }
-
-
-@pytest.fixture
-def host():
-    """Fails the test if the process is not as the host program set it up."""
-    level = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_info()
-    states = []
-    yield lambda: states.append(process_state())
-    transformers.logging.set_verbosity(level)
-    first, last = states
-    assert {key for key in first if first[key] != last[key]} == set()
-
-
 @pytest.mark.parametrize("task", CASES)
-def test_calls_give_results_print_nothing_and_leave_the_process_as_it_was(task, host, capfd):
+def test_calls_give_results_print_nothing_and_leave_the_process_as_it_was(task, capfd):
     spec = resolve(CASES[task].overrides("trainer.max_steps=1", "dataset.limit=4"))
     capfd.readouterr()
-    host()
-    outcome = train(spec)
-    rows = nlpexp.load("run").predict(read_rows("run/dev_rows.jsonl")[:2])
-    export(Path("run"), Export(format="hf"))
-    host()
+    with process_unchanged():
+        outcome = train(spec)
+        rows = nlpexp.load("run").predict(read_rows("run/dev_rows.jsonl")[:2])
+        export(Path("run"), Export(format="hf"))
     assert (outcome.folder, outcome.metrics, len(rows)) == (Path("run"), Run("run").metrics, 2)
     assert capfd.readouterr().out == ""
 
 
-def test_sweep_predict_and_evaluate_from_python(host, capfd):
-    overrides = [item for item in short("seed=1,2", "hydra.sweep.dir=s") if item != "run_dir=run"]
-    host()
-    study = run_sweep(Sweep(overrides))
-    on_file = {"run": "s/seed-1", "input": "s/seed-1/dev_rows.jsonl"}
-    scores, count = Evaluate(**on_file).start(), Predict(**on_file, output="out.jsonl").start()
-    host()
+def test_sweep_predict_and_evaluate_from_python(capfd):
+    overrides = unnamed("seed=1,2", "hydra.sweep.dir=s")
+    with process_unchanged():
+        study = run_sweep(Sweep(overrides))
+        on_file = {"run": "s/seed-1", "input": "s/seed-1/dev_rows.jsonl"}
+        scores, count = Evaluate(**on_file).start(), Predict(**on_file, output="out.jsonl").start()
     assert (study.failures, study.report["tables"][0]["systems"][0]["n"]) == ([], 2)
     assert scores == Run("s/seed-1").metrics["dev"]
     assert count == len(read_rows("out.jsonl")) > 0

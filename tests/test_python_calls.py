@@ -13,27 +13,26 @@ import pytest
 from hydra import compose, initialize
 
 import nlpexp
-from tests.support.commands import Run, short, train, write
+from tests.support.commands import Run, train, unnamed, write
+from tests.support.host import process_unchanged
 from tests.support.processes import BIN, ROOT, Program
 from tests.support.tiny import tiny
-from tests.test_library import host  # noqa: F401
 
 ROWS = [{"review": f"{'good' if n % 2 else 'bad'} day {n}", "label": "ab"[n % 2]} for n in range(12)]
 
 
 def usual(*more):
-    return [item for item in short("task=classification", *more) if item != "run_dir=run"]
+    return unnamed("task=classification", *more)
 
 
-def test_each_kind_of_data_gives_the_command_lines_weights_and_the_process_is_left_alone(host):  # noqa: F811
+def test_each_kind_of_data_gives_the_command_lines_weights_and_the_process_is_left_alone():
     file = write("a.jsonl", ROWS)
     expected = train("task=classification", "dataset=files", f"dataset.train={file}", f"dataset.test={file}")
     frame = pd.DataFrame([*ROWS, {"review": "not labelled"}])
     named = datasets.Dataset.from_list(ROWS).class_encode_column("label")
     with initialize(version_base="1.3"):  # the caller's own Hydra
-        host()
-        runs = [nlpexp.train(*usual(), train=own, test=ROWS) for own in (Path(file), frame, named, ROWS)]
-        host()
+        with process_unchanged():
+            runs = [nlpexp.train(*usual(), train=own, test=ROWS) for own in (Path(file), frame, named, ROWS)]
         assert compose(overrides=["+a=1"]).a == 1
     for run in runs:
         assert (

@@ -9,9 +9,8 @@ import pytest
 
 from nlpexp.errors import DataError
 from nlpexp.tasks.classification import Classification
-from tests.data.test_readers import read, sentences, texts
-from tests.data.test_spans import found
 from tests.support.commands import read_rows, refusal, succeed, train, write
+from tests.support.reading import found, read, sentences, texts
 
 TEXT = "Mira left Oslo"
 PER, LOC = ({"start": a, "end": b, "text": TEXT[a:b], "labels": [c]} for a, b, c in ((0, 4, "PER"), (10, 14, "LOC")))

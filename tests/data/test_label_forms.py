@@ -7,8 +7,8 @@ import pytest
 
 from nlpexp.errors import DataError
 from nlpexp.tasks.classification import Classification
-from tests.data.test_readers import read, records, texts
 from tests.support.commands import check, refusal, short, succeed, train, write
+from tests.support.reading import read, records, texts
 
 
 def labels(given, **settings):

@@ -11,36 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nlpexp.data.findings import Findings
-from nlpexp.data.sources import Files
 from nlpexp.errors import DataError
-from nlpexp.tasks.classification import Classification
-from nlpexp.tasks.reader import Reader
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import write
-
-
-def read(task, path, **options):
-    """The records and their findings, under today's defaults."""
-    source, findings = Files(train=path, **{"header": "auto", "offsets": "auto"} | options), Findings()
-    found = list(Reader.of(task, source).read(source.tables("train", task.fields), findings, strict=True))
-    task.survey(found, findings)
-    return found, "\n".join(map(str, findings.entries()))
-
-
-def records(task, path, **options):
-    return read(task, path, **options)[0]
-
-
-def sentences(path, **options):
-    return [(record.tokens, record.tags) for record in records(Tagging(), path, **options)]
-
-
-def texts(path, **options):
-    return [(record.text, record.label) for record in records(Classification(empty_lists="auto"), path, **options)]
-
-
-TWO = [(["Mira", "left"], ["B-PER", "O"]), (["Oslo"], ["B-LOC"])]
+from tests.support.reading import SENTENCES, TWO, records, sentences, texts
 
 
 @pytest.mark.parametrize(
@@ -146,10 +120,6 @@ def test_other_encoding_names_its_key():
     with pytest.raises(DataError, match=r"a\.csv:2 .*dataset\.encoding"):
         texts(path)
     assert texts(path, encoding="gb18030") == [("北京", "地名")]
-
-
-WORDS = st.text("ab#=-青\u3000\u200b\u2028'\"", min_size=1, max_size=4).map("w{}".format)
-SENTENCES = st.lists(st.lists(st.tuples(WORDS, st.sampled_from(["O", "B-X", "I-X"])), min_size=1), min_size=1)
 
 
 @given(SENTENCES, st.sampled_from(" \t"), st.sampled_from(["\n", "\r\n"]))

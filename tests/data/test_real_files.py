@@ -21,8 +21,8 @@ from nlpexp.tasks.knowledge import KnowledgePretraining
 from nlpexp.tasks.notes import Notes
 from nlpexp.tasks.speech import Speech
 from nlpexp.tasks.tagging import Tagging
-from tests.data.test_readers import SENTENCES, TWO, records, sentences, texts
 from tests.support.commands import write
+from tests.support.reading import SENTENCES, TWO, records, sentences, texts
 
 ROWS = [("It broke, so I sent it back.", "bad"), ('She said "yes" at once.', "good"), ("Slow but it works.", "good")]
 BODY = '"It broke, so I sent it back.",bad\n"She said ""yes"" at once.",good\nSlow but it works.,good\n'

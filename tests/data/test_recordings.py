@@ -8,8 +8,8 @@ import soundfile
 
 from nlpexp.errors import DataError
 from nlpexp.tasks.speech import Speech
-from tests.data.test_readers import records
 from tests.support.commands import write
+from tests.support.reading import records
 
 RAMP = np.arange(4000, dtype=np.int16)
 

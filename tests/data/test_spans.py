@@ -13,16 +13,8 @@ from nlpexp.data.offsets import utf16_length
 from nlpexp.errors import DataError
 from nlpexp.tasks.tagging import Tagging, layouts
 from nlpexp.tasks.tagging.schemes import BIO
-from tests.data.test_readers import TWO, read, sentences
 from tests.support.commands import write
-
-
-def found(path, **options):
-    return [
-        [("".join(tokens[start:end]), kind) for kind, start, end in BIO.spans(tags)]
-        for tokens, tags in sentences(path, **options)
-    ]
-
+from tests.support.reading import TWO, found, read, sentences
 
 COUNTS = {
     "characters": len,

@@ -13,9 +13,9 @@ from nlpexp.errors import Stopped
 from nlpexp.training import precision as choice
 from nlpexp.training.engines.loss_scale import START
 from nlpexp.training.loop import Loop
-from tests.invariance.test_one_result import divided, settings
 from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, command, read_rows, refusal, short, succeed, train, write
+from tests.support.dividing import divided, settings
 from tests.support.processes import Signal, forked
 from tests.support.tiny import SAMPLES, SCRATCH
 

@@ -1,38 +1,14 @@
 """Whole runs on a device that is not the CPU, so that a tensor left on the wrong one fails without a GPU."""
 
-from collections import Counter
-
 import pytest
 import torch
 
-from nlpexp.config.stored import resolve
-from nlpexp.runs import training
 from nlpexp.tasks.tagging import models, search
-from nlpexp.training.observers.base import Observer
-from nlpexp.training.world import World
 from tests.support import second_device
 from tests.support.cases import CASES, selection
 from tests.support.commands import Run, train
 from tests.support.processes import in_own_process
-
-SHORT = ("model.dropout=0", "dataset.limit=8", "trainer.batch_size=8", "trainer.max_steps=3", "trainer.eval_every=3")
-
-
-class Waits(Observer):
-    """Those of the second update: the first also warms caches, and the last is followed by dev."""
-
-    def record(self, row):
-        if row["step"] == 2:
-            self.found = Counter(second_device.waits)
-        second_device.waits.clear()
-
-
-def run_there(overrides, before=None):
-    second_device.install()
-    if before:
-        before()
-    training.train(resolve(overrides), World(torch.device(f"{second_device.NAME}:0")), observers=[waits := Waits()])
-    return waits.found
+from tests.support.second_device import SHORT, run_there
 
 
 @pytest.mark.parametrize(

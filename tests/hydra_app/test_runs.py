@@ -1,4 +1,4 @@
-"""One run, with the span_stats of Hydra's users."""
+"""One run, with the habits of Hydra's users."""
 
 import os
 import re
@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.commands import Run, check, read_rows, refusal, short, succeed, train, write
+from tests.support.commands import Run, check, read_rows, refusal, short, succeed, train, unnamed, write
 from tests.support.processes import train_py
+from tests.support.spy import spy
 
 
 def shown(*arguments):
@@ -18,14 +19,6 @@ def shown(*arguments):
 
 def loaded(path):
     return yaml.safe_load(Path(path).read_text())
-
-
-def unnamed(*overrides):
-    return [item for item in short(*overrides) if item != "run_dir=run"]
-
-
-def spy():
-    return f"+hydra.callbacks.spy={{_target_:tests.hydra_app.spy.Spy,file:{Path('seen.jsonl').absolute()}}}"
 
 
 def test_folder_record_directory_variables_callbacks_and_verbosity():

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.hydra_app.test_runs import spy, unnamed
 from tests.support import commands
-from tests.support.commands import Run, read_rows, refusal, succeed, write
+from tests.support.commands import Run, read_rows, refusal, succeed, unnamed, write
+from tests.support.spy import spy
 
 STUDY = """# @package _global_
 hydra:

@@ -21,9 +21,9 @@ from nlpexp.inference.predictor import Predictor
 from tests.support.browser import page_at
 from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
+from tests.support.notes import NOTES, ROWS, encoder
 from tests.support.processes import BIN, Program, forked, wait_until
 from tests.support.tiny import SCRATCH
-from tests.tasks.notes.test_encoder import NOTES, ROWS, encoder
 
 
 @pytest.fixture(scope="module")

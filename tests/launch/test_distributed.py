@@ -3,46 +3,17 @@
 import json
 import os
 import signal
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
 from nlpexp.launch import rendezvous
-from tests.support.commands import Run, command, refusal, short, train, write
-from tests.support.processes import BIN, ROOT, Program, forked, free_port, train_py, wait_until
-from tests.support.tiny import SCRATCH
+from tests.support.commands import Run, command, refusal, short, unnamed, write
+from tests.support.launching import SAME, assert_one_run
+from tests.support.processes import BIN, ROOT, Program, assert_all_end, family, forked, free_port, train_py
 
-# Full tuning spares each worker the import of peft.
-SAME = ("adapter=full", "optimizer.lr=1e-3", "model.dropout=0", "trainer.max_steps=4")
 ENDLESS = ("adapter=full", "trainer.max_steps=100000", "launcher=ddp", "launcher.nproc=2")
-
-
-@cache
-def expected_losses():
-    return pytest.approx(train(*SAME, f"run_dir={SCRATCH}/one-process").column("loss"), abs=1e-4)
-
-
-def assert_one_run(folder, processes=2):
-    assert Run(folder).column("loss") == expected_losses()
-    assert Run(folder).json("environment.json")["hardware"]["processes"] == processes
-    assert Run(folder).metrics
-
-
-def family(program):
-    return psutil.Process(program.process.pid).children(recursive=True)
-
-
-def assert_all_end(processes):
-    def ended(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    assert processes
-    wait_until(lambda: all(map(ended, processes)), seconds=20)
 
 
 @pytest.mark.exhaustive
@@ -134,7 +105,7 @@ class Faulty(Tagging):
 """,
     )
     monkeypatch.syspath_prepend(".")
-    overrides = [item for item in short(*ENDLESS, "task._target_=faulty.Faulty") if item != "run_dir=run"]
+    overrides = unnamed(*ENDLESS, "task._target_=faulty.Faulty")
     result = command("train", "-m", *overrides)  # a sweep's workers are forked, which spares their imports
     text = result.err[result.err.index("1 of the jobs failed") :]
     assert result.status == 1
@@ -169,7 +140,7 @@ def test_ctrl_c_saves():
 
 @pytest.mark.exhaustive
 def test_sweep_of_jobs_with_two_workers():
-    overrides = [item for item in short(*SAME, "launcher=deepspeed", "launcher.nproc=2") if item != "run_dir=run"]
+    overrides = unnamed(*SAME, "launcher=deepspeed", "launcher.nproc=2")
     with train_py("-m", *overrides, "launcher.stage=2,3", "hydra.sweep.dir=s") as program:
         program.finish()
     assert_one_run("s/stage-2")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.launch.test_distributed import SAME, assert_one_run, family
 from tests.support.cases import first_quick
-from tests.support.commands import Run, command, refusal, short, train, write
-from tests.support.processes import train_py
+from tests.support.commands import Run, command, refusal, short, train, unnamed, write
+from tests.support.launching import SAME, assert_one_run
+from tests.support.processes import family, train_py
 
 LOCAL = ("launcher=slurm", "launcher.cluster=local")
 
@@ -44,7 +44,7 @@ def test_job_saves_and_is_requeued_after_preemption(number, reach, nodes):
 
 @pytest.mark.exhaustive
 def test_sweep_submits_every_job_and_reports_the_one_that_fails():
-    overrides = [item for item in short(*SAME, *LOCAL, "optimizer.lr=1e30,1e-3") if item != "run_dir=run"]
+    overrides = unnamed(*SAME, *LOCAL, "optimizer.lr=1e30,1e-3")
     result = command("train", "-m", *overrides, "hydra.sweep.dir=s")
     assert result.status == 1
     assert [file.read_text().count("Submitted job") for file in Path("s").glob("*/output.log")] == [1, 1]

@@ -8,26 +8,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from nlpexp.errors import ConfigError
-from nlpexp.models import adapters
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.fast.fused_lora import FusedLoRA
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens
+from tests.support.adapters import ADAPTERS
 from tests.support.cases import selection
 from tests.support.tiny import PACKED, PADDED, tiny
 
-ADAPTERS = {
-    "lora": adapters.LoRA,
-    "lora-all": lambda: adapters.LoRA(targets=["all"], alpha=20),
-    "dora": adapters.DoRA,
-    "adalora": adapters.AdaLoRA,
-    "ia3": adapters.IA3,
-    "prefix": adapters.Prefix,
-    "prefix-mlp": lambda: adapters.Prefix(mlp=8),
-    "prompt": adapters.Prompt,
-    "bottleneck": adapters.Bottleneck,
-    "full": adapters.Full,
-}
 HEADS = ["masked_lm", "token_classifier", "sequence_classifier"]
 LENGTHS = [3, 41, 1, 18, 40, 9]  # several attention blocks, and longer than ModernBERT's local window
 

@@ -12,7 +12,7 @@ from nlpexp.models.placement import cast_weights
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.speech import Clips, CtcBackbone, Wav2VecBackbone
 from nlpexp.tasks.speech.framing import Framing
-from tests.models.test_backbone import ADAPTERS
+from tests.support.adapters import ADAPTERS
 from tests.support.tiny import SPEECH, tiny_ctc
 
 BATCHABLE = [kind for kind in SPEECH if kind.startswith(("wav2vec2", "hubert", "wavlm"))]

@@ -11,7 +11,7 @@ from nlpexp.data import splits
 from nlpexp.data.rows import Record
 from nlpexp.studies import statistics
 from tests.support.cases import CASES
-from tests.support.commands import Run, check, found, read_rows, refusal, short, succeed, train, write
+from tests.support.commands import Run, check, found, read_rows, refusal, short, succeed, train, unnamed, write
 
 
 @given(st.lists(st.integers(0, 9), min_size=4, max_size=40).filter(lambda own: len(set(own)) > 2), st.integers(0, 5))
@@ -81,7 +81,7 @@ def test_groups_decide_dev_and_shared_ones_are_reported():
 
 
 def test_a_sweep_with_nothing_else_to_score_holds_out_dev():
-    overrides = [item for item in short(*data()) if item != "run_dir=run"]
+    overrides = unnamed(*data())
     for _ in range(2):
         result = succeed("train", "-m", *overrides, "seed=1,1", "hydra.sweep.dir=s")
         assert "A sweep needs dev scores" in result.err

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from nlpexp.config.compose import compose
-from tests.invariance.test_one_result import divided
 from tests.support.cases import CASES
 from tests.support.commands import Run, command, refusal, short, succeed, train, write
+from tests.support.dividing import divided
 from tests.support.tiny import tiny
 
 

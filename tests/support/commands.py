@@ -109,3 +109,7 @@ class Run:
         files = [path for path in (self.folder / "model").rglob("*") if path.is_file()]
         assert files
         return {str(path.relative_to(self.folder)): path.read_bytes() for path in files}
+
+
+def unnamed(*overrides):
+    return [item for item in short(*overrides) if item != "run_dir=run"]

@@ -16,6 +16,8 @@ from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from pathlib import Path
 
+import psutil
+
 from nlpexp.cli.main import run
 from nlpexp.io.environment import environment
 from tests.support.commands import Result
@@ -153,3 +155,17 @@ def wait_until(condition, seconds=TIMEOUT):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def family(program):
+    return psutil.Process(program.process.pid).children(recursive=True)
+
+
+def assert_all_end(processes):
+    def ended(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    assert processes
+    wait_until(lambda: all(map(ended, processes)), seconds=20)

@@ -5,12 +5,18 @@ values, so a whole command runs on it. It notes each operation for which a GPU w
 """
 
 import traceback
+from collections import Counter
 
 import torch
 from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+
+from nlpexp.config.stored import resolve
+from nlpexp.runs import training
+from nlpexp.training.observers.base import Observer
+from nlpexp.training.world import World
 
 NAME = "second"
 aten = torch.ops.aten
@@ -126,3 +132,23 @@ def install():
 
     torch.tensor = from_data
     _Factories().__enter__()
+
+
+SHORT = ("model.dropout=0", "dataset.limit=8", "trainer.batch_size=8", "trainer.max_steps=3", "trainer.eval_every=3")
+
+
+class Waits(Observer):
+    """Those of the second update: the first also warms caches, and the last is followed by dev."""
+
+    def record(self, row):
+        if row["step"] == 2:
+            self.found = Counter(waits)
+        waits.clear()
+
+
+def run_there(overrides, before=None):
+    install()
+    if before:
+        before()
+    training.train(resolve(overrides), World(torch.device(f"{NAME}:0")), observers=[observer := Waits()])
+    return observer.found

@@ -12,11 +12,11 @@ import nlpexp
 from nlpexp.data.lexicon import LEARNED, LISTED, PLACES, Lexicon, read_names
 from nlpexp.errors import DataError
 from nlpexp.serving.app import create_app
-from tests.devices.test_second_device import SHORT, run_there
-from tests.invariance.test_one_result import UNEVEN, assert_same_result, divided
 from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run, check, found, refusal, succeed, train, write
+from tests.support.dividing import UNEVEN, assert_same_result, divided
 from tests.support.processes import in_own_process
+from tests.support.second_device import SHORT, run_there
 from tests.support.tiny import SCRATCH, tiny
 
 RNG = random.Random(0)

@@ -1,6 +1,5 @@
 """Encoders as the model of the notes task."""
 
-import csv
 import json
 import shutil
 
@@ -11,17 +10,11 @@ import transformers
 from torch.nn import functional as F
 
 import nlpexp
-from tests.invariance.test_one_result import UNEVEN, assert_same_result, divided
 from tests.support.cases import first_quick
-from tests.support.commands import Run, check, refusal, short, succeed, train, write
-from tests.support.tiny import SAMPLES, SCRATCH, tiny
-
-NOTES = SAMPLES / "notes/notes.tsv"
-ROWS = list(csv.DictReader(NOTES.read_text().splitlines(), delimiter="\t"))
-
-
-def encoder(*more):
-    return short("task=notes", f"model.name={tiny('bert')}", *more)
+from tests.support.commands import Run, check, refusal, succeed, train, write
+from tests.support.dividing import UNEVEN, assert_same_result, divided
+from tests.support.notes import NOTES, ROWS, encoder
+from tests.support.tiny import SCRATCH, tiny
 
 
 def sentence_encoder(mode, **files):

@@ -17,8 +17,8 @@ from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.steering import CategoryPrior
 from tests.support.cases import CASES
 from tests.support.commands import found, refusal, succeed, train, write
+from tests.support.notes import NOTES, ROWS, encoder
 from tests.support.tiny import tiny
-from tests.tasks.notes.test_encoder import NOTES, ROWS, encoder
 
 writer = CASES["notes"].overrides
 MODELS = pytest.mark.parametrize("model", [encoder, writer])

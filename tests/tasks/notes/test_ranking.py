@@ -11,7 +11,7 @@ import nlpexp
 from nlpexp.tasks.notes.ranking import Mix, Ranker, Traits
 from nlpexp.tasks.notes.records import Content
 from tests.support.commands import train, write
-from tests.tasks.notes.test_encoder import ROWS, encoder
+from tests.support.notes import ROWS, encoder
 
 NOTES = [Content(row["id"], row["title"], row["body"], (), "") for row in ROWS]
 

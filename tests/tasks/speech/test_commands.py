@@ -10,8 +10,8 @@ import nlpexp
 from nlpexp.serving.app import create_app
 from tests.support.cases import first_quick
 from tests.support.commands import read_rows, refusal, succeed, write
+from tests.support.speech import CLIPS, check, train
 from tests.support.tiny import tiny_ctc
-from tests.tasks.speech.test_task import CLIPS, check, train
 
 CLIP = str(CLIPS / "dev-01.ogg")
 

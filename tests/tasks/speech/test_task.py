@@ -12,25 +12,11 @@ import nlpexp
 from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.shapes import BatchRng
-from tests.support import commands
 from tests.support.cases import selection
 from tests.support.commands import Run, found, read_rows, refusal, succeed, write
 from tests.support.processes import forked
+from tests.support.speech import CLIPS, check, short, train
 from tests.support.tiny import SAMPLES, SCRATCH, tiny_ctc
-
-CLIPS = SAMPLES / "speech/clips"
-
-
-def short(*more):
-    return commands.short("task=speech", f"model.name={tiny_ctc()}", *more)
-
-
-def train(*more):
-    return commands.train(*short(*more))
-
-
-def check(*more):
-    return commands.check(*short(*more))
 
 
 def noise(name, samples):

@@ -11,8 +11,8 @@ from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import BIO, Scheme
 from nlpexp.tasks.tagging.windows import widened
 from tests.support.commands import read_rows, succeed, train, write
+from tests.support.tagging import LEARN, own
 from tests.support.tiny import tiny
-from tests.tasks.tagging.test_task import LEARN, own
 
 # Only the sentence before tells what "the" is.
 DOCUMENTS = [("good", "B-PER"), ("bad", "B-LOC")]

@@ -17,11 +17,11 @@ from nlpexp.tasks.tagging.decoding import Item, marginals
 from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import BIO, Span
 from nlpexp.tasks.tagging.scoring import errors_by_kind, score_tags
-from tests.invariance.test_one_result import assert_same_result, divided, settings
 from tests.support.cases import first_quick
 from tests.support.commands import Run, check, found, refusal, short, succeed, train, write
+from tests.support.dividing import assert_same_result, divided, settings
+from tests.support.tagging import LEARN, own
 from tests.support.tiny import tiny
-from tests.tasks.tagging.test_task import LEARN, own
 
 TEXT = "the bank of Oslo in Bergen"
 SPANS = [[4, 26, "ORG"], [4, 16, "ORG"], [12, 16, "LOC"], [12, 26, "LOC"]]

@@ -7,21 +7,8 @@ import transformers
 import nlpexp
 from nlpexp.data.findings import Findings
 from tests.support.commands import check, found, refusal, short, train, write
+from tests.support.tagging import LEARN, own
 from tests.support.tiny import tiny
-
-LEARN = ("adapter=full", "optimizer.lr=5e-3", "trainer.max_steps=50", "trainer.eval_every=50", "model.dropout=0")
-
-
-def own(*sentences, **splits):
-    """Overrides for sentences written `word/TAG word/TAG`, as train and dev."""
-
-    def file(name, sentences):
-        lines = ["".join("\t".join(item.rsplit("/", 1)) + "\n" for item in s.split(" ")) for s in sentences]
-        return f"dataset.{name}=" + write(f"{name}.txt", "\n".join(lines))
-
-    return "dataset=files", *(
-        file(name, rows) for name, rows in ({"train": sentences, "dev": sentences} | splits).items()
-    )
 
 
 def test_entity_beyond_the_limit_is_scored():

@@ -29,3 +29,7 @@ class Spy(Callback):
 
     def on_job_end(self, config, job_return, **_):
         self.note(job_return.status.name, value=str(job_return._return_value))
+
+
+def spy():
+    return f"+hydra.callbacks.spy={{_target_:tests.support.spy.Spy,file:{Path('seen.jsonl').absolute()}}}"
