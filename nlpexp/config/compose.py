@@ -99,8 +99,8 @@ def compose_quoted(
     """`job` is its number in a sweep. A stage gets the `outer` run's other definitions of stages."""
     files, overrides = ConfigFiles.of(config_dirs), list(overrides)
 
-    def stage(name: str, own: Any, seed: Any) -> tuple[Config, tuple[str, ...]]:
-        definitions = own or outer
+    def stage(name: str, defined: Any, seed: Any) -> tuple[Config, tuple[str, ...]]:
+        definitions = defined or outer
         if isinstance(definition := stages.definition_of(name, definitions), dict) and "trainer" in definition:
             return definition, stages.INHERITED  # from a run's config.yaml
         others = {key: value for key, value in definitions.items() if key != name}
@@ -158,9 +158,9 @@ def compose_quoted(
         start.pass_on(config, set_already)
     definitions = config.pop(STAGES, None)
     for name in stages.asked_for(config):
-        own, set_there = stage(name, definitions, config["seed"])
+        composed_stage, set_there = stage(name, definitions, config["seed"])
         passed = (key for key in stages.INHERITED if not any(item.startswith(key) for item in set_there))
-        config.setdefault(STAGES, {})[name] = own | {key: config.get(key) for key in passed}
+        config.setdefault(STAGES, {})[name] = composed_stage | {key: config.get(key) for key in passed}
         chosen += tuple(f"{STAGES}.{name}.{key}" for key in set_there)
     named = _named_folder(config.get("run_dir"), run_dir, typed)
     config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
@@ -182,10 +182,10 @@ def hydra_node(composed: Composed, folder: Path, *, resolve: bool) -> Config:
         HydraConfig.instance().cfg = composed.whole  # type: ignore[assignment]
         try:
             node: Any = {
-                str(key): OmegaConf.to_container(own, resolve=resolve, enum_to_str=True)
-                if OmegaConf.is_config(own)
-                else own
-                for key, own in composed.whole.hydra.items()
+                str(key): OmegaConf.to_container(value, resolve=resolve, enum_to_str=True)
+                if OmegaConf.is_config(value)
+                else value
+                for key, value in composed.whole.hydra.items()
                 if key not in ("help", "hydra_help")
             }
         except OmegaConfBaseException as error:
@@ -209,7 +209,7 @@ def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:
         config["trainer"]["derive"] = [
             key
             for key in derived
-            if not any(own.startswith(DERIVED_UNLESS_SET.get(str(key), f"trainer.{key}")) for own in chosen)
+            if not any(typed.startswith(DERIVED_UNLESS_SET.get(str(key), f"trainer.{key}")) for typed in chosen)
         ]
     if config["dataset"].get("folds") and "select" in (config["trainer"].get("derive") or ()):
         config["trainer"]["select"] = "last"  # a fold that chose the checkpoint would flatter its own score
@@ -239,7 +239,8 @@ def _explain(error: Exception, overrides: Sequence[str], files: ConfigFiles) -> 
         if "," in name:
             return ConfigError(f"{group}={name} is several choices. To run each, add -m.")
         group, name = str(error.missing_cfg_file).rsplit("/", 1) if group == "hydra" else (group, name)
-        other += " Is its plugin installed?" * group.startswith("hydra/")
+        if group.startswith("hydra/"):
+            other += " Is its plugin installed?"
         return ConfigError(f"There is no {group}={name}. {suggest(name, error.options)}{other}")
     if match := re.search(r"Could not override '([^']+)'", text):
         known = _compose([item for item in overrides if key_of(item) in (*groups(), "hydra.searchpath")], files)
@@ -250,7 +251,7 @@ def _explain(error: Exception, overrides: Sequence[str], files: ConfigFiles) -> 
         if match[1] not in keys:
             section = match[1].partition(".")[0]
             near = suggest(match[1], {key for key in keys if key.startswith(f"{section}.")} or keys)
-            adding = f" To add a key, write +{match[1]}=." * (section not in tree or section in ADDABLE)
+            adding = f" To add a key, write +{match[1]}=." if section not in tree or section in ADDABLE else ""
             return ConfigError(f"There is no key {match[1]} in this config. {near}{adding}")
     cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ and str(error.__cause__) else ""
     return ConfigError(f"The config cannot be composed: {text.splitlines()[0]}{cause}")

@@ -33,15 +33,15 @@ SEARCHED: ContextVar[Sequence[Path]] = ContextVar("searched", default=())
 @contextmanager
 def isolated_hydra() -> Iterator[None]:
     """Hydra keeps its state in singletons, and the program that calls nlpexp may be a Hydra application too."""
-    own: tuple[type, ...] = (version.VersionBase, JobRuntime, GlobalHydra, HydraConfig)
-    before = {kind: Singleton._instances.pop(kind) for kind in own if kind in Singleton._instances}
+    kinds: tuple[type, ...] = (version.VersionBase, JobRuntime, GlobalHydra, HydraConfig)
+    before = {kind: Singleton._instances.pop(kind) for kind in kinds if kind in Singleton._instances}
     try:
         version.setbase(VERSION_BASE)
         JobRuntime().set("name", PRIMARY)
         setup_globals()
         yield
     finally:
-        for kind in own:
+        for kind in kinds:
             Singleton._instances.pop(kind, None)
         Singleton._instances.update(before)
 
@@ -58,8 +58,8 @@ class ConfigFiles:
         return given if isinstance(given, cls) else cls(tuple(given))  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        for flag, folder in [("--config-path", self.path)] * bool(self.path) + [("--config-dir", d) for d in self.dirs]:
-            if not Path(str(folder)).is_dir():
+        for flag, folder in [("--config-path", self.path), *(("--config-dir", name) for name in self.dirs)]:
+            if folder and not Path(folder).is_dir():
                 raise ConfigError(f"{flag} {folder}: there is no such folder.")
 
     def folders(self, conf: Path = CONF) -> list[Path]:

@@ -32,9 +32,7 @@ class Ambience:
     @classmethod
     def of(cls, hydra: DictConfig) -> "Ambience":
         verbose = hydra.verbose
-        names = (
-            ["nlpexp"] * verbose if isinstance(verbose, bool) else [verbose] if isinstance(verbose, str) else verbose
-        )
+        names = ["nlpexp"] if verbose is True else [verbose] if isinstance(verbose, str) else verbose or []
         if not isinstance(names, Sequence):
             raise ConfigError(f"hydra.verbose={verbose} should be true, or the names of loggers.")
         return cls({str(name): str(value) for name, value in hydra.job.env_set.items()}, tuple(map(str, names)))
@@ -59,8 +57,8 @@ class Ambience:
 
 def require_obeyed(chosen: Sequence[str]) -> None:
     known = {
-        "hydra": [own.name for own in fields(HydraConf)],
-        "hydra.job": [own.name for own in fields(JobConf)],
+        "hydra": [entry.name for entry in fields(HydraConf)],
+        "hydra.job": [entry.name for entry in fields(JobConf)],
         "hydra.run": ["dir"],
         "hydra.sweep": ["dir", "subdir"],
     }
@@ -68,7 +66,7 @@ def require_obeyed(chosen: Sequence[str]) -> None:
         for node, names in known.items():
             if key.startswith(f"{node}.") and (name := key[len(node) + 1 :].partition(".")[0]) not in names:
                 raise ConfigError(f"There is no key {node}.{name}. {suggest(name, names)}")
-        if any(f"{key}.".startswith(f"hydra.{own}.") for own in SET_BY_HYDRA):
+        if any(f"{key}.".startswith(f"hydra.{name}.") for name in SET_BY_HYDRA):
             raise ConfigError(f"{key} is Hydra's own to set. Drop it.")
         if key.split(".")[1] in FOR_HELP:
             raise ConfigError(f"{key} is not used, since nlpexp writes its own help. Drop it.")
@@ -91,7 +89,7 @@ def anchor_paths(config: dict[str, Any]) -> None:
 
     for key in PATH_KEYS:
         node, _, name = key.rpartition(".")
-        if isinstance(own := config.get(node) if node else config, dict) and name in own:
-            own[name] = anchored(own[name], key.endswith("_dir"))
+        if isinstance(section := config.get(node) if node else config, dict) and name in section:
+            section[name] = anchored(section[name], key.endswith("_dir"))
     for stage in config.get(STAGES, {}).values():
         anchor_paths(stage)

@@ -65,8 +65,8 @@ def validate(config: Config, nodes: Iterable[str] = NODES) -> None:
 
 def split_dataset(source: Callable[..., Any], node: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The source's own keys, and the others, which name the task's side files."""
-    own = {"_target_", *inspect.signature(source).parameters}
-    return {k: v for k, v in node.items() if k in own}, {k: v for k, v in node.items() if k not in own}
+    taken = {"_target_", *inspect.signature(source).parameters}
+    return {k: v for k, v in node.items() if k in taken}, {k: v for k, v in node.items() if k not in taken}
 
 
 def _side_file_problems(task: Any, source: Callable[..., Any], keys: dict[str, Any]) -> Iterator[str]:

@@ -46,7 +46,7 @@ class Origin:
     def of(cls, config: dict[str, Any]) -> "Origin":
         """A stage, which may not have run yet."""
         settings = {node: dict(config[node]) for node in ("task", "adapter")}
-        classes = {node: located(own.pop("_target_")) for node, own in settings.items()}
+        classes = {node: located(values.pop("_target_")) for node, values in settings.items()}
         return cls(classes, settings | {"model": {key: config["model"].get(key) for key in MODEL_KEYS}})
 
     def groups(self, chosen: Collection[str]) -> list[str]:
@@ -63,5 +63,5 @@ class Origin:
                 continue
             if node == "model" or located(str(config[node].get("_target_"))) == self.classes[node]:
                 for key in settings.keys() & config[node].keys():
-                    if not any(f"{own}.".startswith(f"{node}.{key}.") for own in chosen):
+                    if not any(f"{typed}.".startswith(f"{node}.{key}.") for typed in chosen):
                         config[node][key] = settings[key]

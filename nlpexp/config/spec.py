@@ -45,8 +45,8 @@ class RunSpec:
         for name, config in self.config.get(STAGES, {}).items():
             prefix = f"{STAGES}.{name}."
             chosen = tuple(key.removeprefix(prefix) for key in self.chosen if key.startswith(prefix))
-            own = replace(self, config=config, chosen=chosen)
-            found[name] = own.moved_to(home / f"{name}-s{config['seed']}-{own.identity[:8]}")
+            stage = replace(self, config=config, chosen=chosen)
+            found[name] = stage.moved_to(home / f"{name}-s{config['seed']}-{stage.identity[:8]}")
         return found
 
     @property
@@ -54,8 +54,8 @@ class RunSpec:
         return (self.folder / "metrics.json").exists()
 
     def moved_to(self, folder: Path) -> "RunSpec":
-        own = with_folder({key: value for key, value in self.config.items() if key != STAGES}, folder)
-        return replace(self, config=self.config | own | {"run_dir": str(folder)})
+        filled = with_folder({key: value for key, value in self.config.items() if key != STAGES}, folder)
+        return replace(self, config=self.config | filled | {"run_dir": str(folder)})
 
     def target(self, name: str) -> str:
         return located(str(self.config[name].get("_target_")))

@@ -62,4 +62,6 @@ def overrides_of(name: str, definition: Any, seed: Any) -> list[str]:
     keys = list(map(key_of, items))
     if refused := [key for key in keys if key.startswith(_REFUSED)]:
         raise ConfigError(f"{STAGES}.{name} sets {refused[0]}, and a stage is one run that nlpexp places. Drop it.")
-    return [quote(item, sweep=False) for item in [*[f"seed={seed}"] * ("seed" not in keys), *items]]
+    if "seed" not in keys:
+        items.insert(0, f"seed={seed}")
+    return [quote(item, sweep=False) for item in items]

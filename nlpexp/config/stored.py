@@ -59,8 +59,8 @@ def defaults_under(parent: Path) -> list[Defaults]:
     """The distinct ones of the runs in a folder, the most recently started first."""
     found: list[Defaults] = []
     for folder in sorted(runs_under(parent), key=lambda folder: -(folder / "config.yaml").stat().st_mtime_ns):
-        if (own := Defaults.of_run(folder)) and own not in found:
-            found.append(own)
+        if (defaults := Defaults.of_run(folder)) and defaults not in found:
+            found.append(defaults)
     return found
 
 
@@ -100,7 +100,7 @@ class Command:
     def note(self, kept: RunSpec, folder: Path, advice: str) -> str | None:
         """The line that tells of kept defaults, if any of them matters."""
         changed = [f"{key}={old}, today {new}" for key, (old, new) in self._changes(kept)]
-        shown = "; ".join(changed[:DIFFERENCES_SHOWN]) + "; and more" * (len(changed) > DIFFERENCES_SHOWN)
+        shown = "; ".join(changed[:DIFFERENCES_SHOWN]) + ("; and more" if len(changed) > DIFFERENCES_SHOWN else "")
         line = f"{folder} keeps the defaults that it was started with ({shown}). For today's, {advice}."
         return line if changed else None
 

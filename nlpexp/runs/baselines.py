@@ -58,7 +58,7 @@ class Contest:
         if not self.prepared.baselines:
             return
         started, split = time.perf_counter(), self.prepared.splits[name]
-        needs_model = self.world.on_main(lambda: any(own.predict is None for own in self._methods.values()))
+        needs_model = self.world.on_main(lambda: any(method.predict is None for method in self._methods.values()))
         untuned = self._untuned.predict(split.records, split.examples).rows if needs_model else []
 
         def score_all() -> None:
@@ -69,11 +69,13 @@ class Contest:
         self.world.on_main(score_all)
         self.seconds += time.perf_counter() - started
 
-    def _score(self, method: str, baseline: Baseline, split: str, own: Predicted, run: Predicted, met: Scores) -> None:
+    def _score(
+        self, method: str, baseline: Baseline, split: str, theirs: Predicted, run: Predicted, met: Scores
+    ) -> None:
         task, directions = self.task, self.task.metrics()
         scores = {
             name: value
-            for name, value in score_labelled(task, own.records, own.rows, self.prepared.extra_metrics).items()
+            for name, value in score_labelled(task, theirs.records, theirs.rows, self.prepared.extra_metrics).items()
             if name in met and "/" not in name and (baseline.scores is None or name in baseline.scores)
         }
         if (metric := next((name for name in (self.prepared.metric, *directions) if name in scores), None)) is None:
@@ -81,7 +83,7 @@ class Contest:
         self.scores[method][split] = {metric: scores[metric]} | scores
         formula = task.formula(metric)
         self.compared[method] = {"metric": metric, "higher_is_better": directions[metric], "formula": formula}
-        sides = zip(reviews(task, own, metric), reviews(task, run, metric), strict=True)
+        sides = zip(reviews(task, theirs, metric), reviews(task, run, metric), strict=True)
         tallies = ({"tallies": a["tallies"], "run": b["tallies"]} for a, b in sides)
         keep_rows(self.folder, self.folder.path / "baselines" / f"{split}_{method}.jsonl", tallies)
         if (met[metric] - scores[metric]) * (1 if directions[metric] else -1) < -1e-9:

@@ -21,7 +21,10 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         source = Path(split.records[0].place.rpartition(":")[0]).name
         data.append([name, source, f"{split.size:,}", split.digest[:16]])
     names = dict.fromkeys(name for scores in metrics.values() for name in scores if "/" not in name)
-    scores = [["", *metrics], *([n, *(f"{own[n]:.4f}" if n in own else "" for own in metrics.values())] for n in names)]
+    scores = [
+        ["", *metrics],
+        *([n, *(f"{split[n]:.4f}" if n in split else "" for split in metrics.values())] for n in names),
+    ]
     settings = [
         [key, json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, ensure_ascii=False)]
         for key, value in prepared.spec.essentials.items()

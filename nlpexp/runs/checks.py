@@ -39,8 +39,8 @@ def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findi
     for name, (records, findings) in splits.items():
         hashes = (_hash(part) for record in records for part in content_of(record))
         inputs, answers = np.fromiter(hashes, np.uint64, 2 * len(records)).reshape(-1, 2).T
-        own = np.fromiter((not record.context for record in records), bool, len(records))
-        exact = _later(inputs ^ answers) & own
+        counted = np.fromiter((not record.context for record in records), bool, len(records))
+        exact = _later(inputs ^ answers) & counted
         _note(
             findings,
             records,
@@ -48,16 +48,16 @@ def check_repeats(task: Task, splits: Mapping[str, tuple[Sequence[Record], Findi
             "duplicates",
             "Rows repeat earlier ones, and so weigh more; drop them unless that is meant",
         )
-        message = "Rows repeat an earlier input with another answer; settle on one"
-        _note(findings, records, _later(inputs) & own & ~exact, "conflicts", message)
+        message = "Rows repeat an earlier input with another answer; choose one"
+        _note(findings, records, _later(inputs) & counted & ~exact, "conflicts", message)
         message = "Rows are in train too, which flatters the score; remove them from train"
-        _note(findings, records, np.isin(inputs, trained) & own, "leaks", message)
+        _note(findings, records, np.isin(inputs, trained) & counted, "leaks", message)
         trained = inputs if name == "train" else trained
 
 
 def check_groups(splits: Mapping[str, tuple[Sequence[Record], Findings]]) -> None:
     trained = {record.group for record in splits["train"][0]} - {None}
-    for records, findings in (own for name, own in splits.items() if trained and name != "train"):
+    for records, findings in (split for name, split in splits.items() if trained and name != "train"):
         shared = np.fromiter((record.group in trained and not record.context for record in records), bool)
         message = "Rows share their dataset.group_by with training rows, which flatters the score; move one side"
         _note(findings, records, shared, "shared_groups", message)
@@ -67,8 +67,8 @@ def count_labels(task: Task, records: Sequence[Record]) -> dict[Hashable, tuple[
     """How often each label occurs, the commonest first, and the place of its first."""
     counts, places = Counter[Hashable](), dict[Hashable, str]()
     labels_in = task.counted_in
-    for record in records:
-        for label in labels_in(record) if record.labelled else ():
+    for record in (record for record in records if record.labelled):
+        for label in labels_in(record):
             if label not in (None, ""):
                 counts[label] += 1
                 places.setdefault(label, record.place)
@@ -81,8 +81,8 @@ def _bare(label: Hashable) -> str:
 
 def check_labels(labels: Mapping[str, Mapping[Hashable, tuple[int, str]]], findings: Mapping[str, Findings]) -> None:
     spellings: dict[str, Hashable] = {}
-    for name, own in labels.items():
-        for label, (count, place) in own.items():
+    for name, counts in labels.items():
+        for label, (count, place) in counts.items():
             if (usual := spellings.setdefault(_bare(label), label)) != label:
                 message = f"The labels '{usual}' and '{label}' count as two; spell them alike"
                 findings[name].add("label_spellings", place, message, count)
@@ -92,8 +92,10 @@ def check_labels(labels: Mapping[str, Mapping[Hashable, tuple[int, str]]], findi
     rare = dict.fromkeys(
         label for label, (count, _) in train.items() if count < RARE * share or (count == 1 and share >= 5)
     )
-    named = f"The labels {', '.join(map(repr, list(rare)[:5]))}" + " and more" * (len(rare) > 5)
-    for label, (count, place) in train.items() if total >= MIN_ROWS and len(train) > 1 else ():
+    named = f"The labels {', '.join(map(repr, list(rare)[:5]))}" + (" and more" if len(rare) > 5 else "")
+    if total < MIN_ROWS or len(train) < 2:
+        return
+    for label, (count, place) in train.items():
         if count > DOMINANT * total:
             message = f"The label '{label}' is {count / total:.0%} of all; select on an F1, with trainer.metric"
             findings["train"].add("imbalance", place, message, count)

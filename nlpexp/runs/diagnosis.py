@@ -62,7 +62,7 @@ def _choices(spec: RunSpec) -> Lines:
 def _attention(pretrained: Pretrained, device: torch.device, dtype: torch.dtype, *, deterministic: bool) -> str:
     config = pretrained.config
     kind = architecture(config)
-    plain = "torch's scaled_dot_product_attention" + " without cuDNN" * (device.type == "cuda")
+    plain = "torch's scaled_dot_product_attention" + (" without cuDNN" if device.type == "cuda" else "")
     if not (pretrained.padding_free and kind.packed):
         return f"padded batches, by the model's own attention or {plain}"
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

@@ -47,7 +47,7 @@ class Experiment:
     @classmethod
     def of(cls, spec: RunSpec) -> "Experiment":
         """Check every key, and build every node but the launcher, which is the layer above's."""
-        config = with_stages_as(with_wrappers(spec), {name: str(own.folder) for name, own in spec.stages.items()})
+        config = with_stages_as(with_wrappers(spec), {name: str(stage.folder) for name, stage in spec.stages.items()})
         nodes.validate(config)
         task = nodes.build(config, "task")
         return cls(
@@ -75,8 +75,8 @@ class Experiment:
 
 
 def _source(spec: RunSpec, task: Task) -> Source:
-    own, others = nodes.split_dataset(get_object(spec.target("dataset")), spec.config["dataset"])
-    source = nodes.build(spec.config | {"dataset": own}, "dataset")
+    keys, others = nodes.split_dataset(get_object(spec.target("dataset")), spec.config["dataset"])
+    source = nodes.build(spec.config | {"dataset": keys}, "dataset")
     source.add_side_files({key: others.get(key, getattr(source, key, None)) for key in task.side_files})
     known = [wanted.name for wanted in (*task.fields, *task.side_fields, ID)]
     for name in source.columns.keys() - set(known):

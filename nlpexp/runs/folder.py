@@ -95,7 +95,7 @@ class RunFolder(OwnFolder):
         self.write_json(self.path / plan.FILE, prepared.plan.to_json())
         self.write_json(self.path / "data_report.json", prepared.report())
         if (train := prepared.splits["train"]).is_sample:
-            drawn = ({"id": own.id, "place": own.place} for own in train.records if not own.context)
+            drawn = ({"id": record.id, "place": record.place} for record in train.records if not record.context)
             keep_rows(self, self.path / "drawn.jsonl", drawn)
         self.write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
         self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))

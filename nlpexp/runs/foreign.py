@@ -29,7 +29,7 @@ def _is_foreign(target: str, base: type) -> bool:
 def _is_left_over(spec: RunSpec, name: str, key: str, value: Any) -> bool:
     """`optimizer._target_=…` keeps the other keys of adamw.yaml, which were not meant for it."""
     shipped = (yaml.safe_load(text) for file, text in spec.defaults.files.items() if file.startswith(f"{name}/"))
-    return f"{name}.{key}" not in spec.chosen and any(key in own and own[key] == value for own in shipped)
+    return f"{name}.{key}" not in spec.chosen and any(key in values and values[key] == value for values in shipped)
 
 
 def with_wrappers(spec: RunSpec) -> Config:
@@ -41,6 +41,6 @@ def with_wrappers(spec: RunSpec) -> Config:
         if _is_foreign(target := spec.target(name), base):
             others = {key: value for key, value in node.items() if key not in (*HYDRAS, *own_keys)}
             options = {key: value for key, value in others.items() if not _is_left_over(spec, name, key, value)}
-            own = {key: node[key] for key in own_keys if key in node}
-            config[name] = {"_target_": wrapper, "target": target, "options": options} | own
+            kept = {key: node[key] for key in own_keys if key in node}
+            config[name] = {"_target_": wrapper, "target": target, "options": options} | kept
     return config

@@ -27,15 +27,15 @@ def requirements() -> dict[str, list[Requirement]]:
         return {extra: [Requirement(line) for line in lines] for extra, lines in lists.items()}
     listed = [Requirement(line) for line in importlib.metadata.requires("nlpexp") or ()]
     extras = importlib.metadata.metadata("nlpexp").get_all("Provides-Extra") or []
-    return {"": [own for own in listed if not own.marker]} | {
-        extra: [own for own in listed if own.marker and own.marker.evaluate({"extra": extra})] for extra in extras
+    return {"": [need for need in listed if not need.marker]} | {
+        extra: [need for need in listed if need.marker and need.marker.evaluate({"extra": extra})] for extra in extras
     }
 
 
 def lacking(wanted: Iterable[Requirement]) -> list[str]:
-    found = ((own, version_of(own.name)) for own in wanted)
+    found = ((need, version_of(need.name)) for need in wanted)
     return [
-        own.name if version is None else f"{own.name}{own.specifier} (found {version})"
-        for own, version in found
-        if version is None or not own.specifier.contains(version, prereleases=True)
+        need.name if version is None else f"{need.name}{need.specifier} (found {version})"
+        for need, version in found
+        if version is None or not need.specifier.contains(version, prereleases=True)
     ]

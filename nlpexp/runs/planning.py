@@ -50,6 +50,15 @@ def plan_columns(found: Mapping[str, str], given: Mapping[str, object]) -> Itera
             yield Decision(f"dataset.columns.{field}", column, reason)
 
 
+def plan_dev(rows: int, *, share: float, least: int | None, folds: int | None) -> Decision:
+    """Where there is no dev file, the share of train's `rows` that becomes dev."""
+    if folds:
+        return Decision("dataset.dev_share", round(1 / folds, 4), f"one of {folds} folds")
+    if round(share * rows) < (least or 0):
+        return Decision("dataset.dev_share", 0, f"there is no dev file, and {rows} rows are too few to spare {least}")
+    return Decision("dataset.dev_share", share, "there is no dev file, so this share of train chooses the checkpoint")
+
+
 def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: Workload) -> Iterator[Decision]:
     """`usual` and `lr` are as the config has them."""
     settings = yield from _length(usual, work)

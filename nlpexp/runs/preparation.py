@@ -97,6 +97,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None) -> Prepared:
     experiment = Experiment.of(spec)
     task, pretrained, adapter, source = experiment.task, experiment.pretrained, experiment.adapter, experiment.source
     task.cache_dir = source.cache_dir = experiment.cache_dir
+    task.decided = _stored_plan(experiment)
     adopt_parent(pretrained)
     earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
     reader = Reader.of(task, source)
@@ -105,7 +106,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None) -> Prepared:
 
     _require_model(pretrained)
     model, is_named = ModelProfile.of(pretrained), bool({"model", "model.name", "init_from"} & set(spec.chosen))
-    task.decided = _stored_plan(experiment).extended(
+    task.decided = task.decided.extended(
         plan_model(model, is_named=is_named, max_length=task.max_length, extra_tokens=adapter.extra_tokens)
     )
     task.bind(pretrained, adapter.extra_tokens)

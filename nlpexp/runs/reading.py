@@ -13,6 +13,7 @@ from nlpexp.data.rows import Record
 from nlpexp.data.sources import SPLITS, Source
 from nlpexp.data.spool import Spool, keep
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.runs.planning import plan_dev
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.reader import Reader
 
@@ -82,10 +83,13 @@ def read_splits(
 def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], source: Source) -> None:
     records, seed, stratum = found["train"], source.dev_seed, task.stratum
     cause = "There is no dev file"
+    decision = plan_dev(len(records), share=source.dev_share, least=source.least_dev, folds=source.folds)
+    task.decided = task.decided.extended([decision])
+    share = task.decided.get(decision.key)
     if source.folds:
         cause = f"They are fold {source.fold or 0} of dataset.folds={source.folds}"
         parts = splits.fold(records, number=source.fold or 0, folds=source.folds, seed=seed, stratum=stratum)
-    elif round(source.dev_share * len(records)) < (source.least_dev or 0):
+    elif not share:
         message = (
             "There is no dev file, and train is too small to spare one, so all its rows train and the last weights are "
             "kept; for a score on these rows, add dataset.folds=5"
@@ -93,9 +97,9 @@ def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], 
         notes["train"].add("no_dev", records[0].place, message, len(records))
         return
     elif source.group_by is not None:
-        parts = splits.hold_out_groups(records, share=source.dev_share, seed=seed)
+        parts = splits.hold_out_groups(records, share=share, seed=seed)
     else:
-        parts = splits.hold_out(records, share=source.dev_share, seed=seed, stratum=stratum)
+        parts = splits.hold_out(records, share=share, seed=seed, stratum=stratum)
     found["train"], found["dev"] = parts
     notes["dev"].add("held_out", parts[1][0].place, f"{cause}, so these rows were moved from train", len(parts[1]))
 
@@ -105,6 +109,6 @@ def _narrow(split: Split, kept: Sequence[Record], cause: str) -> None:
         raise DataError(f"{cause} leaves no training row, since none has a label. Drop it.")
     split.is_sample = True
     if left_out := len(split.records) - len(kept):
-        first = next(record for record, own in zip_longest(split.records, kept) if record != own)
+        first = next(record for record, drawn in zip_longest(split.records, kept) if record != drawn)
         split.findings.add("limited", first.place, f"{cause} leaves rows out", left_out)
         split.records = kept

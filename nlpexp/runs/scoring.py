@@ -104,7 +104,9 @@ def score_saved_model(
         return score_labelled(task, records, rows, prepared.extra_metrics)
 
     def keep_rows_for_exports() -> None:
-        records = keep((prepared.splits.get("dev") or prepared.splits["train"]).records, lambda own: not own.context)
+        records = keep(
+            (prepared.splits.get("dev") or prepared.splits["train"]).records, lambda record: not record.context
+        )
         keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
 
     world.on_main(keep_rows_for_exports)

@@ -53,7 +53,7 @@ def train(
         raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
     folder = RunFolder(prepared.spec.folder)
     _require_fit(prepared, world, sharded=_is_sharded(make_engine))
-    observers = [guarded(own) for own in (*observers, prepared.logger)] if world.is_main else []
+    observers = [guarded(observer) for observer in (*observers, prepared.logger)] if world.is_main else []
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         if (metrics := world.on_main(lambda: folder.begin(prepared, world))) is not None:

@@ -24,8 +24,8 @@ def idle_settings(experiment: "Experiment", reader: "Reader", dev: "Split | None
 
 def of_node(name: str, node: Any) -> dict[str, str]:
     """Any node may have `idle_keys`, which gives the reason for each. A key with a dot is another node's."""
-    own = node.idle_keys() if hasattr(node, "idle_keys") else {}
-    return {key if "." in key else f"{name}.{key}": why for key, why in own.items()}
+    reasons = node.idle_keys() if hasattr(node, "idle_keys") else {}
+    return {key if "." in key else f"{name}.{key}": why for key, why in reasons.items()}
 
 
 def told(spec: RunSpec, reasons: Mapping[str, str]) -> list[str]:

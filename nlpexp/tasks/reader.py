@@ -89,17 +89,22 @@ class Reader:
         key, fields = tuple(table.columns), (*self.task.fields, ID)
         before = None if table.defaults or table.rivals else self.chosen.get(key)
         found = choose_columns(table, fields, self.columns, strict=strict, before=before, unguessed=group_column)
-        for second in (own.name for own in fields if own.content == "second_text" and own.name not in found):
-            for column in unread_texts(table, found) if strict and key not in self.chosen else ():
-                message = (
-                    f"The column {column} holds text and is not read; for a pair, add dataset.columns.{second}={column}"
-                )
-                findings.add("unread_columns", table.source, message)
-        for answer in (own.name for own in fields if own.answer == "labels" and self.columns.get(own.name) is None):
-            if strict and key not in self.chosen and (flags := unread_flags(table, found, answer)):
-                message = (
-                    f"Only {found[answer]} is read; for a label in each column, add {several_columns(answer, flags)}"
-                )
+        if strict and key not in self.chosen:
+            for message in self._unread(table, found):
                 findings.add("unread_columns", table.source, message)
         self.chosen.setdefault(key, found)
         return found
+
+    def _unread(self, table: Table, found: dict[str, str]) -> Iterator[str]:
+        for wanted in self.task.fields:
+            name = wanted.name
+            if wanted.content == "second_text" and name not in found:
+                for column in unread_texts(table, found):
+                    override = f"dataset.columns.{name}={column}"
+                    yield f"The column {column} holds text and is not read; for a pair, add {override}"
+            if (
+                wanted.answer == "labels"
+                and self.columns.get(name) is None
+                and (flags := unread_flags(table, found, name))
+            ):
+                yield f"Only {found[name]} is read; for a label in each column, add {several_columns(name, flags)}"

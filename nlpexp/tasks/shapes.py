@@ -133,7 +133,7 @@ class TaskModel(nn.Module, ABC):
 
     def group_of(self, name: str) -> str:
         """The group of a trained weight, for `Task.peak_rates`. An insert is one of its own."""
-        return next((own for own in self.backbone.inserts if name.startswith(f"backbone.{own}.")), "")
+        return next((insert for insert in self.backbone.inserts if name.startswith(f"backbone.{insert}.")), "")
 
     losses: Any
     """(**inputs) -> {term: its sum over the batch}. The loop divides by the term's count in the whole update.

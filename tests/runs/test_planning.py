@@ -11,7 +11,7 @@ from nlpexp.config.nodes import build
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.stored import resolve
 from nlpexp.models.profile import ModelProfile
-from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_model, plan_training, planned_settings
+from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_dev, plan_model, plan_training, planned_settings
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES
 from tests.support.commands import Run, check, found, refusal, short, succeed, train, write
@@ -78,6 +78,14 @@ def test_each_other_decision(rows, overrides, work, key, value):
 def test_the_length_leaves_room_for_the_adapter(positions, given, length):
     decisions = plan_model(ModelProfile(positions=positions), is_named=True, max_length=given, extra_tokens=16)
     assert Plan().extended(decisions).get("task.max_length") == length
+
+
+@pytest.mark.parametrize(
+    ("rows", "least", "folds", "share"),
+    [(194, 20, None, 0), (200, 20, None, 0.1), (30, None, None, 0.1), (30, 20, 4, 0.25)],
+)
+def test_dev_is_drawn_where_train_can_spare_it(rows, least, folds, share):
+    assert plan_dev(rows, share=0.1, least=least, folds=folds).value == share
 
 
 def test_a_column_that_the_user_chose_is_no_decision():
