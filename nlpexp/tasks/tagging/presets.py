@@ -42,7 +42,7 @@ PRESETS: dict[str, WordMap] = {
     ),
     "conll2003_pos": _plain(
         """NNP Thursday  VBZ is  JJ new  NN year  TO to  VB be  CD two  DT the  VBD was  IN of  PRP he  NNS years
-        VBP are  MD would  VBN seen  POS Women  JJR we  RB not  FW der  CC and  WDT which  PRP$ his  RBR InitRun
+        VBP are  MD would  VBN seen  POS Women  JJR we  RB not  FW der  CC and  WDT which  PRP$ his  RBR Earlier
         VBG being  EX there  WP who  WRB when  $ US  RP UP  NNPS Palest  SYM ------------------------  RBS most
         UH Def  PDT Quite  LS 2002  JJS le  WP$ whose  NN|SYM Jul""",
         own=""". " , ( ) : '' """,
