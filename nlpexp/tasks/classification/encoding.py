@@ -12,6 +12,7 @@ from nlpexp.data.lexicon import Lexicon
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.records import Text, marked_parts
 from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of, room_beside
+from nlpexp.tasks.windows import sliding_windows
 
 LongInputs = Literal["window", "truncate"]
 
@@ -116,13 +117,8 @@ class TextEncoder:
             findings.add(
                 "windowed", record.place, "Inputs above task.max_length are read in windows, whose logits are averaged"
             )
-            strides = [max(1, int(size * (1 - WINDOW_OVERLAP))) for size in kept]
-            count = 1 + max(
-                -((size - len(text)) // stride) for text, size, stride in zip(texts, kept, strides, strict=True)
-            )
-            for step in range(count):  # the two texts of a pair advance together
-                starts = [(len(text) - size) * step // (count - 1) for text, size in zip(texts, kept, strict=True)]
-                yield [text[start : start + size] for text, start, size in zip(texts, starts, kept, strict=True)]
+            for parts in sliding_windows([len(text) for text in texts], kept, WINDOW_OVERLAP):
+                yield [text[part] for text, part in zip(texts, parts, strict=True)]
 
     def _first_text(self, record: Text, findings: Findings) -> str:
         """With span marks, the text is cropped around the spans, so that no mark is cut off."""

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.splits import sample
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.memory import in_parts
 from nlpexp.tasks.base import Batch
@@ -128,19 +129,14 @@ def _linear_model(
     spread = (features - features.mean(0)).norm(dim=1).mean().clamp(min=1e-6)
     inputs = F.pad((features - mean) / spread, (0, 1), value=float(has_bias))
     weights = inputs.new_zeros(rows, inputs.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights], max_iter=ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
     strength = 1.0 if loss.problem == "regression" else 1 / (2 * inverse_penalty)
     offset = old.logsumexp(1).mean() if old.numel() and loss.problem == "single_label" and has_bias else 0
 
     def objective() -> Tensor:
-        optimizer.zero_grad()
         total = loss(torch.cat([old, inputs @ weights.T + offset], 1), targets)["label"]
         # The slight penalty on the bias keeps that of a class without rows finite.
-        total = total + strength * (weights[:, :-1].square().sum() + 1e-2 * weights[:, -1].square().sum())
-        total.backward()
-        return total
+        return total + strength * (weights[:, :-1].square().sum() + 1e-2 * weights[:, -1].square().sum())
 
-    with torch.enable_grad():
-        optimizer.step(objective)
+    minimize(objective, [weights], iterations=ITERATIONS)
     weight = weights.detach()[:, :-1] / spread
     return weight.float(), (weights.detach()[:, -1] + offset - weight @ mean).float()

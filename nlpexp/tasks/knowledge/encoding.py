@@ -12,6 +12,7 @@ from nlpexp.data.graph.linking import Linker, link_tokens, spans_of
 from nlpexp.data.language import each_chinese_word
 from nlpexp.data.rows import Record
 from nlpexp.tasks.frame import pieces_with_offsets
+from nlpexp.tasks.windows import even_parts
 
 CHINESE = re.compile("[\u3400-\u9fff]")
 _URL = re.compile(r"(?:https?://|www\.)[!-~]+")
@@ -60,7 +61,7 @@ class PassageEncoder:
             words = self._words(opens, has_letters, links)
             if len(ids) > self.room:
                 findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
-            for start, stop in self._windows(len(ids), bounds):
+            for start, stop in even_parts(len(ids), self.room, bounds):
                 inner = bounds[slice(*np.searchsorted(bounds, [start + 1, stop]))] - start
                 own = [mention[:2] for mention in mentions[slice(*np.searchsorted(firsts, [start, stop]))]]
                 example = {
@@ -94,14 +95,3 @@ class PassageEncoder:
         blocks = np.array_split(offsets[:, 1], 1 + len(offsets) // BLOCK)
         numbers = np.concatenate([np.searchsorted(ends, block).astype(np.int32) for block in blocks])
         return np.diff(numbers, prepend=np.int32(-1)) != 0
-
-    def _windows(self, size: int, bounds: np.ndarray) -> Iterator[tuple[int, int]]:
-        """Parts of about equal length."""
-        start = 0
-        while size - start > self.room:
-            parts = -((start - size) // self.room)
-            near = bounds[slice(*np.searchsorted(bounds, [start, start + self.room], "right"))]
-            stop = int(near[np.abs(near - start - (size - start) / parts).argmin()]) if len(near) else start + self.room
-            yield start, stop
-            start = stop
-        yield start, size

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.memory import in_parts
 from nlpexp.tasks.notes.records import Content
 
@@ -102,21 +103,16 @@ def fit_labels(features: Tensor, names: Tensor, truth: Tensor, old: tuple[Tensor
     old, wanted = (spread * old[0], old[1] + old[0] @ centre), F.normalize(truth, p=1)
     change = torch.zeros_like(names, requires_grad=True)
     scales = torch.tensor([NAME_SCALE, 0.5], dtype=names.dtype, requires_grad=True)
-    options = {"max_iter": ITERATIONS, "history_size": 10, "line_search_fn": "strong_wolfe"}
-    optimizer, usual = torch.optim.LBFGS([change, scales], **options), scales.detach().clone()  # type: ignore[arg-type]
+    usual = scales.detach().clone()
 
     def fitted() -> tuple[Tensor, Tensor]:
         weight = torch.cat([old[0], scales[0] * names[kept:]]) + change
         return weight, torch.cat([old[1], scales[1] * counts[kept:].clamp(min=1).log()])
 
     def objective() -> Tensor:
-        optimizer.zero_grad()
         loss = F.cross_entropy(F.linear(features, *fitted()), wanted, reduction="sum")
-        loss = loss + PENALTY * (change.square().sum() + (scales - usual).square().sum())
-        loss.backward()
-        return loss
+        return loss + PENALTY * (change.square().sum() + (scales - usual).square().sum())
 
-    with torch.enable_grad():
-        optimizer.step(objective)
+    minimize(objective, [change, scales], iterations=ITERATIONS)
     weight, bias = (part.detach() for part in fitted())
     return weight / spread, bias - weight @ centre / spread

@@ -16,12 +16,14 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import concatenate
 from nlpexp.tasks.tagging.search import word_features
 
 EXAMPLES = 256
+ITERATIONS = 100
 # Of a label's untuned logit over the words of train; it grows with the root of the number of spans. With too much, a
 # few examples are fitted before anything is learned. With too little, many are never fitted.
 LEAST_SPREAD, MOST_SPREAD, SPANS_AT_LEAST_SPREAD = 0.7, 3.0, 100
@@ -65,17 +67,12 @@ def fit_calibration(
 def _biases(logits: Tensor, targets: Tensor, *, has_outside: bool) -> list[float]:
     means = logits.mean(0)
     shifts = torch.zeros_like(means, requires_grad=True)
-    optimizer = torch.optim.LBFGS([shifts], max_iter=100, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
-        optimizer.zero_grad()
         loss = F.cross_entropy(F.pad(logits - means + shifts, (0, int(has_outside))), targets, reduction="sum")
-        loss = loss + ((shifts - shifts.mean()) / BIAS_SPREAD).square().sum() / 2
-        loss.backward()
-        return loss
+        return loss + ((shifts - shifts.mean()) / BIAS_SPREAD).square().sum() / 2
 
-    with torch.enable_grad():
-        optimizer.step(objective)
+    minimize(objective, [shifts], iterations=ITERATIONS, history=ITERATIONS)
     return (shifts.detach() - means).tolist()
 
 

@@ -13,9 +13,9 @@ from nlpexp.io.files import write_json
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.shapes import Graph
 from nlpexp.tasks.tagging.calibration import Calibration, add_label_tokens
+from nlpexp.tasks.tagging.encoding import WindowEncoder
 from nlpexp.tasks.tagging.lexicon_prior import Listed
 from nlpexp.tasks.tagging.models import TRANSITIONS
-from nlpexp.tasks.tagging.windows import WindowEncoder
 
 
 class TaggerExport(Listed):

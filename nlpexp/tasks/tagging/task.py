@@ -30,6 +30,7 @@ from nlpexp.tasks.tagging.calibration import Calibration, fit_calibration
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES
 from nlpexp.tasks.tagging.decoding import Item, TagDecoder, few_span_bonus, same_type
 from nlpexp.tasks.tagging.documents import are_single_sentences, sentence_starts
+from nlpexp.tasks.tagging.encoding import WindowEncoder
 from nlpexp.tasks.tagging.export import TaggerExport
 from nlpexp.tasks.tagging.models import TRANSITIONS, CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
 from nlpexp.tasks.tagging.presets import PRESETS
@@ -37,7 +38,6 @@ from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE
 from nlpexp.tasks.tagging.search import Evidence, search
 from nlpexp.tasks.tagging.span_stats import SpanStats
-from nlpexp.tasks.tagging.windows import WindowEncoder
 
 ENCODE_BATCH = 1000
 FEW_SPANS = 500

@@ -9,7 +9,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.tasks.tagging.documents import passages
 from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import BIO, Scheme
-from nlpexp.tasks.tagging.windows import widened
+from nlpexp.tasks.windows import widened
 from tests.support.commands import read_rows, succeed, train, write
 from tests.support.tagging import LEARN, own
 from tests.support.tiny import tiny

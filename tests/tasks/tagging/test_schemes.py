@@ -10,7 +10,7 @@ from nlpexp.tasks.tagging.decoding import Viterbi, best_types
 from nlpexp.tasks.tagging.records import Sentence, segment
 from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span, detect
 from nlpexp.tasks.tagging.scoring import score_tags
-from nlpexp.tasks.tagging.windows import plan_windows
+from nlpexp.tasks.windows import windows_with_context
 
 LABELS = ["O", "B-X", "I-X", "B-Y", "I-Y"]
 
@@ -77,7 +77,7 @@ def test_viterbi_is_the_best_of_all_valid_sequences(seed, length):
 
 @given(st.lists(st.integers(1, 4), max_size=60), st.integers(4, 20), st.floats(0, 0.75))
 def test_windows_fit_and_own_each_word_once(sizes, room, overlap):
-    windows = list(plan_windows(sizes, room, overlap))
+    windows = list(windows_with_context(sizes, room, overlap))
     assert [word for window in windows for word in window.owned] == list(range(len(sizes)))
     for seen, owned in windows:
         assert set(owned) <= set(seen)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,52 +11,9 @@ from nlpexp.data.graph.linking import Linker
 from nlpexp.data.lexicon import Lexicon
 from nlpexp.tasks.frame import LINK_SHIFT, Frame, carried, id_columns, pieces_of, room_beside
 from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.windows import widened, windows_with_context
 
 WORDS_REMEMBERED = 500_000
-
-
-class Window(NamedTuple):
-    """Ranges of words. A window reads `seen`, and answers for `owned`; each word is owned exactly once."""
-
-    seen: range
-    owned: range
-
-
-def plan_windows(sizes: Sequence[int], room: int, overlap: float) -> Iterator[Window]:
-    """Cut words of `sizes` pieces into windows of `room` pieces, of which about the share `overlap` is context."""
-    ends = [0, *accumulate(sizes)]
-    margin, start = int(room * overlap / 2), 0
-    while True:
-        left = start
-        while left > 0 and ends[start] - ends[left - 1] <= margin and ends[start + 1] - ends[left - 1] <= room:
-            left -= 1
-        right = start
-        while right < len(sizes) and ends[right + 1] - ends[left] <= room:
-            right += 1
-        if right == len(sizes):
-            while left > 0 and ends[right] - ends[left - 1] <= room:
-                left -= 1
-            yield Window(range(left, right), range(start, right))
-            return
-        stop = right
-        while stop > start + 1 and ends[right] - ends[stop - 1] <= margin:
-            stop -= 1
-        yield Window(range(left, right), range(start, stop))
-        start = stop
-
-
-def widened(seen: range, sizes: Sequence[int], context: int, room: int) -> range:
-    """By whole words on either side in turn, up to `context` pieces each, as far as the window has room."""
-    edges, added, free = [seen.start, seen.stop], [0, 0], room - sum(sizes[seen.start : seen.stop])
-    sides = [0, 1]
-    while sides:
-        side = min(sides, key=added.__getitem__)
-        word = edges[side] - 1 + side
-        if 0 <= word < len(sizes) and sizes[word] <= min(free, context - added[side]):
-            edges[side], added[side], free = word + side, added[side] + sizes[word], free - sizes[word]
-        else:
-            sides.remove(side)
-    return range(*edges)
 
 
 class WindowEncoder:
@@ -108,7 +65,7 @@ class WindowEncoder:
         windows = [
             [range(first + part.start, first + part.stop) for part in window]
             for first, stop in pairwise(bounds)
-            for window in plan_windows(sizes[first:stop], self.room, self.overlap)
+            for window in windows_with_context(sizes[first:stop], self.room, self.overlap)
         ]
         if len(windows) > len(cuts) + 1:
             findings.add("windowed", sentence.place, "Sentences above task.max_length are read in overlapping windows")
