@@ -1,4 +1,4 @@
-"""All that release 1 stored still opens, predicts the same, is found finished, and resumes."""
+"""All that each release stored still opens, predicts the same, is found finished, and resumes."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,11 @@ import pytest
 
 import nlpexp
 from tests.support.commands import Run, succeed
-from tests.support.stored import INDEX
+from tests.support.stored import RELEASES, index_of
+
+INDEXES = {release: index_of(folder) for release, folder in RELEASES.items()}
+SAVED = [(release, folder) for release, index in INDEXES.items() for folder in index["saved"]]
+RUNS = [(release, folder) for release, folder in SAVED if INDEXES[release]["saved"][folder]["command"]]
 
 
 def holds(old, new):
@@ -28,24 +32,32 @@ def trains_nothing(command):
     return before and stamps() == before
 
 
-@pytest.mark.parametrize("folder", INDEX["saved"])
+@pytest.mark.parametrize(("release", "folder"), SAVED)
 def test_predicts_the_same(folder, stored):
     saved = stored["saved"][folder]
     assert holds(saved["predictions"], nlpexp.load(folder, device="cpu").predict(saved["inputs"]))
 
 
-@pytest.mark.parametrize("folder", [folder for folder, saved in INDEX["saved"].items() if saved["command"]])
+@pytest.mark.parametrize(("release", "folder"), RUNS)
 def test_run_is_found_finished(folder, stored):
     assert trains_nothing(stored["saved"][folder]["command"])
 
 
+@pytest.mark.parametrize("release", RELEASES)
 def test_sweep_is_found_finished(stored):
     assert trains_nothing(stored["sweep"]["command"])
 
 
+@pytest.mark.parametrize("release", RELEASES)
 def test_killed_run_resumes(stored):
     history = Path("runs/killed/history.jsonl")
     first = history.read_text().splitlines()[:40]
     succeed(*stored["killed"]["command"])
     assert history.read_text().splitlines()[:40] == first
     assert holds(stored["killed"]["losses"], Run("runs/killed").column("loss"))
+
+
+@pytest.mark.parametrize("release", [release for release, index in INDEXES.items() if "index" in index])
+def test_search_index_finds_the_same(stored):
+    saved = stored["index"]
+    assert holds(saved["found"], nlpexp.load_index(saved["folder"]).search(saved["query"], k=3))
