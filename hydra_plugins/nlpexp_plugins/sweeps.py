@@ -55,7 +55,7 @@ class NlpexpSweeper(Sweeper):
         runner, settings = _runner(), _runner().sweep.settings
         settings.parallel = settings.parallel or self._batch_size
         if self._config.hydra.launcher._target_ == LauncherConf._target_:
-            runner.run(partial(runner.own_pool, self._context))
+            runner.run(partial(runner.local_pool, self._context))
             return
         # A search learns from each batch.
         size = settings.parallel or (1 if settings.search == "tpe" else None)

@@ -20,7 +20,7 @@ class _Handler(logging.Handler):
         if hasattr(record, "shown_later"):  # with the closing lines; it is logged for run.log
             return
         warning = record.levelno >= logging.WARNING
-        err.print("warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+        err.print(("warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None)
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def show_log() -> Iterator[None]:
     """Of several processes, only the first speaks."""
     logger = logging.getLogger("nlpexp")
     handler = logging.NullHandler() if int(os.environ.get("RANK", 0)) else _Handler()
-    if any(isinstance(own, _Handler) for own in logger.handlers):  # a launcher runs a job in the sweep's own process
+    if any(isinstance(one, _Handler) for one in logger.handlers):  # a launcher runs a job in the sweep's own process
         yield
         return
     level, propagate = logger.level, logger.propagate
@@ -48,7 +48,7 @@ def show_scores(columns: dict[str, dict[str, float]]) -> None:
     names = list(dict.fromkeys(name for scores in columns.values() for name in scores))
     details = sorted(name for name in names if name.startswith("f1/"))
     table = Table("", *columns)
-    for section in ([name for name in names if "/" not in name], details * (len(details) <= DETAILS_SHOWN)):
+    for section in ([name for name in names if "/" not in name], details if len(details) <= DETAILS_SHOWN else []):
         for name in section:
             table.add_row(Text(name), *(f"{scores[name]:.4f}" if name in scores else "" for scores in columns.values()))
         table.add_section()
@@ -61,5 +61,5 @@ def show_baselines(metrics: dict[str, dict[str, float]], baselines: dict[str, di
     for method, splits in baselines.items():
         name = next(iter(next(iter(splits.values()))))
         sides = (side.get(split, {}) for split in metrics for side in (splits, metrics))
-        table.add_row(Text(method), Text(name), *(f"{own[name]:.4f}" if name in own else "" for own in sides))
+        table.add_row(Text(method), Text(name), *(f"{scores[name]:.4f}" if name in scores else "" for scores in sides))
     out.print(table)

@@ -46,7 +46,7 @@ class Examples:
     def of_records(self, chosen: np.ndarray) -> "Examples":
         """Those of some records, in memory. `chosen` ascends, and the records are numbered anew."""
         some = self.take(np.flatnonzero(np.isin(self.records, chosen)))
-        return Examples.in_memory(own | {"record": int(np.searchsorted(chosen, own["record"]))} for own in some)
+        return Examples.in_memory(row | {"record": int(np.searchsorted(chosen, row["record"]))} for row in some)
 
 
 class _ArrowRows:

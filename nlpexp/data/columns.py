@@ -69,7 +69,7 @@ def _looks(table: Table, taken: Mapping[str, str]) -> dict[str, _Look]:
     rows, looks = table.sample(), {}
     for column in (column for column in table.columns if column not in taken.values()):
         values = (row.values.get(column) for row in rows)
-        texts = (" ".join(map(str, own)) if isinstance(own, list) else own for own in values)
+        texts = (" ".join(map(str, value)) if isinstance(value, list) else value for value in values)
         if cells := [str(text).strip() for text in texts if isinstance(text, str | int | float) and str(text).strip()]:
             looks[column] = _Look(cells)
     return looks
@@ -132,7 +132,8 @@ def choose_columns(
                 else f"{table.source} has one column, and none for the {wanted.name}. Add one, or check task. Or else "
                 f"the format is not known: those for this task are {known_formats(fields)}."
             )
-    for answer, given in product((own for own in fields if own.target), (own for own in fields if own.required)):
+    answers, inputs = [field for field in fields if field.target], [field for field in fields if field.required]
+    for answer, given in product(answers, inputs):
         if answer is not given and answer.name in found and found[answer.name] == found.get(given.name):
             raise DataError(f"dataset.columns.{answer.name} and .{given.name} are one column. Choose two.")
     return found
@@ -142,8 +143,8 @@ def _gathered(table: Table, wanted: Field, choice: Sequence[Column], *, strict: 
     """Adds a column whose cells map the chosen columns' names to their cells."""
     if wanted.answer != "labels" or not choice:
         raise ConfigError(f"dataset.columns.{wanted.name} takes one column. Only labels can have one each.")
-    columns = [column for own in choice if (column := find_column(table, own))]
-    for missing in (own for own in choice if find_column(table, own) is None and (strict or columns)):
+    columns = [column for name in choice if (column := find_column(table, name))]
+    for missing in (name for name in choice if find_column(table, name) is None and (strict or columns)):
         raise DataError(
             f"{table.source} has no column {missing!r} (dataset.columns.{wanted.name}). "
             + suggest(str(missing), table.columns)
@@ -161,7 +162,9 @@ def _gathered(table: Table, wanted: Field, choice: Sequence[Column], *, strict: 
 
 def _usual_pair(table: Table, fields: Sequence[Field], found: Mapping[str, str]) -> dict[str, str]:
     for first, second in pairwise(fields):
-        for names in second.pairs if not {first.name, second.name} & {*found, *table.columns} else ():
+        if {first.name, second.name} & {*found, *table.columns}:
+            continue
+        for names in second.pairs:
             one, two = (find_column(table, name) for name in names)
             if one and two and not {one, two} & set(found.values()):
                 return {first.name: one, second.name: two}
@@ -184,7 +187,7 @@ def several_columns(name: str, columns: Sequence[str]) -> str:
 
 
 def _some(columns: Sequence[str]) -> str:
-    return ", ".join(f"{name:.40}" for name in columns[:30]) + ", ..." * (len(columns) > 30)
+    return ", ".join(f"{name:.40}" for name in columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
 def find_column(table: Table, choice: Column) -> str | None:
@@ -200,7 +203,7 @@ def _only(table: Table, wanted: Field, candidates: Sequence[str]) -> str | None:
         example = next(iter(re.findall(r" \((\d+)\)$", candidates[0])), candidates[0])
         raise DataError(
             f"{table.source}: the {wanted.name} could be in any of the columns {_some(candidates)}. "
-            f"Choose one, as in dataset.columns.{wanted.name}={example!r}.".replace("'", "'" * (" " in example))
+            f"Choose one, as in dataset.columns.{wanted.name}={example!r}.".replace("'", "'" if " " in example else "")
         )
     return candidates[0] if candidates else None
 
@@ -212,7 +215,7 @@ def _usual(table: Table, wanted: Field, found: Mapping[str, str]) -> str | None:
         return [column for column, name in free.items() if plain_name(name) in map(plain_name, names)]
 
     ending = [column for column, name in free.items() if name.lower().endswith(wanted.suffixes)]
-    tiers = ([wanted.name] * (wanted.name in free), named(wanted.name), named(*wanted.aliases), ending)
+    tiers = ([wanted.name] if wanted.name in free else [], named(wanted.name), named(*wanted.aliases), ending)
     return _only(table, wanted, next(filter(None, (*tiers, *map(named, wanted.fallbacks))), []))
 
 
@@ -238,7 +241,7 @@ def _by_content(
         wordy = wordy or [column for column, look in looks.items() if look.wordy]
         most = max((looks[column].variety for column in wordy), default=0)
         candidates = prose or [column for column in wordy if looks[column].variety == most]
-        if table.headerless and len(prose) == 2 and any(own.content == "second_text" for own in fields):
+        if table.headerless and len(prose) == 2 and any(field.content == "second_text" for field in fields):
             candidates = prose[:1]
     if len(candidates) > 1 and not needed and wanted.target:
         return {}

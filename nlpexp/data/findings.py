@@ -26,16 +26,16 @@ class Findings:
     def add(self, kind: str, place: str, message: str, count: int = 1, *, example: str = "") -> None:
         """The first `example` is shown after the message."""
         if (entry := self._entries.get((kind, message))) is None:
-            entry = self._entries[kind, message] = Finding(kind, message + f", as in {example}" * bool(example))
+            entry = self._entries[kind, message] = Finding(kind, f"{message}, as in {example}" if example else message)
         entry.count += count
         if len(entry.places) < PLACES_KEPT and place not in entry.places:
             entry.places.append(place)
 
     def absorb(self, other: "Findings") -> None:
         for key, entry in other._entries.items():
-            own = self._entries.setdefault(key, Finding(entry.kind, entry.message))
-            own.count += entry.count
-            own.places = list(dict.fromkeys([*own.places, *entry.places]))[:PLACES_KEPT]
+            joined = self._entries.setdefault(key, Finding(entry.kind, entry.message))
+            joined.count += entry.count
+            joined.places = list(dict.fromkeys([*joined.places, *entry.places]))[:PLACES_KEPT]
 
     def entries(self) -> list[Finding]:
         return list(self._entries.values())

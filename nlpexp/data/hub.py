@@ -36,7 +36,8 @@ class Hub(Source):
         available, wanted, others = self._load(), getattr(self, split), []
         if wanted == "auto":
             usual = ("validation", "dev", "valid") if split == "dev" else ("test",)
-            wanted = next((name for end in ("", "_matched") for own in usual if (name := own + end) in available), None)
+            names = (stem + end for end in ("", "_matched") for stem in usual)
+            wanted = next((name for name in names if name in available), None)
             others = [name for name in available if name != wanted and name.startswith(usual)]
             if others and wanted is None:
                 raise DataError(
@@ -80,9 +81,9 @@ def _audio_path(value: dict[str, Any] | None, cache_dir: Path) -> str | None:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
-            own = path.with_suffix(f".{uuid.uuid4().hex}")  # every process of a run reads the rows
-            own.write_bytes(value["bytes"])
-            own.replace(path)
+            scratch = path.with_suffix(f".{uuid.uuid4().hex}")  # every process of a run reads the rows
+            scratch.write_bytes(value["bytes"])
+            scratch.replace(path)
     return str(path)
 
 

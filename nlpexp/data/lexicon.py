@@ -50,7 +50,7 @@ def _checksum(text: str) -> int:
 
 
 def _lines(path: Path) -> Iterator[list[str]]:
-    headers = [{plain_name(name) for name in (own.name, *own.aliases)} for own in TYPED]
+    headers = [{plain_name(name) for name in (field.name, *field.aliases)} for field in TYPED]
     for number, line in read_lines(path, None):
         name, kind, *more = (cell.strip() for cell in f"{line}\t".split("\t"))
         if any(more) or (kind and not name):
@@ -129,10 +129,10 @@ class Lexicon:
 
         A text does not see what it alone gave: that would be its answer, and the model would learn to copy it.
         """
-        (linker, entries), (squeezed, places), own = self._index, _squeezed(text), _checksum(text)
+        (linker, entries), (squeezed, places), checksum = self._index, _squeezed(text), _checksum(text)
         found = []
         for start, end, hits in linker.matches(squeezed):
-            if kinds := {kind for hit in hits if entries[hit][1] != own for kind in entries[hit][0]}:
+            if kinds := {kind for hit in hits if entries[hit][1] != checksum for kind in entries[hit][0]}:
                 found.append(Match(int(places[start]), int(places[end - 1]) + 1, kinds))
         return sorted(found, key=lambda match: (match.start, -match.end))
 

@@ -96,7 +96,7 @@ class Marking:
             return 0 if same_words(words, span.quote) else MISSES
         cuts = is_inside_word(self.text, start) + is_inside_word(self.text, end)
         blanks = words[0].isspace() + words[-1].isspace()
-        return CUTS_WORD * cuts + HAS_BLANK * blanks + IS_KNOWN * (words in known)
+        return CUTS_WORD * cuts + HAS_BLANK * blanks + (IS_KNOWN if words in known else 0)
 
     def misfits(self, known: Collection[str] = ()) -> dict[Units, int]:
         """`known` are the words of spans whose place is not in doubt."""
@@ -131,8 +131,8 @@ class Evidence:
         self._undisputed = 0
 
     def weigh(self, markings: Sequence[Marking]) -> None:
-        sure = (own for own in markings if not own.is_disputed)
-        self.known = {own.text[span.start : span.end] for own in sure for span in own.spans}
+        sure = (marking for marking in markings if not marking.is_disputed)
+        self.known = {marking.text[span.start : span.end] for marking in sure for span in marking.spans}
         for marking in markings:
             self._undisputed += not marking.is_disputed
             if self._undisputed > ENOUGH and not marking.is_disputed:

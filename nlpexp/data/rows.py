@@ -157,9 +157,8 @@ def listed(value: Any) -> Any:
     """A table's cell that spells a list, as pandas and JSON write one, becomes that list."""
     if isinstance(value, str) and "[" in value and re.fullmatch(r"\s*\[(['\"\d\[{-].*)?\]\s*", value, re.DOTALL):
         # NumPy leaves out the commas, and Python would then join the strings.
-        text = re.sub(
-            r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(\s+(?=['"\d]))?""", lambda m: m[1] + "," * bool(m[2]), value
-        )
+        item = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(\s+(?=['"\d]))?"""
+        text = re.sub(item, lambda found: f"{found[1]}," if found[2] else found[1], value)
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.literal_eval(text.strip())

@@ -55,7 +55,7 @@ class Source(ABC):
     offsets: Offsets = "auto"
 
     def idle_keys(self) -> dict[str, str]:
-        return dict.fromkeys(["dev", "dev_share", "least_dev"] * bool(self.folds), "each fold is dev in its turn")
+        return dict.fromkeys(["dev", "dev_share", "least_dev"], "each fold is dev in its turn") if self.folds else {}
 
     def add_side_files(self, files: Mapping[str, Paths]) -> None:
         """The files that a task reads beside the splits become attributes, named as their keys are."""
@@ -96,13 +96,13 @@ class Files(Source):
         for split in ("dev", "test"):
             if getattr(self, split) and getattr(self, f"{split}_values"):
                 raise ConfigError(f"dataset.{split} and dataset.{split}_values both give the {split} rows. Drop one.")
-        self._require_own(SPLITS)
+        self._refuse_mixed_sample(SPLITS)
 
     def add_side_files(self, files: Mapping[str, Paths]) -> None:
         super().add_side_files(files)
-        self._require_own(files)
+        self._refuse_mixed_sample(files)
 
-    def _require_own(self, keys: Iterable[str]) -> None:
+    def _refuse_mixed_sample(self, keys: Iterable[str]) -> None:
         bundled = [split for split in ("train", *keys) if str(getattr(self, split)).startswith(SAMPLE_PREFIX)]
         if bundled and "train" not in bundled:
             raise ConfigError(
@@ -154,7 +154,7 @@ def _noting_splits(table: Table) -> Table:
 
 
 def named_columns(chosen: Mapping[str, Choice]) -> list[str]:
-    names = (name for own in chosen.values() for name in (own if isinstance(own, list) else [own]))
+    names = (name for choice in chosen.values() for name in (choice if isinstance(choice, list) else [choice]))
     return [name for name in names if isinstance(name, str)]
 
 

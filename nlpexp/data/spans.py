@@ -99,8 +99,8 @@ class SpanReader:
         rest, is_first = iter(rows), True
         while some := list(islice(rest, ROWS_WEIGHED)):
             marked = [(row, marking) for row in some if (marking := self._marking(row))]
-            open_cases = [(row, own) for row, own in marked if not self._stated(row)]
-            self._evidence.weigh([own for _, own in open_cases])
+            open_cases = [(row, marking) for row, marking in marked if not self._stated(row)]
+            self._evidence.weigh([marking for _, marking in open_cases])
             self._require_fit(open_cases[:ENOUGH] if is_first else ())
             is_first = is_first and not open_cases
             for row, marking in marked:
@@ -123,18 +123,18 @@ class SpanReader:
             return None
 
     def _stated(self, row: Row) -> Units | None:
-        own = row.values.get(UNITS_COLUMN)
-        return self._rules.offsets if self._rules.offsets != "auto" else own if own in UNITS else None
+        stated = row.values.get(UNITS_COLUMN)
+        return self._rules.offsets if self._rules.offsets != "auto" else stated if stated in UNITS else None
 
     def _require_fit(self, cases: Sequence[tuple[Row, Marking]]) -> None:
         units = self._evidence.best[0]
         cuts = [
             row
-            for row, own in cases
-            for span, place in zip(own.spans, own.placed(units), strict=True)
-            if span.quote is None and any(is_inside_word(own.text, at) for at in place)
+            for row, marking in cases
+            for span, place in zip(marking.spans, marking.placed(units), strict=True)
+            if span.quote is None and any(is_inside_word(marking.text, at) for at in place)
         ]
-        if len(cuts) > 3 and 2 * len(cuts) > sum(len(own.spans) for _, own in cases):
+        if len(cuts) > 3 and 2 * len(cuts) > sum(len(marking.spans) for _, marking in cases):
             raise DataError(
                 f"{cuts[0].place()}: most spans cut a word, however characters are counted. They may count words, or "
                 "belong to another text. Only if they do mark parts of words, set dataset.offsets to characters."
@@ -165,7 +165,7 @@ class SpanReader:
         for index, span in enumerate(marking.spans):
             (start, end), how = marking.placed(units)[index], f"as {units}"
             if span.quote is not None and marking.misfit(span, start, end):
-                fitting = ((marking.placed(own)[index], f"as {own}") for own in UNITS)
+                fitting = ((marking.placed(unit)[index], f"as {unit}") for unit in UNITS)
                 place, how = next(
                     ((place, how) for place, how in fitting if not marking.misfit(span, *place)),
                     (marking.nearest(span), "by the quoted text, which is near them"),
@@ -203,8 +203,8 @@ class SpanReader:
                 taken[span.start : span.end] = True
                 kept.append(span)
                 continue
-            rival = next(own for own in kept if own.start < span.end and span.start < own.end)
-            shown = [f"{text[own.start : own.end]!r:.40} ({own.type})" for own in (span, rival)]
+            rival = next(other for other in kept if other.start < span.end and span.start < other.end)
+            shown = [f"{text[one.start : one.end]!r:.40} ({one.type})" for one in (span, rival)]
             if rule == "error":
                 raise DataError(
                     f"the spans {' and '.join(shown)} overlap, and a word has one tag. Add dataset.overlaps=longest or "

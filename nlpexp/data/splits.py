@@ -86,11 +86,12 @@ def fold(
         raise DataError(f"dataset.folds={folds}, and train has only {len(groups)} {kind}. Lower it.")
     # Dealt largest first, stratum by stratum, each to the fold that is smallest then.
     groups.sort(key=lambda group: (-len(group), str(stratum(records[group[0]]))))
-    sizes, held = [(0, own) for own in range(folds)], list[int]()
+    sizes, held = [(0, fold) for fold in range(folds)], list[int]()
     for group in groups:
         size, smallest = sizes[0]
         heapq.heapreplace(sizes, (size + len(group), smallest))
-        held += group * (smallest == number)
+        if smallest == number:
+            held += group
     return _apart(records, held)
 
 

@@ -12,8 +12,8 @@ from nlpexp.tasks.shapes import Prediction
 
 def project_of(saved: SavedModel, from_name: str | None, to_name: str | None) -> Project:
     """A run that was trained on an export of Label Studio knows that project's control, and the keys of its data."""
-    usual, is_its_own = Project(), saved.manifest.get("reading", {}).get("format") == label_studio.FORMAT.name
-    known = {name: own for name, own in saved.manifest["columns"].items() if is_its_own and isinstance(own, str)}
+    usual, from_studio = Project(), saved.manifest.get("reading", {}).get("format") == label_studio.FORMAT.name
+    known = {field: name for field, name in saved.manifest["columns"].items() if from_studio and isinstance(name, str)}
     control = next((known.get(field.name) for field in saved.task.fields if field.answer), None)
     return Project(
         from_name or control or usual.from_name,

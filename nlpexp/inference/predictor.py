@@ -98,13 +98,13 @@ class Predictor:
         rows = self.decode(records, findings) if records else []
         if segments:
             parts = [
-                (record, own) for record, row in zip(records, rows, strict=True) for own in task.segments(record, row)
+                (record, part) for record, row in zip(records, rows, strict=True) for part in task.segments(record, row)
             ]
-            if doubtful := sum(own["doubtful"] for _, own in parts):
+            if doubtful := sum(part["doubtful"] for _, part in parts):
                 log.warning(
                     "In %d of %d segments, text and sound disagree; they are marked doubtful", doubtful, len(parts)
                 )
-            yield Predicted([record for record, _ in parts], [own for _, own in parts])
+            yield Predicted([record for record, _ in parts], [part for _, part in parts])
         else:
             yield Predicted.related(self.task, records, rows)
         for finding in findings.entries():
@@ -154,9 +154,10 @@ class Predictor:
                 raise ConfigError(f"task={self.task.name} has no use for pairs=. Drop it.")
             self.task.inspect(chunk, findings)
             part = Predicted.related(self.task, chunk, self.decode(chunk, findings))
-            for record, row in zip(part.records, part.rows, strict=True) if with_lines else ():
-                file, _, line = record.place.rpartition(":")
-                row |= {"line": int(line)} | ({"file": file} if len(tables) > 1 else {})
+            if with_lines:
+                for record, row in zip(part.records, part.rows, strict=True):
+                    file, _, line = record.place.rpartition(":")
+                    row |= {"line": int(line)} | ({"file": file} if len(tables) > 1 else {})
             yield part
         for finding in findings.entries():
             log.warning("%s", finding)

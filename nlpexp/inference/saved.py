@@ -167,14 +167,14 @@ class SavedModel:
             raise ConfigError(f"precision={precision} is not known. {suggest(str(precision), ['auto', *DTYPES])}")
         if precision != "auto":
             return compute_type(precision, device, "precision")
-        own = self.manifest.get("trained_in") or {}
+        trained_in = self.manifest.get("trained_in") or {}
         if self.export_format == "onnx":
             return torch.float32
-        if own.get("was_auto") and device.type == "cpu":
+        if trained_in.get("was_auto") and device.type == "cpu":
             return compute_type("auto", device, "precision", self.task.pretrained.config)
-        if own.get("device") == device.type:
+        if trained_in.get("device") == device.type:
             with suppress(ConfigError):  # an older card, without bf16
-                return compute_type(own["precision"], device, "precision")
+                return compute_type(trained_in["precision"], device, "precision")
         return torch.float32
 
     def weights_digest(self) -> str:
@@ -200,7 +200,7 @@ class SavedModel:
         def weights() -> tuple[Weights, dict[str, Weights]]:
             backbone = self.load().backbone
             self.adapter.merge(backbone)
-            return backbone.model.state_dict(), {name: own.state_dict() for name, own in backbone.inserts.items()}
+            return backbone.model.state_dict(), {name: insert.state_dict() for name, insert in backbone.inserts.items()}
 
         pretrained.parent = Parent(self.folder, self.task.extension(), self.weights_digest, weights)
         pretrained.config_from = pretrained.config_from or str(self.folder / "base")

@@ -30,11 +30,11 @@ class OwnFolder:
         return {self.path / name for name in listed if not name.is_absolute() and ".." not in name.parts}
 
     def require_free(self, paths: Iterable[Path]) -> None:
-        own = self.files()
+        recorded = self.files()
         if clashes := sorted(
-            str(path) for path in paths if os.path.lexists(path) and (path not in own or path.is_dir())
+            str(path) for path in paths if os.path.lexists(path) and (path not in recorded or path.is_dir())
         ):
-            shown = ", ".join(clashes[:5]) + " and more" * (len(clashes) > 5)
+            shown = ", ".join(clashes[:5]) + (" and more" if len(clashes) > 5 else "")
             raise RunError(
                 f"nlpexp would replace {shown}, which it did not write. Move that away, or name another folder."
             )
@@ -62,8 +62,8 @@ class OwnFolder:
         """For files that are written in place, such as logs."""
         with self.turn():
             self.require_free(paths)
-            if not (own := self.files()).issuperset(paths) or not (self.path / RECORD).exists():
-                self._record(own.union(paths))
+            if not (recorded := self.files()).issuperset(paths) or not (self.path / RECORD).exists():
+                self._record(recorded.union(paths))
 
     def _record(self, files: set[Path]) -> None:
         write_json(self.path / RECORD, sorted(file.relative_to(self.path).as_posix() for file in files))
@@ -103,17 +103,17 @@ class OwnFolder:
         with self.turn(), writing(path):
             if path != self.path and path.name.startswith(SCRATCH):
                 remove(path)
-            own = self.files()
-            gone = {file for file in own if file.is_relative_to(path)}
+            recorded = self.files()
+            gone = {file for file in recorded if file.is_relative_to(path)}
             for file in sorted(gone, key=lambda file: file.name not in LAST):
                 # A record may come with a folder from anyone, and must not reach outside it through a link.
                 if not file.is_dir() and (file == path or not _behind_a_link(file, path)):
                     file.unlink(missing_ok=True)
-                    for folder in (own for own in file.parents if own.is_relative_to(path) and own != self.path):
+                    for folder in (up for up in file.parents if up.is_relative_to(path) and up != self.path):
                         with suppress(OSError):
                             folder.rmdir()
             if gone := gone.difference(reserved):
-                self._record(own - gone)
+                self._record(recorded - gone)
 
 
 def _behind_a_link(file: Path, top: Path) -> bool:

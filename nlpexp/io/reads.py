@@ -31,9 +31,10 @@ def about_to_replace(paths: Iterable[Path]) -> Iterator[None]:
 
 def note_read(paths: Iterable[Path]) -> None:
     """`paths` is not even listed unless some output exists already."""
-    at_stake = _AT_STAKE.get()
-    for path in paths if at_stake else ():
-        if at_stake and (identity := _identity(path)) and (output := at_stake.get(identity)):
+    if not (at_stake := _AT_STAKE.get()):
+        return
+    for path in paths:
+        if (identity := _identity(path)) and (output := at_stake.get(identity)):
             raise ConfigError(
                 f"The output {output} is the input itself: this command reads {path}. Name another output."
             )

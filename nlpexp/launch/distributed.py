@@ -56,7 +56,7 @@ class DDP(Launcher):
             raise ConfigError(f"launcher.nnodes={self.nnodes} needs launcher.master_addr=<the host of node 0>.")
 
     def idle_keys(self) -> dict[str, str]:
-        return dict.fromkeys(["master_addr", "master_port"] * (self.nnodes == 1), "there is one node")
+        return dict.fromkeys(["master_addr", "master_port"], "there is one node") if self.nnodes == 1 else {}
 
     def engine(self) -> "EngineFactory":
         from nlpexp.training.engines.replicated import Replicated

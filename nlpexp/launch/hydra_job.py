@@ -33,17 +33,17 @@ def make_room(folder: Path, subdir: str | None) -> bool:
     with writing(folder):
         if subdir is None or has_work(folder) or int(os.environ.get("RANK", 0)):
             return False
-        own, files = OwnFolder(folder), [folder / subdir / name for name in RECORDED]
+        target, files = OwnFolder(folder), [folder / subdir / name for name in RECORDED]
         if not Path(subdir).parts or Path(subdir).is_absolute() or ".." in Path(subdir).parts:
             raise ConfigError(f"hydra.output_subdir={subdir} should be a folder inside the run's, or null.")
-        own.claim(*files)
+        target.claim(*files)
     return True
 
 
 @contextmanager
 def recorded(folder: Path, subdir: str | None) -> Iterator[bool]:
     """The same, and a run that is refused before it starts leaves nothing."""
-    made = [own for own in (folder, *folder.parents) if not os.path.lexists(own)]
+    made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     had_record, may_write = os.path.lexists(folder / RECORD), make_room(folder, subdir)
     try:
         yield may_write
@@ -53,25 +53,25 @@ def recorded(folder: Path, subdir: str | None) -> Iterator[bool]:
             with suppress(OSError):
                 if not had_record and not OwnFolder(folder).files():
                     (folder / RECORD).unlink()
-                for own in made:
-                    own.rmdir()
+                for path in made:
+                    path.rmdir()
         raise
 
 
 @contextmanager
 def hydras_logging(config: DictConfig) -> Iterator[None]:
     """Where the user chose Hydra's logging, it hears nlpexp too. Afterwards the root logger is as it was."""
-    root, own = logging.getLogger(), logging.getLogger("nlpexp")
-    level, handlers, propagate, own_level = root.level, root.handlers[:], own.propagate, own.level
-    own.propagate = propagate or config.hydra.job_logging.get("root") is not None
+    root, logger = logging.getLogger(), logging.getLogger("nlpexp")
+    level, handlers, propagate, logger_level = root.level, root.handlers[:], logger.propagate, logger.level
+    logger.propagate = propagate or config.hydra.job_logging.get("root") is not None
     try:
         yield
     finally:
         for handler in (handler for handler in root.handlers if handler not in handlers):
             handler.close()
         root.setLevel(level)
-        own.setLevel(own_level)
-        root.handlers[:], own.propagate = handlers, propagate
+        logger.setLevel(logger_level)
+        root.handlers[:], logger.propagate = handlers, propagate
 
 
 def returned(value: float | BaseException | None, overrides: list[str], config: DictConfig | None = None) -> JobReturn:

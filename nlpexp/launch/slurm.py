@@ -58,8 +58,8 @@ class Slurm(Launcher):
         ENGINES[self.engine](**self._inner)  # a mistake should not wait in the queue to be found
 
     def idle_keys(self) -> dict[str, str]:
-        zero = ["stage", "offload", "config"] * (self.engine != "deepspeed")
-        queue = ["partition", "account", "cpus_per_process", "memory_gb"] * (self.cluster == "local")
+        zero = ["stage", "offload", "config"] if self.engine != "deepspeed" else []
+        queue = ["partition", "account", "cpus_per_process", "memory_gb"] if self.cluster == "local" else []
         return dict.fromkeys(zero, "it is for launcher.engine=deepspeed") | dict.fromkeys(queue, "the cluster is local")
 
     def launch(self, job: Job) -> Any:

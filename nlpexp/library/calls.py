@@ -26,7 +26,7 @@ def _with_data(overrides: Sequence[str], data: Mapping[str, Any]) -> list[str]:
         raise ConfigError(f"An override is text, such as 'seed=1', not a {type(item).__name__}. Pass data as train=.")
     typed = {key_of(item): item.partition("=")[2] for item in overrides}
     cache_dir = Path(typed_value("cache_dir", typed.get("cache_dir", "null")) or default_cache_dir())
-    added = ["dataset=files"] * (data["train"] is not None and "dataset" not in typed)
+    added = ["dataset=files"] if data["train"] is not None and "dataset" not in typed else []
     for split, given in ((split, given) for split, given in data.items() if given is not None):
         if f"dataset.{split}" in typed:
             raise ConfigError(f"dataset.{split} and {split}= both give the {split} rows. Drop one.")

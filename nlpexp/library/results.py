@@ -70,7 +70,7 @@ class Run:
 
     def __repr__(self) -> str:
         name = Result.read(self.folder).metric
-        scores = "".join(f", {split} {name} {own[name]:.4f}" for split, own in self.metrics.items() if name in own)
+        scores = "".join(f", {split} {name} {row[name]:.4f}" for split, row in self.metrics.items() if name in row)
         return f"<Run {self.folder}{scores}>"
 
     def _repr_html_(self) -> str:
@@ -123,8 +123,8 @@ class Study:
         return f"<Study {self.folder}, {len(self.runs)} runs>"
 
     def _repr_html_(self) -> str:
-        verdicts = (own["comparison"] for table in self.report["tables"] for own in table["systems"])
-        lines = [own["sentence"] for own in verdicts if own]
+        verdicts = (system["comparison"] for table in self.report["tables"] for system in table["systems"])
+        lines = [verdict["sentence"] for verdict in verdicts if verdict]
         lines += [f"{name} failed: {error}" for name, error in self.failures.items()]
         table = self.table.to_html(index=False, na_rep="", float_format="{:.4g}".format)
         return "".join(f"<p>{escape(line)}</p>" for line in (f"Sweep {self.folder}", *lines)) + table

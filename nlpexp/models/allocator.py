@@ -7,8 +7,9 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, FAST_BINS = -1, -3, 1
 
 
 def _set(options: dict[int, int]) -> None:
-    for option, value in options.items() if platform.libc_ver()[0] == "glibc" else ():
-        ctypes.CDLL(None).mallopt(option, value)
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in options.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def keep_freed_memory() -> None:

@@ -60,7 +60,7 @@ class Backbone(nn.Module):
         self.pools_by_mean = False
         self.workplace: torch.device = model.device
         """The device that it may visit before training, as in `Task.calibrate`."""
-        self._own_type: torch.dtype | None = None
+        self._visit_dtype: torch.dtype | None = None
         self.in_step = False
         """Its weights are sharded, so all processes must run it equally often."""
         self.pad_id: int = pretrained.pad_id
@@ -119,11 +119,11 @@ class Backbone(nn.Module):
     @contextmanager
     def multiplying_in(self, dtype: torch.dtype) -> Iterator[None]:
         """For the passes before training, where no engine sets a CPU's precision. What they return stays fp32."""
-        self._own_type = None if dtype == torch.float32 or self.workplace.type != "cpu" else dtype
+        self._visit_dtype = None if dtype == torch.float32 or self.workplace.type != "cpu" else dtype
         try:
             yield
         finally:
-            self._own_type = None
+            self._visit_dtype = None
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -171,8 +171,9 @@ class Backbone(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.lower.modules if self.lower else ():
-            module.training = False
+        if self.lower:
+            for module in self.lower.modules:
+                module.training = False
         return self
 
     def _skipping_lower_layers(self, tokens: Tokens) -> AbstractContextManager[None]:
@@ -314,10 +315,10 @@ class Backbone(nn.Module):
             # BERT pools inside its base model, so there the choice comes one level deeper.
             last = base.encoder if pooled and getattr(base, "pooler", None) is not None else base
             stack.enter_context(rewriting(last, choose))
-            if self._own_type:
-                stack.enter_context(torch.autocast("cpu", self._own_type))
+            if self._visit_dtype:
+                stack.enter_context(torch.autocast("cpu", self._visit_dtype))
             logits = self._call_model(ids, inputs)
-        logits = logits.float() if self._own_type else logits
+        logits = logits.float() if self._visit_dtype else logits
         return logits if pooled else logits.squeeze(0)
 
     def _call_model(self, ids: Tensor, inputs: dict[str, Any]) -> Tensor:

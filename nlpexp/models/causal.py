@@ -38,8 +38,8 @@ class CausalBackbone(Backbone):
         head = self.model.get_output_embeddings()
         weight = head.weight[:vocabulary]
         bias = weight.new_zeros(vocabulary) if head.bias is None else head.bias[:vocabulary]
-        own = (rows.float() * nn.functional.embedding(targets, weight)).sum(-1) + bias.index_select(0, targets)
-        return (log_partition(rows, weight, bias) - own).sum()
+        logits = (rows.float() * nn.functional.embedding(targets, weight)).sum(-1) + bias.index_select(0, targets)
+        return (log_partition(rows, weight, bias) - logits).sum()
 
     @contextmanager
     def standing_in(self, id: int, row: Tensor) -> Iterator[None]:

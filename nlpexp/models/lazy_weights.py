@@ -45,11 +45,11 @@ class Stored(Tensor):
 
     @staticmethod
     def __new__(cls: Any, entry: _Entry, like: Tensor, view: Callable[[Tensor], Tensor]) -> "Stored":
-        own: Any = Tensor._make_wrapper_subclass(
+        stored: Any = Tensor._make_wrapper_subclass(
             cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype
         )
-        own._entry, own._view = entry, view
-        return own
+        stored._entry, stored._view = entry, view
+        return stored
 
     @classmethod
     def __torch_dispatch__(cls, operation: Any, _types: Any, given: Any = (), named: Any = None) -> Any:

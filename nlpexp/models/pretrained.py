@@ -103,10 +103,11 @@ class Pretrained:
             config.validate()
         except StrictDataclassError as error:
             raise ConfigError(f"model.config_overrides: {' '.join(str(error).split())}") from error
-        for key, value in known.items() if self.dropout is not None else ():
-            noisy = _DROPOUT.search(key) or (self.dropout == 0 and _OTHER_NOISE.search(key))
-            if noisy and type(value) in (int, float):
-                setattr(config, key, float(self.dropout or 0))
+        if self.dropout is not None:
+            for key, value in known.items():
+                noisy = _DROPOUT.search(key) or (self.dropout == 0 and _OTHER_NOISE.search(key))
+                if noisy and type(value) in (int, float):
+                    setattr(config, key, float(self.dropout or 0))
         return config
 
     @cached_property
@@ -150,8 +151,8 @@ class Pretrained:
     @property
     def pad_id(self) -> int:
         """A causal LM may have no padding token. Padding is masked, so any token will do."""
-        if (own := getattr(self.config, "pad_token_id", None)) is not None:
-            return own
+        if (configured := getattr(self.config, "pad_token_id", None)) is not None:
+            return configured
         return next((id for id in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id) if id is not None), 0)
 
     @property
@@ -217,8 +218,8 @@ class Pretrained:
             kept = "All are kept." if old == new and not missing else None
         else:
             # transformers refuses a single-label problem with one label, which the old head may have.
-            own = {key: value for key, value in settings.items() if key not in ("id2label", "label2id", "problem_type")}
-            model, missing = self._load(head, own)
+            of_labels = ("id2label", "label2id", "problem_type")
+            model, missing = self._load(head, {key: value for key, value in settings.items() if key not in of_labels})
             kept = relabel(model, old, new, missing)
             model.config.problem_type = settings.get("problem_type")
         self.head_note = kept and f"{self.name} has a trained head, whose rows are matched by label. {kept}"

@@ -101,8 +101,9 @@ class Wav2VecBackbone(CtcBackbone):
         ):
             module.forward = partial(each, module.forward)
         self.store = store
-        for layer in encoder.layers if self.is_wavlm else ():
-            layer.attention.torch_multi_head_self_attention = partial(_wavlm_attention, layer.attention)
+        if self.is_wavlm:
+            for layer in encoder.layers:
+                layer.attention.torch_multi_head_self_attention = partial(_wavlm_attention, layer.attention)
 
     def sharding_units(self) -> list[nn.Module]:
         base = self.model.base_model

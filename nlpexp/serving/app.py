@@ -110,7 +110,7 @@ def create_app(
     """With `local`, other host names are refused, or a web page could get in by pointing its own name here."""
     limits = limits or Limits()
     batcher = Batcher(predictors, limits.max_queue)
-    indexes = {name: index for name, own in predictors.items() if (index := _index_of(own)) is not None}
+    indexes = {name: index for name, one in predictors.items() if (index := _index_of(one)) is not None}
     runs = [_describe(name, predictor, name in indexes) for name, predictor in predictors.items()]
 
     @asynccontextmanager

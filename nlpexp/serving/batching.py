@@ -68,7 +68,7 @@ class Batcher:
 
     def __len__(self) -> int:
         with self._changed:
-            return sum(not own.answer.done() for own in (*self._waiting, *(request for request, _ in self._large)))
+            return sum(not other.answer.done() for other in (*self._waiting, *(request for request, _ in self._large)))
 
     def submit(
         self, run: str, inputs: Sequence[Any], *, embeds_only: bool = False, aligns: bool = False
@@ -78,7 +78,7 @@ class Batcher:
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
-            self._waiting = [own for own in self._waiting if not own.answer.done()] + [request]
+            self._waiting = [other for other in self._waiting if not other.answer.done()] + [request]
             self._changed.notify()
         return request.answer
 
@@ -99,7 +99,7 @@ class Batcher:
             for group in self._groups(arrived):
                 steps = _answer(self.predictors[group[0].run], group)
                 with self._changed:
-                    self._waiting = [own for own in self._waiting if own not in group]
+                    self._waiting = [other for other in self._waiting if other not in group]
                     if group[0].tokens > self._room(group[0]):
                         self._large.append((group[0], steps))
                         continue
@@ -119,7 +119,7 @@ class Batcher:
                 group
                 for group in groups
                 if group[0].run == request.run
-                and request.tokens + sum(own.tokens for own in group) <= self._room(request)
+                and request.tokens + sum(other.tokens for other in group) <= self._room(request)
             )
             if group := next(fitting, None):
                 group.append(request)
@@ -140,12 +140,13 @@ def _read(predictor: Predictor, request: _Request) -> bool:
         request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
         predictor.task.inspect(request.records, Findings())
         if request.aligns:
-            request.records = [predictor.aligner.to_align(own, segments=False) for own in request.records]
+            request.records = [predictor.aligner.to_align(record, segments=False) for record in request.records]
     except Exception as error:
         request.finish(error)
         return False
-    for record in request.records if request.embeds_only else ():
-        record.context = True
+    if request.embeds_only:
+        for record in request.records:
+            record.context = True
     if not request.records:
         request.finish(Predicted([], []))
     return bool(request.records)
@@ -165,12 +166,13 @@ def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
         rows = iter((yield from predictor.steps(records, Findings())) if records else ())
         # Inputs are related within their own request only: one user's notes are not another's neighbours.
         parts: list[list[Prediction]] = [[next(rows) for _ in request.records] for request in group]
-        answers = [_related(predictor, own, part) for own, part in zip(group, parts, strict=True)]
+        answers = [_related(predictor, request, part) for request, part in zip(group, parts, strict=True)]
     except Exception as error:
         if len(group) == 1:
             group[0].finish(error)
-        for request in group if len(group) > 1 else ():  # alone, so that only the request at fault fails
-            yield from _answer(predictor, [request])
+        else:
+            for request in group:  # alone, so that only the request at fault fails
+                yield from _answer(predictor, [request])
         return
     for request, answer in zip(group, answers, strict=True):
         request.finish(answer)

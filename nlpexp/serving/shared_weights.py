@@ -39,9 +39,9 @@ def named(runs: Runs) -> dict[str, Path]:
         for path in paths
     ]
     names = {}
-    for path, own in zip(paths, parts, strict=True):
-        depths = (n for n in range(1, len(own) + 1) if sum(other[-n:] == own[-n:] for other in parts) == 1)
-        names["-".join(own[-next(depths, len(own)) :])] = path
+    for path, pieces in zip(paths, parts, strict=True):
+        depths = (n for n in range(1, len(pieces) + 1) if sum(other[-n:] == pieces[-n:] for other in parts) == 1)
+        names["-".join(pieces[-next(depths, len(pieces)) :])] = path
     return names
 
 
@@ -50,11 +50,11 @@ def load_many(runs: Runs, device: str | None = None, precision: Precision = "aut
     saved = {name: open_model(run) for name, run in named(runs).items()}
     held: dict[tuple[object, ...], list[Tensor]] = defaultdict(list)
     world, predictors = World(pick_device(device)), {}
-    for name, own in saved.items():
-        max_tokens, dtype = CPU_TOKENS if world.device.type == "cpu" else None, own.dtype(precision, world.device)
-        predictors[name] = Predictor(own, world, max_tokens, merge=False, placement=InferencePlacement(dtype))
-        if own.export_format != "onnx":
-            _share(predictors[name].model, held, everything=bool(own.export_format))
+    for name, model in saved.items():
+        max_tokens, dtype = CPU_TOKENS if world.device.type == "cpu" else None, model.dtype(precision, world.device)
+        predictors[name] = Predictor(model, world, max_tokens, merge=False, placement=InferencePlacement(dtype))
+        if model.export_format != "onnx":
+            _share(predictors[name].model, held, everything=bool(model.export_format))
         _release()
     return predictors
 
@@ -70,9 +70,9 @@ def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, ev
             else:
                 equal[weight] = same
     # A weight that lies in a mapped checkpoint keeps all of that mapping alive, so where few remain they move out.
-    own = [weight for weight in weights if weight not in equal]
-    if sum(weight.numel() for weight in own) < sum(weight.numel() for weight in equal):
-        for weight in own:
+    unshared = [weight for weight in weights if weight not in equal]
+    if sum(weight.numel() for weight in unshared) < sum(weight.numel() for weight in equal):
+        for weight in unshared:
             weight.data = weight.data.clone()
     for weight, same in equal.items():
         weight.data = same.data

@@ -75,7 +75,7 @@ def understand(overrides: Sequence[str], files: Files = (), *, multirun: bool | 
         command = Command([quote(override, sweep=False) for override in overrides], files)
     except ConfigError as error:
         # Whether a comma sweeps is known only from the config.
-        may_sweep = multirun is None and any(set(own) & set(",(") for own in overrides)
+        may_sweep = multirun is None and any(set(override) & set(",(") for override in overrides)
         try:
             if may_sweep and (sweep := Sweep(overrides, files)).first.composed.is_multirun:
                 return sweep
@@ -103,7 +103,7 @@ def run_one(command: Command, frontend: Frontend) -> Outcome | None:
         return dev_score(spec.folder)
 
     with recorded(spec.folder, whole.hydra.output_subdir) as may_write, hydras_logging(whole):
-        added = [f"hydra.run.dir={as_text(spec.folder)}", *["hydra.output_subdir=null"] * (not may_write)]
+        added = [f"hydra.run.dir={as_text(spec.folder)}", *([] if may_write else ["hydra.output_subdir=null"])]
         run_hydra(command.files, [*command.composed.overrides, *added], job)
     return outcomes[0]
 
@@ -111,7 +111,7 @@ def run_one(command: Command, frontend: Frontend) -> Outcome | None:
 def _unplanned(files: ConfigFiles, frontend: type[Frontend], _config: DictConfig) -> float | None:
     """A job of someone else's sweeper and launcher, which nlpexp first sees in its own process."""
     node = HydraConfig.get()
-    overrides = [own for own in (*node.overrides.hydra, *node.overrides.task) if key_of(own) != "hydra.run.dir"]
+    overrides = [item for item in (*node.overrides.hydra, *node.overrides.task) if key_of(item) != "hydra.run.dir"]
     with chdir(node.runtime.cwd):
         spec = meant_by(Command([*overrides, f"++run_dir={as_text(node.runtime.output_dir)}"], files, node.job.num))
     return train_here(spec, frontend)
@@ -126,9 +126,11 @@ def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
         warn_of_idle_keys(sweep.first.today, sweep.settings)
         # It wants a score from every job.
         needs_dev = "least_dev" in first.config["dataset"] and "dataset.least_dev" not in first.chosen
-        overrides += ["dataset.least_dev=0"] * needs_dev
+        if needs_dev:
+            overrides.append("dataset.least_dev=0")
         if not first.whole.hydra.launcher._target_.startswith(PLUGINS):  # its folders are only numbered
-            overrides += ["hydra.sweep.subdir=${hydra.job.num}"] * (not first.sweep_subdir)
+            if not first.sweep_subdir:
+                overrides.append("hydra.sweep.subdir=${hydra.job.num}")
             if not first.sweep_dir:
                 sweep.folder /= datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     token = RUNNER.set(runner)

@@ -63,15 +63,15 @@ class Batches:
         launcher = self._launcher_for(partial(_job, specs, self._frontend, Path.cwd()))
         results = launcher.launch(list(map(_overrides, jobs)), initial_job_idx=self._launched)
         self._launched += len(jobs)
-        failures = [None if own.status == JobStatus.COMPLETED else own._return_value for own in results]
+        failures = [None if result.status == JobStatus.COMPLETED else result._return_value for result in results]
         return [Ending(job, error and _told(error)) for job, error in zip(jobs, failures, strict=True)]
 
 
 def _overrides(job: SweepJob) -> list[str]:
     assert job.composed is not None
-    own = [item for item in job.composed.overrides if not key_of(item).startswith(("hydra.", "hydra/"))]
+    overrides = [item for item in job.composed.overrides if not key_of(item).startswith(("hydra.", "hydra/"))]
     may_write = make_room(job.folder, job.composed.whole.hydra.output_subdir)
-    return [*own, f"hydra.sweep.subdir={as_text(job.name)}", *["hydra.output_subdir=null"] * (not may_write)]
+    return [*overrides, f"hydra.sweep.subdir={as_text(job.name)}", *([] if may_write else ["hydra.output_subdir=null"])]
 
 
 def _told(error: Exception) -> Exception:

@@ -27,7 +27,7 @@ def list_runs(top: Path) -> list[Listed]:
     if not top.is_dir():
         raise RunError(f"There is no folder {top}. Name one that holds runs or sweeps.")
     folders = list(_run_folders(top))
-    open_files = _open_files() if any(not (own / "metrics.json").exists() for own in folders) else set()
+    open_files = _open_files() if any(not (run / "metrics.json").exists() for run in folders) else set()
     return [_listed(folder, open_files) for folder in folders]
 
 

@@ -112,9 +112,9 @@ class Pool:
                 running.process.terminate()
 
     def wait(self, seconds: float | None = None) -> list[Ending]:
-        ready = wait([end for own in self._running for end in (own.account, own.process.sentinel)], seconds)
+        ready = wait([end for one in self._running for end in (one.account, one.process.sentinel)], seconds)
         endings = []
-        for running in [own for own in self._running if own.account in ready or own.process.sentinel in ready]:
+        for running in [one for one in self._running if one.account in ready or one.process.sentinel in ready]:
             endings.append(Ending(running.job, _outcome(running)))
             self._running.remove(running)
             self._free += running.gpus
@@ -160,8 +160,9 @@ def _child(
     os.environ.clear()
     os.environ.update(variables)
     torch.set_num_threads(threads)
-    for descriptor in (1, 2) if output else ():
-        os.dup2(os.open(str(output), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), descriptor)
+    if output:
+        for descriptor in (1, 2):
+            os.dup2(os.open(str(output), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), descriptor)
     try:
         work(job)
     except BaseException as error:

@@ -37,13 +37,13 @@ USUAL = {
 
 
 def by_name(score: str) -> Range:
-    return next((own for words, own in USUAL.items() if re.search(rf"(^|_)({words})($|[_@/])", score)), ANY)
+    return next((usual for words, usual in USUAL.items() if re.search(rf"(^|_)({words})($|[_@/])", score)), ANY)
 
 
 def range_of(score: str, scores: Sequence[float]) -> Range:
     """By its name, unless these values show that a user's task means something else by it."""
     usual = by_name(score)
-    return usual if all(usual.low - 1e-9 <= own <= usual.high + 1e-9 for own in scores) else ANY
+    return usual if all(usual.low - 1e-9 <= score <= usual.high + 1e-9 for score in scores) else ANY
 
 
 def cut_to(estimate: Estimate, bounds: Range) -> Estimate:

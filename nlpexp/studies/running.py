@@ -62,7 +62,7 @@ class Checked:
 def conclude(runner: "Runner") -> Study:
     """Write the report."""
     sweep, settings = runner.sweep, runner.sweep.settings
-    searched = [own.key_or_group for own in sweep.swept if settings.search == "tpe" or own.is_interval_sweep()]
+    searched = [item.key_or_group for item in sweep.swept if settings.search == "tpe" or item.is_interval_sweep()]
     keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched], settings.names)
     try:
         return Study(sweep.folder, write_report(sweep.folder), runner.failures)
@@ -108,7 +108,7 @@ class Runner:
             self._finished.clear()
             jobs = self._corners() if searching else sweep.grid()
             checked = [self._check(job) for job in jobs]
-        if searching and len({own.definition for own in checked}) > 1:
+        if searching and len({one.definition for one in checked}) > 1:
             raise ConfigError(
                 f"The searched keys change what {checked[0].metric} means, so trials cannot be ranked by it. "
                 "Set trainer.metric to a score that they leave alone."
@@ -139,13 +139,13 @@ class Runner:
 
     def launch(self, context: HydraContext, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
         """As the launcher of someone else's sweeper."""
-        swept = {own.key_or_group for own in self.sweep.swept}
+        swept = {item.key_or_group for item in self.sweep.swept}
         hydras = list(self.sweep.first.composed.whole.hydra.overrides.hydra)
-        jobs = [self.sweep.job([own for own in some if key_of(own) in swept], [*hydras, *some]) for some in batch]
+        jobs = [self.sweep.job([item for item in some if key_of(item) in swept], [*hydras, *some]) for some in batch]
         self.get_ready(jobs)
         for job in jobs:
             self._check(job)
-        self.pool = self.own_pool(context, jobs, len(jobs))
+        self.pool = self.local_pool(context, jobs, len(jobs))
         with self._noting_signals():
             waiting = deque(self._after_stages(list({job.name: job for job in jobs}.values())))
             self._drive(lambda: waiting.popleft() if waiting else None)
@@ -159,15 +159,15 @@ class Runner:
 
     def _after_stages(self, jobs: Sequence[SweepJob]) -> list[SweepJob]:
         """Run each of their stages once, side by side. Returns the jobs whose stages have all finished."""
-        waiting = {own.folder: own for job in jobs for own in job.spec.stages.values() if not own.is_finished}
-        stages = [SweepJob(f"{STAGES}/{folder.name}", own) for folder, own in waiting.items()]
+        waiting = {stage.folder: stage for job in jobs for stage in job.spec.stages.values() if not stage.is_finished}
+        stages = [SweepJob(f"{STAGES}/{folder.name}", stage) for folder, stage in waiting.items()]
         if ready := deque(self._after_stages(stages) if stages else ()):
-            main, self.pool = self.pool, self.own_pool(None, ready, len(ready))
+            main, self.pool = self.pool, self.local_pool(None, ready, len(ready))
             self._drive(lambda: ready.popleft() if ready else None)
             self.pool = main
         fit = []
         for job in jobs:
-            if not (lost := [own.folder for own in job.spec.stages.values() if not own.is_finished]):
+            if not (lost := [stage.folder for stage in job.spec.stages.values() if not stage.is_finished]):
                 fit.append(job)
             elif not self._signum:
                 self.failures.append(Ending(job, RunError(f"It needs {lost[0]}, which has not finished.")))
@@ -175,10 +175,10 @@ class Runner:
 
     def _corners(self) -> list[SweepJob]:
         """A search's jobs are not known yet, so check each listed value, and each end of a range, once."""
-        options = [choices(own) for own in self.sweep.swept]
+        options = [choices(item) for item in self.sweep.swept]
         options = [
-            some[:: max(1, len(some) - 1)] if own.is_range_sweep() else some
-            for own, some in zip(self.sweep.swept, options, strict=True)
+            some[:: max(1, len(some) - 1)] if item.is_range_sweep() else some
+            for item, some in zip(self.sweep.swept, options, strict=True)
         ]
         return [
             self.sweep.job([some[n % len(some)] for some in options]) for n in range(max(map(len, options), default=1))
@@ -186,9 +186,9 @@ class Runner:
 
     def _lacks_dev(self, checked: Sequence[Checked]) -> bool:
         """Test alone will do where there is nothing to choose."""
-        settings, keys = self.sweep.settings, [own.key_or_group for own in self.sweep.swept]
+        settings, keys = self.sweep.settings, [item.key_or_group for item in self.sweep.swept]
         chooses = settings.search == "tpe" or any(under(key, settings.tune or TUNED) for key in keys)
-        return any("dev" not in own.scored and (chooses or not own.scored) for own in checked)
+        return any("dev" not in one.scored and (chooses or not one.scored) for one in checked)
 
     def _check(self, job: SweepJob) -> Checked:
         """This fills the cache too."""
@@ -198,17 +198,17 @@ class Runner:
             prepared = check(job.spec)
             export = prepared.export
             OwnFolder(job.folder).require_names([OUTPUT])
-            is_whole = all(own.is_finished for own in job.spec.stages.values())  # else a stand-in was checked
+            is_whole = all(stage.is_finished for stage in job.spec.stages.values())  # else a stand-in was checked
             is_trained = is_whole and RunFolder(job.folder).is_finished(prepared)
             if is_trained and (not export.format or export.is_done(job.folder)):
                 self._finished.add(job.name)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
-        scored = {name for name, split in prepared.splits.items() if any(own.labelled for own in split.records)}
+        scored = {name for name, split in prepared.splits.items() if any(record.labelled for record in split.records)}
         task, metric = prepared.task, prepared.metric
         return Checked(metric, task.metrics()[metric], scored - {"train"}, task.definition(metric))
 
-    def own_pool(self, context: HydraContext | None, jobs: Sequence[SweepJob], count: int) -> Pool:
+    def local_pool(self, context: HydraContext | None, jobs: Sequence[SweepJob], count: int) -> Pool:
         import torch
 
         work = partial(_run_job, self.frontend, context)
@@ -266,8 +266,9 @@ class Runner:
             else:
                 for ending in self.pool.wait(POLL_SECONDS):
                     self._note(ending, search)
-                for poor in search.to_prune() if search else ():
-                    self.pool.stop(poor)
+                if search:
+                    for poor in search.to_prune():
+                        self.pool.stop(poor)
 
     def _note(self, ending: Ending, search: "Search | None", *, quiet: bool = False) -> None:
         name = ending.job.name
@@ -289,5 +290,6 @@ def _modules(jobs: Sequence[SweepJob]) -> list[str]:
     targets = {job.spec.target(node) for job in jobs for node in ("task", "adapter")}
     modules = ["nlpexp.runs.training", "datasets", "transformers.models.auto.modeling_auto"]
     modules += ["sklearn.metrics", "sklearn.svm", "sklearn.feature_extraction.text"]  # for scores and baselines
-    modules += ["peft.utils.transformers_weight_conversion"] * any(name.endswith(("RA", "IA3")) for name in targets)
+    if any(name.endswith(("RA", "IA3")) for name in targets):
+        modules.append("peft.utils.transformers_weight_conversion")
     return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))

@@ -49,12 +49,12 @@ class Search:
 
     def __init__(self, sweep: Sweep, metric: str, higher_is_better: bool) -> None:
         self.sweep, self.metric = sweep, metric
-        self.space = {own.get_key_element(): _distribution(own) for own in sweep.swept if own.key_or_group != "seed"}
+        self.space = {key.get_key_element(): _distribution(key) for key in sweep.swept if key.key_or_group != "seed"}
         if not self.space:
             raise ConfigError(
                 "sweep.search=tpe has nothing to search. Add optimizer.lr='tag(log,interval(1e-4,1e-2))'."
             )
-        self._seeds = next((choices(own) for own in sweep.swept if own.key_or_group == "seed"), [""])
+        self._seeds = next((choices(item) for item in sweep.swept if item.key_or_group == "seed"), [""])
         OwnFolder(sweep.folder).claim(journal := sweep.folder / "optuna.journal")
         with writing(sweep.folder):
             storage = JournalStorage(JournalFileBackend(str(journal)))
@@ -70,14 +70,14 @@ class Search:
         self.study.set_user_attr("space", repr(self.space))
         # Only this command writes to the study, so a trial that is marked as running was interrupted.
         self._waiting = [
-            optuna.Trial(self.study, own._trial_id) for own in self.study.get_trials(states=[TrialState.RUNNING])
+            optuna.Trial(self.study, trial._trial_id) for trial in self.study.get_trials(states=[TrialState.RUNNING])
         ]
         self._running: dict[str, tuple[SweepJob, list[optuna.Trial]]] = {}
         self._pruned: set[str] = set()
 
     def _job(self, values: dict[str, Any], seed: str) -> SweepJob:
         texts = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}
-        keys = [own.get_key_element() for own in self.sweep.swept]
+        keys = [item.get_key_element() for item in self.sweep.swept]
         return self.sweep.job([f"{key}={texts[key]}" if key in texts else seed for key in keys])
 
     def next_job(self) -> SweepJob | None:

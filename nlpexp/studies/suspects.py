@@ -28,7 +28,8 @@ def find_suspects(
         raise ConfigError("nlpexp suspects needs every fold. Drop dataset.fold.")
     usual = [f"dataset.folds={dataset.get('folds') or FOLDS}", "baselines=false"]
     # Rows that `dataset.split_by` sets aside stay aside.
-    usual += ["dataset.test=null"] * bool(dataset.get("test"))
+    if dataset.get("test"):
+        usual.append("dataset.test=null")
     typed = set(map(key_of, overrides))
     sweep = as_folds([*overrides, *(item for item in usual if key_of(item) not in typed)], config_dirs)
     jobs = sweep.grid()

@@ -51,7 +51,7 @@ class SweepSettings:
         given_names(self.names, "sweep.names")
 
     def idle_keys(self) -> dict[str, str]:
-        return dict.fromkeys(["trials", "prune"] * (self.search == "grid"), "it is for sweep.search=tpe")
+        return dict.fromkeys(["trials", "prune"], "it is for sweep.search=tpe") if self.search == "grid" else {}
 
 
 @dataclass
@@ -91,7 +91,8 @@ class Sweep:
         ):
             raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
         deciding = sorted(text for text in self._fixed if not text.lstrip("+").startswith(UNDECIDING))
-        deciding += [str(self.files.primary)] * (self.files.primary.parent != CONF.resolve())
+        if self.files.primary.parent != CONF.resolve():
+            deciding.append(str(self.files.primary))
         self.folder = Path(first.composed.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
         if first.composed.whole.hydra.job.chdir:
             self.folder = self.folder.absolute()
@@ -117,9 +118,9 @@ class Sweep:
         except HydraException as error:
             raise ConfigError(f"The sweep cannot be read: {str(error).splitlines()[0]}") from error
         self.swept = [override for override in self.parsed if override.is_sweep_override()]
-        self._fixed = [text for text, own in zip(quoted, self.parsed, strict=True) if not own.is_sweep_override()]
-        for own in (own for own in self.swept if own.is_hydra_override()):
-            raise ConfigError(f"{own.key_or_group} cannot be swept. Give it one value.")
+        self._fixed = [text for text, item in zip(quoted, self.parsed, strict=True) if not item.is_sweep_override()]
+        for item in (item for item in self.swept if item.is_hydra_override()):
+            raise ConfigError(f"{item.key_or_group} cannot be swept. Give it one value.")
         return Command(self._overrides([choices(override)[0] for override in self.swept]), self.files, 0)
 
     def _with_params(self) -> Command:
@@ -129,10 +130,10 @@ class Sweep:
             first = self._parse(self.typed)
         except ConfigError as error:  # the params may choose the task that has a typed key
             failure = error
-            first = self._parse([own for own in self.typed if key_of(own).startswith(("hydra", "experiment"))])
+            first = self._parse([item for item in self.typed if key_of(item).startswith(("hydra", "experiment"))])
         params = flatten(sweeper_params(first.composed.whole.hydra))
         listed = [f"{key}={'null' if value is None else value}" for key, value in params if value != {}]
-        if added := [quote(own, sweep=True) for own in listed if key_of(own) not in typed]:
+        if added := [quote(item, sweep=True) for item in listed if key_of(item) not in typed]:
             return self._parse([*added, *self.typed])
         if failure:
             raise failure
@@ -148,7 +149,7 @@ class Sweep:
 
     def forget_jobs(self) -> None:
         """Those that were planned and never stored give up their names."""
-        stored = {own.relative_to(self.folder).as_posix(): StoredRun.read(own) for own in runs_under(self.folder)}
+        stored = {run.relative_to(self.folder).as_posix(): StoredRun.read(run) for run in runs_under(self.folder)}
         self._given: dict[str, str] = {}
         self._numbers: dict[tuple[str, ...], int] = {}
         self._taken = {name: run and digest(run.essentials) for name, run in stored.items()}
@@ -156,7 +157,7 @@ class Sweep:
     def _spec(self, command: Command) -> RunSpec:
         """With the defaults under which the job is stored. A new job gets those of the newest stored one."""
         specs = [*filter(None, map(command.under, self._defaults)), command.today]
-        spec = next((own for own in specs[:-1] if own.identity in self._taken.values()), specs[0])
+        spec = next((spec for spec in specs[:-1] if spec.identity in self._taken.values()), specs[0])
         if not self._has_told and (note := command.note(spec, self.folder, self._advice)):
             log.warning("%s", note)
             self._has_told = True
@@ -189,7 +190,7 @@ class Sweep:
         identity, name = spec.identity, "_".join(map(_name_part, chosen)) or "run"
         if self._taken.get(name) == spec.moved_to(self.folder / name).identity:
             return name
-        holders = [own for own, held in self._taken.items() if held == identity]
+        holders = [other for other, held in self._taken.items() if held == identity]
         # Jobs that only divide the work differently have one identity, and each needs its own folder.
         divides = any(key_of(item).startswith(INCIDENTAL) for item in chosen)
         if holders and name not in holders and not divides:

@@ -51,7 +51,7 @@ class Checkpoints:
                 save_file(tensors[part], partial / f"{part}.safetensors")
             state = {"progress": asdict(progress), "digests": self._digests(partial, progress)}
             (partial / "state.json").write_text(json.dumps(state, indent=2))
-        for folder in [own for own in self._step_folders() if int(own.name[5:]) <= progress.step][KEPT:]:
+        for folder in [path for path in self._step_folders() if int(path.name[5:]) <= progress.step][KEPT:]:
             self._run.remove(folder)
         self._drop_unneeded_best(progress.best_step)
 
@@ -85,8 +85,8 @@ class Checkpoints:
     def _step_folders(self) -> list[Path]:
         """Newest first."""
         found = [path for path in self.folder.glob("step-*") if path.name[5:].isdecimal()]
-        own = {file.parent for file in self._run.files()}
-        found = [path for path in found if path in own or (path / "state.json").exists()]
+        recorded = {file.parent for file in self._run.files()}
+        found = [path for path in found if path in recorded or (path / "state.json").exists()]
         return sorted(found, key=lambda path: -int(path.name[5:]))
 
     def _digests(self, folder: Path, progress: Progress) -> dict[str, str]:

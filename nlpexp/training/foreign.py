@@ -20,7 +20,7 @@ WARMUP = "num_warmup_steps"
 
 def require_known(node: str, target: str, options: dict[str, Any]) -> None:
     parameters = inspect.signature(get_object(target)).parameters
-    if all(own.kind != own.VAR_KEYWORD for own in parameters.values()):
+    if all(one.kind != one.VAR_KEYWORD for one in parameters.values()):
         for key in (key for key in options if key not in list(parameters)[1:]):
             raise ConfigError(f"{target} does not take {node}.{key}. {suggest(key, list(parameters)[1:])}")
 
@@ -70,7 +70,7 @@ class ForeignSchedule(Schedule):
         return {} if is_asked else dict.fromkeys(["warmup_ratio", "warmup_steps"], f"{self.target} sets the rates")
 
     def warmup(self, total: int) -> int:
-        return self.options.get(WARMUP, super().warmup(total) * (WARMUP in self._parameters))
+        return self.options.get(WARMUP, super().warmup(total) if WARMUP in self._parameters else 0)
 
     def plan(self, peak: float, total: int) -> None:
         supplied: dict[str, Any] = dict.fromkeys(TOTALS, total) | {WARMUP: self.warmup(total), "max_lr": peak}

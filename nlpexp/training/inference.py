@@ -64,9 +64,9 @@ class Predicted:
     def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
         notes = [row.pop(NOTE, None) for row in rows]
         vectors = task.relate(records, rows) if isinstance(task, Pooled) else None
-        own = [index for index, record in enumerate(records) if not record.context]
-        vectors = None if vectors is None else vectors[own]
-        return cls([records[i] for i in own], [rows[i] for i in own], vectors, [notes[i] for i in own])
+        asked = [index for index, record in enumerate(records) if not record.context]
+        vectors = None if vectors is None else vectors[asked]
+        return cls([records[i] for i in asked], [rows[i] for i in asked], vectors, [notes[i] for i in asked])
 
 
 @dataclass

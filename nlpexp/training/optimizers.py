@@ -36,7 +36,7 @@ class Optimizer(ABC):
             )
         return self.create(
             [
-                {"params": groups[group, spared], "weight_decay": self.weight_decay * (not spared), "group": group}
+                {"params": groups[group, spared], "weight_decay": 0.0 if spared else self.weight_decay, "group": group}
                 for group, spared in sorted(groups)
             ]
         )
@@ -94,7 +94,7 @@ class Schedule:
 
     def idle_keys(self) -> dict[str, str]:
         idle = {} if self.warmup_steps is None else {"warmup_ratio": "scheduler.warmup_steps wins"}
-        shapeless = ["power"] * (self.shape != "polynomial") + ["cycles"] * (self.shape == "constant")
+        shapeless = {"polynomial": [], "constant": ["power", "cycles"]}.get(self.shape, ["power"])
         return idle | dict.fromkeys(shapeless, f"the schedule is {self.shape}")
 
     def warmup(self, total: int) -> int:

@@ -87,15 +87,16 @@ class Accumulator:
         found: list[tuple[str, torch.Tensor]] = []
         try:
             # The first micro-batch keeps its graph while the coupled terms are computed, so it runs only once.
-            for part, batch, real in batches[1:] if coupling.is_open else ():
+            if coupling.is_open:
                 with torch.no_grad():
-                    coupling.offer(part * real, self._losses(step, part, batch)[SHARED])
+                    for part, batch, real in batches[1:]:
+                        coupling.offer(part if real else [], self._losses(step, part, batch)[SHARED])
             for number, (part, batch, real) in enumerate(batches, 1):
                 terms = self._losses(step, part, batch)
                 shared = terms.pop(SHARED, None)
                 parts = [value * scales.get(name, 0.0) for name, value in terms.items()]
                 if shared is not None:
-                    coupling.offer(part * real, shared)
+                    coupling.offer(part if real else [], shared)
                     coupling.close()
                     parts.append(coupling.surrogate(part, shared))
                 self.engine.backward(torch.stack(parts).sum() * real, last=number == len(batches))

@@ -130,9 +130,9 @@ def test_gradient_checkpointing_gives_the_same_gradients_even_with_dropout(archi
 @pytest.mark.parametrize("architecture", [*PADDED, "gpt2"])
 def test_targets_are_found_on_other_architectures(architecture, adapter):
     _, gradients = loss_and_gradients(build(architecture, "token_classifier", adapter))
-    own = [gradient for name, gradient in gradients.items() if "classifier" not in name]
-    assert own
-    assert all(gradient is not None and gradient.any() for gradient in own)
+    of_adapter = [gradient for name, gradient in gradients.items() if "classifier" not in name]
+    assert of_adapter
+    assert all(gradient is not None and gradient.any() for gradient in of_adapter)
 
 
 @pytest.mark.parametrize("adapter", ["lora", "dora", "adalora", "ia3"])

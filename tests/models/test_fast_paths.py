@@ -73,7 +73,7 @@ def renaming(build):
 def test_path_steps_aside_from_a_changed_library(path, kind, changes, reason, monkeypatch, caplog):
     for name, value in changes.items():
         monkeypatch.setattr(kind, name, value)
-    assert in_use(llama()) == {own.name for own in FAST_PATHS} - {path}
+    assert in_use(llama()) == {other.name for other in FAST_PATHS} - {path}
     [message] = caplog.messages
     assert path in message
     assert reason in message

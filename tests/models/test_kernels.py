@@ -148,12 +148,12 @@ def test_attention_in_bf16_equals_torchs(causal):
     mask = (torch.arange(20) < torch.tensor([[20], [7]]))[:, None, None]
     mask = mask & torch.ones(20, 20, dtype=torch.bool).tril() if causal else mask
 
-    def own(*inputs):
+    def ours(*inputs):
         return padded_attention(None, *(x.bfloat16() for x in inputs), mask)[0].float()
 
     def plain(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
 
     torch.testing.assert_close(
-        *(value_and_gradients(f, *[(2, 3, 20, 16)] * 3) for f in (own, plain)), atol=0.05, rtol=0.02
+        *(value_and_gradients(f, *[(2, 3, 20, 16)] * 3) for f in (ours, plain)), atol=0.05, rtol=0.02
     )

@@ -43,7 +43,7 @@ def passes(monkeypatch):
 
     def watched(self, *given):
         make(self, *given)
-        first = next(own for own in self.layers[0].modules() if isinstance(own, torch.nn.Linear))
+        first = next(part for part in self.layers[0].modules() if isinstance(part, torch.nn.Linear))
         first.register_forward_hook(note)
 
     monkeypatch.setattr(LowerLayers, "__init__", watched)

@@ -121,4 +121,4 @@ def test_four_bit_weights_compute_in_the_runs_precision(monkeypatch):
     cast_weights(backbone, torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
         backbone(clips([0]))  # bitsandbytes chooses anew at the first pass, unless it has been told
-    assert {own.compute_dtype for own in backbone.modules() if hasattr(own, "compute_dtype")} == {torch.bfloat16}
+    assert {part.compute_dtype for part in backbone.modules() if hasattr(part, "compute_dtype")} == {torch.bfloat16}

@@ -29,7 +29,7 @@ class Keys:
 
 
 def main(arguments: Sequence[str]) -> None:
-    named = [f"folder={own}" if Path(own).is_dir() or not set("=-@") & set(own) else own for own in arguments]
+    named = [f"folder={word}" if Path(word).is_dir() or not set("=-@") & set(word) else word for word in arguments]
     keys = parse_keys(Keys, "runs", named)
     runs = list_runs(Path(keys.folder))
     if keys.format == "jsonl":
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> None:
     columns = (Column(name, no_wrap=True) for name in ("State", "Updates", "Score", "Dev", "Test"))
     table = Table(Column("Run", overflow="fold"), *columns, box=None, pad_edge=False)
     for run in runs:
-        scores = ("" if own is None else f"{own:.4f}" for own in (run.dev, run.test))
+        scores = ("" if score is None else f"{score:.4f}" for score in (run.dev, run.test))
         updates = "" if run.updates is None else f"{run.updates:,}"
         table.add_row(*map(Text, (run.run, run.state, updates, run.metric or "", *scores)))
     out.print(table if runs else f"There is no run under {keys.folder}")

@@ -81,7 +81,9 @@ def _shown(spec: RunSpec, composed: Composed, options: argparse.Namespace) -> An
     config |= {} if options.resolve else {key: raw[key] for key in own_keys(config) if key in raw}
     if options.cfg != "job":
         config = {"hydra": hydra_node(composed, spec.folder, resolve=options.resolve)} | config
-    for name in options.package.split(".") if options.package not in (None, "_global_") else ():
+    if options.package in (None, "_global_"):
+        return config
+    for name in options.package.split("."):
         if not isinstance(config, dict) or name not in config:
             hint = suggest(name, config) if isinstance(config, dict) else "Check it."
             raise ConfigError(f"--package {options.package} is not in --cfg {options.cfg}. {hint}")
@@ -91,7 +93,7 @@ def _shown(spec: RunSpec, composed: Composed, options: argparse.Namespace) -> An
 
 def _show_configs(meant: Command | Sweep, options: argparse.Namespace) -> None:
     if isinstance(meant, Sweep):
-        jobs = [(job.spec, job.composed) for job in ([] if meant.is_foreign else meant.grid()) if job.composed]
+        jobs = [] if meant.is_foreign else [(job.spec, job.composed) for job in meant.grid() if job.composed]
         jobs = jobs or [(meant.first.today, meant.first.composed)]
     else:
         jobs = [(meant_by(meant), meant.composed)]

@@ -54,9 +54,9 @@ def _separator(sample: list[str], reading: Reading, usual: str) -> str:
             width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
             evenness = max(evenness, count / len(rows) if width > 1 else 0)
         # Tabs seldom occur by chance, where every sentence may well hold one comma.
-        evenness += 0.2 * (separator == "\t" and evenness > 0.5)
+        evenness += 0.2 if separator == "\t" and evenness > 0.5 else 0
         return (
-            max((sum(own) for own in named if len(own) > 1), default=0) * (evenness > 0),
+            max((sum(hits) for hits in named if len(hits) > 1), default=0) if evenness > 0 else 0,
             evenness,
             separator == usual,
         )

@@ -66,8 +66,8 @@ FOREIGN_TEXT = {
 
 def formats_for(fields: Sequence[Field]) -> dict[str, FileFormat]:
     """In the order in which they are tried. A task's own replaces the common one of its name."""
-    own = {format.name: format for field in fields for format in field.formats}
-    return own | {format.name: format for format in COMMON if format.name not in own}
+    of_task = {format.name: format for field in fields for format in field.formats}
+    return of_task | {format.name: format for format in COMMON if format.name not in of_task}
 
 
 def known_formats(fields: Sequence[Field]) -> str:
@@ -76,7 +76,7 @@ def known_formats(fields: Sequence[Field]) -> str:
 
 def unknown_format(path: Path, fields: Sequence[Field], what: str = "") -> DataError:
     return DataError(
-        f"{path}: the format is not known{f': it is {what}' * bool(what)}. "
+        f"{path}: the format is not known{f': it is {what}' if what else ''}. "
         f"Those for this task are {known_formats(fields)}; dataset.format names one."
     )
 

@@ -53,8 +53,8 @@ def _is_header(first: list[str], rest: list[list[str]], reading: Reading) -> boo
         if len(words) == 2 and set(words) & set(reading.names):
             return True
         below = [_traits(cells[index].strip()) for cells in rest if _filled(cells[index : index + 1])]
-        for own, *others in zip(_traits(cell), *below, strict=True):
-            if others and not own and sum(others) >= 0.9 * len(others):
+        for trait, *others in zip(_traits(cell), *below, strict=True):
+            if others and not trait and sum(others) >= 0.9 * len(others):
                 return True
     return False
 
@@ -66,8 +66,8 @@ def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
         cells = [cell.strip() for cell in cells]
         known = [column for column, cell in enumerate(cells) if plain_name(cell) in reading.names]
         # A label may be called "text" too, but then it recurs.
-        repeats = [own for own in rows[index + 1 :] if [cell.strip() for cell in own] != cells]
-        known = [n for n in known if len(known) > 1 or not any(own[n : n + 1] == [cells[n]] for own in repeats)]
+        repeats = [row for row in rows[index + 1 :] if [cell.strip() for cell in row] != cells]
+        known = [n for n in known if len(known) > 1 or not any(row[n : n + 1] == [cells[n]] for row in repeats)]
         # Beside a clip it is a transcript, such as "start".
         is_alone = len(known) == 1 and any(re.fullmatch(r".*\.(wav|flac|mp3|ogg)", cell) for cell in cells)
         if len(known) > 1 or (known and _filled(cells) >= usual and not is_alone):

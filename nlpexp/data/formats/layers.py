@@ -22,7 +22,7 @@ def choose_layer(table: Table, rows: Sequence[Sequence[str]]) -> None:
         return
     while at > 1 and all(SPAN_TAG.fullmatch(tag) for column in columns[at - 1 : at + 1] for tag in column):
         outer, inner = columns[at - 1 : at + 1]
-        around = [own != "O" for own, tag in zip(outer, inner, strict=True) if tag != "O"]
+        around = [outer_tag != "O" for outer_tag, tag in zip(outer, inner, strict=True) if tag != "O"]
         if _types(outer) & CHUNKS or outer == inner or not _types(outer):
             break
         if sum(around) >= 0.8 * len(around) and 2 * len(around) <= len(outer) - outer.count("O"):

@@ -28,7 +28,7 @@ def json_values(path: Path, encoding: str | None) -> Iterator[tuple[Row, Any]]:
     is_array = opening[:1] == "[" and not re.match(r'\[ *"', opening)
     by_line = not is_array and not _WRAPPER.match(opening) and opening.partition("\n")[0].strip() != "{"
     for count, (number, value, text) in enumerate((_lines if by_line else _document)(path, encoding), 1):
-        yield Row({}, source, number, (), _problem(value, text), True, count * (number == before)), value
+        yield Row({}, source, number, (), _problem(value, text), True, count if number == before else 0), value
         before = number
 
 

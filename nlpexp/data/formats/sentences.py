@@ -92,7 +92,7 @@ def read_columns(path: Path, reading: Reading) -> Table:
 
 def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
     """A table with a word in each row, as sentences. An empty row ends one, and so does a new sentence number."""
-    tokens = {plain_name(name) for own in fields if own.name == "tokens" for name in (own.name, *own.aliases)}
+    tokens = {plain_name(name) for field in fields if field.name == "tokens" for name in (field.name, *field.aliases)}
     words = next((column for column in table.columns if plain_name(column) in tokens), None)
     sample = table.sample()
     if table.headerless and len(table.columns) > 1 and sample:
@@ -118,11 +118,11 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
         block: Block = []
         mark = None
         for row in source_rows:
-            own = row.values.get(marks, "").strip() if marks else ""
-            if block and (own not in ("", mark) if marks else row.line > block[-1][0] + 1):
+            row_mark = row.values.get(marks, "").strip() if marks else ""
+            if block and (row_mark not in ("", mark) if marks else row.line > block[-1][0] + 1):
                 yield from _sentence(block, names, Path(table.source))
                 block = []
-            mark = own or mark
+            mark = row_mark or mark
             block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
         yield from _sentence(block, names, Path(table.source))
 

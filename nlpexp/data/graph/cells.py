@@ -51,9 +51,9 @@ def _by_position(table: Table, fields: Sequence[Field]) -> list[str]:
 
 def _stands_alone(first: Sequence[str], rest: Iterable[Sequence[str]]) -> bool:
     """Whether nothing of a triple occurs again, in a graph whose other relations do."""
-    own, relations, count = set(first), set(), 0
+    names, relations, count = set(first), set(), 0
     for cells in rest:
-        if own & set(cells):
+        if names & set(cells):
             return False
         relations.add(cells[1])
         count += 1

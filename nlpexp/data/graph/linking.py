@@ -43,7 +43,9 @@ class Linker:
 
     def matches(self, text: str) -> Iterator[tuple[int, int, tuple[int, ...]]]:
         """All of them, overlapping ones too: start, end, and the entities that are spelt so."""
-        for last, entities in self._automaton.iter(text.translate(self._folding)) if len(self._automaton) else ():
+        if not len(self._automaton):
+            return
+        for last, entities in self._automaton.iter(text.translate(self._folding)):
             start, end = last + 1 - len(self._names[entities[0]]), last + 1
             if not _inside_word(text, start) and not _inside_word(text, end):
                 yield start, end, entities

@@ -47,8 +47,8 @@ def personalised(graph: Graph, counts: np.ndarray, passages: int, edges: np.ndar
     rows = max(1, int(BLOCK_PUSHES / min(1 / max(least, 1e-12), walk.nnz)))
     for first in range(0, len(sources), rows):
         block = sources[first : first + rows]
-        own = np.arange(*np.searchsorted(edges[:, 0], [block[0], block[-1] + 1]))
-        own = own[wanted[edges[own, 0]]]
+        leaving = np.arange(*np.searchsorted(edges[:, 0], [block[0], block[-1] + 1]))
+        leaving = leaving[wanted[edges[leaving, 0]]]
         mass, direct = walk[block], walk[block] != 0
         reached = sparse.csr_array(mass.shape)
         for step in range(1, ITERATIONS):
@@ -57,8 +57,8 @@ def personalised(graph: Graph, counts: np.ndarray, passages: int, edges: np.ndar
             mass.data[mass.data < least * degrees[mass.indices]] = 0
             mass.eliminate_zeros()
             mass = mass @ walk if step + 1 < ITERATIONS else mass
-        found = reached[np.searchsorted(block, edges[own, 0]), edges[own, 2]]
-        scores[own] += RESTART * (1 - 1 / size) / total * found
+        found = reached[np.searchsorted(block, edges[leaving, 0]), edges[leaving, 2]]
+        scores[leaving] += RESTART * (1 - 1 / size) / total * found
     return scores
 
 

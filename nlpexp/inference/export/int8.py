@@ -44,7 +44,7 @@ def _peaks(
 ) -> dict[Any, np.ndarray]:
     """The largest size of each channel of these values."""
     outputs, peaks = program.model.graph.outputs, dict[Any, np.ndarray]()
-    own = len(outputs)
+    output_count = len(outputs)
     outputs.extend([value for value in values if value not in outputs])
     watched, options = list(outputs), onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
@@ -55,14 +55,14 @@ def _peaks(
             if value in values:
                 largest = np.abs(array).reshape(-1, array.shape[-1]).max(0, initial=0)
                 peaks[value] = np.maximum(peaks.get(value, 0), largest)
-        first, *more = map(torch.from_numpy, found[:own])
+        first, *more = map(torch.from_numpy, found[:output_count])
         return (first, *more) if more else first
 
     with TemporaryDirectory(dir=folder) as scratch:
         program.save(file := Path(scratch, "watched.onnx"), external_data=large)
         session = onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"])
         rehearse(run)
-    while len(outputs) > own:
+    while len(outputs) > output_count:
         outputs.pop()
     return peaks
 

@@ -69,7 +69,7 @@ def write_onnx(task: Task, model: TaskModel, folder: Path, *, int8: bool, batche
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantizer warn of things that the check against the source settles."""
+    """The exporter and the quantizer warn of things that the check against the source covers."""
     handlers, disabled = logging.root.handlers[:], logging.root.manager.disable
     logging.disable(max(disabled, logging.WARNING))
     try:

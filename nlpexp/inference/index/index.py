@@ -120,10 +120,10 @@ class Index:
         self._begin()
         entries = [entry for part in _parts(records, CHUNK) for entry in self._task.entries(part)]
         digests, is_held = (
-            self._store.digests(own.id for own in records),
-            self._store.holds(own.digest for own in entries),
+            self._store.digests(record.id for record in records),
+            self._store.holds(entry.digest for entry in entries),
         )
-        numbers = (int(key) for own in records if (key := key_of(own.id)).isdecimal())
+        numbers = (int(key) for record in records if (key := key_of(record.id)).isdecimal())
         first, due = 1 + max([self._store.highest_id(), *numbers]), []
         for place, (record, entry, old) in enumerate(zip(records, entries, digests, strict=True)):
             if is_held[place] if record.id == "" else old == entry.digest:

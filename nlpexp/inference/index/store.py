@@ -89,7 +89,8 @@ class Store:
 
     def holds(self, digests: Iterable[bytes]) -> list[bool]:
         with self._transaction() as database:
-            return [bool(database.execute("SELECT 1 FROM notes WHERE digest = ?", [own]).fetchone()) for own in digests]
+            query = "SELECT 1 FROM notes WHERE digest = ?"
+            return [bool(database.execute(query, [digest]).fetchone()) for digest in digests]
 
     def highest_id(self) -> int:
         """Of those that are numbers; -1 without any."""
@@ -130,8 +131,8 @@ class Store:
                 database.executemany(
                     "INSERT INTO notes VALUES (?, ?, ?, ?, ?)",
                     (
-                        (number, key_of(id), own.digest, json.dumps({"id": id, "title": own.title}), own.traits)
-                        for number, (id, own) in enumerate(new, first)
+                        (number, key_of(id), entry.digest, json.dumps({"id": id, "title": entry.title}), entry.traits)
+                        for number, (id, entry) in enumerate(new, first)
                     ),
                 )
                 database.execute("UPDATE about SET generation = ?", [generation])

@@ -79,7 +79,7 @@ class Vectors:
 
     def _widen(self, added: np.ndarray) -> None:
         """Look in as many cells as it takes for some of the new vectors to find nearly all their true neighbours."""
-        if len(added) < PROBE_QUERIES * (self._index.nprobe > 1):  # too few to tell, or to change much
+        if self._index.nprobe > 1 and len(added) < PROBE_QUERIES:  # too few to tell, or to change much
             return
         index, queries = self._index, added[np.random.default_rng(0).permutation(len(added))[:PROBE_QUERIES]]
         # Each finds itself first, which no real query does.

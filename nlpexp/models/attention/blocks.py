@@ -63,9 +63,9 @@ class _Attention(torch.autograd.Function):
         given = torch.zeros_like(values).index_copy_(0, blocks.scatter, grad.flatten(0, 1))
         found = [torch.empty_like(values) for _ in range(3)]
         parts = zip(blocks.split(queries, keys, values, given, *found), kept[::2], kept[1::2], strict=True)
-        for (_, q, k, v, own, for_q, for_k, for_v), shares, dropped in parts:
-            torch.bmm(dropped.mT, own, out=for_v)
-            for_scores = torch.bmm(own, v.mT).mul_(dropped)
+        for (_, q, k, v, for_output, for_q, for_k, for_v), shares, dropped in parts:
+            torch.bmm(dropped.mT, for_output, out=for_v)
+            for_scores = torch.bmm(for_output, v.mT).mul_(dropped)
             for_scores.addcmul_(shares, for_scores.sum(-1, keepdim=True), value=-1)
             torch.bmm(for_scores, k, out=for_q)
             torch.bmm(for_scores.mT, q, out=for_k)

@@ -83,7 +83,7 @@ def _problem(path: FastPath, module: nn.Module) -> str | None:
         expected = _trial(path, module.eval())
         module.__class__ = _joined(path.faster, stock)
         pairs = zip(_trial(path, module), expected, strict=True)
-        agrees = all((own - other).norm() <= TOLERANCE * other.norm() for own, other in pairs)
+        agrees = all((found - other).norm() <= TOLERANCE * other.norm() for found, other in pairs)
     except Exception as error:  # whatever a changed library raises
         return f"it does not fit the installed version ({error!r:.200})"
     finally:

@@ -23,7 +23,7 @@ def normalised(sums: Tensor) -> Tensor:
 def head_layers(model: Any) -> tuple[list[nn.Linear], str]:
     """The square layers between the first position and the last layer, and the name of that one."""
     inside = {module for name, module in model.base_model.named_modules() if not name.startswith("pooler")}
-    found = {name: own for name, own in model.named_modules() if isinstance(own, nn.Linear) and own not in inside}
+    found = {name: part for name, part in model.named_modules() if isinstance(part, nn.Linear) and part not in inside}
     *inner, last = found
     return [found[name] for name in inner if found[name].in_features == found[name].out_features], last
 

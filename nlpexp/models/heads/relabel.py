@@ -61,4 +61,4 @@ def relabel(model: Any, old: Sequence[str], new: Sequence[str], missing: set[str
 
 def _some(labels: Sequence[str]) -> str:
     more = len(labels) - NAMES_SHOWN
-    return ", ".join(labels[:NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+    return ", ".join(labels[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -128,10 +128,11 @@ class Infusion(Insert):
         known = self.attention(mentions, self.entities(ids), self.types[ids], real)
         owners, places = (spans.real.nonzero() if cells is None else cells).T
         rows = spans.rows[owners, places]
-        own, fused = hidden.index_select(0, rows), self.fuse(torch.cat([known, mentions], -1)).index_select(0, owners)
+        at_tokens = hidden.index_select(0, rows)
+        fused = self.fuse(torch.cat([known, mentions], -1)).index_select(0, owners)
         if self.gate is not None:
-            fused = fused * self.gate(torch.cat([own, fused], -1)).tanh()
-        return hidden.index_add(0, rows, F.gelu(self.mix(torch.cat([own, fused], -1))).to(hidden.dtype))
+            fused = fused * self.gate(torch.cat([at_tokens, fused], -1)).tanh()
+        return hidden.index_add(0, rows, F.gelu(self.mix(torch.cat([at_tokens, fused], -1))).to(hidden.dtype))
 
 
 @dataclass

@@ -38,7 +38,7 @@ def analyse(
         naming.require_known("The baseline", baseline, known)
     used = {run for block in blocks for system in block.systems for run in system.runs}
     for run in (run for run in results if run not in used):
-        if twin := next((own for own in used if (own.draw, own.settings) == (run.draw, run.settings)), None):
+        if twin := next((other for other in used if (other.draw, other.settings) == (run.draw, run.settings)), None):
             left_out[run.name] = f"repeats {twin.name}"
     tables = [_table(block, baseline, given) for block in blocks]
     return {"format_version": FORMAT_VERSION, "name": folder.resolve().name, "tables": tables, "left_out": left_out}
@@ -87,9 +87,9 @@ def _table(block: Block, wanted: str | None, given: Mapping[str, str]) -> dict[s
 def _gap(system: System, sample: statistics.Sample, base: System, other: statistics.Sample) -> statistics.Estimate:
     if base.runs[0].fold is None:
         return statistics.difference(sample, other, paired_seeds=_share_draws(system, base))
-    own, others = comparing.by_fold(system.runs, sample.scores), comparing.by_fold(base.runs, other.scores)
-    paired = [score - others[fold] for fold, score in own.items() if fold in others]
-    return statistics.over_folds(paired or [fmean(own.values()) - fmean(others.values())])
+    folds, others = comparing.by_fold(system.runs, sample.scores), comparing.by_fold(base.runs, other.scores)
+    paired = [score - others[fold] for fold, score in folds.items() if fold in others]
+    return statistics.over_folds(paired or [fmean(folds.values()) - fmean(others.values())])
 
 
 def _share_draws(system: System, base: System) -> bool:
@@ -105,7 +105,7 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
     bounds = ranges.range_of(runs[0].metric, sample.scores.tolist())
     estimate = ranges.of_score(estimate, bounds, len(runs[0].review))
     scores = [run.metrics[run.split] for run in runs]
-    means = {name: fmean(own[name] for own in scores) for name in scores[0] if all(name in own for own in scores)}
+    means = {name: fmean(row[name] for row in scores) for name in scores[0] if all(name in row for row in scores)}
     histories = [read_history(run.folder) for run in runs]
     return {
         "name": system.name,
@@ -122,7 +122,7 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "trainable_parameters": runs[0].summary["trainable_parameters"],
         "seconds": fmean(run.summary["update_seconds"] for run in runs),
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
-        "spreads": {name: stdev(own[name] for own in scores) for name in means if len(runs) > 1 and _is_shown(name)},
+        "spreads": {name: stdev(row[name] for row in scores) for name in means if len(runs) > 1 and _is_shown(name)},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
         "by_speaker": {name.partition(SPEAKER)[2]: value for name, value in means.items() if SPEAKER in name},
         "confusions": _confusions(scores),
@@ -154,6 +154,6 @@ def _is_shown(score: str) -> bool:
 
 def _confusions(scores: Sequence[dict[str, float]]) -> dict[str, float]:
     """Each run lists its commonest. A count is the mean over the runs that list it."""
-    names = dict.fromkeys(name for own in scores for name in own if name.startswith(CONFUSIONS))
-    means = {name.removeprefix(CONFUSIONS): fmean(own[name] for own in scores if name in own) for name in names}
+    names = dict.fromkeys(name for row in scores for name in row if name.startswith(CONFUSIONS))
+    means = {name.removeprefix(CONFUSIONS): fmean(row[name] for row in scores if name in row) for name in names}
     return dict(sorted(means.items(), key=lambda item: -item[1]))

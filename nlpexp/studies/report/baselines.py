@@ -22,8 +22,8 @@ def baseline_rows(systems: Sequence[System]) -> list[dict[str, Any]]:
         for method in dict.fromkeys(name for system in group for name in system.runs[0].summary.get("baselines", ())):
             rivals = [system for system in group if _has(system, method)]
             if rivals:
-                rows.append(row := _row(method, rivals[0], f" for {group[0].name}" * (len(groups) > 1)))
-                row["label"] = f"baseline {method}" + f" for {group[0].label}" * (len(groups) > 1)
+                rows.append(row := _row(method, rivals[0], f" for {group[0].name}" if len(groups) > 1 else ""))
+                row["label"] = f"baseline {method}" + (f" for {group[0].label}" if len(groups) > 1 else "")
                 tests += [(row, system, _gap(system, method, row)) for system in rivals]
     level = comparing.correct([gap for _, _, gap in tests])
     for row, system, gap in tests:
@@ -44,7 +44,7 @@ def _has(system: System, method: str) -> bool:
 def _row(method: str, system: System, suffix: str) -> dict[str, Any]:
     about = system.runs[0].summary["baselines"][method]
     fits = list({run.data["train"]: run.baselines[method][run.split] for run in system.runs}.values())
-    scores = [own[about["metric"]] for own in fits]
+    scores = [fit[about["metric"]] for fit in fits]
     return about | {
         "name": f"baseline {method}{suffix}",
         "method": method,
@@ -52,7 +52,7 @@ def _row(method: str, system: System, suffix: str) -> dict[str, Any]:
         "mean": fmean(scores),
         "std": stdev(scores) if len(scores) > 1 else None,
         "other_scores": {
-            name: fmean(own[name] for own in fits) for name in fits[0] if all(name in own for own in fits)
+            name: fmean(fit[name] for fit in fits) for name in fits[0] if all(name in fit for fit in fits)
         },
         "comparisons": [],
     }
@@ -67,9 +67,9 @@ def _gap(system: System, method: str, row: dict[str, Any]) -> statistics.Estimat
     stored = [run.baseline_tallies(method) for run in runs]
     if not comparing.can_resample(runs, formula, map(len, stored)):
         return statistics.mean(comparing.sample_of(gaps, None, formula))
-    own, other = (
+    of_runs, other = (
         comparing.sample_of(gaps, [[line[side] for line in lines] for lines in stored], formula).resampled
         for side in ("run", "tallies")
     )
-    sample = statistics.Sample(np.array(gaps), own - other)
+    sample = statistics.Sample(np.array(gaps), of_runs - other)
     return statistics.mean(sample) if len(runs) > 1 else statistics.over_examples(sample)

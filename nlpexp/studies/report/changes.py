@@ -17,8 +17,8 @@ Answers = Sequence[dict[str, Any]]
 
 def changes(system: System, base: System) -> dict[str, Any]:
     """Over all seeds, the largest changes first."""
-    own, other = (np.array([[row["merit"] for row in run.review] for run in side.runs]) for side in (system, base))
-    gains, found = (own.mean(0) - other.mean(0)).round(9), dict[str, Any]()
+    merits, other = (np.array([[row["merit"] for row in run.review] for run in side.runs]) for side in (system, base))
+    gains, found = (merits.mean(0) - other.mean(0)).round(9), dict[str, Any]()
     for name, sign in (("fixed", 1), ("broken", -1)):
         order = [index for index in np.argsort(-sign * gains, kind="stable").tolist() if sign * gains[index] > 0]
         pairs = ([[run.review[index] for run in side.runs] for side in (system, base)] for index in order[:SHOWN])
@@ -26,14 +26,14 @@ def changes(system: System, base: System) -> dict[str, Any]:
     return found
 
 
-def _shown(own: Answers, other: Answers, *, sign: int) -> dict[str, Any]:
+def _shown(answers: Answers, other: Answers, *, sign: int) -> dict[str, Any]:
     """The answers that make the difference, even where most seeds of both sides agree."""
     level = sign * fmean(row["merit"] for row in other)
-    answer = _commonest([row for row in own if sign * row["merit"] > level])
+    answer = _commonest([row for row in answers if sign * row["merit"] > level])
     against = _commonest([row for row in other if sign * row["merit"] < sign * answer["merit"]])
     return {key: answer[key] for key in ("id", "text", "expected", "found")} | {
         "baseline": against["found"],
-        "runs": sum(row["found"] == answer["found"] for row in own),
+        "runs": sum(row["found"] == answer["found"] for row in answers),
         "baseline_runs": sum(row["found"] == against["found"] for row in other),
     }
 

@@ -19,7 +19,7 @@ def sample_of(scores: Sequence[float], tallies: Sequence[Sequence[Any]] | None, 
     values = np.array(scores)
     if tallies is None:
         return statistics.Sample(values, values[:, None])
-    return statistics.Sample(values, statistics.resample(formula, [np.array(own, float) for own in tallies]))
+    return statistics.Sample(values, statistics.resample(formula, [np.array(of_run, float) for of_run in tallies]))
 
 
 def can_resample(runs: Sequence[Result], formula: Any, sizes: Iterable[int]) -> bool:
@@ -59,7 +59,7 @@ def _advice(gap: statistics.Estimate, level: float, runs: Sequence[Result]) -> t
     if (seeds := advice.seeds_needed(gap, level, len(runs))) is None:
         return f"A gap of this size takes over {advice.MOST_SEEDS} seeds to decide.", None
     more = seeds - len(runs)
-    return f"About {more} more seed{'s' * (more > 1)}, {seeds} in all, should decide a gap of this size.", more
+    return f"About {more} more seed{'s' if more > 1 else ''}, {seeds} in all, should decide a gap of this size.", more
 
 
 def verdict(
@@ -81,7 +81,7 @@ def verdict(
         word = "better" if (gap.value > 0) == higher_is_better else "worse"
         sentence = f"{names[0]} is {word} than {names[1]}: {amount}."
     else:
-        word, short = "unknown", f"seeds ({len(runs)})" + " and examples" * (len(runs) >= FEW_SEEDS)
+        word, short = "unknown", f"seeds ({len(runs)})" + (" and examples" if len(runs) >= FEW_SEEDS else "")
         short = short if runs[0].fold is None else f"folds ({len({run.fold for run in runs})})"
         advised, more_seeds = _advice(gap, level, runs)
         sentence = f"Cannot tell with this many {short} whether {names[0]} differs from {names[1]}: {amount}. {advised}"

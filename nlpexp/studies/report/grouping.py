@@ -105,7 +105,7 @@ def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
         )
     means = [sign * fmean(run.score("dev") for run in some) if len(settings) > 1 else 0 for some in compared]
     best = max(range(len(settings)), key=lambda index: (means[index], len(settings[index])))
-    own = runs[0].settings
-    plain = f"{PurePath(own['model.name']).name} {_shown('adapter._target_', own['adapter._target_'], [])}"
+    of_run = runs[0].settings
+    plain = f"{PurePath(of_run['model.name']).name} {_shown('adapter._target_', of_run['adapter._target_'], [])}"
     chosen = _names(settings, tuned)[best]
     return System(name or plain, sorted(settings[best], key=lambda run: run.draw), chosen, len(settings))

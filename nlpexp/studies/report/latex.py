@@ -35,7 +35,7 @@ def _plain(text: str) -> str:
 
 
 def _scores(row: Row) -> dict[str, float]:
-    return row["other_scores"] | {f"f1/{label}": own for label, own in row.get("f1_by_label", {}).items()}
+    return row["other_scores"] | {f"f1/{label}": f1 for label, f1 in row.get("f1_by_label", {}).items()}
 
 
 def _title(score: str) -> str:
@@ -59,7 +59,8 @@ class Paper:
             raise ConfigError(f"scores: the runs have no {name}. {suggest(name, known)}")
         text = "\n".join(line for table in report["tables"] for line in self._table(table))
         needs = r"% Needs \usepackage{booktabs}."
-        needs += r" For its names, XeLaTeX with \usepackage{xeCJK} or fontspec." * (ord(max(text)) > LAST_LATIN)
+        if ord(max(text)) > LAST_LATIN:
+            needs += r" For its names, XeLaTeX with \usepackage{xeCJK} or fontspec."
         return f"{needs}\n{text}\n"
 
     def _table(self, table: Table) -> Iterator[str]:
@@ -114,11 +115,11 @@ class Paper:
         return "" if value is None else f"{value:,.0f}"
 
     def _caption(self, table: Table, names: Sequence[str]) -> str:
-        front = f"{table['title']}: " * bool(table["title"])
+        front = f"{table['title']}: " if table["title"] else ""
         if self.caption is not None:
             return front + self.caption
         counts = sorted({row["n"] for row in table["systems"]})
-        text = f"Scores on {table['split']}" + ", in percent" * any(map(self._in_percent, names))
+        text = f"Scores on {table['split']}" + (", in percent" if any(map(self._in_percent, names)) else "")
         if counts[-1] > 1:
             runs = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
             text += f": mean and standard deviation over {runs} {runs_word(table)}"

@@ -59,7 +59,7 @@ def _charts(table: tables.Table) -> Iterator[tuple[str, str]]:
             if not key.endswith("_curve"):
                 axes.errorbar(system[key], system["mean"], system["std"], capsize=3, **_style(index))
             elif system[key]:
-                axes.plot(*zip(*system[key], strict=True), ms=3 * (key == "dev_curve"), lw=1.2, **_style(index))
+                axes.plot(*zip(*system[key], strict=True), ms=3 if key == "dev_curve" else 0, lw=1.2, **_style(index))
         if not axes.has_data():  # no updates, or no dev
             continue
         axes.set(xlabel=across, ylabel=up)

@@ -92,7 +92,7 @@ class Result:
     def directions(self) -> dict[str, bool]:
         """For each score that it can be judged by, whether higher is better."""
         if "scores" in self.summary:
-            return {name: own["higher_is_better"] for name, own in self.summary["scores"].items()}
+            return {name: about["higher_is_better"] for name, about in self.summary["scores"].items()}
         parts = (name for name in self.metrics[self.split] if name.endswith(f"_{self.metric}"))
         return dict.fromkeys(parts, self.summary["higher_is_better"])
 
@@ -141,16 +141,16 @@ def _by_name(folder: Path) -> list[str]:
 def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     """The finished runs of a sweep, or a single run, and the names of the others with what became of them."""
     folders = [folder] if (folder / "config.yaml").exists() else sorted(runs_under(folder), key=_by_name)
-    names = {own: own.name if own == folder else own.relative_to(folder).as_posix() for own in folders}
-    finished = [own for own in folders if (own / "metrics.json").exists()]
+    names = {path: path.name if path == folder else path.relative_to(folder).as_posix() for path in folders}
+    finished = [path for path in folders if (path / "metrics.json").exists()]
     if not finished:
         raise RunError(f"{folder} holds no finished run. Name a sweep's folder, or a run's.")
     others = {
-        names[own]: "pruned" if (own / PRUNED).exists() else "unfinished" for own in folders if own not in finished
+        names[path]: "pruned" if (path / PRUNED).exists() else "unfinished" for path in folders if path not in finished
     }
-    results = [Result.read(own, names[own]) for own in finished]
-    others |= {own.name: "no score" for own in results if own.split not in own.metrics}
-    if not (results := [own for own in results if own.split in own.metrics]):
+    results = [Result.read(path, names[path]) for path in finished]
+    others |= {run.name: "no score" for run in results if run.split not in run.metrics}
+    if not (results := [run for run in results if run.split in run.metrics]):
         raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.folds=5.")
     return results, others
 

@@ -37,16 +37,17 @@ def cells(table: Table) -> list[list[str]]:
                 _spread(system),
                 "{:.4f} to {:.4f}".format(*system["interval"]) if system["interval"] else "",
                 str(system["n"]),
-                f"{against['difference']:+z.4f}" if against else "baseline" * (len(table["systems"]) > 1),
+                f"{against['difference']:+z.4f}" if against else ("baseline" if len(table["systems"]) > 1 else ""),
                 "" if against.get("p") is None else f"{against['p']:.2g}",
                 f"{system['trainable_parameters']:,}",
                 f"{system['seconds']:,.{int(system['seconds'] < 9.95)}f}",
             ]
         )
-    for own in table["baselines"]:
-        against, other_score = own["comparisons"][0], f"{own['metric']} " * (own["metric"] != table["metric"])
+    for baseline in table["baselines"]:
+        against = baseline["comparisons"][0]
+        other_score = "" if baseline["metric"] == table["metric"] else f"{baseline['metric']} "
         tested = [f"{-against['difference']:+z.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
-        rows.append([own["label"], "", other_score + _spread(own), "", str(own["n"]), *tested, "", ""])
+        rows.append([baseline["label"], "", other_score + _spread(baseline), "", str(baseline["n"]), *tested, "", ""])
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     return [[row[index] for index in filled] for row in rows]
 
@@ -67,12 +68,12 @@ def verdicts(table: Table) -> list[dict[str, Any]]:
 
 def legend(table: Table) -> list[list[str]]:
     """The settings behind the short names. Empty if no system has one."""
-    rows = [[own["label"], own["name"]] for own in table["systems"] if own["label"] != own["name"]]
+    rows = [[system["label"], system["name"]] for system in table["systems"] if system["label"] != system["name"]]
     return [["System", "Settings"], *rows] if rows else []
 
 
 def sentences(table: Table) -> list[str]:
-    return [*(own["sentence"] for own in verdicts(table)), *remarks(table)]
+    return [*(verdict["sentence"] for verdict in verdicts(table)), *remarks(table)]
 
 
 def remarks(table: Table) -> list[str]:
@@ -109,14 +110,14 @@ def error_cells(table: Table) -> list[list[str]]:
     if not systems:
         return []
     kinds = list(systems[0]["errors_by_kind"])
-    parts = [name for name in ("f1_seen", "f1_unseen") if all(name in own["other_scores"] for own in systems)]
+    parts = [name for name in ("f1_seen", "f1_unseen") if all(name in system["other_scores"] for system in systems)]
     rows = [
         [
-            own["label"],
-            *(f"{own['errors_by_kind'][k]:,.0f}" for k in kinds),
-            *(f"{own['other_scores'][k]:.4f}" for k in parts),
+            system["label"],
+            *(f"{system['errors_by_kind'][k]:,.0f}" for k in kinds),
+            *(f"{system['other_scores'][k]:.4f}" for k in parts),
         ]
-        for own in systems
+        for system in systems
     ]
     return [["Errors in a run", *kinds, *parts], *rows]
 
@@ -133,7 +134,8 @@ def left_out(report: dict[str, Any]) -> list[str]:
 def markdown(report: dict[str, Any]) -> str:
     parts = []
     for table in report["tables"]:
-        parts += [f"## {markdown_text(table['title'])}"] * bool(table["title"])
+        if table["title"]:
+            parts.append(f"## {markdown_text(table['title'])}")
         parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
         parts += [markdown_table(rows) for rows in (legend(table), coverage_cells(table), error_cells(table)) if rows]
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
@@ -156,11 +158,12 @@ def flat_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
             row |= dict(zip(("low", "high"), system["interval"] or (None, None), strict=True))
             row |= {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")}
             rows.append(row | {"label": system.get("label", system["name"])})
-        for own in table.get("baselines", ()):  # release 1 stored neither these nor labels
-            against = own["comparisons"][0]
+        for baseline in table.get("baselines", ()):  # release 1 stored neither these nor labels
+            against = baseline["comparisons"][0]
             turned = {"better": "worse", "worse": "better"}.get(against["verdict"], against["verdict"])
-            row = dict.fromkeys(rows[0]) | {"table": table["title"], "system": own["name"], "split": table["split"]}
-            row |= {key: own[key] for key in ("metric", "n", "mean", "std")} | {"label": own.get("label", own["name"])}
+            row = dict.fromkeys(rows[0]) | {key: baseline[key] for key in ("metric", "n", "mean", "std")}
+            row |= {"table": table["title"], "system": baseline["name"], "split": table["split"]}
+            row["label"] = baseline.get("label", baseline["name"])
             rows.append(row | {"difference": -against["difference"], "p": against["p"], "verdict": turned})
     return rows
 

@@ -37,8 +37,8 @@ def write_report(
     )
     renderers = {"md": tables.markdown, "csv": tables.spreadsheet, "tex": (paper or Paper()).render, "html": page}
     texts = {suffix: render(report) for suffix, render in renderers.items()}  # a refusal leaves the old report whole
-    (own := OwnFolder(folder)).require_names(names.REPORT)
-    own.write_json(folder / "report.json", report)
+    (target := OwnFolder(folder)).require_names(names.REPORT)
+    target.write_json(folder / "report.json", report)
     for suffix, text in texts.items():
-        own.write_text(folder / f"report.{suffix}", text)
+        target.write_text(folder / f"report.{suffix}", text)
     return report

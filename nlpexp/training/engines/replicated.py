@@ -44,12 +44,12 @@ class Replicated(Engine):
                 weight.grad = torch.zeros_like(weight)
         gradients = [weight.grad for weight in self.parameters.values() if weight.grad is not None]
         self._add_up(gradients)
-        (own, scaled_norm), scale = self._measure(gradients), self.scale.value
+        (local, scaled_norm), scale = self._measure(gradients), self.scale.value
         norm = self.scale.judge(scaled_norm / scale)
         if norm is None or not math.isfinite(norm):
             return norm
         if (factor := min(1.0, self.clip / (norm + 1e-6) if self.clip else 1.0) / scale) < 1:
-            torch._foreach_mul_(own, factor)
+            torch._foreach_mul_(local, factor)
         for group in self.optimizer.param_groups:
             group["lr"] = rates[group["group"]]
         self.optimizer.step()
@@ -58,8 +58,10 @@ class Replicated(Engine):
 
     def _add_up(self, gradients: list[Tensor]) -> None:
         """Over the processes."""
+        if self.world.size == 1:
+            return
         bucket: list[Tensor] = []
-        for gradient in gradients if self.world.size > 1 else ():
+        for gradient in gradients:
             bucket.append(gradient)
             if gradient is gradients[-1] or sum(x.numel() for x in bucket) >= BUCKET:
                 flat = torch.cat([x.flatten() for x in bucket])
@@ -97,9 +99,8 @@ class Replicated(Engine):
         self.scale.restore(state)
         if not self.knows_moments:
             self.optimizer.load_state_dict(put_together(state["optimizer"], moments))
-            return
-        for name, weight in self.parameters.items() if self.steps_taken else ():
-            self.optimizer.state[weight] = {
-                key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names
-            }
-            self.optimizer.state[weight]["step"] = torch.tensor(float(self.steps_taken), device=self.world.device)
+        elif self.steps_taken:
+            for name, weight in self.parameters.items():
+                found = {key: self._local(moments[f"{key}/{name}"], weight) for key in self.moment_names}
+                step = torch.tensor(float(self.steps_taken), device=self.world.device)
+                self.optimizer.state[weight] = found | {"step": step}

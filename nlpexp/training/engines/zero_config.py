@@ -42,7 +42,8 @@ def zero_config(stage: int, offload: bool, file: str | None) -> tuple[dict[str, 
             f"launcher.config: zero_optimization.stage in {file} must be 1, 2 or 3. For 0, use launcher=ddp."
         )
     fixed = {key.partition(".")[0] for key, value in flatten(given) if value not in ("auto", False)}
-    return settings, [f"{key} in {file} is not used; {own} decides it" for key, own in OWN_KEYS.items() if key in fixed]
+    unused = [f"{key} in {file} is not used; {setting} decides it" for key, setting in OWN_KEYS.items() if key in fixed]
+    return settings, unused
 
 
 def _without_auto(tree: dict[str, Any]) -> dict[str, Any]:

@@ -48,9 +48,9 @@ class History:
         with writing(self.path), self.path.open("a+b") as stream:
             stream.seek(0)
             for line in stream:
-                if kept + len(line) > size or (own := _step_of(line)) is None or own > step:
+                if kept + len(line) > size or (row_step := _step_of(line)) is None or row_step > step:
                     break
-                kept, last = kept + len(line), own
+                kept, last = kept + len(line), row_step
             stream.truncate(kept)
         if kept < size:
             log.warning(

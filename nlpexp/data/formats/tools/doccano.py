@@ -9,13 +9,13 @@ from nlpexp.data.offsets import UNITS_COLUMN, utf16_length
 
 
 def _row(row: Marked) -> dict[str, Any]:
-    own: dict[str, Any] = {"id": row.id, "text": row.text} | ({} if row.pair is None else {"text_pair": row.pair})
+    texts: dict[str, Any] = {"id": row.id, "text": row.text} | ({} if row.pair is None else {"text_pair": row.pair})
     if row.spans is None:
-        return own | {"label": row.labels}
+        return texts | {"label": row.labels}
     spans = [[utf16_length(row.text[:start]), utf16_length(row.text[:end]), kind] for start, end, kind in row.spans]
     # It counts as browsers do. It keeps a key that it does not know and exports it, so the row goes on saying so.
     is_unclear = utf16_length(row.text) > len(row.text) or "\r" in row.text
-    return own | {"label": spans} | ({UNITS_COLUMN: "utf16"} if is_unclear else {})
+    return texts | {"label": spans} | ({UNITS_COLUMN: "utf16"} if is_unclear else {})
 
 
 def write(rows: Sequence[Marked]) -> str:

@@ -17,7 +17,7 @@ def fits(file: Glimpse) -> bool:
     # In `__label__a,some text` the comma separates columns.
     return (
         bool(labels)
-        and 2 * sum(bool(re.search(r'[,;"]', own)) for own in labels) < len(labels)
+        and 2 * sum(bool(re.search(r'[,;"]', label)) for label in labels) < len(labels)
         and (bool(_LABEL.search(file.filled[0])) or (not file.has_header and 10 * len(labels) >= len(file.filled)))
     )
 

@@ -29,7 +29,7 @@ def fits(file: Glimpse) -> bool:
 def read(path: Path, reading: Reading) -> Table:
     names = _files(path)
     classes = {name.parts[0] for name in names if len(name.parts) > 1}
-    if len(splits := sorted(own for own in classes if own.lower() in SPLITS)) > 1 or any(
+    if len(splits := sorted(name for name in classes if name.lower() in SPLITS)) > 1 or any(
         name.parts[0] in splits and len(name.parts) > 2 for name in names
     ):
         raise DataError(f"{path} holds splits ({', '.join(splits)}), not classes. Name each split's own folder.")

@@ -24,7 +24,9 @@ def fits(file: Glimpse) -> bool:
 def _entries(path: Path, encoding: str | None) -> dict[str, tuple[int, str]]:
     """For each id, its line and the rest of that."""
     entries: dict[str, tuple[int, str]] = {}
-    for number, line in read_lines(path, encoding) if path.is_file() else ():
+    if not path.is_file():
+        return entries
+    for number, line in read_lines(path, encoding):
         if line.strip():
             id, *rest = line.split(maxsplit=1)
             if id in entries:
@@ -56,12 +58,12 @@ def read(path: Path, reading: Reading) -> Table:
     def rows() -> Iterator[Row]:
         for id, (number, entry) in (segments or sounds).items():
             recording, *times = entry.split() or [""] if segments else [id]
-            if recording not in sounds or len(times) != 2 * bool(segments):
+            if recording not in sounds or len(times) != (2 if segments else 0):
                 yield Row.bad(
                     source, number, f"expected an id, a recording of wav.scp, a start and an end: {entry[:60]!r}."
                 )
                 continue
-            values = {name: own[id][1] for name, own in (("text", texts), ("speaker", speakers)) if id in own}
+            values = {name: by_id[id][1] for name, by_id in (("text", texts), ("speaker", speakers)) if id in by_id}
             values |= {"offset": times[0]} | ({} if times[1] == "-1" else {"end": times[1]}) if times else {}
             yield Row({"id": id, "audio": _located(sounds[recording][1], folder)} | values, source, number)
         for id in (id for id in texts if id not in (segments or sounds)):
@@ -69,7 +71,7 @@ def read(path: Path, reading: Reading) -> Table:
                 str(folder / "text"), texts[id][0], f"{id:.60} is not in {Path(source).name}. Add or drop it."
             )
 
-    return Table(str(folder), ["id", "audio", "text", "speaker", *["offset", "end"] * bool(segments)], rows())
+    return Table(str(folder), ["id", "audio", "text", "speaker", *(["offset", "end"] if segments else [])], rows())
 
 
 FORMAT = FileFormat("kaldi", read, fits, ("path",))

@@ -21,7 +21,7 @@ def fits(file: Glimpse) -> bool:
     if is_table or firsts.total() < 0.9 * len(lines) or not 2 <= len(firsts) <= 0.6 * len(lines):
         return False
     is_table = any(10 * sum(mark in line.replace("|||", "") for line in file.filled) > 9 * len(lines) for mark in ",;|")
-    if is_table or any(re.search('[,;|"]', own) for own in firsts):
+    if is_table or any(re.search('[,;|"]', word) for word in firsts):
         return False
     if all(map(_CODE.fullmatch, firsts)):
         return True

@@ -74,11 +74,11 @@ class _Export:
         if isinstance(task.get("task"), dict):
             task = task["task"] | {"annotations": [task]}
         key = next((key for key in ANSWER_KEYS if key in task), "")
-        done = [own for own in _objects(task.get(key)) if not (own.get("was_cancelled") or own.get("skipped"))]
+        done = [one for one in _objects(task.get(key)) if not (one.get("was_cancelled") or one.get("skipped"))]
         if key == "predictions":
             message = "Tasks were never in Label Studio and hold only predictions, which are read as their answers"
             self.findings.add("predictions", row.place(), message)
-        if (truths := [own for own in done if own.get("ground_truth")]) and len(done) > 1:
+        if (truths := [annotation for annotation in done if annotation.get("ground_truth")]) and len(done) > 1:
             self.findings.add("ground_truth", row.place(), "Of several annotations, the ground truth is taken")
         data = task["data"] if isinstance(task.get("data"), dict) else {}
         return row.with_values({"id": task.get("id")} | data), list(map(self._answers, truths or done))
@@ -93,7 +93,7 @@ class _Export:
                     with suppress(ValueError, RecursionError):
                         value = json.loads(value)
                 parts = [
-                    typed for own in _objects(value if isinstance(value, list) else [value]) if (typed := _items(own))
+                    typed for part in _objects(value if isinstance(value, list) else [value]) if (typed := _items(part))
                 ]
                 if parts:
                     self.kinds[name] = parts[0][0]
@@ -118,8 +118,8 @@ class _Export:
 
 def _given(annotations: Sequence[Answers], control: str, kind: Answer | None) -> list[Any]:
     """Submitting without a span says that there is none. Submitting without a choice says nothing."""
-    answers = [own.get(control) for own in annotations]
-    return [own or [] for own in answers] if kind == "spans" else [own for own in answers if own is not None]
+    answers = [annotation.get(control) for annotation in annotations]
+    return [answer or [] for answer in answers] if kind == "spans" else [one for one in answers if one is not None]
 
 
 def _marked_columns(table: Table) -> list[str]:
@@ -136,15 +136,15 @@ def read(path: Path, reading: Reading) -> Table:
     tasks = list(export.tasks(json_rows(path, reading.encoding) if is_json else read_delimited(path, reading).rows))
     answered = dict.fromkeys(export.kinds)
     for row, annotations in (task for task in tasks if not task[0].problem):
-        for name in dict.fromkeys([*export.kinds, *(name for own in annotations for name in own)]):
+        for name in dict.fromkeys([*export.kinds, *(name for annotation in annotations for name in annotation)]):
             given = _given(annotations, name, export.kinds.get(name))
             row.values[name] = votes.decide(name, given, row.place())
-            answered |= {name: None} if any(own != given[0] for own in given) else {}
+            answered |= {name: None} if any(answer != given[0] for answer in given) else {}
         if len(export.kinds) == 1:  # the name that stored runs know it by
             row.values.setdefault(USUAL, row.values[next(iter(export.kinds))])
     table = table_of_objects(path, lambda: (row for row, _ in tasks))
     for kind in get_args(Answer):
-        table.offer(reading.fields, kind, [name for name, own in export.kinds.items() if own == kind])
+        table.offer(reading.fields, kind, [name for name, found in export.kinds.items() if found == kind])
     if "spans" in export.kinds.values() and len(texts := _marked_columns(table)) == 1:
         table.defaults.setdefault("text", texts[0])
     table.findings.absorb(export.findings)

@@ -45,7 +45,7 @@ def _labels(rows: Sequence[Row], only: str | None) -> Any:
         answers = [answer for answer in map(_answer, rows) if answer in ("accept", "reject")]
         return {only: int(answers[-1] == "accept")} if answers else None
     accepted = [row.values for row in rows if _is_accepted(row)]
-    labels = [label for own in accepted for label in _listed(own.get("accept", own.get("label")))]
+    labels = [label for values in accepted for label in _listed(values.get("accept", values.get("label")))]
     return [label for index, label in enumerate(labels) if label not in labels[:index]] if accepted else None
 
 
@@ -69,17 +69,17 @@ def read(path: Path, reading: Reading) -> Table:
     only = asked.pop() if len(asked) == 1 and not {"accept", "spans"} & keys else None
     texts: dict[object, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for number, row in enumerate(rows):
-        own = row.values
-        text = (str(own["_input_hash"]), str(own.get("text"))) if "_input_hash" in own else number
-        texts[text][str(own.get("_annotator_id", own.get("_session_id")))].append(row)
+        values = row.values
+        text = (str(values["_input_hash"]), str(values.get("text"))) if "_input_hash" in values else number
+        texts[text][str(values.get("_annotator_id", values.get("_session_id")))].append(row)
 
     def merged(annotators: Sequence[list[Row]]) -> Row:
         first, found = annotators[0][0], dict[str, Any]()
         if "spans" in keys:
-            given = [spans for own in annotators if (spans := _spans(own)) is not None]
+            given = [spans for answers in annotators if (spans := _spans(answers)) is not None]
             found |= {"spans": votes.decide("spans", given, first.place()), UNITS_COLUMN: "characters"}
         if {"accept", "label"} & keys:
-            given = [labels for own in annotators if (labels := _labels(own, only)) is not None]
+            given = [labels for answers in annotators if (labels := _labels(answers, only)) is not None]
             found["label"] = votes.decide("label", given, first.place())
         meta = first.values["meta"] if isinstance(first.values.get("meta"), dict) else {}
         data = {key: value for key, value in first.values.items() if key not in UNREAD and not key.startswith("_")}
@@ -87,7 +87,7 @@ def read(path: Path, reading: Reading) -> Table:
 
     kept = [merged(list(annotators.values())) for annotators in texts.values()]
     table = table_of_objects(path, lambda: kept)
-    table.offer(reading.fields, "spans", ["spans"] * ("spans" in table.columns))
+    table.offer(reading.fields, "spans", ["spans"] if "spans" in table.columns else [])
     _note(rows, only, table.findings)
     votes.report(table.findings, ["spans", "label"])
     return table

@@ -22,14 +22,13 @@ def _inner(value: Any) -> list[Any]:
 
 def _is_doc(value: dict[str, Any]) -> bool:
     tokens = value.get("tokens")
-    return (
-        "text" in value and isinstance(tokens, list) and any(isinstance(own, dict) and "start" in own for own in tokens)
-    )
+    has_offsets = isinstance(tokens, list) and any(isinstance(token, dict) and "start" in token for token in tokens)
+    return "text" in value and has_offsets
 
 
 def fits(file: Glimpse) -> bool:
-    is_document = any(isinstance(own.get("paragraphs"), list) or _is_doc(own) for own in file.objects)
-    return is_document or any(_is_pair(own) for value in file.values for own in _inner(value))
+    is_document = any(isinstance(value.get("paragraphs"), list) or _is_doc(value) for value in file.objects)
+    return is_document or any(_is_pair(item) for value in file.values for item in _inner(value))
 
 
 def _of_paragraph(paragraph: dict[str, Any], by_sentence: bool) -> Iterator[dict[str, Any]]:
@@ -53,9 +52,7 @@ def _of_value(value: Any, by_sentence: bool) -> Iterator[dict[str, Any]]:
         yield from (row for paragraph in value["paragraphs"] for row in _of_paragraph(paragraph, by_sentence))
     else:
         groups = value.get("spans") or {}
-        spans = (
-            {f"spans.{name}": own for name, own in groups.items()} if isinstance(groups, dict) else {"spans": groups}
-        )
+        spans = {f"spans.{k}": v for k, v in groups.items()} if isinstance(groups, dict) else {"spans": groups}
         yield (
             {k: v for k, v in value.items() if k not in ("tokens", "sents", "spans")}
             | spans
@@ -69,7 +66,8 @@ def read(path: Path, reading: Reading) -> Table:
     def rows() -> Iterator[Row]:
         for row, outer in json_values(path, reading.encoding):
             values = [] if row.problem else _inner(outer)
-            yield from [row] * bool(row.problem)
+            if row.problem:
+                yield row
             for number, value in ((number, value) for number, value in enumerate(values, 1) if value is not None):
                 row.within_line = number if len(values) > 1 else row.within_line
                 try:

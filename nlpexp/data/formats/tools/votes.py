@@ -25,14 +25,14 @@ class Votes:
         """The commonest answer; failing that, the labels or spans that most have; and None for a tie."""
         if len(answers) < 2:
             return answers[0] if answers else None
-        items = [{_key(item): item for item in (own if isinstance(own, list) else [own])} for own in answers]
+        items = [{_key(item): item for item in (vote if isinstance(vote, list) else [vote])} for vote in answers]
         (top, most), *others = Counter(map(frozenset, items)).most_common()
         self._places[column].append(place)
         self._agreed[column] += not others
         if not others or most > others[0][1]:
             return answers[list(map(frozenset, items)).index(top)]
-        counts = Counter(key for own in items for key in own)
-        kept = {key: item for own in items for key, item in own.items() if 2 * counts[key] > len(answers)}
+        counts = Counter(key for by_key in items for key in by_key)
+        kept = {key: item for by_key in items for key, item in by_key.items() if 2 * counts[key] > len(answers)}
         if kept and len(answers) / 2 not in counts.values():
             return list(kept.values())
         message = f"The annotators tie on {column}, so these rows have no answer; add a vote, or mark a ground truth"
