@@ -14,7 +14,7 @@ task:
   max_length: null  # symbols in a transcript; by default 512
   speeds: [1.0]  # [0.9, 1.0, 1.1] draws a speed for each clip in each epoch
   train_convolutions: false
-  feature_cache_gb: 8  # of disk, on each process, for the output of frozen convolutions
+  feature_cache_gb: 8  # on a CPU: disk under cache_dir for the output of frozen convolutions; 0 keeps nothing
   beam_size: 1  # 1 is greedy decoding; with a language model or hotwords, it stands for 64
   language_model: null  # an ARPA file, or train to build one from the transcripts
   language_weight: auto  # these two are chosen on dev

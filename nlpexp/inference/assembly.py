@@ -11,6 +11,7 @@ from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Layered, Weights
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.layer_cache import LayerCache
+from nlpexp.models.output_store import OutputStore
 from nlpexp.tasks.base import Task, TaskModel
 from nlpexp.training.engines.base import trainable
 
@@ -41,8 +42,8 @@ def keep_lower_layers(model: TaskModel, cache_dir: Path, gigabytes: float, *, ac
     """For a run's own data. What users predict on later is never written there."""
     if not ((lower := model.backbone.lower) and gigabytes):
         return None
-    width = model.backbone.model.config.hidden_size
-    lower.cache = LayerCache(cache_dir / "layers", int(gigabytes * 2**30), width, across_epochs=across_epochs)
+    store = OutputStore(cache_dir / "layers", gigabytes, "trainer.layer_cache_gb")
+    lower.cache = LayerCache(store, model.backbone.model.config.hidden_size, across_epochs=across_epochs)
     return lower.cache
 
 

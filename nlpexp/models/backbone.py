@@ -178,7 +178,6 @@ class Backbone(nn.Module):
 
     def _skipping_lower_layers(self, tokens: Tokens) -> AbstractContextManager[None]:
         lower = self.lower
-        # A GPU computes them about as fast as a disk returns them.
         if not (lower and lower.can_be_skipped and self.fast_paths and tokens.ids.is_cpu) or self.in_step:
             return nullcontext()
         is_rewritten = self.model.get_input_embeddings()._forward_hooks

@@ -1,17 +1,15 @@
 """The part of a model that lies below `adapter.layers`. It runs without dropout, so what it gives can be kept."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from nlpexp.models.layer_cache import LayerCache
+from nlpexp.models.output_store import FrozenPart
 from nlpexp.models.tokens import Tokens
 
 
@@ -19,32 +17,19 @@ class _Reached(Exception):
     """Ends a pass at the last of the lower layers."""
 
 
-class LowerLayers:
+class LowerLayers(FrozenPart):
     def __init__(self, model: Any, layers: Sequence[nn.Module], count: int) -> None:
         """The first `count` of the model's `layers`, with all that comes before them."""
-        self.config, self.layers, above = model.config, layers[:count], layers[count]
+        self.layers, above = layers[:count], layers[count]
         before = takewhile(lambda module: module is not above, model.base_model.modules())
-        self.modules = [module for module in before if above not in module.modules()]
+        super().__init__((module for module in before if above not in module.modules()), model.config)
         self.cache: LayerCache | None = None
         self._in_tuple: bool | None = None
         """How the installed version's layers return their states."""
 
-    def _weights(self) -> Iterator[Tensor]:
-        return (weight for module in self.modules for weight in module.parameters(recurse=False))
-
-    @cached_property
-    def _digest(self) -> bytes:
-        """Sums of the weights' bits show any change, in a fraction of the time that hashing them would take."""
-        sums = [
-            weight.detach().flatten().view(torch.uint8).numpy().view(f"u{weight.element_size()}").sum(dtype="u8")
-            for weight in self._weights()
-        ]
-        setting = (torch.__version__, transformers.__version__, torch.cpu.get_capabilities(), torch.get_num_threads())
-        return hashlib.sha256(repr((sums, len(self.layers), self.config.to_json_string(), setting)).encode()).digest()
-
     @property
     def can_be_skipped(self) -> bool:
-        return bool(self.cache and self.cache.is_usable) and not any(own.requires_grad for own in self._weights())
+        return bool(self.cache and self.cache.store.is_usable) and not self.trains
 
     def kept(self, tokens: Tokens, run: Callable[[Tokens], Any], *, training: bool) -> Tensor:
         """[1, tokens, width]. `run` passes a packed row through the model."""
@@ -64,8 +49,7 @@ class LowerLayers:
 
         if self._in_tuple is None:
             compute(Tokens.join([tokens.ids[:1]]))
-        precision = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-        return self.cache.states(tokens, compute, self._digest + str(precision).encode(), training=training)[None]
+        return self.cache.states(tokens, compute, self.key, training=training)[None]
 
     @contextmanager
     def giving(self, states: Tensor) -> Iterator[None]:

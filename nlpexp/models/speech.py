@@ -4,7 +4,7 @@ transformers pads waveforms with zeros, and a group norm then takes its statisti
 kinds of convolution see each clip alone, and the layers run packed, or padded under a mask.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 from nlpexp.models.architectures import Architecture
 from nlpexp.models.attention.packed import Layout
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.feature_store import FeatureStore
+from nlpexp.models.output_store import FrozenPart, OutputStore
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import moved
 
@@ -34,8 +34,6 @@ class Clips:
     """What the feature extractor makes of each clip alone."""
     frames: list[int]
     # The rest is set in training only.
-    keys: Sequence[Hashable] = ()
-    """Equal keys mean equal audio."""
     masked_frames: Tensor | None = None  # [all frames]
     masked_channels: Tensor | None = None  # [clips, width]
     dropped_layers: set[int] = field(default_factory=set)
@@ -91,7 +89,7 @@ class Wav2VecBackbone(CtcBackbone):
 
     max_tokens = Backbone.max_tokens
 
-    def __init__(self, model: Any, pretrained: Pretrained, missing: set[str], store: FeatureStore) -> None:
+    def __init__(self, model: Any, pretrained: Pretrained, missing: set[str], store: OutputStore) -> None:
         super().__init__(model, pretrained, missing)
         encoder, self.is_wavlm = model.base_model.encoder, model.config.model_type == "wavlm"
         # The loop over clips lies inside one call, since a sharding engine gathers a module's weights for each call.
@@ -100,7 +98,7 @@ class Wav2VecBackbone(CtcBackbone):
             (encoder.pos_conv_embed, _place_each),
         ):
             module.forward = partial(each, module.forward)
-        self.store = store
+        self.store, self._convolutions = store, FrozenPart(model.base_model.feature_extractor.modules(), model.config)
         if self.is_wavlm:
             for layer in encoder.layers:
                 layer.attention.torch_multi_head_self_attention = partial(_wavlm_attention, layer.attention)
@@ -111,16 +109,22 @@ class Wav2VecBackbone(CtcBackbone):
 
     def forward(self, clips: Clips) -> list[Tensor]:  # type: ignore[override]
         base, encoder = self.model.base_model, self.model.base_model.encoder
-        frozen = not any(weight.requires_grad for weight in base.feature_extractor.parameters())
         waves = [clip["input_values"] for clip in clips.inputs]
-        sizes, keys = [wave.shape[1] for wave in waves], clips.keys if frozen else ()
-        hidden = base.feature_projection(base.feature_extractor(torch.cat(waves, 1), sizes, keys, self.store))
+        convolved = base.feature_extractor(torch.cat(waves, 1), [wave.shape[1] for wave in waves], self._kept)
+        hidden = base.feature_projection(convolved)
         hidden = self._mask(hidden[0] if isinstance(hidden, tuple) else hidden, clips)  # [1, all frames, width]
         hidden = hidden + encoder.pos_conv_embed(hidden, clips.frames)
         norm_last = self.model.config.do_stable_layer_norm
         hidden = self._run_layers(encoder.dropout(hidden if norm_last else encoder.layer_norm(hidden)), clips)
         logits = self.model.lm_head(self.model.dropout(encoder.layer_norm(hidden) if norm_last else hidden))
         return list(logits[0].split(clips.frames))
+
+    def _kept(self, wave: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+        """The convolutions' output for one clip. Only training's is stored, and sharded weights have no digest."""
+        if not (self.training and self.store.is_usable and wave.is_cpu) or self.in_step or self._convolutions.trains:
+            return compute()
+        self.store.pin(key := self._convolutions.key([wave[0].float().numpy()]))
+        return self.store.get(key, compute)
 
     def run_unpadded(self, waves: Tensor) -> Tensor:
         """[clips, samples] to [clips, frames, symbols], by the model's own forward pass."""
@@ -160,22 +164,16 @@ def _convolve_each(
     convolve: Callable[[Tensor], Tensor],
     samples: Tensor,
     sizes: list[int] | None = None,
-    keys: Sequence[Hashable] = (),
-    store: FeatureStore | None = None,
+    kept: Callable[[Tensor, Callable[[], Tensor]], Tensor] | None = None,
 ) -> Tensor:
     """[1, all samples] to [1, all frames, width]. Without `sizes`, the model's own pass goes through as ever."""
-    if sizes is None:
+    if sizes is None or kept is None:
         return convolve(samples)
-    waves = samples.split(sizes, dim=1)
 
     def alone(wave: Tensor) -> Tensor:
         return convolve(wave)[0].T.float().contiguous()
 
-    if store is None or not keys:
-        return torch.cat([alone(wave) for wave in waves])[None]
-    return torch.cat(store.get([(key, partial(alone, x)) for key, x in zip(keys, waves, strict=True)], samples.device))[
-        None
-    ]
+    return torch.cat([kept(wave, partial(alone, wave)) for wave in samples.split(sizes, dim=1)])[None]
 
 
 def _place_each(embed: Callable[[Tensor], Tensor], hidden: Tensor, frames: list[int] | None = None) -> Tensor:
@@ -194,5 +192,5 @@ def _wavlm_attention(module: Any, hidden: Tensor, mask: Tensor | None, bias: Ten
     bias = bias.unflatten(0, (-1, module.num_heads)).to(q.dtype)
     if mask is not None:
         bias = bias.masked_fill(~mask.bool().view(mask.shape[0], 1, 1, -1), -torch.inf)
-    output = F.scaled_dot_product_attention(q, k, v, bias, dropout_p=module.dropout * module.training)
+    output = F.scaled_dot_product_attention(q, k, v, bias, dropout_p=module.dropout if module.training else 0.0)
     return module.out_proj(output.transpose(1, 2).flatten(2)), None

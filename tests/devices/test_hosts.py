@@ -1,9 +1,7 @@
 """What differs from host to host: the network, the libraries, the system, and torch's choice of kernels."""
 
 import sys
-import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +9,6 @@ import transformers
 
 import nlpexp
 from nlpexp.inference.export.onnx import OnnxModel
-from nlpexp.models import feature_store
 from nlpexp.runs import installation
 from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.training.world import pick_device
@@ -88,15 +85,11 @@ def test_onnx_says_when_it_leaves_the_gpu_unused(caplog):
     assert "precision" in refusal("evaluate", "run=run/export/onnx", "input=run/run.log", "precision=bf16")
 
 
-def test_speech_keeps_its_features_in_cache_dir(monkeypatch):
-    places, temporary = [], tempfile.TemporaryFile
-    monkeypatch.setattr(
-        feature_store,
-        "tempfile",
-        SimpleNamespace(TemporaryFile=lambda **named: places.append(named["dir"]) or temporary(**named)),
-    )
+def test_speech_keeps_its_features_in_cache_dir():
     train(*CASES["speech"].overrides("cache_dir=mine"))
-    assert {Path(place).resolve() for place in places} == {Path("mine").resolve()}
+    assert (kept := set(Path("mine/features").iterdir()))
+    assert nlpexp.load("run").predict([(torch.zeros(8000).numpy(), 16_000)])
+    assert set(Path("mine/features").iterdir()) == kept
 
 
 def test_doctor_tells_what_a_run_would_use_and_what_is_missing(monkeypatch):

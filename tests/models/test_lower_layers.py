@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 import nlpexp
-from nlpexp.models import layer_cache
+from nlpexp.models import output_store
 from nlpexp.models.lower_layers import LowerLayers
 from nlpexp.training.loop import Loop
 from tests.support.cases import CASES, first_quick
@@ -18,6 +18,10 @@ from tests.support.tiny import tiny
 
 TOP = ("adapter.layers=1", "cache_dir=cache")
 EPOCHS = CASES["tagging"].overrides(*TOP, "dataset.limit=16", "trainer.batch_size=4", "trainer.max_steps=12")
+
+
+CACHED = [("tagging", "roberta"), ("classification", "bert"), ("notes", "bert")]
+CACHED += [("tagging", "modernbert"), ("tagging", "electra")]
 
 
 def weights(run):
@@ -59,22 +63,32 @@ def test_only_the_top_trains_and_nothing_runs_backward_below(adapter, passes):
         assert nlpexp.load("run").model.backbone.prefix().shape[0] == 1
 
 
-@pytest.mark.parametrize("task", first_quick(CASES, 2))
-def test_the_cache_changes_only_rounding(task):
-    for name, fast in (("fast", "true"), ("plain", "false")):
-        more = ("trainer.max_steps=10", "model.dropout=0", f"model.fast_paths={fast}", f"run_dir={name}")
-        train(*CASES[task].overrides(*TOP, *more))
+def train_ten(task, name, *more):
+    fast = f"model.fast_paths={name == 'fast'}"
+    train(*CASES[task].overrides(*TOP, "trainer.max_steps=10", "model.dropout=0", fast, f"run_dir={name}", *more))
+
+
+@pytest.mark.parametrize(("task", "family"), first_quick(CACHED, 2))
+def test_the_cache_saves_passes_and_changes_only_rounding(task, family, passes):
+    settings = (f"model.name={tiny(family)}", "dataset.limit=16")
+    train_ten(task, "plain", *settings)
+    without = len(passes)
+    assert not files()
+    passes.clear()
+    train_ten(task, "fast", *settings)
+    assert files() and len(passes) < without
     assert losses("fast") == pytest.approx(losses("plain"), abs=1e-4)
-    assert files() or task in ("speech", "notes", "knowledge")  # these change the layers' input
 
 
-@pytest.mark.parametrize("family", first_quick(["modernbert", "electra", "llama", "gpt2"], 0))
-def test_other_families(family):
-    task = "notes" if family in ("llama", "gpt2") else "tagging"
-    for name, size in (("kept", 1), ("plain", 0)):
-        more = (f"model.name={tiny(family)}", "trainer.max_steps=6", f"trainer.layer_cache_gb={size}")
-        train(*CASES[task].overrides(*TOP, *more, f"run_dir={name}"))
-    assert losses("kept") == pytest.approx(losses("plain"), abs=1e-4)
+@pytest.mark.parametrize(
+    ("task", "family"), first_quick([("notes", "llama"), ("notes", "gpt2"), ("knowledge", "bert"), ("speech", None)], 0)
+)
+def test_nothing_is_kept_where_the_layers_input_changes(task, family):
+    """By an added token that trains, by the infusion, and by time masks."""
+    for name in ("plain", "fast"):
+        train_ten(task, name, f"model.name={tiny(family) if family else CASES[task].model()}")
+    assert not files()
+    assert losses("fast") == pytest.approx(losses("plain"), abs=1e-4)
 
 
 def test_later_epochs_and_runs_compute_nothing_below_and_predict_writes_nothing(passes):
@@ -113,7 +127,7 @@ def test_the_budget_holds_and_spares_other_files():
     Path("cache/layers/mine.safetensors").write_text("mine")
     for seed in (1, 2):
         train(*EPOCHS, f"trainer.layer_cache_gb={40_000 / 2**30}", f"seed={seed}", f"run_dir={seed}")
-        assert 0 < sum(file.stat().st_size for file in Path("cache/layers").glob(layer_cache.FILES)) <= 41_000
+        assert 0 < sum(file.stat().st_size for file in Path("cache/layers").glob(output_store.FILES)) <= 41_000
     assert Path("cache/layers/mine.safetensors").read_text() == "mine"
 
 

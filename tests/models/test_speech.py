@@ -1,13 +1,16 @@
 """nlpexp's way through a CTC model against the model's own, one clip at a time."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 
 from nlpexp.errors import ConfigError
+from nlpexp.models import output_store
 from nlpexp.models import pretrained as pretrained_module
 from nlpexp.models.adapters import Prefix, Prompt
-from nlpexp.models.feature_store import FeatureStore
+from nlpexp.models.output_store import OutputStore
 from nlpexp.models.placement import cast_weights
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.speech import Clips, CtcBackbone, Wav2VecBackbone
@@ -31,7 +34,7 @@ def build(kind, adapter=None, store=0, **options):
     torch.manual_seed(0)
     pretrained = Pretrained(name=tiny_ctc(kind), dropout=0, **options)
     model, missing = pretrained.load("ctc")
-    backbone = Wav2VecBackbone(model, pretrained, missing, FeatureStore(store))
+    backbone = Wav2VecBackbone(model, pretrained, missing, OutputStore(Path("features"), store / 2**30, "the size"))
     if adapter:
         ADAPTERS[adapter]().attach(backbone)
     backbone.train_convolutions(adapter == "full")
@@ -85,14 +88,41 @@ def test_every_weight_gets_a_gradient_that_ignores_batch_mates(kind, adapter):
 def test_frozen_convolutions_run_once_for_the_clips_that_fit(limit, again):
     backbone, calls = build("wav2vec2", "lora", store=limit), []
     backbone.model.base_model.feature_extractor.conv_layers[0].register_forward_hook(lambda *_: calls.append(1))
-    first, second = (backbone(clips(keys="abcd")) for _ in range(2))
+    first, second = (backbone(clips()) for _ in range(2))
     assert len(calls) == 4 + again
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-def test_trained_convolutions_are_never_stored():
+def test_stored_features_serve_another_run_only_with_the_same_convolutions_and_precision():
+    def files_after(backbone):
+        backbone(clips())
+        return len(list(Path("features").iterdir()))
+
+    first, again, changed = (build("wav2vec2", "lora", store=10**6) for _ in range(3))
+    assert files_after(first) == files_after(again) == 4
+    changed.model.base_model.feature_extractor.conv_layers[0].conv.weight.data[0] += 1
+    assert files_after(changed) == 8
+    with torch.autocast("cpu", torch.bfloat16):
+        assert files_after(first) == 12
+
+
+def test_a_full_disk_gets_its_space_back(monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    backbone = build("wav2vec2", "lora", store=10**6)
+    before = backbone(clips([0]))
+    monkeypatch.setattr(output_store, "save_file", full)
+    backbone(clips([1]))
+    assert not list(Path("features").iterdir()) and not backbone.store.is_usable
+    torch.testing.assert_close(backbone(clips([0])), before, atol=0, rtol=0)
+
+
+def test_nothing_is_stored_of_trained_convolutions_or_in_prediction():
     backbone = build("wav2vec2", "full", store=10**6)
-    torch.testing.assert_close(*(gradients(backbone, clips(keys="abcd")) for _ in range(2)))
+    torch.testing.assert_close(*(gradients(backbone, clips()) for _ in range(2)))
+    build("wav2vec2", "lora", store=10**6).eval()(clips())
+    assert not Path("features").exists()
 
 
 @pytest.mark.parametrize(("kind", "adapter"), [("wavlm", Prefix), ("conformer", Prefix), ("wav2vec2", Prompt)])

@@ -29,7 +29,6 @@ class Collator:
         rngs, config = batch_rng.per_example(), self.config
         speeds = [float(rng.choice(self.speeds)) for rng in rngs]
         clips = self._clips([self._at_speed(*pair) for pair in zip(examples, speeds, strict=True)])
-        clips.keys = list(zip(batch_rng.indices, speeds, strict=True))
         if chance := getattr(config, "layerdrop", 0):
             clips.dropped_layers = set(np.flatnonzero(batch_rng.per_update().random(config.num_hidden_layers) < chance))
         masking = getattr(config, "apply_spec_augment", False)

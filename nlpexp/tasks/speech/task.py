@@ -20,7 +20,7 @@ from nlpexp.data.language import is_unspaced
 from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
-from nlpexp.models.feature_store import FeatureStore
+from nlpexp.models.output_store import OutputStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
 from nlpexp.tasks.base import Batch, TaskModel
@@ -227,7 +227,7 @@ class Speech(Transcribing, Traceable):
         if self.new_head:  # the old one may have the same size by chance
             [module for module in model.children() if hasattr(module, "weight")][-1].reset_parameters()
         if is_batchable(model.config):
-            store = FeatureStore(int(self.feature_cache_gb * 2**30), self.cache_dir)
+            store = OutputStore(self.cache_dir / "features", self.feature_cache_gb, "task.feature_cache_gb")
             return Wav2VecBackbone(model, self.pretrained, missing, store)
         return CtcBackbone(model, self.pretrained, missing)
 
