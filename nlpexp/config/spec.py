@@ -8,7 +8,7 @@ from nlpexp.config import nodes
 from nlpexp.config.compose import Config, digest, essentials, with_folder
 from nlpexp.config.defaults import Defaults, located
 from nlpexp.config.hydra_keys import Ambience
-from nlpexp.config.stages import STAGES
+from nlpexp.config.stages import STAGES, stage_in, with_stages_as
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,30 @@ class RunSpec:
         return essentials(self.config)
 
     @property
+    def folds(self) -> int | None:
+        return self.config["dataset"].get("folds")
+
+    @property
+    def fold(self) -> int | None:
+        return self.config["dataset"].get("fold")
+
+    @property
     def is_many_folds(self) -> bool:
-        return self.config["dataset"].get("folds") is not None and self.config["dataset"].get("fold") is None
+        return self.folds is not None and self.fold is None
+
+    @property
+    def names_test(self) -> bool:
+        return bool(self.config["dataset"].get("test"))
+
+    @property
+    def has_usual_least_dev(self) -> bool:
+        """Its data set has that key, and the user left it alone."""
+        return "least_dev" in self.config["dataset"] and "dataset.least_dev" not in self.chosen
+
+    @property
+    def model_stage(self) -> str | None:
+        """The stage that `model.name` asks for."""
+        return stage_in(self.config["model"]["name"])
 
     @property
     def identity(self) -> str:
@@ -56,6 +78,11 @@ class RunSpec:
     def moved_to(self, folder: Path) -> "RunSpec":
         filled = with_folder({key: value for key, value in self.config.items() if key != STAGES}, folder)
         return replace(self, config=self.config | filled | {"run_dir": str(folder)})
+
+    def before_stage(self, name: str, base_model: str) -> "RunSpec":
+        """As it can be checked before that stage has run: on the stage's base model, and not `init_from` it."""
+        config = self.config | {"init_from": None} if stage_in(self.config.get("init_from")) == name else self.config
+        return replace(self, config=with_stages_as(config, {name: base_model}))
 
     def target(self, name: str) -> str:
         return located(str(self.config[name].get("_target_")))

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nlpexp.config.hydra_keys import FOR_SWEEPS
 from nlpexp.config.spec import RunSpec
-from nlpexp.config.stages import PREFIX, STAGES, with_stages_as
+from nlpexp.config.stages import PREFIX, STAGES
 from nlpexp.errors import UserError
 from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
@@ -73,11 +73,10 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
             is_finished = RunFolder(stage.folder).is_finished(prepared := check(stage))
         except UserError as error:
             raise type(error)(f"{STAGES}.{name}: {error}") from error
-        if spec.config["model"]["name"] == PREFIX + name:
+        if spec.model_stage == name:
             require_base(f"model.name={PREFIX}{name}", prepared.task, prepared.adapter)
         if not is_finished:
-            config = spec.config | {"init_from": None} if spec.config.get("init_from") == PREFIX + name else spec.config
-            spec = replace(spec, config=with_stages_as(config, {name: prepared.pretrained.name}))
+            spec = spec.before_stage(name, prepared.pretrained.name)
     with spec.ambience.applied():
         prepared = prepare(spec, on_read)
     launcher_of(spec)

@@ -124,9 +124,7 @@ def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
     overrides = [*(sweep.typed if sweep.is_foreign else first.overrides), "hydra.mode=MULTIRUN"]
     if sweep.is_foreign:
         warn_of_idle_keys(sweep.first.today, sweep.settings)
-        # It wants a score from every job.
-        needs_dev = "least_dev" in first.config["dataset"] and "dataset.least_dev" not in first.chosen
-        if needs_dev:
+        if sweep.first.today.has_usual_least_dev:  # that sweeper wants a score from every job
             overrides.append("dataset.least_dev=0")
         if not first.whole.hydra.launcher._target_.startswith(PLUGINS):  # its folders are only numbered
             if not first.sweep_subdir:

@@ -23,12 +23,11 @@ def find_suspects(
     from nlpexp.runs.scoring import SUSPECTS
     from nlpexp.tasks.protocols import Doubting
 
-    dataset = resolve(overrides, config_dirs).config["dataset"]
-    if dataset.get("fold") is not None:
+    spec = resolve(overrides, config_dirs)
+    if spec.fold is not None:
         raise ConfigError("nlpexp suspects needs every fold. Drop dataset.fold.")
-    usual = [f"dataset.folds={dataset.get('folds') or FOLDS}", "baselines=false"]
-    # Rows that `dataset.split_by` sets aside stay aside.
-    if dataset.get("test"):
+    usual = [f"dataset.folds={spec.folds or FOLDS}", "baselines=false"]
+    if spec.names_test:  # rows that `dataset.split_by` sets aside stay aside
         usual.append("dataset.test=null")
     typed = set(map(key_of, overrides))
     sweep = as_folds([*overrides, *(item for item in usual if key_of(item) not in typed)], config_dirs)

@@ -100,10 +100,9 @@ class Sweep:
         self.forget_jobs()
         self._defaults = defaults_under(self.folder) if first.keeps_defaults else []
         self._has_told = False
-        dataset = first.today.config["dataset"]
         if any(override.key_or_group == "dataset.folds" for override in self.swept):
             raise ConfigError("dataset.folds cannot be swept. Give it one value.")
-        if isinstance(folds := dataset.get("folds"), int) and dataset.get("fold") is None:
+        if isinstance(folds := first.today.folds, int) and first.today.fold is None:
             if self.is_foreign:
                 raise ConfigError("dataset.folds makes jobs of its own, and needs nlpexp's sweeper. Drop one.")
             self.add(f"dataset.fold={','.join(map(str, range(max(2, folds))))}")
