@@ -143,7 +143,7 @@ def test_too_many_layers_are_refused():
 
 
 @pytest.mark.parametrize("more", first_quick(["task.head=linear", "trainer.eval_every=2"], 2))
-def test_the_last_update_is_scored_on_dev_once(more, monkeypatch):
+def test_dev_runs_once_for_each_evaluation_and_once_on_the_saved_model(more, monkeypatch):
     rows = []
     monkeypatch.setattr(
         GradientCheckpointingLayer,
@@ -152,5 +152,5 @@ def test_the_last_update_is_scored_on_dev_once(more, monkeypatch):
     )
     run = train(*CASES["tagging"].overrides("trainer.max_steps=4", "trainer.select=last", "dataset.test=null", more))
     evaluations = [row for row in nlpexp.Run("run").history if "dev" in row]
-    assert rows[rows.index(True) :].count(False) == 2 * len(evaluations)  # two layers, and dev is one batch
+    assert rows[rows.index(True) :].count(False) == 2 * (len(evaluations) + 1)  # two layers, and dev is one batch
     assert evaluations[-1]["dev"]["f1"] == run.metrics["dev"]["f1"]
