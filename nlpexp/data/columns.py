@@ -132,8 +132,8 @@ def choose_columns(
                 else f"{table.source} has one column, and none for the {wanted.name}. Add one, or check task. Or else "
                 f"the format is not known: those for this task are {known_formats(fields)}."
             )
-    answers, inputs = [field for field in fields if field.target], [field for field in fields if field.required]
-    for answer, given in product(answers, inputs):
+    targets, required = [field for field in fields if field.target], [field for field in fields if field.required]
+    for answer, given in product(targets, required):
         if answer is not given and answer.name in found and found[answer.name] == found.get(given.name):
             raise DataError(f"dataset.columns.{answer.name} and .{given.name} are one column. Choose two.")
     return found
