@@ -30,7 +30,7 @@ def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
     if task.name == "notes":
         inputs = task.collate([example], BatchRng(0, 0, 1, [index])).inputs
         ids = [*inputs["tokens"].ids.tolist(), *inputs["targets"][-1:].tolist()]
-        ids = [min(id, task.prompts.marker_id - 1) for id in ids]  # any token stands in for the added one
+        ids = [min(id, task.method.prompts.marker_id - 1) for id in ids]  # any token stands in for the added one
         return {
             "input_ids": ids,
             "labels": [IGNORED] * (len(ids) - len(inputs["targets"])) + inputs["targets"].tolist(),

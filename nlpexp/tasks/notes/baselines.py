@@ -40,8 +40,8 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
         if seekers := [place for place, index in enumerate(queries) if records[index].seeks_body]:
             notes = [records[queries[place]].content for place in seekers]
             sides = tfidf.transform([note.title for note in notes]), tfidf.transform([note.body for note in notes])
-            for own, (place, near) in enumerate(zip(seekers, _cosines(*sides), strict=True)):
-                rows[place]["related"] = [{"rank": retrieval.rank(near, own)}]
+            for body, (place, near) in enumerate(zip(seekers, _cosines(*sides), strict=True)):
+                rows[place]["related"] = [{"rank": retrieval.rank(near, body)}]
         return rows
 
     usual = _vote(((note, 1) for note in train), tag_count)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from nlpexp.tasks.notes.records import Content
 
 MAX_TAGS = 5000
-MOSTLY_KNOWN = 0.75
 WIDE_SHIFT, BY_CHANCE = 0.2, 0.001
 PRIOR_NOTES = 5  # of train's frequencies, beside dev's, so that no category becomes impossible
 
@@ -20,11 +19,11 @@ def common_tags(notes: Iterable[Content], kept: Sequence[str] = ()) -> list[str]
     return [*kept, *(usual[tag] for tag, _ in counts.most_common(MAX_TAGS) if tag not in old)]
 
 
-def tags_recur(notes: Iterable[Content]) -> bool:
-    """Whether a new note's tags will mostly be known. By Good and Turing, as many are new as were seen just once."""
+def recurring_share(notes: Iterable[Content]) -> float:
+    """How many of a new note's tags will be known. By Good and Turing, as many are new as were seen just once."""
     counts = Counter(tag.casefold() for note in notes for tag in note.tags)
     known = sum(count for _, count in counts.most_common(MAX_TAGS) if count > 1)
-    return known > MOSTLY_KNOWN * counts.total()
+    return known / max(1, counts.total())
 
 
 def shift_between(train: Counter[str], dev: Counter[str]) -> str | None:

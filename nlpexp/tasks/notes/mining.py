@@ -1,16 +1,18 @@
-"""Pairs and hard negatives that are found in train itself."""
+"""The pairs that train, and the pairs and hard negatives that are found in train itself."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nlpexp.data.language import is_unspaced
 from nlpexp.data.splits import sample
 from nlpexp.tasks.lexical import fit_tfidf
-from nlpexp.tasks.notes.records import Content, Note
+from nlpexp.tasks.notes.records import Content, Note, distinct_notes
 
 CANDIDATES = 20_000  # a sample, which keeps the work linear in the size of train
 BLOCK_SCORES = 2**24
@@ -18,28 +20,54 @@ TAG_PARTNERS, LEAST_SHARED = 3, 0.3
 HARD = 30  # the very nearest notes are often related without being listed, so negatives are drawn from so many
 
 
+class TrainingPairs:
+    def __init__(self, train: Sequence[Note], *, made: bool) -> None:
+        """The pairs are `made` of the notes, or else are those of the records."""
+        self._train, self.made = train, made
+        self.links = [(record.content, record.partner) for record in train if record.partner]
+        self.counts = Counter(note.key for pair in self.links for note in pair)
+        self.related = {frozenset(note.key for note in pair) for pair in self.links}
+        if made:
+            notes = distinct_notes(train)
+            self._tag_partners = list(tag_partners(notes))
+            for note, partners in zip(notes, self._tag_partners, strict=True):
+                self.related.update(frozenset((note.key, notes[index].key)) for index in partners)
+
+    def records(self, train: Sequence[Note], negatives: int, given: set[frozenset[str]]) -> Sequence[Note]:
+        """One for each pair, with so many hard negatives."""
+        pairs = made_pairs(train, self._tag_partners) if self.made else train
+        return with_negatives(pairs, distinct_notes(train), negatives, given | self.related) if negatives else pairs
+
+    def shuffled_notes(self) -> list[Content]:
+        return distinct_notes([self._train[index] for index in np.random.default_rng(0).permutation(len(self._train))])
+
+    def false_negatives(self, keys: Sequence[str]) -> Tensor:
+        """[notes, notes]: the same note again, or one that is known to be related."""
+        return torch.tensor([[a == b or frozenset((a, b)) in self.related for b in keys] for a in keys])
+
+
 def _nearest(rows: Any, count: int, least: float) -> Iterator[list[int]]:
     """For each of the sparse unit rows, the nearest others whose cosine is above `least`."""
     chosen = np.array(sample(range(rows.shape[0]), size=CANDIDATES, seed=0))
     columns, size = rows[chosen].T.tocsr(), max(1, BLOCK_SCORES // len(chosen))
     for start in range(0, rows.shape[0], size):
-        for own, scores in enumerate((rows[start : start + size] @ columns).toarray(), start):
-            near = np.flatnonzero((scores > least) & (chosen != own))
-            near = np.roll(near, -own)  # or all ties would go to the first notes
+        for row, scores in enumerate((rows[start : start + size] @ columns).toarray(), start):
+            near = np.flatnonzero((scores > least) & (chosen != row))
+            near = np.roll(near, -row)  # or all ties would go to the first notes
             yield chosen[near[np.argsort(-scores[near], kind="stable")[:count]]].tolist()
 
 
-def tag_partners(notes: Sequence[Content]) -> list[list[int]]:
+def tag_partners(notes: Sequence[Content]) -> Iterator[list[int]]:
     """For each note, a few that share most of its tags, where a rare tag counts for more."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     if not any(note.tags for note in notes):
-        return [[] for _ in notes]
+        return ([] for _ in notes)
     rows = TfidfVectorizer(analyzer=lambda note: [tag.casefold() for tag in note.tags]).fit_transform(notes)
-    return list(_nearest(rows, TAG_PARTNERS, LEAST_SHARED))
+    return _nearest(rows, TAG_PARTNERS, LEAST_SHARED)
 
 
-def own_pairs(train: Sequence[Note], partners: Sequence[Sequence[int]]) -> list[Note]:
+def made_pairs(train: Sequence[Note], partners: Sequence[Sequence[int]]) -> list[Note]:
     """One for each note: with a note of like tags, or its title with its body. A lone title meets itself."""
     rng, pairs = np.random.default_rng(0), []
     for record, some in zip(train, partners, strict=True):

@@ -31,7 +31,7 @@ def _cell(row: Row, column: str) -> str:
 
 
 def _with_first_row(table: Table, known: Collection[str]) -> tuple[Iterable[Row], bool]:
-    """All rows, and whether the file has no header. Ids look like column names, so the known ids settle it."""
+    """All rows, and whether the file has no header. Ids look like column names, so the known ids decide."""
     if table.headerless or not any(name in known for name in table.columns):
         return table.rows, table.headerless
     return chain([Row({name: name for name in table.columns}, table.source, 1)], table.rows), True
@@ -98,9 +98,9 @@ def _steps(
                 time = cells.get("time", "")
                 order = (float(time), "") if time.replace(".", "", 1).isdecimal() else (0.0, time)
                 visits[cells["user"]].append((order, cells["note"], row.place()))
-    for user, own in visits.items():
-        own.sort(key=lambda visit: visit[0])
-        for before, (_, note, place) in zip([None, *own], own, strict=False):
+    for user, history in visits.items():
+        history.sort(key=lambda visit: visit[0])
+        for before, (_, note, place) in zip([None, *history], history, strict=False):
             yield user, before and before[1], note, place
 
 
@@ -121,7 +121,7 @@ def mine_pairs(
         if viewed not in (None, note):
             users[viewed, note].add(user)
             places.setdefault((viewed, note), place)
-    scores = {step: sum(1 / len(clicked[user]) for user in sorted(own)) for step, own in users.items()}
+    scores = {step: sum(1 / len(clicked[user]) for user in sorted(takers)) for step, takers in users.items()}
     pairs, taken = [], Counter[str]()
     for (query, partner), score in sorted(scores.items(), key=lambda item: (-item[1], item[0])):
         if bounds[0] <= score <= bounds[1] and taken[query] < per_note:

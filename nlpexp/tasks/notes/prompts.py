@@ -56,8 +56,8 @@ def check_template(key: str, template: str | None) -> None:
         raise ConfigError("task.tags_template must not hold {tags}: they are its answer.")
 
 
-class Shortening:
-    """Cuts a note's fields, so that all that is built from it fits."""
+class Formatter:
+    """Makes tokens of a note, whose fields it first cuts so that they fit."""
 
     tokenizer: Any
     limit: int
@@ -102,7 +102,7 @@ class Shortening:
 
 
 @dataclass
-class Prompts(Shortening):
+class Prompts(Formatter):
     tokenizer: Any
     wording: Wording
     marker_id: int
@@ -148,7 +148,7 @@ class Prompts(Shortening):
 
 
 @dataclass
-class Texts(Shortening):
+class Texts(Formatter):
     """A note as an encoder reads it: its prompt, then title, tags and body."""
 
     tokenizer: Any
@@ -165,7 +165,7 @@ class Texts(Shortening):
 
     def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
         """Without the tags, if a `count` of them is asked for. Also the last position."""
-        parts = (note.title, ", ".join(note.tags) * (count is None), note.body)
+        parts = (note.title, ", ".join(note.tags) if count is None else "", note.body)
         [pieces] = pieces_of(self.tokenizer, [self.prompt + "\n".join(filter(None, parts))])
         ids = [*self._opening, *pieces, *self._closing] or [0]
         return ids, len(ids) - 1

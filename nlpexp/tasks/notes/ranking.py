@@ -20,6 +20,7 @@ from torch import Tensor
 from nlpexp.data.splits import sample
 from nlpexp.tasks.lexical import terms
 from nlpexp.tasks.notes.records import Content
+from nlpexp.tasks.shapes import Entry
 
 BUCKETS = 2**18  # words are hashed, so a saved model holds none of train's
 NOTES_COUNTED = 50_000
@@ -48,7 +49,7 @@ class Traits:
         cells = np.rec.fromarrays([self.words.indices, self.words.data], dtype=_TERM).tobytes()
         ends = (self.words.indptr * _TERM.itemsize).tolist()
         sums = self.checksums.astype("<i8")
-        return [own.tobytes() + cells[a:b] for own, a, b in zip(sums, ends, ends[1:], strict=False)]
+        return [head.tobytes() + cells[a:b] for head, a, b in zip(sums, ends, ends[1:], strict=False)]
 
     @classmethod
     def unpacked(cls, rows: Sequence[bytes]) -> "Traits":
@@ -119,6 +120,10 @@ class Ranker:
         words.data /= np.repeat(lengths, np.diff(words.indptr))
         return Traits(words, np.array(list(map(checksum, notes)), np.int64))
 
+    def rescore(self, query: Entry, cosines: np.ndarray, traits: Sequence[bytes], mix: Mix) -> np.ndarray:
+        pool = self.among(Traits.unpacked(traits))
+        return pool.scores(torch.from_numpy(cosines)[None], Traits.unpacked([query.traits]), mix)[0].numpy()
+
     def among(self, pool: Traits) -> "Pool":
         sources, targets = self._links
         first, last = (np.searchsorted(sources, pool.checksums, side) for side in ("left", "right"))
@@ -130,6 +135,15 @@ class Ranker:
         found = pool.checksums[columns] == wanted
         shares = (degrees[rows[found]] ** -0.5).astype(np.float32)  # a note with many links says less by each
         return Pool(pool, sparse.csr_array((shares, (rows[found], columns[found])), (len(degrees),) * 2))
+
+
+def index_entries(notes: Sequence[Content], ranker: Ranker | None) -> list[Entry]:
+    traits = ranker.traits(notes).packed() if ranker else [b""] * len(notes)
+    texts = (repr((note.title, note.body, note.tags)).encode() for note in notes)
+    return [
+        Entry(note.title, hashlib.blake2b(text, digest_size=16).digest(), packed)
+        for note, text, packed in zip(notes, texts, traits, strict=True)
+    ]
 
 
 @dataclass

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nlpexp.data.formats.base import FileFormat
+from nlpexp.data.formats.delimited import are_note_rows, read_note_rows
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.errors import DataError
-from nlpexp.tasks.notes.formats import FORMATS
 
+# NoteLLM's own files.
+FORMATS = (FileFormat("notes", read_note_rows, lambda file: not file.has_header and are_note_rows(file.lines)),)
 FIELDS = (
     Field(
         "title",

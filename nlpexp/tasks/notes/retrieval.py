@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -18,8 +19,6 @@ from nlpexp.tasks.shapes import Prediction
 log = logging.getLogger(__name__)
 
 BLOCK_SCORES = 2**24  # 64 MB, and a mix holds several
-
-
 LEXICAL_WEIGHTS, LINK_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
 LEAST_TO_TUNE, MOST_TO_TUNE = 50, 500  # pairs, and queries
 
@@ -31,7 +30,7 @@ class Lookup:
     queries: np.ndarray
     pool: np.ndarray
     partners: Sequence[Sequence[int]]
-    own: Sequence[int] | None = None
+    query_rows: Sequence[int] | None = None
     """Each query's row, if it is in the pool. It is not ranked there."""
     query_notes: Sequence[Content] = ()
     pool_notes: Sequence[Content] = ()
@@ -41,16 +40,20 @@ class Lookup:
         for start in range(0, len(chosen), size):
             block = list(chosen[start : start + size])
             cosines = linear(torch.from_numpy(self.queries[block]), vectors)
-            if self.own is not None:
-                cosines[range(len(block)), [self.own[index] for index in block]] = -torch.inf
+            if self.query_rows is not None:
+                cosines[range(len(block)), [self.query_rows[index] for index in block]] = -torch.inf
             yield block, cosines
 
     def _traits(self, ranker: Ranker) -> tuple[Traits, Pool]:
         pool = ranker.traits(self.pool_notes)
-        return ranker.traits(self.query_notes) if self.own is None else pool[list(self.own)], ranker.among(pool)
+        return ranker.traits(self.query_notes) if self.query_rows is None else pool[
+            list(self.query_rows)
+        ], ranker.among(pool)
 
     def _ranks(self, block: Sequence[int], scores: Tensor) -> list[list[int]]:
-        return [[rank(row, at) for at in self.partners[own]] for own, row in zip(block, scores.numpy(), strict=True)]
+        return [
+            [rank(row, at) for at in self.partners[query]] for query, row in zip(block, scores.numpy(), strict=True)
+        ]
 
     def results(
         self, count: int, ranker: Ranker | None = None, mix: Mix | None = None
@@ -59,7 +62,7 @@ class Lookup:
         traits = self._traits(ranker) if ranker and mix and any(mix) and len(self.queries) else None
         for block, cosines in self._cosines(range(len(self.queries))):
             scores = traits[1].scores(cosines, traits[0][block], mix) if traits and mix else cosines
-            best, nearest = scores.topk(min(count, len(self.pool) - (self.own is not None)))
+            best, nearest = scores.topk(min(count, len(self.pool) - (self.query_rows is not None)))
             ranks = self._ranks(block, scores)
             alone = self._ranks(block, cosines) if traits else ranks
             yield from zip(nearest.tolist(), best.tolist(), ranks, alone, strict=True)
@@ -78,13 +81,6 @@ class Lookup:
                     ranks = np.concatenate(self._ranks(block, scores + second * lent))
                     costs[Mix(first, second)] += float(np.log(ranks).sum())
         return min(costs, key=costs.__getitem__)
-
-
-def search(
-    pool: np.ndarray, queries: Sequence[int], partners: Sequence[Sequence[int]], count: int
-) -> Iterator[tuple[list[int], list[float], list[int]]]:
-    """For each query, a row of `pool`: its `count` nearest others, their cosines, and each partner's rank."""
-    return (found[:3] for found in Lookup(pool[list(queries)], pool, partners, queries).results(count))
 
 
 def rank(scores: np.ndarray, index: int) -> int:
@@ -114,6 +110,19 @@ def among_bodies(records: Sequence[Note], predictions: Sequence[Prediction]) -> 
     return Lookup(titles, bodies, [[index] for index in range(len(asked))], None, *notes)
 
 
+def tune(
+    records: Sequence[Note],
+    predictions: Sequence[Prediction],
+    ranker: Ranker,
+    lexical: Literal["auto"] | float,
+    links: Literal["auto"] | float,
+) -> Mix:
+    lookup = among_bodies(records, predictions) or among_notes(records, predictions)
+    return lookup.best_mix(
+        ranker, LEXICAL_WEIGHTS if lexical == "auto" else [lexical], LINK_WEIGHTS if links == "auto" else [links]
+    )
+
+
 def relate(
     records: Sequence[Note],
     predictions: Sequence[Prediction],
@@ -127,7 +136,7 @@ def relate(
         return {"id": id, "rank": mixed} | ({"rank_alone": alone} if ranker else {})
 
     lookup, bodies = among_notes(records, predictions), among_bodies(records, predictions)
-    queries = lookup.own or ()
+    queries = lookup.query_rows or ()
     if unknown := sum(len(records[index].related) for index in queries) - sum(map(len, lookup.partners)):
         log.warning("%d related ids name no other note of the input, and are not ranked", unknown)
     results = lookup.results(neighbours, ranker, mix)

@@ -72,18 +72,18 @@ def _claim_queries(homes: dict[str, dict[str, Note]], name: str, pairs: Sequence
         findings.add("held_out", homes[name][key].place, "The queries of held-out pairs were moved from train")
 
 
-def _with_pool(own: dict[str, Note], others: dict[str, Note], pairs: Sequence[Pair], findings: Findings) -> list[Note]:
+def _with_pool(held: dict[str, Note], others: dict[str, Note], pairs: Sequence[Pair], findings: Findings) -> list[Note]:
     """A split whose partners all lie within it is its own pool."""
-    notes = {key: replace(note, related=[]) for key, note in own.items()}
+    notes = {key: replace(note, related=[]) for key, note in held.items()}
     for pair in pairs:
-        if pair.query in own and (pair.partner in own or pair.partner in others):
+        if pair.query in held and (pair.partner in held or pair.partner in others):
             notes[pair.query].related.append(pair.partner)
         else:
             findings.add("held_out", pair.place, "Pairs that reach into another held-out split are skipped")
     for note in notes.values():
         note.labelled = bool(note.related or note.content.tags or note.content.category)
         note.context = not note.labelled
-    if all(key in own for note in notes.values() for key in note.related):
+    if all(key in held for note in notes.values() for key in note.related):
         return list(notes.values())
-    pool = (note for key, note in others.items() if key not in own)
+    pool = (note for key, note in others.items() if key not in held)
     return [*notes.values(), *(replace(note, related=[], labelled=False, context=True) for note in pool)]

@@ -54,7 +54,7 @@ def fit_projection(
     balance = (spreads.mean() / spreads).repeat_interleave(width // parts)
     power, shrinkage = (np.interp(len(features) / width, (0, ENOUGH_NOTES), ends) for ends in (DAMPING, SHRINKAGE))
     variances, axes = _principal(features * balance, shrinkage)
-    projection = axes * (variances / variances.median()) ** (-power * whiten) @ axes.T * balance
+    projection = axes * (variances / variances.median()) ** (-power if whiten else 0.0) @ axes.T * balance
     projection = _contrasted(features @ projection.T, notes, known) @ projection
     if dimensions != width:  # last, since along the principal axes Adam's equal steps would mostly fit noise
         main = _principal(features @ projection.T, shrinkage)[1].flip(1)[:, :dimensions].T
@@ -82,7 +82,7 @@ def _contrasted(vectors: Tensor, notes: Sequence[Content], known: Collection[fro
     # With the usual epsilon, Adam would make whole steps of rounding errors.
     optimizer = torch.optim.Adam([weight], RATE, eps=1e-5)
     with torch.enable_grad():
-        for _ in range(STEPS * bool(linked.any())):
+        for _ in range(STEPS if linked.any() else 0):
             units = F.normalize(vectors @ weight.T)
             optimizer.zero_grad()
             F.cross_entropy((SCALE * units @ units.T).fill_diagonal_(-1e4), wanted).backward()

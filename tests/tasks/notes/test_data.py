@@ -127,9 +127,9 @@ def test_long_note_gives_way_and_the_template_survives():
     for request in (task.collate([example], None).inputs[name] for name in ("categories", "tags")):
         ids = request.tokens.ids.tolist()
         assert 60 < len(ids) <= 96
-        assert ids.count(task.prompts.marker_id) == 1
+        assert ids.count(task.method.prompts.marker_id) == 1
         assert task.pretrained.tokenizer.eos_token_id not in ids
-        assert task.pretrained.tokenizer.decode(ids[ids.index(task.prompts.marker_id) + 1 :]).endswith(
+        assert task.pretrained.tokenizer.decode(ids[ids.index(task.method.prompts.marker_id) + 1 :]).endswith(
             (" is:", " are:")
         )
     assert found(ready.report(), "train", "truncated")
@@ -139,7 +139,7 @@ def test_training_draws_prompts_anew_and_they_are_those_of_prediction():
     ready = prepared(numbered(3, tags=list("pqr")), "task.tag_count=2", "task.own_pairs=false")
     task, examples = ready.task, ready.splits["train"].examples.take([0])
     drawn = [task.collate(examples, BatchRng(0, epoch, 1, [0])).inputs for epoch in range(200)]
-    answers = [task.prompts.read_answer(inputs["targets"].tolist()) for inputs in drawn]
+    answers = [task.method.prompts.read_answer(inputs["targets"].tolist()) for inputs in drawn]
     assert len(set(answers)) == 1 + 3 + 6 + 6
     assert sum(answer not in "ab" for answer in answers) == pytest.approx(80, abs=20)
     prompts = {tuple(inputs["tokens"].ids[: inputs["answers"][0] + 1].tolist()) for inputs in drawn}

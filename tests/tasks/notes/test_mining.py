@@ -11,10 +11,11 @@ import nlpexp
 from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.notes import labels, mining
-from nlpexp.tasks.notes.batches import unpack
+from nlpexp.tasks.notes.examples import unpack
+from nlpexp.tasks.notes.methods.decoding import CategoryPrior
 from nlpexp.tasks.notes.models import contrastive_loss
+from nlpexp.tasks.notes.planning import NoteProfile
 from nlpexp.tasks.notes.records import Content
-from nlpexp.tasks.notes.steering import CategoryPrior
 from tests.support.cases import CASES
 from tests.support.commands import found, refusal, succeed, train, write
 from tests.support.notes import NOTES, ROWS, encoder
@@ -51,7 +52,7 @@ def test_each_note_gives_one_pair_of_either_kind():
 
 
 def test_rare_shared_tags_make_partners_and_common_ones_do_not():
-    partners = mining.tag_partners(tagged("all rye", "ALL Rye", "all tea", "", *(f"all t{n}" for n in range(30))))
+    [*partners] = mining.tag_partners(tagged("all rye", "ALL Rye", "all tea", "", *(f"all t{n}" for n in range(30))))
     assert partners[:4] == [[1], [0], [], []]
 
 
@@ -61,7 +62,7 @@ def test_hard_negatives_come_from_train_and_are_never_known_partners():
     for query, partner, *negatives in map(unpack, examples.take(range(len(examples)))):
         keys = {note.key for note in negatives}
         assert len(keys) == 3 and not keys & {query.key, partner.key, *(own.id for own in held_out if own.labelled)}
-        assert not {frozenset((key, own.key)) for key in keys for own in (query, partner)} & ready.task.given
+        assert not {frozenset((key, own.key)) for key in keys for own in (query, partner)} & ready.task.corpus.given
 
 
 def test_negatives_compete_and_ask_nothing():
@@ -131,8 +132,8 @@ def test_untrained_model_writes_so_many_distinct_known_tags(language, decoding):
 
 def test_tags_keep_their_usual_spelling_and_are_closed_only_if_they_recur():
     assert labels.common_tags(tagged("b Tea", "tea a", "tea a"), ["B"]) == ["B", "tea", "a"]
-    assert labels.tags_recur(tagged("a b", "a b", "a c"))
-    assert not labels.tags_recur(tagged("a b", "a c", "d"))
+    assert NoteProfile(recurring_tags=labels.recurring_share(tagged("a b", "a b", "a c"))).tags_recur
+    assert not NoteProfile(recurring_tags=labels.recurring_share(tagged("a b", "a c", "d"))).tags_recur
 
 
 def test_published_recipe_ranks_by_its_vectors_alone():

@@ -12,7 +12,7 @@ import nlpexp
 from nlpexp.config.stored import resolve
 from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.runs.preparation import prepare
-from nlpexp.tasks.notes.batches import Asker
+from nlpexp.tasks.notes.methods.causal import CausalMethod
 from nlpexp.tasks.notes.models import contrastive_loss
 from nlpexp.tasks.shapes import SHARED, BatchRng
 from nlpexp.training.engines.base import trainable
@@ -116,12 +116,12 @@ def test_loss_and_embedding_are_those_of_plain_transformers(architecture, poolin
     terms, tokens = model("losses", inputs), inputs["tokens"]
 
     plain = transformers.AutoModelForCausalLM.from_pretrained(tiny(architecture))
-    with model.backbone.standing_in(task.prompts.marker_id, model.head.marker):
+    with model.backbone.standing_in(task.method.prompts.marker_id, model.head.marker):
         rows = model.backbone.model.get_input_embeddings()(tokens.ids).split(tokens.lengths.tolist())
     results = [plain(inputs_embeds=row[None], output_hidden_states=True) for row in rows]
     logits = torch.cat([result.logits[0] for result in results])[inputs["answers"]]
     ends = [
-        [*ids.tolist(), task.prompts.marker_id].index(task.prompts.marker_id)
+        [*ids.tolist(), task.method.prompts.marker_id].index(task.method.prompts.marker_id)
         for ids in tokens.ids.split(tokens.lengths.tolist())
     ]
     spans = [slice(end - 1 if pooling == "last" else 1, end) for end in ends]
@@ -153,7 +153,7 @@ def test_batch_mates_change_nothing_and_generation_follows_the_training_path(arc
 
         tokens, written = batch.inputs["tags"].tokens, alone.tags[0]
         prompt = tokens.ids[: tokens.lengths[0]].tolist()
-        with model.backbone.standing_in(task.prompts.marker_id, model.head.marker):
+        with model.backbone.standing_in(task.method.prompts.marker_id, model.head.marker):
             rows = model.backbone(tokens.join([prompt + written]), torch.arange(len(written)) + len(prompt) - 1)
         assert model.backbone.model.get_output_embeddings()(rows).argmax(1).tolist() == written
 
@@ -240,18 +240,18 @@ def test_export_runs_in_plain_transformers(run):
         transformers.AutoTokenizer.from_pretrained("hf"),
         transformers.AutoModelForCausalLM.from_pretrained("hf"),
     )
-    opening = nlpexp.load(run.folder).task.prompts._opening
+    opening = nlpexp.load(run.folder).task.method.prompts._opening
     ids = torch.tensor([opening + tokenizer.encode(prompt, add_special_tokens=False)])
     written = tokenizer.decode(model.generate(ids, max_new_tokens=24)[0, ids.shape[1] :], skip_special_tokens=True)
     assert written == f" {', '.join(row['tags'])}."
 
 
 def test_tag_that_the_limit_cuts_short_is_dropped_unless_it_is_the_only_one():
-    asker = prepare(resolve(notes("task.constrain_tags=false"))).task.asker
-    both, alone = asker.prompts.answer(["bread", "山顶风景"]), asker.prompts.answer(["山顶风景"])
-    assert asker.tags(both) == ["bread", "山顶风景"]
-    assert asker.tags(both[:-3]) == ["bread"]
-    assert asker.tags(alone[:-3]) == ["山顶风"]
+    decoder = prepare(resolve(notes("task.constrain_tags=false"))).task.method.decoder
+    both, alone = decoder.prompts.answer(["bread", "山顶风景"]), decoder.prompts.answer(["山顶风景"])
+    assert decoder.tags(both) == ["bread", "山顶风景"]
+    assert decoder.tags(both[:-3]) == ["bread"]
+    assert decoder.tags(alone[:-3]) == ["山顶风"]
 
 
 def test_tensor_parallel_prediction_is_the_plain_one():
@@ -268,8 +268,10 @@ def test_tensor_parallel_prediction_is_the_plain_one():
 
 
 def test_pool_that_dev_and_test_share_is_embedded_once(monkeypatch):
-    embedded, batch = [], Asker.batch
-    monkeypatch.setattr(Asker, "batch", lambda self, examples: embedded.extend(examples) or batch(self, examples))
+    embedded, batch = [], CausalMethod.prediction_batch
+    monkeypatch.setattr(
+        CausalMethod, "prediction_batch", lambda self, examples: embedded.extend(examples) or batch(self, examples)
+    )
     run = train(*notes("trainer.max_steps=0"))
     pool = Counter(example["notes"] for example in embedded if not example["asked"])
     assert len(pool) > 20

@@ -30,12 +30,13 @@ def test_ranks_in_blocks_are_those_of_a_full_sort(monkeypatch):
     monkeypatch.setattr(retrieval, "BLOCK_SCORES", 150)
     pool = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
     queries, partners = list(range(10)), [[(q + 1) % 10, 30] for q in range(10)]  # queries are partners too
-    for query, (nearest, _, ranks) in enumerate(retrieval.search(pool, queries, partners, 3)):
+    for query, (nearest, _, ranks, _) in enumerate(retrieval.Lookup(pool[queries], pool, partners, queries).results(3)):
         order = [index for index in np.argsort(-pool @ pool[query]) if index != query]
         assert (nearest, ranks) == (order[:3], [order.index(index) + 1 for index in partners[query]])
     assert query == 9
 
 
 def test_equal_vectors_earn_no_recall():
-    [(_, _, ranks)] = retrieval.search(np.ones((20, 4), np.float32), [0], [[1]], 1)
+    pool = np.ones((20, 4), np.float32)
+    [(_, _, ranks, _)] = retrieval.Lookup(pool[:1], pool, [[1]], [0]).results(1)
     assert score_ranks(ranks, [10])["recall@10"] == 0

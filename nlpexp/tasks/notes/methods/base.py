@@ -9,41 +9,62 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from nlpexp.data.cache import Example
-from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import Batch, TaskModel
-from nlpexp.tasks.notes.prompts import Shortening
+from nlpexp.tasks.notes.planning import usual_dimensions
+from nlpexp.tasks.notes.prompts import Formatter
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.settings import NoteSettings
+from nlpexp.tasks.notes.state import NoteState
 from nlpexp.tasks.shapes import BatchRng, Prediction
 
-MOST_DIMENSIONS = 768  # unless more are asked for
+HEAD_FILE = "notes_head.safetensors"
 
 
 @dataclass
 class Method(ABC):
     term: ClassVar[str]
     """The loss on categories and tags."""
+    head: ClassVar[Head]
+    backbone_class: ClassVar[Any]
 
     settings: NoteSettings
     pretrained: Pretrained
     limit: int
-    state: dict[str, Any]
+    fitted: NoteState
+
+    @staticmethod
+    @abstractmethod
+    def check(settings: NoteSettings, pretrained: Pretrained, extra_tokens: int, max_length: int | None) -> None:
+        """Raise ConfigError for settings that this model cannot follow."""
+
+    @staticmethod
+    def answer_tokens(settings: NoteSettings) -> int:
+        return 0
+
+    @staticmethod
+    def width(pretrained: Pretrained) -> int:
+        """Of the states that are pooled."""
+        return pretrained.config.hidden_size
 
     @property
     @abstractmethod
-    def prompts(self) -> Shortening: ...
+    def prompts(self) -> Formatter: ...
 
     @property
     def tag_count(self) -> int:
-        return self.state["usual_tags"] if self.settings.tag_count is None else self.settings.tag_count
+        return self.fitted.usual_tags if self.settings.tag_count is None else self.settings.tag_count
 
     def head_settings(self, width: int) -> tuple[int | None, float | None, bool]:
         """The dimensions, the log scale, and whether the projection will be fitted."""
-        if not self.state["contrasts"]:
+        if not self.fitted.contrasts:
             return None, None, False
         wanted = self.settings.dimensions
-        dimensions = min(width, MOST_DIMENSIONS) if wanted == "auto" else wanted
+        dimensions = (self.fitted.dimensions or usual_dimensions(width)) if wanted == "auto" else wanted
         return dimensions, float(self.settings.log_scale), self.settings.fitted_start
+
+    @abstractmethod
+    def idle_keys(self) -> dict[str, str]: ...
 
     @abstractmethod
     def length(self, note: Content, *, asked: bool) -> int:
@@ -56,21 +77,27 @@ class Method(ABC):
     def training_batch(self, examples: Sequence[Example], batch_rng: BatchRng) -> Batch: ...
 
     @abstractmethod
-    def asking_batch(self, examples: Sequence[Example]) -> Batch:
+    def prediction_batch(self, examples: Sequence[Example]) -> Batch:
         """Its outputs have `vectors`, which begin with one for each of the examples' `views`."""
 
     @abstractmethod
     def answers(self, examples: Sequence[Example], outputs: Any) -> Iterator[Prediction]:
         """The category and tags of each example that was asked."""
 
+    def probe_answers(self, examples: Sequence[Example], outputs: Any) -> list[Any]:
+        return [(row["category"], row["tags"][:1]) for row in self.answers(examples, outputs)]
+
     @abstractmethod
     def build(self, backbone: Any) -> TaskModel: ...
 
     @abstractmethod
     def start(
-        self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: dict[str, Any]
+        self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: NoteState | None
     ) -> dict[str, Tensor]:
-        """As `Task.start`. `earlier` is the state of the run that this one goes on from, or empty."""
+        """As `Task.start`. `earlier` is the state of `init_from`."""
+
+    def comparable(self, outputs: Any) -> Tensor:
+        return 10 * outputs.vectors  # unit vectors, brought to the size of logits
 
     @abstractmethod
     def write_plain(self, model: Any, folder: Path) -> None: ...

@@ -58,7 +58,8 @@ class EncoderModel(TaskModel):
     ) -> dict[str, Tensor]:
         """`categories` and `tags` are [notes, labels], and a row sums to 1, or to 0 if the note is not asked."""
         states, wanted = self.states(tokens, embeds, shares), {"categories": categories, "tags": tags}
-        parts = [F.cross_entropy(own, wanted[kind], reduction="sum") for kind, own in self.head.logits(states).items()]
+        logits = self.head.logits(states)
+        parts = [F.cross_entropy(logits[kind], wanted[kind], reduction="sum") for kind in logits]
         return ({"labels": torch.stack(parts).sum()} if parts else {}) | self.head.shared(states, group)
 
     def scored(self, states: Tensor) -> Scored:

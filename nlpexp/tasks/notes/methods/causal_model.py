@@ -1,0 +1,110 @@
+"""A causal model with its marker and projection: the loss on its answers, and generation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nlpexp.models.causal import CausalBackbone
+from nlpexp.models.tokens import Tokens
+from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.notes.models import Head, fitted_group, pooled
+
+
+@dataclass
+class Request:
+    """Prompts to continue, with the options of transformers' `generate`."""
+
+    tokens: Tokens
+    options: dict[str, Any]
+    seed: int
+
+    def to(self, device: torch.device) -> "Request":
+        return Request(self.tokens.to(device), self.options, self.seed)
+
+
+@dataclass
+class Outputs:
+    vectors: Tensor
+    categories: list[list[int]]
+    tags: list[list[int]]
+
+
+class CausalModel(TaskModel):
+    backbone: CausalBackbone
+
+    def __init__(
+        self,
+        backbone: CausalBackbone,
+        marker_id: int,
+        dimensions: int | None,
+        log_scale: float | None,
+        fitted: bool = False,
+        with_input: bool = False,
+    ) -> None:
+        """The marker's id is the first beyond the vocabulary. Without `log_scale` there is no contrastive loss."""
+        super().__init__()
+        self.backbone, self.marker_id, self.parts = backbone, marker_id, 1 + with_input
+        mean = backbone.model.get_input_embeddings().weight[:marker_id].detach().float().mean(0)
+        self.head = Head(mean, self.parts * backbone.width, dimensions, log_scale, fitted)
+
+    def group_of(self, name: str) -> str:
+        return fitted_group(self.head, name)
+
+    def _rows(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, answers: Tensor) -> tuple[Tensor, Tensor]:
+        """A state for each note, from `embeds` or by `shares` of them, and the backbone's rows at `answers`."""
+
+        def pool(hidden: Tensor) -> Tensor:  # before the model's head, which may make logits of every row
+            if shares is None:
+                return hidden
+            means = pooled(hidden[0, : len(embeds)], shares).to(hidden.dtype)
+            return torch.cat([means[None], hidden[:, len(embeds) :]], 1)
+
+        rows = self.backbone(tokens, torch.cat([embeds, answers]), pool)
+        notes = len(rows) - len(answers)
+        states = rows[:notes, : self.backbone.width]
+        if self.parts > 1 and shares is not None:
+            words = pooled(self.backbone.model.get_input_embeddings()(tokens.ids[embeds]), shares)
+            states = torch.cat([F.normalize(states.float()), F.normalize(words)], 1)
+        return states, rows[notes:]
+
+    def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None = None) -> Tensor:
+        with self.backbone.standing_in(self.marker_id, self.head.marker):
+            return self._rows(tokens, embeds, shares, embeds[:0])[0]
+
+    def losses(
+        self,
+        tokens: Tokens,
+        embeds: Tensor,
+        answers: Tensor,
+        targets: Tensor,
+        shares: Tensor | None = None,
+        group: int = 2,
+    ) -> dict[str, Tensor]:
+        """`answers` has the position before each of `targets`. An example is a `group` of notes."""
+        with self.backbone.standing_in(self.marker_id, self.head.marker):
+            states, rows = self._rows(tokens, embeds, shares, answers)
+        return {"generation": self.backbone.nll(rows, targets, self.marker_id)} | self.head.shared(states, group)
+
+    def outputs(
+        self,
+        tokens: Tokens,
+        embeds: Tensor,
+        categories: Request | None,
+        tags: Request | None,
+        shares: Tensor | None = None,
+    ) -> Outputs:
+        vectors = self.head.vectors(self.states(tokens, embeds, shares))
+        with self.backbone.standing_in(self.marker_id, self.head.marker):
+            return Outputs(vectors, self._write(categories), self._write(tags))
+
+    def _write(self, request: Request | None) -> list[list[int]]:
+        if request is None:
+            return []
+        device, size = request.tokens.ids.device, self.backbone.model.config.vocab_size
+        unknown = list(range(self.marker_id, size)) or None  # rows that pad the table, and an export's marker
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(request.seed)
+            return self.backbone.generate(request.tokens, suppress_tokens=unknown, **request.options).tolist()
