@@ -106,32 +106,32 @@ class Collator:
     def mask(self, examples: Sequence[Example], rngs: Sequence[np.random.Generator], *, plain: bool = False) -> Masked:
         parts: dict[str, list[Any]] = defaultdict(list)
         start = asked = 0
-        planned = self.masker.plain_plan if plain else self.masker.plan
+        draw = self.masker.draw_plain if plain else self.masker.draw
         for number, (example, rng) in enumerate(zip(examples, rngs, strict=True)):
-            ids, middle = example["ids"], example["middle"] * ("order" in self.terms)
-            plan, swapped = planned(example["words"], example["links"], rng), bool(rng.random() < 0.5)
-            shown = corrupt(ids, plan.masked, self.tokenizer.mask_token_id, self._ordinary, rng)
+            ids, middle = example["ids"], example["middle"] if "order" in self.terms else 0
+            masks, swapped = draw(example["words"], example["links"], rng), bool(rng.random() < 0.5)
+            shown = corrupt(ids, masks.masked, self.tokenizer.mask_token_id, self._ordinary, rng)
             row, types, places = self._arrange(shown, middle, swapped)
             links = np.zeros(len(row), np.int64)
-            for first, stop, _ in plan.injected:
+            for first, stop, _ in masks.injected:
                 links[places[first:stop]] = example["links"][first:stop]
-            hidden = plan.hidden if "mention" in self.terms else plan.hidden[:0]
-            predicted = plan.predicted if "neighbour" in self.terms else plan.predicted[:0]
-            own = {"rows": row, "types": types, "links": links, "positions": start + places[plan.masked]}
-            own |= {"targets": ids[plan.masked], "firsts": [start][:middle], "swapped": [swapped][:middle]}
-            own["hidden_ids"] = np.concatenate([ids[:0], *(ids[first:stop] for first, stop, _ in hidden)])
+            hidden = masks.hidden if "mention" in self.terms else masks.hidden[:0]
+            predicted = masks.predicted if "neighbour" in self.terms else masks.predicted[:0]
+            part = {"rows": row, "types": types, "links": links, "positions": start + places[masks.masked]}
+            part |= {"targets": ids[masks.masked], "firsts": [start][:middle], "swapped": [swapped][:middle]}
+            part["hidden_ids"] = np.concatenate([ids[:0], *(ids[first:stop] for first, stop, _ in hidden)])
             for name, spans in (("hidden", hidden), ("predicted", predicted)):
-                own[name] = spans + np.outer(start + places[spans[:, 0]] - spans[:, 0], [1, 1, 0])
-            counts = {"token": plan.masked.sum(), "order": bool(middle), "mention": len(hidden), "neighbour": 0}
+                part[name] = spans + np.outer(start + places[spans[:, 0]] - spans[:, 0], [1, 1, 0])
+            counts = {"token": masks.masked.sum(), "order": bool(middle), "mention": len(hidden), "neighbour": 0}
             if self.types is not None:
-                own |= {"tag_positions": start + places, "tags": mention_tags(example["links"], self.types)}
+                part |= {"tag_positions": start + places, "tags": mention_tags(example["links"], self.types)}
                 counts["tag"] = len(ids)
             if self.neighbours:
                 drawn = self.neighbours.draw(predicted[:, 2], self.negatives, rng)
-                own |= {"asking": asked + drawn.mentions, "kinds": drawn.kinds, "candidates": drawn.entities}
-                own["corrections"], counts["neighbour"] = drawn.corrections, len(drawn.kinds)
+                part |= {"asking": asked + drawn.mentions, "kinds": drawn.kinds, "candidates": drawn.entities}
+                part["corrections"], counts["neighbour"] = drawn.corrections, len(drawn.kinds)
             for name, value in (
-                own | {f"of_{term}": np.full(int(counts[term]), number) for term in self.terms}
+                part | {f"of_{term}": np.full(int(counts[term]), number) for term in self.terms}
             ).items():
                 parts[name].append(value)
             start, asked = start + len(row), asked + len(predicted)

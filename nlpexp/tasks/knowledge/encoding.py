@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker, link_tokens, spans_of
-from nlpexp.data.language import each_chinese_word
+from nlpexp.data.language import HAN, each_chinese_word
 from nlpexp.data.rows import Record
 from nlpexp.tasks.frame import pieces_with_offsets
 from nlpexp.tasks.windows import even_parts
 
-CHINESE = re.compile("[\u3400-\u9fff]")
+_HAN = regex.compile(HAN)
 _URL = re.compile(r"(?:https?://|www\.)[!-~]+")
 UNMASKABLE = -1
 BLOCK = 2**16  # tokens
@@ -63,12 +64,12 @@ class PassageEncoder:
                 findings.add("windowed", passages[number].place, "Passages above task.max_length are read in parts")
             for start, stop in even_parts(len(ids), self.room, bounds):
                 inner = bounds[slice(*np.searchsorted(bounds, [start + 1, stop]))] - start
-                own = [mention[:2] for mention in mentions[slice(*np.searchsorted(firsts, [start, stop]))]]
+                spans = [mention[:2] for mention in mentions[slice(*np.searchsorted(firsts, [start, stop]))]]
                 example = {
                     "ids": np.array(ids[start:stop], np.int32),
                     "words": words[start:stop].astype(np.int32),
                     "links": links[start:stop].astype(np.int32),
-                    "spans": np.array(own, np.int32).ravel(),
+                    "spans": np.array(spans, np.int32).ravel(),
                     "middle": _middle(inner, stop - start),
                     "plain": starts[start:stop] + 2 * has_letters[start:stop].astype(np.int8),
                 }
@@ -89,7 +90,7 @@ class PassageEncoder:
 
     @staticmethod
     def _word_starts(text: str, offsets: np.ndarray) -> np.ndarray:
-        words = each_chinese_word(text) if CHINESE.search(text) else (m[0] for m in re.finditer(r"\w+|\W", text))
+        words = each_chinese_word(text) if _HAN.search(text) else (m[0] for m in re.finditer(r"\w+|\W", text))
         ends = np.fromiter(map(len, words), np.int32).cumsum(dtype=np.int32)
         # A token goes with the word of its last character, since it may open with a space.
         blocks = np.array_split(offsets[:, 1], 1 + len(offsets) // BLOCK)

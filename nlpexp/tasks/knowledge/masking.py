@@ -11,7 +11,7 @@ MENTIONS_IN_A_ROLE = 30
 
 
 @dataclass
-class Plan:
+class Masks:
     masked: np.ndarray  # [tokens], true or false
     hidden: np.ndarray  # this and the next two are [mentions, 3]: first token, token after the last, entity
     injected: np.ndarray
@@ -25,13 +25,14 @@ class Masker:
     whole_mentions: bool
     inject_share: float
 
-    def plan(self, words: np.ndarray, links: np.ndarray, rng: np.random.Generator) -> Plan:
+    def draw(self, words: np.ndarray, links: np.ndarray, rng: np.random.Generator) -> Masks:
         spans, masked = spans_of(links), np.zeros(len(words), bool)
         budget = min(self.most, max(1, round(self.share * np.count_nonzero(words != UNMASKABLE))))
         used = 0
-        for start, stop, _ in rng.permutation(spans) if self.whole_mentions else ():
-            if used + stop - start <= budget / 2:
-                masked[start:stop], used = True, used + stop - start
+        if self.whole_mentions:
+            for start, stop, _ in rng.permutation(spans):
+                if used + stop - start <= budget / 2:
+                    masked[start:stop], used = True, used + stop - start
         free = (words != UNMASKABLE) & ((links == 0) | (not self.whole_mentions))
         for word, size in rng.permutation(np.stack(np.unique(words[free], return_counts=True), 1)):
             if used + size <= budget:
@@ -44,13 +45,13 @@ class Masker:
         entities = np.unique(spans[:, 2])
         fed = np.isin(spans[:, 2], [*entities[rng.random(len(entities)) < self.inject_share], *spans[covered > 0, 2]])
         injected = np.concatenate([spans[covered == 1], spans[fed & (covered == 0)]])
-        return Plan(masked, spans[covered == 1], injected[:MENTIONS_IN_A_ROLE], spans[~fed][:MENTIONS_IN_A_ROLE])
+        return Masks(masked, spans[covered == 1], injected[:MENTIONS_IN_A_ROLE], spans[~fed][:MENTIONS_IN_A_ROLE])
 
-    def plain_plan(self, words: np.ndarray, links: np.ndarray, rng: np.random.Generator) -> Plan:
+    def draw_plain(self, words: np.ndarray, links: np.ndarray, rng: np.random.Generator) -> Masks:
         """The masks of a run without a graph. The mentions that they leave whole get their neighbours."""
-        plan, spans = self.plan(words, np.zeros_like(links), rng), spans_of(links)
-        plan.injected = spans[[not plan.masked[start:stop].any() for start, stop, _ in spans]]
-        return plan
+        masks, spans = self.draw(words, np.zeros_like(links), rng), spans_of(links)
+        masks.injected = spans[[not masks.masked[start:stop].any() for start, stop, _ in spans]]
+        return masks
 
 
 def corrupt(

@@ -156,9 +156,9 @@ class Pretrainer(TaskModel):
         """`plain` gives the terms that need no graph."""
         values, items = {}, {}
         for masked in filter(None, (batch, plain)):
-            for name, own in self._items(masked).items():
+            for name, found in self._items(masked).items():
                 if (term := name.removesuffix("_accuracy")) in ("token", "order") or masked is batch:
-                    values[name] = own.cpu()
+                    values[name] = found.cpu()
                     items[name] = values[name].numpy(), masked.owners[term]
         return Outputs(items, self._answer(questions) if questions else {}, torch.cat([values[t] for t in self.terms]))
 

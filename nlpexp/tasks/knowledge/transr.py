@@ -76,7 +76,7 @@ def filtered_ranks(
         for head, _, tail in triples[triples[:, 1] == relation].tolist():
             for back, (source, target) in enumerate([(head, tail), (tail, head)]):
                 energies = squares - 2 * projected @ (projected[source] + (1 - 2 * back) * relations[relation])
-                own = energies[target]
+                true_energy = energies[target]
                 energies[graph.targets(source, 2 * relation + back)] = np.inf
-                ranks.append(1 + np.count_nonzero(energies <= own))
+                ranks.append(1 + np.count_nonzero(energies <= true_energy))
     return np.array(ranks, np.int64)

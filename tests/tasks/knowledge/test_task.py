@@ -35,7 +35,7 @@ def chinese(*more):
 def plans(ready, count=200):
     [example] = ready.splits["train"].examples.take([0])
     masker = ready.task.collator.masker
-    return example, [masker.plan(example["words"], example["links"], np.random.default_rng(n)) for n in range(count)]
+    return example, [masker.draw(example["words"], example["links"], np.random.default_rng(n)) for n in range(count)]
 
 
 def test_mentions_and_words_are_masked_whole_and_within_the_budget():

@@ -29,7 +29,7 @@ class Survey:
 
 
 @dataclass
-class Supply:
+class GraphSource:
     graph: Graph
     given_vectors: Mapping[str, np.ndarray]
     given_scores: np.ndarray | None
@@ -38,7 +38,9 @@ class Supply:
     cache_dir: Path
 
     @classmethod
-    def read(cls, source: Source, findings: Findings, *, personalised: bool, width: int, cache_dir: Path) -> "Supply":
+    def read(
+        cls, source: Source, findings: Findings, *, personalised: bool, width: int, cache_dir: Path
+    ) -> "GraphSource":
         paths = {key: source.side_paths(key) for key in GRAPH_FILES}
         if not paths["triples"]:
             raise ConfigError(
