@@ -99,9 +99,9 @@ def test_prepare_shows_examples_and_starts_no_run():
 
 def test_help_and_a_mistyped_key_import_no_torch():
     script = "import sys; from nlpexp.cli.main import run; "
-    script += "print(run(['--help']), run(['train', 'sed=1']), 'torch' in sys.modules)"
+    script += "print(run(['--help']), run(['train', 'sed=1']), run(['lm', 'inptu=a']), 'torch' in sys.modules)"
     with Program(sys.executable, "-c", script) as program:
-        assert program.finish().endswith("0 2 False\n")
+        assert program.finish().endswith("0 2 2 False\n")
 
 
 def test_makefile_passes_its_arguments(run):

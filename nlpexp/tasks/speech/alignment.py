@@ -86,11 +86,12 @@ def align(frames: Frames, words: Sequence[str], symbols: Vocabulary) -> list[tup
     ids: list[int] = []
     bounds = []
     for before, word in pairwise(["", *words]):
-        own, unknown = symbols.encode(symbols.normalise(word))
-        ids += space * (" " in joined([before[-1:], word[0]]) and bool(before))
-        own = [id for id in own if not (unknown and id == symbols.unknown)] or [ANYTHING]
-        bounds.append((len(ids), len(ids) + len(own)))
-        ids += own
+        spelling, unknown = symbols.encode(symbols.normalise(word))
+        if before and " " in joined([before[-1:], word[0]]):
+            ids += space
+        spelling = [id for id in spelling if not (unknown and id == symbols.unknown)] or [ANYTHING]
+        bounds.append((len(ids), len(ids) + len(spelling)))
+        ids += spelling
     labels, is_gap = np.array(ids, int), np.zeros(len(ids) + 1, bool)
     is_gap[np.ravel(bounds)] = True
     firsts, lasts, chances = np.zeros(len(ids), int), np.zeros(len(ids), int), np.zeros(len(ids))

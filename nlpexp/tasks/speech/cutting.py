@@ -27,13 +27,15 @@ PAUSE_OF = ((r"[.!?。！？]\W*$", 0.5), (r"[,;:，；：、]\W*$", 0.2))
 
 
 def text_of(words: Sequence[Word]) -> str:
-    return joined([own["word"] for own in words])
+    return joined([word["word"] for word in words])
 
 
 def cut(words: Sequence[Word], pause: float, fits: Callable[[Sequence[Word]], bool]) -> Iterator[Sequence[Word]]:
     """At every `pause`. A part that does not fit is cut again, at a long gap or a stop, and rather near its middle."""
     gaps = np.array([after["start"] - before["end"] for before, after in pairwise(words)])
-    merits = gaps + [next((own for mark, own in PAUSE_OF if re.search(mark, word["word"])), 0) for word in words[:-1]]
+    merits = gaps + [
+        next((worth for mark, worth in PAUSE_OF if re.search(mark, word["word"])), 0) for word in words[:-1]
+    ]
     waiting = list(pairwise([0, *(1 + np.flatnonzero(gaps >= pause)).tolist(), len(words)]))[::-1] if words else []
     while waiting:
         start, stop = waiting.pop()
@@ -53,11 +55,11 @@ def clips(words: Sequence[Word], heard: Sequence[Word], seconds: float, plain: C
     """Each with its `offset`, `duration` and `text`, what was `heard` there, and whether that makes it `doubtful`."""
     parts = list(cut(words, CLIP_PAUSE, lambda some: _seconds(some) + 2 * PADDING <= CLIP_SECONDS))
     borders = [0, *((before[-1]["end"] + after[0]["start"]) / 2 for before, after in pairwise(parts)), seconds]
-    middles, found = [(own["start"] + own["end"]) / 2 for own in heard], []
+    middles, found = [(word["start"] + word["end"]) / 2 for word in heard], []
     for part, (least, most) in zip(parts, pairwise(borders), strict=False):
         start, end = max(least, part[0]["start"] - PADDING), min(most, part[-1]["end"] + PADDING)
         said, text = text_of(heard[slice(*np.searchsorted(middles, [start, end]))]), text_of(part)
-        sides = [plain(own).replace(" ", "") for own in (text, said)]
+        sides = [plain(side).replace(" ", "") for side in (text, said)]
         is_unlike = (
             Levenshtein.normalized_distance(*sides) > DOUBTFUL or abs(len(sides[0]) - len(sides[1])) > MOST_DIFFERENT
         )
@@ -84,11 +86,11 @@ def _fits_a_cue(words: Sequence[Word]) -> bool:
 
 def in_the_recording(row: Prediction) -> Iterator[Word]:
     """Times count from the file's start. Text without spaces shares its time among its characters."""
-    for own in row["words"]:
-        parts = words_of(own["word"])
-        times = np.linspace(own["start"], own["end"], len(parts) + 1) + row["offset"]
+    for word in row["words"]:
+        parts = words_of(word["word"])
+        times = np.linspace(word["start"], word["end"], len(parts) + 1) + row["offset"]
         for part, (start, end) in zip(parts, pairwise(times.tolist()), strict=True):
-            yield own | {"word": part, "start": start, "end": end}
+            yield word | {"word": part, "start": start, "end": end}
 
 
 def _cues(rows: Sequence[Prediction], comma: str) -> Iterator[tuple[str, str]]:
@@ -100,7 +102,7 @@ def _cues(rows: Sequence[Prediction], comma: str) -> Iterator[tuple[str, str]]:
 
     if len(names := {row["audio"] or row["id"] for row in rows}) > 1:
         raise DataError(f"Subtitles are for one recording, and the input has {len(names)}. Give one, or use .ctm.")
-    words = sorted((word for row in rows for word in in_the_recording(row)), key=lambda own: own["start"])
+    words = sorted((word for row in rows for word in in_the_recording(row)), key=lambda word: word["start"])
     parts, shown = list(cut(words, CUE_PAUSE, _fits_a_cue)), 0
     limits = [
         *(part[0]["start"] for part in parts[1:]),
@@ -130,9 +132,9 @@ def ctm(_records: Any, rows: Sequence[Prediction]) -> str:
     for row in rows:
         name = str(row["audio"] or row["id"])
         name = "_".join((Path(name).stem if are_distinct else name).split())
-        for own in in_the_recording(row):
-            word, seconds = "".join(own["word"].split()), own["end"] - own["start"]
+        for word in in_the_recording(row):
+            text, seconds = "".join(word["word"].split()), word["end"] - word["start"]
             lines.append(
-                (name, own["start"], f"{name} 1 {own['start']:.3f} {seconds:.3f} {word} {own['confidence']:.4f}\n")
+                (name, word["start"], f"{name} 1 {word['start']:.3f} {seconds:.3f} {text} {word['confidence']:.4f}\n")
             )
-    return "".join(line for *_, line in sorted(lines, key=lambda own: own[:2]))
+    return "".join(line for *_, line in sorted(lines, key=lambda line: line[:2]))

@@ -1,11 +1,19 @@
 """Samples to frames, long recordings to overlapping chunks, and the masks of training."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+
+from nlpexp.data.cache import Example
+from nlpexp.data.findings import Findings
+from nlpexp.tasks.speech.decoding import Frames
+from nlpexp.tasks.speech.records import Utterance
+
+SILENCE = 1e-10  # in power
 
 
 @dataclass
@@ -47,9 +55,60 @@ def cut_chunks(blocks: Iterable[np.ndarray], size: int, context: int) -> Iterato
     yield Chunk(held, start, (left, len(held)))
 
 
+@dataclass
+class Chunker:
+    """A recording becomes an example for each chunk, and their outputs become its frames."""
+
+    framing: Framing
+    rate: int
+    chunk_seconds: float
+    context_seconds: float
+
+    def examples(self, record: Utterance, ids: Sequence[int], findings: Findings) -> Iterator[Example]:
+        hop, window = self.framing.hop, self.framing.window
+        size, context = (
+            -int(-seconds * self.rate // hop) * hop for seconds in (self.chunk_seconds, self.context_seconds)
+        )
+        for index, chunk in enumerate(cut_chunks(record.sound.blocks(self.rate), size, context)):
+            audio, owned = chunk.samples, chunk.owned
+            if len(audio) < window:  # it runs as one frame of padding, which no one reads
+                audio, owned = np.pad(audio, (0, window - len(audio))), (0, 0)
+                findings.add("too_short", record.place, "Clips shorter than one frame get an empty transcript")
+            if index == 1:
+                findings.add(
+                    "windowed", record.place, "Recordings above task.chunk_seconds are read in overlapping chunks"
+                )
+            yield {
+                "length": self.framing.frames(len(audio)),
+                "audio": audio,
+                "start": chunk.start,
+                "owned": np.array(owned),
+                "labels": np.array([] if index else ids, np.int32),
+            }
+
+    def frames(self, examples: Sequence[Example], outputs: Tensor, *, joined: bool) -> list[Frames]:
+        """Those that each chunk owns. The outputs are `joined` from several examples, or else are of one."""
+        scores, ids = (
+            part.cpu().numpy() for part in outputs.float().log_softmax(-1).topk(min(outputs.shape[1], Frames.SYMBOLS))
+        )
+        items, first = [], 0
+        for example in examples:
+            count = int(example["length"]) if joined else len(outputs)
+            hop = self.framing.hop if count == example["length"] else len(example["audio"]) / count
+            starts = np.arange(count) * hop
+            owned = np.flatnonzero((starts >= example["owned"][0]) & (starts < example["owned"][1]))
+            times = (example["start"] + starts[owned, None] + [0, hop]) / self.rate
+            power = np.add.reduceat(np.square(example["audio"], dtype=np.float32), starts.astype(int)) / hop
+            loudness = 10 * np.log10(power[owned] + SILENCE)
+            items.append(Frames(ids[first + owned].astype(np.int32), scores[first + owned], times, loudness))
+            first += count
+        return items
+
+
 def draw_spans(size: int, share: float, span: int, rng: np.random.Generator) -> np.ndarray:
     """[size]: spans that cover about `share` on average. transformers forces two on any clip, which erases a word."""
     masked, count = np.zeros(size, bool), int(share * size / span + rng.random())
-    for start in rng.integers(size - span + 1, size=count) if size > span else ():
-        masked[start : start + span] = True
+    if size > span:
+        for start in rng.integers(size - span + 1, size=count):
+            masked[start : start + span] = True
     return masked

@@ -9,13 +9,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.speech.decoding import Frames, spelt
-from nlpexp.tasks.speech.language_model import KEY, SPACE, LanguageModel, Units, flashlight_part, units_of
+from nlpexp.tasks.speech.language_model import KEY, SPACE, LanguageModel, Units, Weights, flashlight_part, units_of
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -23,31 +23,12 @@ log = logging.getLogger(__name__)
 flashlight = flashlight_part("decoder")
 
 LN_10 = math.log(10)
-BEAM, THRESHOLD = 64, 40.0  # hypotheses, and how far one may trail the best, in log-probability
+THRESHOLD = 40.0  # how far a hypothesis may trail the best, in log-probability
 PROPOSALS = 20  # of the first pass's transcripts, whose words go on
 SURE = math.log(0.9999)
 PIECE = 1500  # frames; the decoder keeps all hypotheses of a piece
 LEAST_CHANCE = -10.0  # log10; a model without <unk> gives other words none
 IMPOSSIBLE = -1e4
-
-
-class Weights(NamedTuple):
-    language: float
-    word: float
-    spelling: float = 0.0
-    """In log10, for each character of a word that the language model lacks."""
-    hotword: float = 0.0
-
-
-# For a small model of open text, a large one, and one of a few commands, which the speaker is all but sure to keep to.
-OPEN, LARGE, CLOSED = Weights(0.2, 0.0, 0.15), Weights(0.5, 0.0, 0.15), Weights(3.0, 12.0, 3.0)
-MANY_WORDS = 50_000
-
-
-def usual_weights(model: LanguageModel | None) -> Weights:
-    if model is None:
-        return OPEN
-    return CLOSED if model.is_closed else LARGE if len(model.unigrams) >= MANY_WORDS else OPEN
 
 
 @dataclass(frozen=True)
@@ -86,7 +67,7 @@ class _Scorer(flashlight.LM):  # type: ignore[name-defined]
 
 class GuidedDecoder:
     def __init__(self, symbols: Vocabulary, model: LanguageModel | None, *, unspaced: bool, beam: int) -> None:
-        self.symbols, self.model, self.beam = symbols, model, beam if beam > 1 else BEAM
+        self.symbols, self.model, self.beam = symbols, model, beam
         self.units: Units = "characters" if unspaced or (model and model.units == "characters") else "words"
         space = symbols.spellings.index(" ") if " " in symbols.spellings else symbols.blank
         # Where word pieces open with their space, or characters stand alone, nothing closes a word.
@@ -110,7 +91,9 @@ class GuidedDecoder:
     def _spelling(self, text: str) -> tuple[int, ...]:
         """Empty if the vocabulary cannot write it."""
         ids, unknown = self.symbols.encode(text)
-        return () if unknown or not ids else (*ids, *[self._silence] * self._closes)
+        if unknown or not ids:
+            return ()
+        return (*ids, self._silence) if self._closes else tuple(ids)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -136,7 +119,7 @@ class GuidedDecoder:
         chances, spellings = self.model.unigrams, {id: self._spelling(self._plain(t)) for t, id in self._ids.items()}
         if 2 * (usable := sum(map(bool, spellings.values()))) < len(chances):
             log.warning("The run can write only %d of the %d entries of %s", usable, len(chances), self.model.name)
-        return self._trie((own, id, chances[self._words[id]]) for id, own in spellings.items() if own)
+        return self._trie((ids, id, chances[self._words[id]]) for id, ids in spellings.items() if ids)
 
     def _plain(self, unit: str) -> str:
         return " " if unit == SPACE and self.units == "characters" else unit
@@ -144,10 +127,11 @@ class GuidedDecoder:
     def _entry(self, text: str, weights: Weights, *, hot: bool) -> _Entry:
         units = [text] if text == SPACE else units_of(text, self.units)
         ids, alone = tuple(self._ids.get(unit, len(self._words)) for unit in units), 0.0
-        extra = (weights.word * len(units) if self.model else 0) + weights.hotword * hot * _length(text)
+        extra = (weights.word * len(units) if self.model else 0) + (weights.hotword * _length(text) if hot else 0)
         if self.model:
-            new = sum(len(unit) for unit in units if unit not in self._ids) * (self.units == "words")
-            extra -= weights.language * LN_10 * weights.spelling * new * (not hot)
+            if self.units == "words" and not hot:
+                new = sum(len(unit) for unit in units if unit not in self._ids)
+                extra -= weights.language * LN_10 * weights.spelling * new
             nothing = self.model.scorer.start(True)
             alone = (
                 weights.language * LN_10 * sum(max(self.model.scorer.score(nothing, id)[1], LEAST_CHANCE) for id in ids)
@@ -187,8 +171,8 @@ class GuidedDecoder:
             words = (self._words[id] for result in found[:PROPOSALS] for id in result.words if id >= 0)
             units += [word if word == SPACE else self.symbols.normalise(word) for word in dict.fromkeys(words)]
         entries = [self._entry(unit, weights, hot=False) for unit in dict.fromkeys(units)]
-        entries = [*{own.spelling: own for own in (*entries, *hot) if own.spelling}.values()]
-        trie = self._trie((own.spelling, index, own.alone) for index, own in enumerate(entries))
+        entries = [*{entry.spelling: entry for entry in (*entries, *hot) if entry.spelling}.values()]
+        trie = self._trie((entry.spelling, index, entry.alone) for index, entry in enumerate(entries))
         scorer = _Scorer(self.model.scorer if self.model else flashlight.ZeroLM(), entries, weights.language)
         best, *_ = [*self._search(scores, trie, scorer, 1, 0), None]
         return frames.ids[:, 0] if best is None else np.array(best.tokens[1:])[groups]

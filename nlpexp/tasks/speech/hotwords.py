@@ -14,7 +14,7 @@ MOST_IN_A_ROW = 1000
 
 def listed(value: Any, place: str) -> list[str]:
     items = re.split(r"[,;\n，；、]", value) if isinstance(value, str) else [] if value is None else value
-    if not isinstance(items, list | tuple) or not all(isinstance(own, str) for own in items):
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         raise DataError(f"{place}: the hotwords are {value!r:.60}. Give a list of texts, or one text with commas.")
     return list(dict.fromkeys(filter(None, map(str.strip, items))))
 

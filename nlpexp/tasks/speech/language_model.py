@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from nlpexp.data.text import open_text, read_lines
 from nlpexp.errors import DataError, import_extra
@@ -120,3 +120,22 @@ class LanguageModel:
         except (RuntimeError, ValueError) as error:
             reason = re.split(r"threw \w+.*\n", str(error))[-1]
             raise DataError(f"{KEY}: {self.name} cannot be used: {' '.join(reason.split())[:300]}") from error
+
+
+class Weights(NamedTuple):
+    language: float
+    word: float
+    spelling: float = 0.0
+    """In log10, for each character of a word that the language model lacks."""
+    hotword: float = 0.0
+
+
+# For a small model of open text, a large one, and one of a few commands, which the speaker is all but sure to keep to.
+OPEN, LARGE, CLOSED = Weights(0.2, 0.0, 0.15), Weights(0.5, 0.0, 0.15), Weights(3.0, 12.0, 3.0)
+MANY_WORDS = 50_000
+
+
+def usual_weights(model: LanguageModel | None) -> Weights:
+    if model is None:
+        return OPEN
+    return CLOSED if model.is_closed else LARGE if len(model.unigrams) >= MANY_WORDS else OPEN

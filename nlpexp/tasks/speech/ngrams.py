@@ -60,15 +60,15 @@ def _count(stream: np.ndarray, size: int, order: int) -> list[_Order]:
 
 def _smooth(orders: Sequence[_Order]) -> None:
     lower = np.array([1 / (len(orders[0].words) - 1)])  # any word but the start
-    for length, own in enumerate(orders, 1):
-        counts = own.counts
+    for length, order in enumerate(orders, 1):
+        counts = order.counts
         if length < len(orders):  # a lower order counts the distinct words before it
-            counts = np.where(own.opens, counts, np.bincount(orders[length].suffixes, minlength=len(counts)))
+            counts = np.where(order.opens, counts, np.bincount(orders[length].suffixes, minlength=len(counts)))
         taken = _discounts(counts)[counts.clip(max=3)]
-        totals, freed = (np.bincount(own.prefixes, weights, len(lower)) for weights in (counts, taken))
+        totals, freed = (np.bincount(order.prefixes, weights, len(lower)) for weights in (counts, taken))
         backoffs = np.where(totals > 0, freed / totals.clip(min=1), 1)
-        own.chances = (counts - taken) / totals[own.prefixes] + backoffs[own.prefixes] * lower[own.suffixes]
-        lower = own.chances
+        order.chances = (counts - taken) / totals[order.prefixes] + backoffs[order.prefixes] * lower[order.suffixes]
+        lower = order.chances
         if length > 1:
             orders[length - 2].backoffs = backoffs
 
@@ -79,19 +79,19 @@ class NgramModel:
         ids, stream = {mark: id for id, mark in enumerate(MARKS)}, array("i")
         self.sentences = 0
         for sentence in sentences:
-            if own := [ids.setdefault(unit, len(ids)) for unit in sentence if unit not in (START, END)]:
-                stream.extend([ids[START], *own, ids[END]])
+            if known := [ids.setdefault(unit, len(ids)) for unit in sentence if unit not in (START, END)]:
+                stream.extend([ids[START], *known, ids[END]])
                 self.sentences += 1
         if not stream:
             raise DataError("There is no text to build a language model from. Give a sentence on each line.")
         self.units = list(ids)
         counted = _count(np.frombuffer(stream, np.int32), len(ids), order)
-        self._orders = [own for own in counted if len(own.words)]
+        self._orders = [grams for grams in counted if len(grams.words)]
         _smooth(self._orders)
 
     @property
     def sizes(self) -> list[int]:
-        return [len(own.words) for own in self._orders]
+        return [len(grams.words) for grams in self._orders]
 
     def write(self, file: IO[str]) -> None:
         file.write("\\data\\\n" + "".join(f"ngram {n}={size}\n" for n, size in enumerate(self.sizes, 1)))
@@ -102,15 +102,17 @@ class NgramModel:
         file.write("\n\\end\\\n")
 
     def _lines(self, length: int, rows: np.ndarray) -> Iterator[str]:
-        own, columns, at = self._orders[length - 1], [], rows
+        highest, columns, at = self._orders[length - 1], [], rows
         for order in reversed(self._orders[:length]):
             columns.append(map(self.units.__getitem__, order.words[at].tolist()))
             at = order.prefixes[at]
         grams = map(" ".join, zip(*reversed(columns), strict=True))
-        logs = np.where(own.words[rows] == MARKS.index(START), NEVER, np.log10(own.chances[rows]).clip(max=0)).tolist()
-        if own.backoffs is None:
+        logs = np.where(
+            highest.words[rows] == MARKS.index(START), NEVER, np.log10(highest.chances[rows]).clip(max=0)
+        ).tolist()
+        if highest.backoffs is None:
             return map("{:.5f}\t{}\n".format, logs, grams)
-        return map("{:.5f}\t{}\t{:.5f}\n".format, logs, grams, np.log10(own.backoffs[rows]).tolist())
+        return map("{:.5f}\t{}\t{:.5f}\n".format, logs, grams, np.log10(highest.backoffs[rows]).tolist())
 
 
 def read_unigrams(lines: Iterable[tuple[int, str]], name: str) -> dict[str, float]:

@@ -52,8 +52,19 @@ class Utterance(Record):
     def as_row(self) -> dict[str, Any]:
         source, rate = self.sound.source, self.sound.rate
         audio = str(source.resolve()) if isinstance(source, Path) else {"array": source.tolist(), "sampling_rate": rate}
-        more = {key: own for key, own in (("speaker", self.speaker), ("hotwords", self.hotwords)) if own}
+        more = {key: value for key, value in (("speaker", self.speaker), ("hotwords", self.hotwords)) if value}
         return {"id": self.id, "audio": audio} | self.extent() | {"text": self.text} | more
+
+    def parts(self, clips: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Rows of a manifest, for clips whose `offset` counts from its own."""
+        source = self.sound.source
+        shared = {"audio": str(source.resolve()) if isinstance(source, Path) else None}
+        if self.speaker:
+            shared["speaker"] = self.speaker
+        return [
+            {"id": f"{self.id}-{number}"} | shared | clip | {"offset": round(self.sound.offset + clip["offset"], 3)}
+            for number, clip in enumerate(clips, 1)
+        ]
 
 
 def _seconds(row: Row, name: str) -> float | None:

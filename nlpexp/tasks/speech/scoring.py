@@ -42,15 +42,15 @@ def score_speakers(
             tallies = error_tallies(reference, hypothesis, metric)
             totals[speaker] = [a + b for a, b in zip(totals[speaker], tallies, strict=True)]
     shown = sorted(sorted(totals, key=lambda speaker: (-totals[speaker][1], speaker))[:MOST_SPEAKERS])
-    return {f"{metric}_by_speaker/{own}": totals[own][0] / max(1, totals[own][1]) for own in shown}
+    return {f"{metric}_by_speaker/{name}": totals[name][0] / max(1, totals[name][1]) for name in shown}
 
 
 def count_confusions(references: Sequence[str], hypotheses: Sequence[str], unit: str) -> Scores:
     """The commonest substitutions, deletions and insertions."""
     result, counts = _align(unit, list(references), list(hypotheses)), Counter[str]()
     for said, written, chunks in zip(result.references, result.hypotheses, result.alignments, strict=True):
-        for own in (chunk for chunk in chunks if chunk.type != "equal"):
-            sides = said[own.ref_start_idx : own.ref_end_idx], written[own.hyp_start_idx : own.hyp_end_idx]
+        for error in (chunk for chunk in chunks if chunk.type != "equal"):
+            sides = said[error.ref_start_idx : error.ref_end_idx], written[error.hyp_start_idx : error.hyp_end_idx]
             counts.update(f"{a} → {b}" for a, b in zip_longest(*sides, fillvalue="(nothing)"))
     commonest = sorted(counts, key=lambda pair: (-counts[pair], pair))[:CONFUSIONS_SHOWN]
     return {f"confusions/{pair}": counts[pair] for pair in commonest}

@@ -1,19 +1,19 @@
 """The speech recognition task."""
 
 import hashlib
+import logging
+import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 import transformers
-from annotated_types import Interval, MinLen
-from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from nlpexp.config.plan import Decision
 from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
 from nlpexp.data.language import is_unspaced
@@ -22,14 +22,18 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.output_store import OutputStore
 from nlpexp.models.pretrained import Head, Pretrained
+from nlpexp.models.profile import ModelProfile
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
-from nlpexp.tasks.base import Batch, TaskModel
-from nlpexp.tasks.protocols import Traceable
+from nlpexp.tasks.base import Batch, Task, TaskModel
+from nlpexp.tasks.protocols import Aligning, Traceable
 from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores
+from nlpexp.tasks.speech import cutting
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import Frames
-from nlpexp.tasks.speech.framing import Framing, cut_chunks
+from nlpexp.tasks.speech.framing import Chunker, Framing
+from nlpexp.tasks.speech.language_model import FILE, KEY, LanguageModel, Weights
 from nlpexp.tasks.speech.models import Recogniser
+from nlpexp.tasks.speech.planning import MAX_SYMBOLS, SpeechProfile, plan_speech
 from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
 from nlpexp.tasks.speech.scoring import (
     count_confusions,
@@ -38,40 +42,44 @@ from nlpexp.tasks.speech.scoring import (
     score_transcripts,
     worst_alignments,
 )
-from nlpexp.tasks.speech.transcribing import Transcribing
-from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, normalise
+from nlpexp.tasks.speech.settings import FROM_TRAIN, SpeechSettings
+from nlpexp.tasks.speech.transcriber import Transcriber
+from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, normalise_plainly
 
-MAX_SYMBOLS = 512
-SILENCE = 1e-10  # in power
+log = logging.getLogger(__name__)
+
+HELD_ROWS = 5000  # of dev, for tuning
 GUIDES = ("language_model", "language_weight", "word_bonus", "hotwords", "hotword_weight")
 
 
+@dataclass(frozen=True)
+class _Training:
+    """What `fit` finds beside the state."""
+
+    new_head: bool = False
+    unknown_rate: float = 0.0
+    language_model: LanguageModel | None = None
+
+
 @dataclass(kw_only=True)
-class Speech(Transcribing, Traceable):
+class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
     """`max_length` is the most symbols in a training transcript, and an example's length is in frames."""
 
     name: ClassVar[str] = "speech"
     fields = FIELDS
     adjustable = ("beam_size", "chunk_seconds", "context_seconds", *GUIDES)
     advice = "a lower rate above all, since the untuned model is where training starts"
-
-    vocabulary: Literal["auto", "checkpoint", "train"] = "auto"
-    min_seconds: NonNegativeFloat = 0
-    max_seconds: PositiveFloat = 20
-    speeds: Annotated[list[Annotated[float, Interval(ge=0.5, le=2)]], MinLen(1)] = field(default_factory=lambda: [1.0])
-    train_convolutions: bool = False
-    feature_cache_gb: Annotated[float, Interval(ge=0, le=1e9)] = 8
-    chunk_seconds: Annotated[float, Interval(ge=1, le=1e9)] = 30
-    context_seconds: Annotated[float, Interval(ge=0.1)] = 3
+    settles_untrained = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.chunk_seconds < 3 * self.context_seconds:
-            raise ConfigError(
-                f"task.chunk_seconds must be at least three times task.context_seconds={self.context_seconds}."
-            )
-        self.new_head, self.unknown_rate = False, 0.0
-        self._earlier: Vocabulary | None = None
+        self.earlier: Vocabulary | None = None
+        self.training = _Training()
+        self.calibration: Weights | None = None
+
+    @property
+    def symbols(self) -> Vocabulary:
+        return self.transcriber.symbols
 
     # Setting up
 
@@ -81,6 +89,7 @@ class Speech(Transcribing, Traceable):
         self.extractor = pretrained.load_part(transformers.AutoFeatureExtractor)
         self.rate: int = self.extractor.sampling_rate
         self.framing = Framing.of(pretrained.config, self.rate)
+        self.chunker = Chunker(self.framing, self.rate, self.chunk_seconds, self.context_seconds)
         self.collator = Collator(pretrained.config, self.extractor, self.framing, self.speeds)
 
     def processor_digest(self) -> str:
@@ -88,8 +97,9 @@ class Speech(Transcribing, Traceable):
 
     def save_processor(self, folder: Path) -> None:
         self.extractor.save_pretrained(folder)
-        self.save_language_model(folder)
-        if self.new_head:
+        if model := self.transcriber.language_model:
+            shutil.copyfile(model.path, folder / FILE)
+        if self.training.new_head:
             self.symbols.save_as_tokenizer(folder)
         else:
             self._tokenizer().save_pretrained(folder)
@@ -101,38 +111,70 @@ class Speech(Transcribing, Traceable):
             raise ConfigError(f"{error} If it has no vocabulary, set task.vocabulary=train.") from error
 
     def inherit(self, earlier: Any) -> None:
-        self._earlier = earlier.symbols
+        self.earlier = earlier.symbols
+
+    def plan(self, train: Sequence[Utterance], model: ModelProfile) -> Iterator[Decision]:
+        data = SpeechProfile(
+            unspaced=is_unspaced(record.text for record in train), has_hotwords=any(record.hotwords for record in train)
+        )
+        names_tokenizer = bool(self.pretrained.tokenizer_name)
+        return plan_speech(self, data, model, max_length=self.max_length, names_tokenizer=names_tokenizer)
 
     def fit(self, train: Sequence[Utterance], findings: Findings) -> None:
         if self.max_seconds > self.chunk_seconds:
             raise ConfigError(f"A training clip is never cut, so raise task.chunk_seconds to {self.max_seconds}.")
-        config = self.pretrained.config
-        has_head = self.pretrained.tokenizer_name or any(name.endswith("CTC") for name in config.architectures or ())
-        self.new_head = self.vocabulary == "train" or (self.vocabulary == "auto" and not has_head)
-        if self.new_head:
-            texts = (
-                normalise(r.text, case="lower", kept="'") if self.normalize else " ".join(r.text.split()) for r in train
-            )
-            self.symbols = Vocabulary.of_texts(texts, self._earlier.spellings if self._earlier else ())
+        config, known = self.pretrained.config, self.earlier.spellings if self.earlier else []
+        if new_head := self.setting("vocabulary") == "train":
+            texts = (normalise_plainly(r.text) if self.normalize else " ".join(r.text.split()) for r in train)
+            symbols = Vocabulary.of_texts(texts, known)
         else:
-            self.symbols = Vocabulary.of_tokenizer(self._tokenizer(), config.vocab_size, config.pad_token_id)
-        if self._earlier and self._earlier.spellings != self.symbols.spellings[: len(self._earlier.spellings)]:
+            symbols = Vocabulary.of_tokenizer(self._tokenizer(), config.vocab_size, config.pad_token_id)
+        if known != symbols.spellings[: len(known)]:
             raise ConfigError("init_from has another vocabulary. Drop task.vocabulary, to go on with that one.")
-        self.unspaced = is_unspaced(record.text for record in train)
-        self.unknown_rate = self._unknown_symbols(train)[1]
-        if self.unknown_rate > 0.5:
+        self.transcriber = transcriber = Transcriber(self, symbols, self.decided.get("scored_units") == "characters")
+        if (unknown_rate := self.transcriber.unknown_symbols(train)[1]) > 0.5:
             raise DataError(
-                f"{self.unknown_rate:.0%} of the training characters are not in the vocabulary of "
+                f"{unknown_rate:.0%} of the training characters are not in the vocabulary of "
                 f"{self.pretrained.name}. Build one from the transcripts with task.vocabulary=train."
             )
-        self.fit_guides(train)
+        if self.language_model == FROM_TRAIN:
+            model = LanguageModel.of_texts((transcriber.plain(record.text) for record in train), transcriber.units)
+            transcriber = replace(transcriber, model_source=model)
+        else:
+            transcriber = transcriber.with_language_model(self.language_model)
+        self.transcriber = transcriber.with_hotwords(self.hotwords)
+        self.training = _Training(new_head, unknown_rate, transcriber.language_model)
 
     def state(self) -> dict[str, Any]:
-        return {"vocabulary": asdict(self.symbols), "unspaced": self.unspaced} | super().state()
+        guides = {
+            "language_model": bool(self.transcriber.model_source),
+            "decoding_weights": self.calibration and list(self.calibration[:3]),
+            "hotwords": self.transcriber.hotwords,
+        }
+        present = {key: value for key, value in guides.items() if value}
+        return {"vocabulary": asdict(self.symbols), "unspaced": self.transcriber.unspaced} | present
 
     def load_state(self, state: dict[str, Any]) -> None:
-        super().load_state(state)
-        self.symbols, self.unspaced = Vocabulary(**state["vocabulary"]), state["unspaced"]
+        saved = Path(str(self.pretrained.config_from), FILE) if state.get("language_model") else None
+        symbols, model = Vocabulary(**state["vocabulary"]), self.training.language_model or saved
+        self.transcriber = Transcriber(self, symbols, state["unspaced"], model, state.get("hotwords", []))
+        self.calibration = Weights(*state["decoding_weights"]) if state.get("decoding_weights") else None
+
+    def readjust(self, keys: Collection[str]) -> None:
+        if "language_model" in keys and self.language_model != FROM_TRAIN:
+            self.transcriber, self.calibration = self.transcriber.with_language_model(self.language_model), None
+        elif "language_model" in keys and not self.transcriber.model_source:
+            raise ConfigError(
+                f"{KEY}={FROM_TRAIN}: the run did not keep its transcripts. Build the model with "
+                "nlpexp lm input=<train's manifest> output=train.arpa, and name that file."
+            )
+        if "hotwords" in keys:
+            self.transcriber = self.transcriber.with_hotwords(self.hotwords)
+
+    def sources(self) -> dict[str, Any]:
+        given = None if self.language_model == FROM_TRAIN else self.transcriber.language_model
+        found = {"language model": given and given.digest(), "hotwords": self.transcriber.hotwords}
+        return {name: content for name, content in found.items() if content}
 
     # Data
 
@@ -150,7 +192,7 @@ class Speech(Transcribing, Traceable):
         return record.sound, record.text
 
     def can_train_on(self, record: Utterance, findings: Findings) -> bool:
-        ids, seconds = self.symbols.encode(self._reference(record))[0], record.sound.seconds
+        ids, seconds = self.symbols.encode(self.transcriber.plain(record.text))[0], record.sound.seconds
         if not self.min_seconds < seconds <= self.max_seconds:
             findings.add("duration", record.place, "Clips outside task.min_seconds to task.max_seconds are skipped")
         elif len(ids) > self.limit:
@@ -164,52 +206,32 @@ class Speech(Transcribing, Traceable):
             return True
         return False
 
-    def _unknown_symbols(self, records: Sequence[Utterance]) -> tuple[list[tuple[str, list[str]]], float]:
-        """Each place with its unknown characters, and their share of all."""
-        texts = [self._reference(record) for record in records]
-        found = [
-            (r.place, some) for r, text in zip(records, texts, strict=True) if (some := self.symbols.encode(text)[1])
-        ]
-        return found, sum(len(some) for _, some in found) / max(1, sum(map(len, texts)))
-
     def inspect(self, records: Sequence[Utterance], findings: Findings) -> None:
-        found, rate = self._unknown_symbols(records)
+        found, rate = self.transcriber.unknown_symbols(records)
         common = " ".join(symbol for symbol, _ in Counter(c for _, some in found for c in some).most_common(10))
         message = f"{rate:.2%} of the text is unknown symbols ({common}); spell them out, or set task.vocabulary=train"
         for place, some in found:
             findings.add("unknown_symbols", place, message, len(some))
 
     def idle_keys(self) -> dict[str, str]:
-        is_kept = is_batchable(self.pretrained.config) and not self.train_convolutions
-        return self.idle_guides() | ({} if is_kept else {"feature_cache_gb": "the convolutions' output is not kept"})
+        idle = {}
+        if not self.transcriber.model_source:
+            idle["language_weight"] = idle["word_bonus"] = f"there is no {KEY}"
+        if self.train_convolutions or not is_batchable(self.pretrained.config):
+            idle["feature_cache_gb"] = "the convolutions' output is not kept"
+        return idle
 
     def describe(self) -> dict[str, Any]:
-        return {"labels": [text for text in self.symbols.spellings if text], "unknown_symbol_rate": self.unknown_rate}
+        return {
+            "labels": [text for text in self.symbols.spellings if text],
+            "unknown_symbol_rate": self.training.unknown_rate,
+        }
 
     def encode(self, records: Sequence[Utterance], findings: Findings) -> Iterator[Example]:
-        hop, window = self.framing.hop, self.framing.window
-        size, context = (
-            -int(-seconds * self.rate // hop) * hop for seconds in (self.chunk_seconds, self.context_seconds)
-        )
         for number, record in enumerate(records):
-            ids = self.symbols.encode(self._reference(record))[0]
-            for index, chunk in enumerate(cut_chunks(record.sound.blocks(self.rate), size, context)):
-                audio, owned = chunk.samples, chunk.owned
-                if len(audio) < window:  # it runs as one frame of padding, which no one reads
-                    audio, owned = np.pad(audio, (0, window - len(audio))), (0, 0)
-                    findings.add("too_short", record.place, "Clips shorter than one frame get an empty transcript")
-                if index == 1:
-                    findings.add(
-                        "windowed", record.place, "Recordings above task.chunk_seconds are read in overlapping chunks"
-                    )
-                yield {
-                    "record": number,
-                    "length": self.framing.frames(len(audio)),
-                    "audio": audio,
-                    "start": chunk.start,
-                    "owned": np.array(owned),
-                    "labels": np.array([] if index else ids, np.int32),
-                }
+            ids = self.symbols.encode(self.transcriber.plain(record.text))[0]
+            for example in self.chunker.examples(record, ids, findings):
+                yield {"record": number} | example
 
     def show(self, example: Example) -> str:
         text = "".join(self.symbols.spellings[id] or "\ufffd" for id in example["labels"])
@@ -224,7 +246,7 @@ class Speech(Transcribing, Traceable):
         return "ctc", {"vocab_size": len(self.symbols.spellings), "pad_token_id": self.symbols.blank}
 
     def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
-        if self.new_head:  # the old one may have the same size by chance
+        if self.training.new_head:  # the old one may have the same size by chance
             [module for module in model.children() if hasattr(module, "weight")][-1].reset_parameters()
         if is_batchable(model.config):
             store = OutputStore(self.cache_dir / "features", self.feature_cache_gb, "task.feature_cache_gb")
@@ -238,22 +260,33 @@ class Speech(Transcribing, Traceable):
     # Prediction
 
     def split(self, examples: Sequence[Example], outputs: Tensor) -> Sequence[Frames]:
-        """Those that each chunk owns."""
-        scores, ids = (
-            own.cpu().numpy() for own in outputs.float().log_softmax(-1).topk(min(outputs.shape[1], Frames.SYMBOLS))
-        )
-        batchable, items, first = is_batchable(self.pretrained.config), [], 0
-        for example in examples:
-            count = int(example["length"]) if batchable else len(outputs)
-            hop = self.framing.hop if count == example["length"] else len(example["audio"]) / count
-            starts = np.arange(count) * hop
-            owned = np.flatnonzero((starts >= example["owned"][0]) & (starts < example["owned"][1]))
-            times = (example["start"] + starts[owned, None] + [0, hop]) / self.rate
-            power = np.add.reduceat(np.square(example["audio"], dtype=np.float32), starts.astype(int)) / hop
-            loudness = 10 * np.log10(power[owned] + SILENCE)
-            items.append(Frames(ids[first + owned].astype(np.int32), scores[first + owned], times, loudness))
-            first += count
-        return items
+        return self.chunker.frames(examples, outputs, joined=is_batchable(self.pretrained.config))
+
+    def decode(self, record: Utterance, outputs: Sequence[Frames]) -> Prediction:
+        return self.transcriber.decode(record, outputs, self.calibration)
+
+    def settling_rows(self) -> int:
+        return HELD_ROWS if self.transcriber.model_source and "auto" in (self.language_weight, self.word_bonus) else 0
+
+    def settle(self, records: Sequence[Utterance], outputs: Sequence[Sequence[Frames]]) -> list[Prediction]:
+        self.calibration = self.transcriber.tune(records, outputs, next(iter(self.metrics())))
+        log.debug("Decoding weights, from dev: %s", self.calibration)
+        return list(map(self.decode, records, outputs))
+
+    def layouts(self) -> dict[str, Callable[[Sequence[Utterance], Sequence[Prediction]], str]]:
+        return {"srt": cutting.srt, "vtt": cutting.vtt, "ctm": cutting.ctm}
+
+    def to_align(self, record: Utterance, *, segments: bool) -> Utterance:
+        if not record.labelled:
+            raise DataError(
+                f"{record.place}: there is no text to align. Give each recording its transcript, as `text`."
+            )
+        return replace(record, aligned=True, segmented=segments)
+
+    def segments(self, record: Utterance, row: Prediction) -> list[Prediction]:
+        return record.parts(row["segments"])
+
+    # Scores
 
     def metric_inputs(
         self, records: Sequence[Utterance], predictions: Sequence[Prediction]
@@ -264,7 +297,7 @@ class Speech(Transcribing, Traceable):
         hypotheses, references = self.metric_inputs(records, predictions)
         speakers, metric = [record.speaker for record in records], next(iter(self.metrics()))
         scores = score_transcripts(references, hypotheses) | score_speakers(references, hypotheses, speakers, metric)
-        return scores | count_confusions(references, hypotheses, "characters" if self.unspaced else "words")
+        return scores | count_confusions(references, hypotheses, self.transcriber.units)
 
     def review(self, records: Sequence[Utterance], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
         for row in predictions:
@@ -275,15 +308,14 @@ class Speech(Transcribing, Traceable):
         return {"untuned": Baseline(None)}
 
     def metrics(self) -> dict[str, bool]:
-        return dict.fromkeys(["cer", "wer"] if self.unspaced else ["wer", "cer"], False)
+        return dict.fromkeys(["cer", "wer"] if self.transcriber.unspaced else ["wer", "cer"], False)
 
     def reports(self, split: str, records: Sequence[Utterance], predictions: Sequence[Prediction]) -> dict[str, str]:
         rows = [(str(row["audio"] or row["id"]), row["reference"], row["text"]) for row in predictions]
         if not (rows := [row for row in rows if row[1] is not None]):
             return {}
         names, references, hypotheses = zip(*rows, strict=True)
-        unit = "characters" if self.unspaced else "words"
-        return {f"{split}_worst.txt": worst_alignments(names, references, hypotheses, unit)}
+        return {f"{split}_worst.txt": worst_alignments(names, references, hypotheses, self.transcriber.units)}
 
     # Export
 

@@ -33,6 +33,11 @@ def normalise(text: str, *, case: str | None, kept: Iterable[str]) -> str:
     return _GAP_IN_UNSPACED.sub("", " ".join(_MARK.sub(mark, text).split()))
 
 
+def normalise_plainly(text: str) -> str:
+    """Where no vocabulary says how."""
+    return normalise(text, case="lower", kept="'")
+
+
 @dataclass
 class Vocabulary:
     spellings: list[str]
@@ -79,14 +84,15 @@ class Vocabulary:
         """Symbols by longest match, and the characters that have none."""
         if self._longest == 1 and self._characters.issuperset(text):
             return list(map(self._ids.__getitem__, text)), []
-        text, start, ids, unknown = " " * self.has_word_pieces + text, 0, [], []
+        text, start, ids, unknown = f" {text}" if self.has_word_pieces else text, 0, [], []
         while start < len(text):
             size = next((n for n in range(self._longest, 0, -1) if text[start : start + n] in self._ids), 0)
             if size:
                 ids.append(self._ids[text[start : start + size]])
             elif text[start] != " ":
                 unknown.append(text[start])
-                ids += [self.unknown] * (self.unknown is not None)  # type: ignore[list-item]
+                if self.unknown is not None:
+                    ids.append(self.unknown)
             start += size or 1
         return ids, unknown
 

@@ -16,9 +16,10 @@ from nlpexp.errors import DataError
 from nlpexp.tasks.speech import cutting
 from nlpexp.tasks.speech.alignment import align, words_of
 from nlpexp.tasks.speech.decoding import Frames, extents, read_words, spelt, timed
-from nlpexp.tasks.speech.guided import GuidedDecoder, Weights
-from nlpexp.tasks.speech.language_model import LanguageModel
+from nlpexp.tasks.speech.guided import GuidedDecoder
+from nlpexp.tasks.speech.language_model import LanguageModel, Weights
 from nlpexp.tasks.speech.ngrams import NgramModel
+from nlpexp.tasks.speech.planning import GUIDED_BEAM
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 from tests.support.commands import refusal, succeed, write
 
@@ -42,7 +43,7 @@ def heard(text, doubts=(), symbols=LETTERS, pause=1):
 
 
 def decoded(frames, model=None, hotwords=(), symbols=LETTERS):
-    decoder = GuidedDecoder(symbols, model, unspaced=symbols is CHINESE, beam=1)
+    decoder = GuidedDecoder(symbols, model, unspaced=symbols is CHINESE, beam=GUIDED_BEAM)
     path = decoder.path(frames, Weights(1, 0, 0.15, 1.5), hotwords)
     assert len(path) == len(frames)
     return " ".join(word for word, _ in spelt(path.tolist(), symbols.spellings))

@@ -1,0 +1,46 @@
+"""From a user's files of text to an n-gram model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Literal
+
+from nlpexp.data.language import TEXTS_READ, is_unspaced
+from nlpexp.data.sources import open_files
+from nlpexp.data.text import read_lines
+from nlpexp.errors import DataError
+from nlpexp.io.outputs import JSON, JSON_LINES, TABLES
+from nlpexp.tasks.speech.language_model import Units, estimate
+from nlpexp.tasks.speech.ngrams import NgramModel
+from nlpexp.tasks.speech.records import FIELDS
+
+MANIFESTS = (*JSON, *JSON_LINES, *TABLES, ".xlsx", ".parquet")
+
+
+def estimate_from_files(
+    files: Sequence[Path],
+    normalise: Callable[[str], str],
+    *,
+    units: Units | Literal["auto"],
+    order: int | None,
+    encoding: str | None,
+) -> NgramModel:
+    texts = (normalise(text) for file in files for text in _texts(file, encoding))
+    first = list(islice(texts, TEXTS_READ))
+    if units == "auto":
+        units = "characters" if is_unspaced(first) else "words"
+    return estimate(chain(first, texts), units, order)
+
+
+def _texts(file: Path, encoding: str | None) -> Iterator[str]:
+    if file.suffix.lower() not in MANIFESTS:
+        yield from (line for _, line in read_lines(file, encoding))
+        return
+    [names] = ((field.name, *field.aliases) for field in FIELDS if field.name == "text")
+    for table in open_files([str(file)], FIELDS, key="input", format="auto", encoding=encoding, names=()):
+        column = next((name for name in table.columns if name.lower() in names), None)
+        if column is None:
+            raise DataError(f"{file} has no column named text or sentence. Add one, or give a .txt file.")
+        for row in table.rows:
+            row.require_sound()
+            yield str(row.values.get(column) or "")
