@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 import soundfile
+import yaml
+from omegaconf import OmegaConf
 
 from docs.reference import reference
 from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.commands import report, serve
+from nlpexp.config.trees import flatten
 from tests.support.cases import CASES
 from tests.support.commands import Run, succeed, train, write
 from tests.support.processes import ROOT
 from tests.support.tiny import SAMPLES, tiny
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG_PAGES = ("results", "sweeps", "export")
 COPIES = {
     "tagging/train.txt": [
         "train.conll",
@@ -76,12 +80,25 @@ def files(monkeypatch):
     monkeypatch.setenv("NLPEXP_DATA", "data")
 
 
+def assert_composes_as_typed(arguments, keys):
+    """The command's jobs hold the values that it gives, and those of the experiment that it names."""
+    configs = [dict(flatten(config)) for config in yaml.safe_load_all(succeed("train", *arguments, "--cfg", "job").out)]
+    wanted = {}
+    if name := keys.get("experiment"):
+        settings = yaml.safe_load((ROOT / f"conf/experiment/{name}.yaml").read_text())
+        wanted = {key: [value] for key, value in flatten(settings) if key in configs[0]}
+    for key, text in keys.items():
+        if key in configs[0] and re.fullmatch(r"[\w.,-]+", text):  # not folders, templates or ranges
+            wanted[key] = OmegaConf.create(f"[{text}]")
+    assert wanted
+    for key, values in wanted.items():
+        assert {str(config[key]) for config in configs} == set(map(str, values)), key
+
+
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(
-            page, id=page.name, marks=[pytest.mark.exhaustive] * (page.stem in ("results", "sweeps", "export"))
-        )
+        pytest.param(page, id=page.name, marks=pytest.mark.exhaustive if page.stem in LONG_PAGES else ())
         for page in PAGES
         if list(commands(page)) and page.stem != "tutorial"  # test_install.py runs that one as it stands
     ],
@@ -91,6 +108,7 @@ def test_commands(page, files):
         keys = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
         case = CASES.get(keys.get("task", "tagging"), CASES["tagging"])
         model = [] if keys.get("model.name") else [f"model.name={case.model()}"]
+        layers = ["adapter.layers=1"] if "adapter.layers" in keys else []  # a tiny model has two
         # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
         if name == "serve":
             assert parse_keys(serve.Keys, name, arguments).runs
@@ -101,14 +119,13 @@ def test_commands(page, files):
         elif name == "suspects":
             succeed("check", *(item for item in arguments if not item.startswith("output=")), *model)
         elif name == "train" and ("-m" in arguments or "dataset.folds" in keys):
-            assert "trainer:" in succeed(name, *arguments, "--cfg", "job").out
+            assert_composes_as_typed(arguments, keys)
         elif name == "train" and {"launcher", "export"} & keys.keys():
-            succeed("check", *arguments, *model, *["adapter.layers=1"] * ("adapter.layers" in keys))
+            succeed("check", *arguments, *model, *layers)
         elif {"task.label_words", "experiment"} & keys.keys():  # these fit only their own model
-            assert "label_words:" in succeed(name, *arguments, "--cfg", "job").out
+            assert_composes_as_typed(arguments, keys)
         elif name == "train":
-            small = ["trainer.max_steps=1", *["adapter.layers=1"] * ("adapter.layers" in keys)]
-            succeed(name, *arguments, *model, *case.usual, *small)
+            succeed(name, *arguments, *model, *case.usual, "trainer.max_steps=1", *layers)
         elif name == "report" and "runs" in keys:
             for folder in parse_keys(report.Keys, name, arguments).runs:
                 train(f"run_dir={folder}")
@@ -121,8 +138,10 @@ def test_commands(page, files):
 
 
 def test_own_task_learns(files):
-    own = ("--config-dir", "examples/preference/conf", "task=preference", "dataset.train=pairs.jsonl", "run_dir=run")
-    succeed("train", *own, f"model.name={tiny()}", "trainer.max_steps=20", "optimizer.lr=1e-2", "dataset.dev_share=0.1")
+    keys = ("--config-dir", "examples/preference/conf", "task=preference", "dataset.train=pairs.jsonl", "run_dir=run")
+    succeed(
+        "train", *keys, f"model.name={tiny()}", "trainer.max_steps=20", "optimizer.lr=1e-2", "dataset.dev_share=0.1"
+    )
     losses = Run("run").column("loss")
     assert losses[-1] < losses[0] / 2
     assert Run("run").metrics["dev"]["accuracy"] == 1
@@ -134,7 +153,7 @@ def test_links_lead_somewhere(page):
         file = page.parent / (target or page.name)
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []
-        assert not heading or heading in [own.lower().replace(" ", "-") for own in headings], heading
+        assert not heading or heading in [text.lower().replace(" ", "-") for text in headings], heading
 
 
 def test_the_python_reference_is_current():

@@ -14,33 +14,57 @@ from tests.support.cases import CASES
 from tests.support.commands import Run
 from tests.support.processes import ROOT, Program, free_port
 
-pytestmark = [
-    pytest.mark.exhaustive,
-    pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a git checkout"),
-]
+pytestmark = pytest.mark.download
 
 
 def pip(python, *arguments):
-    subprocess.run([python, "-m", "pip", "-q", *map(str, arguments)], check=True)
+    subprocess.run([python, "-m", "pip", "-q", *map(str, arguments)], check=True, env=os.environ | {"PYTHONPATH": ""})
+
+
+def install(programs, package):
+    pip(programs / "python", "install", "--no-compile", "-c", ROOT / "constraints.txt", package)
+
+
+def new_environment(home):
+    """Its folder of programs, and that of its packages."""
+    subprocess.run([sys.executable, "-m", "venv", home], check=True)
+    return home / "bin", next(home.glob("lib/*/site-packages"))
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    home = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", home], check=True)
-    pip(home / "bin/python", "install", "--no-compile", "-c", ROOT / "constraints.txt", "torch")
-    yield home / "bin"
+def dependencies(tmp_path_factory):
+    """The packages that nlpexp needs without any extra. They take minutes to install, so the tests share them."""
+    home = tmp_path_factory.mktemp("dependencies")
+    programs, packages = new_environment(home)
+    for package in ("torch", ROOT):
+        install(programs, package)
+    pip(programs / "python", "uninstall", "-y", "nlpexp")
+    yield packages
     shutil.rmtree(home)
 
 
-@pytest.mark.parametrize("source", ["git", "wheel"])
-def test_every_task_trains_and_a_missing_extra_is_named(source, programs):
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        pip(sys.executable, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
-        [package] = Path("dist").glob("*.whl")
-    pip(programs / "python", "uninstall", "-qy", "nlpexp")
-    pip(programs / "python", "install", "--no-compile", "-c", ROOT / "constraints.txt", package)
+@pytest.fixture
+def programs(dependencies, tmp_path_factory):
+    """Of this test's own environment, which sees the shared packages and installs nothing among them."""
+    home = tmp_path_factory.mktemp("environment")
+    programs, packages = new_environment(home)
+    (packages / "dependencies.pth").write_text(f"import site; site.addsitedir({str(dependencies)!r})\n")
+    yield programs
+    shutil.rmtree(home)
+
+
+def repository_of_the_working_tree():
+    """pip installs a repository's last commit, and the checkout's lacks whatever is being worked on."""
+    git = ["git", "-C", "source", "-c", "user.name=tests", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    Path("source").mkdir()
+    for command in (["init", "-q"], [f"--work-tree={ROOT}", "add", "--all"], ["commit", "-qm", "The working tree"]):
+        subprocess.run([*git, *command], check=True)
+    return Path("source").resolve()
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_from_git_every_task_trains_and_a_missing_extra_is_named(programs):
+    install(programs, f"git+{repository_of_the_working_tree().as_uri()}")
 
     def nlpexp(*arguments, status=0):
         with Program(programs / "nlpexp", *arguments, PYTHONPATH="", PYTHONDONTWRITEBYTECODE="") as program:
@@ -56,12 +80,10 @@ def test_every_task_trains_and_a_missing_extra_is_named(source, programs):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_tutorial(programs):
-    """With the real model. It comes last, since it installs extras."""
+def test_from_the_wheel_the_tutorial_runs_with_its_real_model(programs):
     pip(sys.executable, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
     [wheel] = Path("dist").glob("*.whl")
-    pip(programs / "python", "uninstall", "-qy", "nlpexp")
-    pip(programs / "python", "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[onnx,serve]")
+    install(programs, f"{wheel}[onnx,serve]")
     variables = {"PATH": f"{programs}{os.pathsep}{os.defpath}", "PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
     page, shown = (ROOT / "docs/tutorial.md").read_text().replace("8000", str(free_port())), ""
     for kind, block in re.findall(r"```(sh|text)\n(.*?)```", page, re.DOTALL):
@@ -77,5 +99,5 @@ def test_the_tutorial(programs):
                 assert " ".join(line.removesuffix("…").split()) in " ".join(shown.split())
     assert '"label":"delivery"' in shown
     [table] = json.loads(Path("sweeps/tickets/report.json").read_text())["tables"]
-    assert [(own["label"], own["n"]) for own in table["systems"]] == [("Frozen", 3), ("LoRA", 3)]
-    assert {test["verdict"] for own in table["baselines"] for test in own["comparisons"]} == {"better"}
+    assert [(row["label"], row["n"]) for row in table["systems"]] == [("Frozen", 3), ("LoRA", 3)]
+    assert {test["verdict"] for row in table["baselines"] for test in row["comparisons"]} == {"better"}

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from nlpexp.config.compose import compose
 from nlpexp.config.spec import RunSpec
 from nlpexp.studies.pool import Pool
 from nlpexp.studies.sweep import Sweep, SweepJob
-from tests.support.commands import Run, check, command, refusal, short, succeed, write
-from tests.support.processes import ROOT, train_py
+from tests.support.commands import Run, check, command, refusal, short, succeed, unnamed, write
+from tests.support.processes import ROOT, assert_all_end, family, train_py
 
 
 def sweep(*overrides):
-    return "train", "-m", *(item for item in short("hydra.sweep.dir=sweep", *overrides) if item != "run_dir=run")
+    return "train", "-m", *unnamed("hydra.sweep.dir=sweep", *overrides)
 
 
 def finished(folder="sweep"):
@@ -159,14 +158,14 @@ def test_killed_sweep_gives_the_report_of_an_unbroken_one(launcher):
     settings += ("trainer.checkpoint_every=2", f"launcher={launcher}", f"launcher.nproc={1 + (launcher == 'ddp')}")
     with train_py(*sweep(*settings)[1:]) as program:
         program.wait_for_update("sweep/head-linear_seed-2/history.jsonl", 4)
-        program.process.send_signal(signal.SIGKILL)
-        program.process.wait()
-        time.sleep(1)  # in which its jobs would finish, had they outlived it
+        jobs = family(program)
+        program.process.kill()
+        assert_all_end(jobs)
     assert finished() == ["head-linear_seed-1"]
     succeed(*sweep(*settings))
     succeed(*sweep(*settings, "hydra.sweep.dir=unbroken/sweep"))
     reports = [report(), report("unbroken/sweep")]
-    for system in (system for own in reports for system in own["tables"][0]["systems"]):
+    for system in (system for each in reports for system in each["tables"][0]["systems"]):
         del system["seconds"]
     assert reports[0] == reports[1]
 

@@ -8,6 +8,8 @@ from nlpexp.tasks.label_words import require_distinct, token_ids
 from nlpexp.tasks.tagging.presets import PRESETS as TAG_WORDS
 from tests.support.commands import train, write
 
+pytestmark = pytest.mark.download
+
 MODEL = "distilbert/distilroberta-base"
 
 

@@ -209,6 +209,7 @@ def test_export_transcribes_as_its_run(kind, adapter, format):
     assert [row["text"] for row in read_rows("a.jsonl")] == [row["text"] for row in run.predictions()]
 
 
+@pytest.mark.download
 class TestPretrained:
     """With wav2vec2-base-960h, a group-norm model, which is downloaded."""
 
