@@ -32,7 +32,7 @@ def test_each_kind_of_data_gives_the_command_lines_weights_and_the_process_is_le
     named = datasets.Dataset.from_list(ROWS).class_encode_column("label")
     with initialize(version_base="1.3"):  # the caller's own Hydra
         with process_unchanged():
-            runs = [nlpexp.train(*usual(), train=own, test=ROWS) for own in (Path(file), frame, named, ROWS)]
+            runs = [nlpexp.train(*usual(), train=data, test=ROWS) for data in (Path(file), frame, named, ROWS)]
         assert compose(overrides=["+a=1"]).a == 1
     for run in runs:
         assert (
@@ -87,14 +87,17 @@ def test_the_example_notebook_in_a_real_kernel(monkeypatch):
     notebook.cells.append(nbformat.v4.new_code_cell("frame.to_csv('train.csv'); held_out.to_csv('dev.csv')"))
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": "."}}).execute()
     pages = [
-        own["data"].get("text/html", "") for cell in notebook.cells for own in cell.get("outputs", ()) if "data" in own
+        output["data"].get("text/html", "")
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
+        if "data" in output
     ]
     for expected in ('<progress value="3" max="3">', "this run, dev", "prefix", "Sweep "):
         assert any(expected in page for page in pages), expected
     typed = train(*settings, "dataset=files", "dataset.train=train.csv", "dataset.dev=dev.csv")
     one, two = Run("runs/one"), Run("runs/two")
-    assert {name: own.tolist() for name, own in one.weights.items()} == {
-        name: own.tolist() for name, own in typed.weights.items()
+    assert {name: weight.tolist() for name, weight in one.weights.items()} == {
+        name: weight.tolist() for name, weight in typed.weights.items()
     }
     assert two.json("environment.json")["hardware"]["processes"] == 2
     assert two.column("loss") == pytest.approx(typed.column("loss"), abs=1e-4)

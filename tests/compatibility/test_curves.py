@@ -70,7 +70,7 @@ SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8"]
 )
 def test_curve_is_unchanged(work, fast_paths, stored, request):
     as_sentence_encoder("models/bert-0")
-    run = train(*SHORT, *(WORKS | NOISY)[work], *["model.fast_paths=false"] * (not fast_paths))
+    run = train(*SHORT, *(WORKS | NOISY)[work], f"model.fast_paths={fast_paths}")
     curve = {name: [round(value, 6) for value in run.column(name)] for name in ("loss", "grad_norm")}
     recorded = json.loads(FILE.read_text())
     if request.config.getoption("--record-curves") and fast_paths:

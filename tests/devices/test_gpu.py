@@ -44,7 +44,9 @@ def test_check_passes_on_the_gpu(subject):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("task", "adapter"), [(task, own) for task, case in CASES.items() for own in case.adapters])
+@pytest.mark.parametrize(
+    ("task", "adapter"), [(task, adapter) for task, case in CASES.items() for adapter in case.adapters]
+)
 def test_gpu_follows_the_cpu(task, adapter):
     keys = CASES[task].overrides(f"adapter={adapter}", "model.dropout=0", "trainer.precision=fp32")
     run, expected = train(*keys), train(*keys, "launcher.device=cpu", "run_dir=cpu")

@@ -95,7 +95,7 @@ def test_speech_keeps_its_features_in_cache_dir():
 def test_doctor_tells_what_a_run_would_use_and_what_is_missing(monkeypatch):
     version_of = installation.version_of
     monkeypatch.setattr(
-        installation, "version_of", lambda own: {"submitit": None, "wandb": "0.1"}.get(own, version_of(own))
+        installation, "version_of", lambda name: {"submitit": None, "wandb": "0.1"}.get(name, version_of(name))
     )
     lines = [
         line.split(maxsplit=1)

@@ -3,7 +3,6 @@
 import json
 import signal
 from functools import cache
-from itertools import product
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from nlpexp.errors import Stopped
 from nlpexp.training import precision as choice
 from nlpexp.training.engines.loss_scale import START
 from nlpexp.training.loop import Loop
-from tests.support.cases import CASES, first_quick, selection
+from tests.support.cases import CASES, first_quick, pairwise, selection
 from tests.support.commands import Run, command, read_rows, refusal, short, succeed, train, write
 from tests.support.dividing import divided, settings
 from tests.support.processes import Signal, forked
@@ -31,12 +30,13 @@ def alone(precision, adapter):
     return train(*half(precision, adapter), f"run_dir={SCRATCH}/half/{precision}-{adapter}")
 
 
+QUICK = [("fp16", "lora", "zero2"), ("fp16", "lora", "zero3")]
+ENGINES = ["ddp2", "fsdp", "zero1", "zero2", "zero3"]
+
+
 @pytest.mark.parametrize(
     ("precision", "adapter", "launcher"),
-    selection(
-        product(["fp16", "bf16"], ["lora", "full"], ["ddp2", "fsdp", "zero1", "zero2", "zero3"]),
-        quick=[("fp16", "lora", "zero2"), ("fp16", "lora", "zero3")],
-    ),
+    selection(pairwise(["fp16", "bf16"], ["lora", "full"], ENGINES, including=QUICK), QUICK),
 )
 def test_every_engine_follows_local(precision, adapter, launcher):
     result = divided(launcher, *half(precision, adapter))
@@ -66,15 +66,17 @@ def test_run_resumed_in_fp16_starts_with_a_sound_scale(monkeypatch):
 
 
 def matrix_types(predictor):
-    return {own.weight.dtype for name, own in predictor.model.named_modules() if name.endswith("intermediate.dense")}
+    return {
+        layer.weight.dtype for name, layer in predictor.model.named_modules() if name.endswith("intermediate.dense")
+    }
 
 
 @pytest.fixture
 def processor(monkeypatch):
     """Sets whether the processor has bf16 instructions. Tiny models count as wide."""
     monkeypatch.setattr(choice, "LEAST_WIDTH", 32)
-    own = dict(torch.cpu.get_capabilities()) | {"amx_bf16": False}
-    return lambda has: monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: own | {"avx512_bf16": has})
+    others = dict(torch.cpu.get_capabilities()) | {"amx_bf16": False}
+    return lambda has: monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: others | {"avx512_bf16": has})
 
 
 @pytest.mark.parametrize("task", first_quick(CASES))

@@ -15,7 +15,7 @@ from tests.support.second_device import SHORT, run_there
     ("task", "adapter"),
     selection(
         [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
-        quick=[*((task, "lora") for task in CASES), *(("tagging", own) for own in CASES["tagging"].adapters)],
+        quick=[*((task, "lora") for task in CASES), *(("tagging", adapter) for adapter in CASES["tagging"].adapters)],
     ),
 )
 def test_run_is_the_cpus_and_seldom_makes_the_host_wait(task, adapter):

@@ -65,7 +65,9 @@ def bytes_a_weight(precision, *launcher):
 def test_sharding_holds_little_more_than_half(precision):
     # In half precision DDP also has its fp32 file mapped, which a GPU would not hold.
     whole = bytes_a_weight(precision, "launcher=ddp")[PHASES.index("training")] - 4 * (precision != "fp32")
-    found = [bytes_a_weight(precision, *own) for own in (["launcher=fsdp"], ["launcher=deepspeed", "launcher.stage=3"])]
+    found = [
+        bytes_a_weight(precision, *keys) for keys in (["launcher=fsdp"], ["launcher=deepspeed", "launcher.stage=3"])
+    ]
     assert max(map(max, found)) <= 0.6 * whole
 
 

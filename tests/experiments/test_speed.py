@@ -79,9 +79,12 @@ def test_variants_take_turns_on_the_same_tokens(task, monkeypatch):
         "notes": ["dataset=files", "dataset.train=sample://notes/notes.tsv", "task.own_pairs=false"],
     }
     overrides = CASES[task].overrides("trainer.batch_size=4", *more.get(task, []))
-    measured = bench.measure(bench.Work("", 2, WORKS["tagging"].rows), 2, overrides)
-    assert [len(rounds) for rounds in measured.values()] == [2, 2, 2]
-    for turns in (*measured["Trainer"], *measured["the limit"]):
+    rows = WORKS["tagging"].rows
+    if task != "tagging":  # a row costs two new interpreters
+        rows = {"Trainer": rows["Trainer"]}
+    measured = bench.measure(bench.Work("", 2, rows), 2, overrides)
+    assert {peer: len(rounds) for peer, rounds in measured.items()} == dict.fromkeys(rows, 2)
+    for turns in (*measured["Trainer"], *measured.get("the limit", ())):
         own, peer = turns.values()
         assert own["units"] == peer["units"] > 0
         assert all(0 < turn["seconds"] < 60 for turn in turns.values())

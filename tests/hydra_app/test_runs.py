@@ -21,12 +21,13 @@ def loaded(path):
     return yaml.safe_load(Path(path).read_text())
 
 
+@pytest.mark.also_from_wheel
 def test_folder_record_directory_variables_callbacks_and_verbosity():
     write("data/a.conll", "Mira B-PER\nleft O\n\nOslo B-LOC\n")
-    own = ["hydra.run.dir=out/${now:%Y}/${seed}", "hydra.job.chdir=true", "+hydra.job.env_set.SPIED=yes", spy()]
-    own += ["dataset=files", "dataset.train=data/a.conll", "dataset.dev=${hydra:runtime.cwd}/data/a.conll"]
-    own += ["+notes=${oc.env:SPIED} ${hydra:job.name} ${hydra:runtime.output_dir}", "hydra.verbose=true"]
-    said = succeed("train", *unnamed(*own)).err
+    keys = ["hydra.run.dir=out/${now:%Y}/${seed}", "hydra.job.chdir=true", "+hydra.job.env_set.SPIED=yes", spy()]
+    keys += ["dataset=files", "dataset.train=data/a.conll", "dataset.dev=${hydra:runtime.cwd}/data/a.conll"]
+    keys += ["+notes=${oc.env:SPIED} ${hydra:job.name} ${hydra:runtime.output_dir}", "hydra.verbose=true"]
+    said = succeed("train", *unnamed(*keys)).err
     run = Run(f"out/{datetime.now().year}/42")
     assert read_rows("seen.jsonl") == [
         {"event": "run"},
@@ -37,8 +38,8 @@ def test_folder_record_directory_variables_callbacks_and_verbosity():
     assert "Config: {" in said and "SPIED" not in os.environ
     assert "trainer.max_steps=2" in loaded(run.folder / ".hydra/overrides.yaml")
     assert loaded(run.folder / ".hydra/hydra.yaml")["hydra"]["runtime"]["output_dir"] == str(run.folder)
-    assert "already finished" in succeed("train", *unnamed(*own)).out
-    assert "holds another run" in refusal("train", *unnamed(*own, "trainer.max_steps=3"))
+    assert "already finished" in succeed("train", *unnamed(*keys)).out
+    assert "holds another run" in refusal("train", *unnamed(*keys, "trainer.max_steps=3"))
     assert "trainer.max_steps=2" in loaded(run.folder / ".hydra/overrides.yaml")
     assert read_rows("seen.jsonl")[-1]["event"] == "FAILED"
 
@@ -59,6 +60,7 @@ def test_a_refused_run_leaves_nothing_and_no_ones_record_is_replaced():
     assert Path("run/.hydra/config.yaml").read_text() == "mine"
 
 
+@pytest.mark.also_from_wheel
 def test_showing_the_config():
     assert shown("--cfg", "job", "--package", "trainer.clip") == 1
     assert succeed("train", "-c", "job", "-p", "optimizer").out.startswith("# @package optimizer\n")
@@ -71,6 +73,7 @@ def test_showing_the_config():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.also_from_wheel
 @pytest.mark.parametrize("flag", ["--config-dir", "--config-path"])
 def test_a_primary_config_of_ones_own(flag):
     write("mine/study.yaml", "defaults: [train, _self_, {override adapter: big}]\nwidth: 16\ntrainer: {epochs: 7}\n")
@@ -88,6 +91,7 @@ def test_help_lists_the_groups_and_the_main_keys():
     assert "adapter=adalora|" in said and "optimizer.lr" in said
 
 
+@pytest.mark.also_from_wheel
 def test_shell_completion(monkeypatch):
     assert "complete -o nospace" in succeed("-sc", "install=bash").out
     for line, expected in (

@@ -27,6 +27,7 @@ def systems(folder="s"):
     return json.loads(Path(folder, "report.json").read_text())["tables"][0]["systems"]
 
 
+@pytest.mark.also_from_wheel
 def test_a_sweep_in_yaml_with_callbacks_and_its_own_folders():
     write("mine/experiment/study.yaml", STUDY)
     arguments = ["train", "-cd", "mine", *unnamed("experiment=study", "seed=1", "hydra.job.chdir=true", spy())]

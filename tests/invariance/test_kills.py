@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cases import CASES, selection
+from tests.support.cases import CASES, first_quick, selection
 from tests.support.commands import Run
 from tests.support.processes import Signal, forked
 
@@ -30,20 +30,22 @@ def moments(count, rng):
     yield Signal(".model.partial", rng.randint(3, 12))
 
 
+# Each task's random draws, each adapter's state, and each launcher's checkpoints of some weights and of all.
 @pytest.mark.parametrize(
     ("task", "adapter", "launcher", "kills"),
-    selection(
+    first_quick(
         [
-            *product(CASES, ["lora"], ["local"], [3, 20]),
-            *product(CASES, ["lora"], ["ddp", "zero2"], [3]),
-            *product(["tagging"], ["lora", "full"], ["fsdp", "zero3"], [3]),
-            *product(["tagging"], ["adalora", "prefix", "full"], ["local"], [5]),
-        ],
-        quick=[
             ("speech", "lora", "local", 3),
             ("classification", "lora", "ddp", 3),
             ("tagging", "lora", "zero2", 3),
+            ("notes", "lora", "ddp", 3),
+            ("knowledge", "lora", "local", 3),
+            *product(["tagging"], ["lora", "full"], ["fsdp", "zero3"], [3]),
+            ("tagging", "adalora", "local", 5),
+            ("tagging", "prefix", "local", 3),
+            ("tagging", "full", "local", 20),
         ],
+        count=3,
     ),
 )
 def test_killed_run_ends_like_an_unbroken_one(task, adapter, launcher, kills):

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from nlpexp.config.trees import flatten
-from tests.support.cases import CASES, first_quick, selection
+from tests.support.cases import CASES, first_quick, pairwise, selection
 from tests.support.commands import Run, train
 from tests.support.dividing import LAUNCHERS, assert_same_result, divided, settings
 from tests.support.tiny import SCRATCH
@@ -17,23 +17,27 @@ def alone(task, adapter):
     return train(*settings(task, adapter, f"run_dir={SCRATCH}/alone/{task}-{adapter}"))
 
 
+QUICK = [
+    *(("tagging", "lora", launcher) for launcher in ("zero1", "zero3")),
+    ("tagging", "prefix", "fsdp"),
+    ("tagging", "adalora", "ddp3"),
+    *((task, "lora", "ddp2") for task in ("notes", "speech")),
+    ("classification", "lora", "zero2"),
+    ("knowledge", "full", "fsdp"),
+]
+
+
 @pytest.mark.parametrize(
     ("task", "adapter", "launcher"),
     selection(
         [
-            *product(CASES, ["lora", "prefix", "full"], ["ddp2", "ddp3", "fsdp", "zero2", "zero3"]),
-            *product(["tagging"], ["lora", "full"], ["fsdp3", "zero1", "zero2-offload", "zero3-offload"]),
+            *pairwise(CASES, ["lora", "prefix", "full"], ["ddp2", "ddp3", "fsdp", "zero2", "zero3"], including=QUICK),
+            # The rarer launchers and adapters, on one task.
+            *product(["tagging"], ["full"], ["fsdp3", "zero2-offload"]),
+            ("tagging", "lora", "zero3-offload"),
             *product(["tagging"], ["dora", "ia3", "prompt", "bottleneck"], ["fsdp", "zero3"]),
-            ("tagging", "adalora", "ddp3"),
         ],
-        quick=[
-            *(("tagging", "lora", launcher) for launcher in ("zero1", "zero3")),
-            ("tagging", "prefix", "fsdp"),
-            ("tagging", "adalora", "ddp3"),
-            *((task, "lora", "ddp2") for task in ("notes", "speech")),
-            ("classification", "lora", "zero2"),
-            ("knowledge", "full", "fsdp"),
-        ],
+        QUICK,
     ),
 )
 def test_launchers_agree(task, adapter, launcher):
@@ -63,7 +67,7 @@ def test_a_fitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
         expected = train(*settings(task, "lora", more, f"run_dir={task}"))
         divided(launcher, *settings(task, "lora", more, f"run_dir={task}-divided"))
         name = "baselines.json" if task == "speech" else "metrics.json"
-        found, wanted = (dict(flatten(own.json(name))) for own in (Run(f"{task}-divided"), expected))
+        found, wanted = (dict(flatten(run.json(name))) for run in (Run(f"{task}-divided"), expected))
         assert found == pytest.approx(wanted, abs=2e-3)
 
 

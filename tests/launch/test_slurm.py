@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cases import first_quick
+from tests.support.cases import pairwise
 from tests.support.commands import Run, command, refusal, short, train, unnamed, write
 from tests.support.launching import SAME, assert_one_run
 from tests.support.processes import family, train_py
@@ -15,16 +15,7 @@ LOCAL = ("launcher=slurm", "launcher.cluster=local")
 
 
 @pytest.mark.parametrize(
-    ("number", "reach", "nodes"),
-    first_quick(
-        [
-            (signal.SIGUSR2, "all", 1),
-            (signal.SIGTERM, "tasks", 1),
-            (signal.SIGTERM, "all", 1),
-            (signal.SIGUSR2, "tasks", 2),
-            (signal.SIGTERM, "all", 2),
-        ]
-    ),
+    ("number", "reach", "nodes"), pairwise([signal.SIGUSR2, signal.SIGTERM], ["all", "tasks"], [1, 2])
 )
 @pytest.mark.exhaustive
 def test_job_saves_and_is_requeued_after_preemption(number, reach, nodes):
@@ -34,7 +25,9 @@ def test_job_saves_and_is_requeued_after_preemption(number, reach, nodes):
         program.wait_for_update("run/history.jsonl", 2)
         tasks = [process for process in family(program) if "submitit.core._submit" in process.cmdline()]
         assert len(tasks) == nodes
-        for process in tasks + [own for task in tasks for own in task.children(recursive=True) if reach == "all"]:
+        if reach == "all":
+            tasks += [child for task in tasks for child in task.children(recursive=True)]
+        for process in tasks:
             process.send_signal(number)
         assert "Run folder: run" in program.finish()
     assert Path("run/run.log").read_text().count("Resuming from") == 1

@@ -14,7 +14,9 @@ from tests.support.cases import CASES
 from tests.support.commands import Run, check, found, read_rows, refusal, short, succeed, train, unnamed, write
 
 
-@given(st.lists(st.integers(0, 9), min_size=4, max_size=40).filter(lambda own: len(set(own)) > 2), st.integers(0, 5))
+@given(
+    st.lists(st.integers(0, 9), min_size=4, max_size=40).filter(lambda values: len(set(values)) > 2), st.integers(0, 5)
+)
 def test_groups_stay_whole_and_each_row_is_held_out_once(groups, seed):
     records = [Record(id=n, place="", labelled=True, group=str(group)) for n, group in enumerate(groups)]
     folds = [splits.fold(records, number=n, folds=3, seed=seed, stratum=lambda r: r.id % 2) for n in range(3)]
@@ -33,8 +35,8 @@ def test_folds_keep_labels_in_proportion():
 
 def test_the_interval_over_folds_is_wider_than_that_of_independent_runs():
     scores = np.array([0.7, 0.8, 0.75, 0.9, 0.85])
-    own, plain = statistics.over_folds(scores), statistics.mean(statistics.Sample(scores, scores[:, None]))
-    assert (own.high - own.low) / (plain.high - plain.low) == pytest.approx(1.5)
+    corrected, plain = statistics.over_folds(scores), statistics.mean(statistics.Sample(scores, scores[:, None]))
+    assert (corrected.high - corrected.low) / (plain.high - plain.low) == pytest.approx(1.5)
 
 
 FLIPPED = {7, 20}
@@ -55,7 +57,7 @@ def test_folds_are_a_sweep_with_one_row():
     assert sorted(held[0] | held[1]) == list(range(48)) and not {n // 6 for n in held[0]} & {n // 6 for n in held[1]}
     [table] = json.loads(Path("run/report.json").read_text())["tables"]
     [row] = table["systems"]
-    assert [own["n"] for own in table["baselines"]] == [2, 2]
+    assert [row["n"] for row in table["baselines"]] == [2, 2]
     assert (row["n"], table["folds"], table["dev_selected"]) == (2, 2, False)
     assert row["mean"] == pytest.approx(np.mean([run.metrics["dev"]["accuracy"] for run in runs]))
     for fold in range(2):

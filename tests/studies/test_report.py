@@ -44,13 +44,13 @@ def sweep():
         *(f"dataset.{name}={data}" for name in ("train", "dev", "test")),
     )
     for seed in (1, 2, 3):
-        for name, *own in (
+        for name, *keys in (
             ("good", "optimizer.lr=5e-3"),
             ("idle", "optimizer.lr=0"),
             ("odd", "optimizer.lr=0", f"task.template={ODD}"),
         ):
             more = (f"seed={seed}", "trainer.max_steps=" + ("40" if name == "good" else "1"), "trainer.eval_every=10")
-            train(*common, *own, *more, f"run_dir={SCRATCH}/reported/{name}-{seed}")
+            train(*common, *keys, *more, f"run_dir={SCRATCH}/reported/{name}-{seed}")
     return SCRATCH / "reported"
 
 
@@ -127,7 +127,9 @@ def test_a_system_is_picked_by_the_whole_path_that_was_swept():
 
 def test_changed_examples_show_the_answers_that_differ():
     def system(*answers):
-        rows = [{"id": 0, "text": "", "expected": "a", "found": own, "merit": float(own == "a")} for own in answers]
+        rows = [
+            {"id": 0, "text": "", "expected": "a", "found": answer, "merit": float(answer == "a")} for answer in answers
+        ]
         return SimpleNamespace(runs=[SimpleNamespace(review=[row]) for row in rows])
 
     [fixed] = changes(system("b", "a", "b"), system("b", "b", "c"))["fixed"]
@@ -143,7 +145,7 @@ def test_any_runs_make_a_report(sweep):
     found = json.loads(Path("both/report.json").read_text())
     assert [system["n"] for system in found["tables"][0]["systems"]] == [2, 2]
     assert [fate.split()[0] for fate in found["left_out"].values()] == ["repeats"]
-    assert all(Path("both", name).is_dir() for own in found["tables"][0]["systems"] for name in own["runs"])
+    assert all(Path("both", name).is_dir() for system in found["tables"][0]["systems"] for name in system["runs"])
     assert sorted(sweep.rglob("*")) == before
     assert "output=DIR" in refusal("report", "runs=[other]")
     assert "its own report" in refusal("report", "runs=[other]", "output=other/odd-1")
@@ -248,7 +250,7 @@ def test_single_run_reports_and_tallies_give_each_of_its_scores(task):
     records = [record for record in prepared.splits["dev"].records if not record.context]
     for metric in prepared.task.metrics():
         tallies = np.array(
-            [own.tallies for own in prepared.task.review(records, run.predictions("dev"), metric)], float
+            [row.tallies for row in prepared.task.review(records, run.predictions("dev"), metric)], float
         )
         found = FORMULAS[prepared.task.formula(metric)](tallies, np.ones((1, len(records))))
         assert found[0] == pytest.approx(run.metrics["dev"][metric], abs=1e-4), metric

@@ -13,7 +13,7 @@ from tests.support.tiny import tiny
 
 
 def unplaced(overrides):
-    return [own for own in overrides if not own.startswith("run_dir=")]
+    return [item for item in overrides if not item.startswith("run_dir=")]
 
 
 def stage(*more, name="graph"):
@@ -33,14 +33,14 @@ def test_sweep_shares_a_stage_among_systems_and_is_judged_after_it():
     first = sweep(*keys)
     assert first.status == 0, first.err
     stages = sorted(Path("sweep/stages").iterdir())
-    assert [own.name[:8] for own in stages] == ["graph-s1", "graph-s2"]
+    assert [folder.name[:8] for folder in stages] == ["graph-s1", "graph-s2"]
     [table] = report()["tables"]
-    assert table["metric"] == "f1" and [own["n"] for own in table["systems"]] == [2] * 4
-    staged = [own["runs"] for own in table["systems"] if "stage:graph" in own["name"]]
+    assert table["metric"] == "f1" and [system["n"] for system in table["systems"]] == [2] * 4
+    staged = [system["runs"] for system in table["systems"] if "stage:graph" in system["name"]]
     assert len(staged) == 2
     for names in staged:
         parents = [Path("sweep", name, "model/parent/weights.safetensors").read_bytes() for name in names]
-        assert parents == [(own / "model/weights.safetensors").read_bytes() for own in stages]
+        assert parents == [(folder / "model/weights.safetensors").read_bytes() for folder in stages]
     assert "Starting" not in sweep(*keys).err
 
 
@@ -90,8 +90,8 @@ def test_stage_runs_once_in_a_queue_and_in_a_search(keys):
 @pytest.mark.exhaustive
 def test_stage_takes_the_launcher_of_its_run():
     divided("ddp2", *short(stage(), "model.name=stage:graph", "task.head=linear"))
-    [own] = map(Run, Path("stages").iterdir())
-    assert own.json("environment.json")["hardware"]["processes"] == 2
+    [staged] = map(Run, Path("stages").iterdir())
+    assert staged.json("environment.json")["hardware"]["processes"] == 2
 
 
 def test_stage_that_is_not_asked_for_is_no_part_of_the_run():

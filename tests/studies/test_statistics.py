@@ -64,8 +64,8 @@ def test_a_perfect_score_has_wilsons_interval():
 
 
 def test_intervals_cover_near_the_end_of_the_range():
-    plain, own = coverage(0.97, seeds=3, examples=20, trials=200)
-    assert plain < 0.85 and own >= 0.92
+    plain, corrected = coverage(0.97, seeds=3, examples=20, trials=200)
+    assert plain < 0.85 and corrected >= 0.92
 
 
 def test_advised_seeds_decide_and_no_number_does_on_too_few_examples():

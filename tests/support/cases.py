@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations, product
 
 import pytest
 
@@ -61,14 +62,25 @@ CASES = {
 }
 
 
-def selection(combinations, quick):
-    """Parameters for all combinations, of which only the `quick` ones run by default."""
-    combinations = [tuple(item) for item in combinations]
-    assert set(quick) <= set(combinations)
-    return [pytest.param(*item, marks=() if item in quick else pytest.mark.exhaustive) for item in combinations]
+def pairwise(*factors, including=()):
+    """Few cases, from `including` on, in which each value of a factor meets each value of every other."""
+    pairs = {case: set(combinations(enumerate(case), 2)) for case in product(*factors)}
+    chosen = list(including)
+    missing = set().union(*pairs.values()).difference(*(pairs.get(case, ()) for case in chosen))
+    while missing:
+        chosen.append(max(pairs, key=lambda case: len(pairs[case] & missing)))
+        missing -= pairs[chosen[-1]]
+    return chosen
+
+
+def selection(cases, quick):
+    """Parameters for all cases, of which only the `quick` ones run by default."""
+    cases = [tuple(case) for case in cases]
+    assert set(quick) <= set(cases)
+    return [pytest.param(*case, marks=() if case in quick else pytest.mark.exhaustive) for case in cases]
 
 
 def first_quick(values, count=1):
     """The same, where the first few are enough by default."""
-    combinations = [value if isinstance(value, tuple) else (value,) for value in values]
-    return selection(combinations, combinations[:count])
+    cases = [value if isinstance(value, tuple) else (value,) for value in values]
+    return selection(cases, cases[:count])

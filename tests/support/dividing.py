@@ -49,4 +49,4 @@ def assert_same_result(task, run, expected):
     scores = [
         [row["dev"] for row in side.history if "dev" in row] + [*side.metrics.values()] for side in (run, expected)
     ]
-    assert scores[0] == [pytest.approx(own, abs=1e-4) for own in scores[1]]
+    assert scores[0] == [pytest.approx(score, abs=1e-4) for score in scores[1]]

@@ -44,9 +44,9 @@ class Resident(torch.Tensor):
     @staticmethod
     def __new__(cls, inner):
         layout = (inner.shape, inner.stride(), inner.storage_offset())
-        own = torch.Tensor._make_wrapper_subclass(cls, *layout, dtype=inner.dtype, device=f"{NAME}:0")
-        own.inner = inner
-        return own
+        resident = torch.Tensor._make_wrapper_subclass(cls, *layout, dtype=inner.dtype, device=f"{NAME}:0")
+        resident.inner = inner
+        return resident
 
     def __repr__(self):
         return f"Resident({self.inner!r})"

@@ -115,7 +115,7 @@ SPEECH = {
 @cache
 def tiny_ctc(kind="wav2vec2", *, head=True):
     """The folder of a CTC model with upper-case English letters, or of its bare encoder."""
-    architecture, own = SPEECH[kind]
+    architecture, changes = SPEECH[kind]
     symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
     settings = {key: value for key, value in SIZES.items() if key != "max_position_embeddings"} | {
         "vocab_size": len(symbols)
@@ -127,7 +127,7 @@ def tiny_ctc(kind="wav2vec2", *, head=True):
     (SCRATCH / "vocab.json").write_text(json.dumps({symbol: id for id, symbol in enumerate(symbols)}))
     processors = [extractor, transformers.Wav2Vec2CTCTokenizer(str(SCRATCH / "vocab.json"))][: 1 + head]
     auto = transformers.AutoModelForCTC if head else transformers.AutoModel
-    return save(auto, architecture, settings | own, f"{kind}-{head}", 0, *processors)
+    return save(auto, architecture, settings | changes, f"{kind}-{head}", 0, *processors)
 
 
 def as_sentence_encoder(folder):
