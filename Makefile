@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/python -m pytest
+# Tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .PHONY: help install train sweep check prepare suspects evaluate predict align lm index search export report runs serve doctor study bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
@@ -114,8 +116,8 @@ test: install ## lint and the tests, side by side
 quick-tests: install
 	$(PYTEST) -n 2 --dist worksteal $(ARGS)
 
-test-all: lint ## also the exhaustive checks: every task, engine and adapter, and many more kills
-	$(PYTEST) -n 2 --dist worksteal -m "" $(ARGS)
+test-all: install ## lint and every test, in shards that resume; one of them: SHARD=tasks
+	@$(BIN)/python -m tests.shards $(SHARD)
 
 test-gpu: install ## the tests that need a GPU
 	$(PYTEST) -m gpu -rs $(ARGS)
