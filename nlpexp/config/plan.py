@@ -37,7 +37,10 @@ class Plan:
 
     def extended(self, decisions: Iterable[Decision]) -> "Plan":
         """What is decided already stands, so that a resumed run keeps its plan under later rules."""
-        return Plan((*self.decisions, *(decision for decision in decisions if decision.key not in self)))
+        by_key: dict[str, Decision] = {}
+        for decision in (*self.decisions, *decisions):
+            by_key.setdefault(decision.key, decision)
+        return Plan(tuple(by_key.values()))
 
     def __contains__(self, key: str) -> bool:
         return any(decision.key == key for decision in self.decisions)

@@ -5,8 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from nlpexp.config.plan import Decision, Plan
-from nlpexp.models.profile import ModelProfile
-from nlpexp.tasks.base import DEFAULT_MAX_LENGTH, usual_length
+from nlpexp.tasks.base import DEFAULT_MAX_LENGTH
 from nlpexp.training.optimizers import Schedule
 from nlpexp.training.settings import TrainerSettings
 
@@ -35,12 +34,13 @@ class Workload:
     length_factor: float = 1.0
 
 
-def plan_model(model: ModelProfile, *, is_named: bool, max_length: int | None, extra_tokens: int) -> Iterator[Decision]:
-    yield Decision("model.name", model.name, "you named it" if is_named else "the default for this task and data set")
-    if max_length is None and model.positions is not None:
-        length = usual_length(model.positions, extra_tokens)
-        reason = "the usual limit, in tokens" if length == DEFAULT_MAX_LENGTH else "all that the model has room for"
-        yield Decision("task.max_length", length, reason)
+def plan_model(name: str, *, is_named: bool) -> Decision:
+    return Decision("model.name", name, "you named it" if is_named else "the default for this task and data set")
+
+
+def plan_length(limit: int) -> Decision:
+    reason = "the usual limit, in tokens" if limit == DEFAULT_MAX_LENGTH else "all that the model has room for"
+    return Decision("task.max_length", limit, reason)
 
 
 def plan_columns(found: Mapping[str, str], given: Mapping[str, object]) -> Iterator[Decision]:

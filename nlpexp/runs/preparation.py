@@ -28,7 +28,7 @@ from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_
 from nlpexp.runs.continuing import InitRun
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.parent import adopt_parent
-from nlpexp.runs.planning import Workload, plan_columns, plan_model, plan_training, planned_settings
+from nlpexp.runs.planning import Workload, plan_columns, plan_length, plan_model, plan_training, planned_settings
 from nlpexp.runs.reading import OnRead, Split, read_splits
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
@@ -105,12 +105,12 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None) -> Prepared:
     train, columns = data["train"], next(iter(reader.chosen.values()))
 
     _require_model(pretrained)
-    model, is_named = ModelProfile.of(pretrained), bool({"model", "model.name", "init_from"} & set(spec.chosen))
-    task.decided = task.decided.extended(
-        plan_model(model, is_named=is_named, max_length=task.max_length, extra_tokens=adapter.extra_tokens)
-    )
     task.bind(pretrained, adapter.extra_tokens)
-    task.decided = task.decided.extended([*plan_columns(columns, source.columns), *task.plan(train.records, model)])
+    decisions = [plan_model(pretrained.name, is_named=bool({"model", "model.name", "init_from"} & set(spec.chosen)))]
+    decisions += [*plan_columns(columns, source.columns), *task.plan(train.records, ModelProfile.of(pretrained))]
+    if task.max_length is None:
+        decisions.append(plan_length(task.limit))
+    task.decided = task.decided.extended(decisions)
 
     task.fit(train.records, train.findings)
     if earlier:

@@ -7,7 +7,7 @@ The abstract methods are all that a task needs, and the others have defaults. Wh
 an export, stands in `protocols`.
 """
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +38,7 @@ MIN_LENGTH = 4
 
 
 @dataclass(kw_only=True)
-class Task(ABC, Generic[R]):
+class Task(Generic[R], metaclass=ABCMeta):
     """Its dataclass fields are its config keys, and never change. What it learns is its `state`."""
 
     name: ClassVar[str]
@@ -325,13 +325,9 @@ def overrides(task: Task, method: Callable[..., Any]) -> bool:
     return getattr(type(task), method.__name__) is not method
 
 
-def usual_length(positions: int | None, extra_tokens: int) -> int:
-    return DEFAULT_MAX_LENGTH if positions is None else min(DEFAULT_MAX_LENGTH, positions - extra_tokens)
-
-
 def _limit(wanted: int | None, pretrained: Pretrained, extra_tokens: int) -> int:
     positions = pretrained.max_length
-    limit = wanted or usual_length(positions, extra_tokens)
+    limit = wanted or (DEFAULT_MAX_LENGTH if positions is None else min(DEFAULT_MAX_LENGTH, positions - extra_tokens))
     if positions is not None and not MIN_LENGTH <= limit <= positions - extra_tokens:
         taken = f" and adapter.length takes {extra_tokens}" if extra_tokens else ""
         raise ConfigError(

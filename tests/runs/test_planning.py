@@ -10,8 +10,7 @@ from nlpexp.config.compose import compose
 from nlpexp.config.nodes import build
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.stored import resolve
-from nlpexp.models.profile import ModelProfile
-from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_dev, plan_model, plan_training, planned_settings
+from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_dev, plan_training, planned_settings
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES
 from tests.support.commands import Run, check, found, refusal, short, succeed, train, write
@@ -74,10 +73,13 @@ def test_each_other_decision(rows, overrides, work, key, value):
     assert planned(rows, *overrides, **work)[0].get(key) == value
 
 
-@pytest.mark.parametrize(("positions", "given", "length"), [(512, None, 256), (128, None, 112), (512, 30, None)])
-def test_the_length_leaves_room_for_the_adapter(positions, given, length):
-    decisions = plan_model(ModelProfile(positions=positions), is_named=True, max_length=given, extra_tokens=16)
-    assert Plan().extended(decisions).get("task.max_length") == length
+def test_the_length_leaves_room_for_the_adapter():
+    def length(*more):
+        return prepare(resolve(short("task=classification", *more))).plan.get("task.max_length")
+
+    overrides = ["+model.config_overrides.max_position_embeddings=130"]
+    assert length(*overrides) - 16 == length(*overrides, "adapter=prompt") < 128
+    assert length("task.max_length=30") is None
 
 
 @pytest.mark.parametrize(

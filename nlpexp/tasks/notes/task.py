@@ -24,7 +24,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.encoder import SentenceEncoder
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
-from nlpexp.tasks.base import Batch, Task, TaskModel, usual_length
+from nlpexp.tasks.base import Batch, Task, TaskModel
 from nlpexp.tasks.notes import baselines, corpus, labels, layouts, ranking, retrieval, scoring, start
 from nlpexp.tasks.notes.examples import encode_notes, unpack
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
@@ -97,11 +97,7 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         self._method_class: type[Method] = EncoderMethod if pretrained.is_text_encoder else CausalMethod
         self._method_class.check(self, pretrained, extra_tokens, self.max_length)
-        taken = extra_tokens + self._method_class.answer_tokens(self)
-        if self.max_length is None:  # the length that every task plans leaves no room for an answer
-            self.pretrained, self.limit = pretrained, usual_length(pretrained.max_length, taken)
-        else:
-            super().bind(pretrained, taken)
+        super().bind(pretrained, extra_tokens + self._method_class.answer_tokens(self))
 
     def inherit(self, earlier: Any) -> None:
         self.earlier = earlier.fitted

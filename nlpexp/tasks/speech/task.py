@@ -84,7 +84,7 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
     # Setting up
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
-        self.pretrained, self.limit = pretrained, self.max_length or MAX_SYMBOLS
+        self.pretrained, self.limit = pretrained, self.setting("max_length") or MAX_SYMBOLS
         pretrained.require("ctc")
         self.extractor = pretrained.load_part(transformers.AutoFeatureExtractor)
         self.rate: int = self.extractor.sampling_rate

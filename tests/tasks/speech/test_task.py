@@ -241,7 +241,7 @@ class TestPretrained:
         assert [row["text"] for row in read_rows("a.jsonl")] == [self.TEXT]
 
     def test_short_clip_beside_a_long_one(self, folder, wave):
-        predictor, long = nlpexp.load(folder), np.resize(wave, 15 * 16_000)
+        predictor, long = nlpexp.load(folder, precision="fp32"), np.resize(wave, 15 * 16_000)
         [alone], [beside, _] = predictor.predict([(wave, 16_000)]), predictor.predict([(wave, 16_000), (long, 16_000)])
         assert alone["text"] == beside["text"] == self.TEXT
         assert [w["confidence"] for w in alone["words"]] == pytest.approx(
