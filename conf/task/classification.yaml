@@ -25,6 +25,7 @@ task:
   pooling: auto  # mean, as most sentence encoders have it; or head, the architecture's own
   head_start: auto  # features, for sentence encoders and small data; or random
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
+  label_smoothing: 0  # the share of each target that is spread over all labels
   margin: auto  # logits by which the right class should lead in training
   mark_spans: false  # mark the noun and the pronoun of dataset.columns.spans
   submission: null  # also write test predictions in CLUE's format, under this name

@@ -21,6 +21,7 @@ task:
   merge_types: null  # give all spans this one type
   boundaries: auto  # learned, or implied by the types where spans are few and never touch
   crf: false  # learn the transitions between tags
+  label_smoothing: 0  # the share of each target that is spread over all tags
   decoding: viterbi  # or argmax
   span_bonus: auto  # logits in favour of spans when decoding; auto gives some where train has few
   label_words: auto  # search the training split; or a preset, a JSON file or a mapping

@@ -42,10 +42,10 @@ def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
         return {"input_ids": ids, "labels": int(example["target"])}
     labels = np.full(len(ids), IGNORED)
     for start, size, label in zip(example["starts"], example["sizes"], example["labels"], strict=True):
-        if task.words is None:
+        if not task.output_head.words:
             labels[start] = label
         else:  # as published: every piece becomes its label's word, or stays itself
-            labels[start : start + size] = task.words.get(task.labels[label]) or ids[start : start + size]
+            labels[start : start + size] = task.output_head.words.get(task.labels[label]) or ids[start : start + size]
     return {"input_ids": ids, "labels": labels.tolist()}
 
 

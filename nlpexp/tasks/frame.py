@@ -66,7 +66,7 @@ def pieces_with_offsets(tokenizer: Any, texts: Sequence[str]) -> list[tuple[np.n
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in texts]
     for number, ids, offsets in _tokenize(tokenizer, texts, offsets=True):
         found[number].append((np.array(ids, np.int32), offsets))
-    return [(np.concatenate([ids for ids, _ in own]), np.concatenate([offsets for _, offsets in own])) for own in found]
+    return [(np.concatenate([ids for ids, _ in parts]), np.concatenate([at for _, at in parts])) for parts in found]
 
 
 def linked_pieces(
@@ -75,7 +75,7 @@ def linked_pieces(
     if not (linker or lexicon) or not texts:
         return pieces_of(tokenizer, texts)
     return [
-        [id + own for id, own in zip(ids.tolist(), carried(text, offsets, linker, lexicon), strict=True)]
+        [id + extra for id, extra in zip(ids.tolist(), carried(text, offsets, linker, lexicon), strict=True)]
         for text, (ids, offsets) in zip(texts, pieces_with_offsets(tokenizer, texts), strict=True)
     ]
 

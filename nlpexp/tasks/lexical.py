@@ -23,4 +23,4 @@ def fit_tfidf(texts: Sequence[str], *, pairs: bool = True) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     options = {"tokenizer": terms, "token_pattern": None, "sublinear_tf": True, "max_features": MAX_FEATURES}
-    return TfidfVectorizer(ngram_range=(1, 1 + pairs), **options).fit(texts)
+    return TfidfVectorizer(ngram_range=(1, 2 if pairs else 1), **options).fit(texts)

@@ -43,7 +43,7 @@ class ReadyClassifier(Classification):
         super().load_state(state | {"labels": list(map(name_of, spellings)), "spellings": spellings})
 
     def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
-        return self.classifier, {}
+        return self.output_head.kind, {}
 
     @cached_property
     def _for_pairs(self) -> Classification:
@@ -66,7 +66,8 @@ class ReadyClassifier(Classification):
     def encode(self, records: Sequence[Text], findings: Findings) -> Iterator[Example]:
         start = 0
         for task, some in self._alike(records):
-            yield from (own | {"record": start + own["record"]} for own in Classification.encode(task, some, findings))
+            for example in Classification.encode(task, some, findings):
+                yield example | {"record": start + example["record"]}
             start += len(some)
 
 
@@ -81,7 +82,7 @@ def _classifier(pretrained: Pretrained, labels: list[str]) -> Made:
     problem = "multi_label" if several else "regression" if len(labels) == 1 else "single_label"
     if pretrained.config.problem_type == "regression" and len(labels) > 1:
         raise ConfigError(f"{pretrained.name} predicts {len(labels)} numbers, and nlpexp reads only one.")
-    labels = ["value"] if problem == "regression" else [re.sub(r"^LABEL_(?=\d+$)", "", own) for own in labels]
+    labels = ["value"] if problem == "regression" else [re.sub(r"^LABEL_(?=\d+$)", "", name) for name in labels]
     return ReadyClassifier(), {"labels": labels, "label_words": None, "problem": problem, "paired": False}
 
 

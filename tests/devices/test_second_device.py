@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from nlpexp.tasks.tagging import models, search
+from nlpexp.tasks.tagging import label_words, models
 from tests.support import second_device
 from tests.support.cases import CASES, selection
 from tests.support.commands import Run, train
@@ -51,7 +51,7 @@ def name_the_device_of_the_search():
     def tell(head, features):
         raise LookupError(features.device.type)
 
-    search.VocabularyHead.all_logits = tell
+    label_words.VocabularyHead.all_logits = tell
 
 
 @pytest.mark.parametrize("task", ["tagging", "classification"])

@@ -1,14 +1,15 @@
 """A record's logits, read as labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from nlpexp.tasks.classification.labels import MANY_CLASSES, TOP_CLASSES
-from nlpexp.tasks.classification.records import Label
-from nlpexp.tasks.shapes import Prediction
+from nlpexp.tasks.classification.confidence import Calibration, with_floor
+from nlpexp.tasks.classification.labels import MANY_CLASSES, TOP_CLASSES, LabelSpace, number_of
+from nlpexp.tasks.classification.records import Text
+from nlpexp.tasks.shapes import Doubt, Prediction
 
 
 def over_windows(outputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -23,22 +24,29 @@ def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str
     return {"probabilities": dict(zip((labels[i] for i in shown.tolist()), chances[shown].tolist(), strict=True))}
 
 
-def one_label(
-    logits: np.ndarray, labels: Sequence[str], spellings: Mapping[str, Label], abstain_below: float | None
+def answer(
+    logits: np.ndarray, space: LabelSpace, fit: Calibration, threshold: float | None, abstain_below: float | None
 ) -> Prediction:
+    """The logits are at the temperature already. A `threshold` overrules those of dev."""
+    if space.problem == "regression":
+        return {"label": round(float(logits[0]), 6)}
+    if space.is_exclusive:
+        return _one_label(with_floor(logits, fit.floor), space, abstain_below)
+    return _several_labels(logits, space, threshold or fit.thresholds or 0.5)
+
+
+def _one_label(logits: np.ndarray, space: LabelSpace, abstain_below: float | None) -> Prediction:
     chances, best = softmax(logits).round(4), int(logits.argmax())
-    row: Prediction = {"label": spellings[labels[best]], "confidence": float(chances[best])}
+    row: Prediction = {"label": space.spellings[space.names[best]], "confidence": float(chances[best])}
     if abstain_below is not None:
         row |= {"guess": row["label"]} | ({"label": None} if row["confidence"] < abstain_below else {})
-    return row | _probabilities(logits, chances, labels)
+    return row | _probabilities(logits, chances, space.names)
 
 
-def several_labels(
-    logits: np.ndarray, labels: Sequence[str], spellings: Mapping[str, Label], thresholds: float | list[float]
-) -> Prediction:
+def _several_labels(logits: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> Prediction:
     chosen, chances = np.flatnonzero(expit(logits) >= thresholds), expit(logits).round(4)
-    row = {"label": [spellings[labels[i]] for i in chosen.tolist()], "confidence": chances[chosen].tolist()}
-    return row | _probabilities(logits, chances, labels)
+    row = {"label": [space.spellings[space.names[i]] for i in chosen.tolist()], "confidence": chances[chosen].tolist()}
+    return row | _probabilities(logits, chances, space.names)
 
 
 def guess_of(row: Prediction) -> Any:
@@ -46,7 +54,15 @@ def guess_of(row: Prediction) -> Any:
     return row.get("guess", row["label"])
 
 
-def disbelief(logits: np.ndarray, given: np.ndarray, *, exclusive: bool) -> float:
+def doubt(record: Text, logits: np.ndarray, row: Prediction, space: LabelSpace) -> Doubt:
+    if space.problem == "regression":
+        score = abs(number_of(record) - guess_of(row))
+    else:
+        score = _disbelief(logits, space.truth_of(record), exclusive=space.is_exclusive)
+    return Doubt(record.both_texts, record.label, guess_of(row), round(score, 12))
+
+
+def _disbelief(logits: np.ndarray, given: np.ndarray, *, exclusive: bool) -> float:
     """From 0 to 1, and above a half where the model would answer otherwise than the `given` labels."""
     if not exclusive:
         return float(np.abs(expit(logits) - given).max())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nlpexp.data.splits import sample
-from nlpexp.tasks.classification.labels import MANY_CLASSES, labels_of, number_of
-from nlpexp.tasks.classification.records import Text, name_of
+from nlpexp.tasks.classification.labels import MANY_CLASSES, names_of, number_of
+from nlpexp.tasks.classification.records import Text
 from nlpexp.tasks.lexical import fit_tfidf
 from nlpexp.tasks.shapes import Baseline
 
@@ -22,7 +22,7 @@ Answer = Callable[[Sequence[Text]], list[Any]]
 
 
 def baselines(train: Sequence[Text], kind: str) -> dict[str, Baseline]:
-    counts = Counter(name_of(label) for record in train for label in labels_of(record))
+    counts = Counter(name for record in train for name in names_of(record))
     usual: Any
     if kind == "regression":
         name, usual = "mean", fmean(map(number_of, train))
@@ -61,7 +61,7 @@ def _tfidf(train: Sequence[Text], kind: str) -> Answer:
         line = Ridge(solver="sparse_cg").fit(features(train), list(map(number_of, train)))
         return lambda records: line.predict(features(records)).tolist()
     binarizer = MultiLabelBinarizer(sparse_output=True)
-    members = binarizer.fit_transform([list(map(name_of, labels_of(record))) for record in train])
+    members = binarizer.fit_transform(list(map(names_of, train)))
     names: list[str] = binarizer.classes_.tolist()
     if len(names) > MANY_CLASSES or len(names) < 2:  # the nearest centroid, whose weights stay sparse
         centroids = normalize(members.T @ features(train)).T if names else None

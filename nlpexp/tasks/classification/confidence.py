@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax
 
 from nlpexp.tasks.shapes import Scores
 
@@ -12,6 +13,30 @@ BINS = 15
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 TEMPERATURES = (0.05, 100.0)
 LEAST_POSITIVES = 20  # on dev, to tune a threshold on
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All that is fitted on dev. In its methods, `logits` and `truth` are [rows, labels], before any temperature."""
+
+    temperature: float = 1.0
+    floor: float | None = None
+    thresholds: list[float] | None = None
+
+    def keeping(self, *, temperature: bool, floor: bool) -> "Calibration":
+        """A floor holds only at its temperature."""
+        if not temperature:
+            return Calibration(thresholds=self.thresholds)
+        return self if floor else replace(self, floor=None)
+
+    def refitted(self, logits: np.ndarray, truth: np.ndarray, unknown: float, *, exclusive: bool) -> "Calibration":
+        temperature, floor = fit_temperature(logits, truth, exclusive=exclusive), None
+        if unknown and truth.any():
+            temperature, floor = fit_floor(logits, truth, temperature, unknown)
+        return replace(self, temperature=temperature, floor=floor)
+
+    def with_thresholds(self, logits: np.ndarray, truth: np.ndarray) -> "Calibration":
+        return replace(self, thresholds=fit_thresholds(expit(logits / self.temperature), truth))
 
 
 def fit_temperature(logits: np.ndarray, truth: np.ndarray, *, exclusive: bool) -> float:
@@ -48,8 +73,8 @@ def fit_floor(logits: np.ndarray, truth: np.ndarray, temperature: float, unknown
     soft, strangers = truth * (1 - doubt) + doubt / truth.shape[1], np.where(truth, -np.inf, logits)
 
     def loss(point: np.ndarray) -> float:
-        own, others = (log_softmax(with_floor(x / math.exp(point[0]), point[1]), 1) for x in (logits, strangers))
-        return -(1 - unknown) * (soft * own).sum(1).mean() - unknown * others.mean()
+        known, others = (log_softmax(with_floor(x / math.exp(point[0]), point[1]), 1) for x in (logits, strangers))
+        return -(1 - unknown) * (soft * known).sum(1).mean() - unknown * others.mean()
 
     start = [math.log(temperature), logits.mean() / temperature]
     best = minimize(loss, start, bounds=[np.log(TEMPERATURES), (None, None)], tol=1e-12).x
@@ -74,12 +99,12 @@ def fit_thresholds(chances: np.ndarray, truth: np.ndarray) -> list[float]:
     if truth.sum() < LEAST_POSITIVES:
         return [0.5] * truth.shape[1]
     shared = [_best_cut(chances.ravel(), truth.ravel())] * truth.shape[1]
-    own = [
+    separate = [
         _best_cut(chances[:, label], truth[:, label]) if truth[:, label].sum() >= LEAST_POSITIVES else threshold
         for label, threshold in enumerate(shared)
     ]
     return max(
-        own, shared, key=lambda cuts: (truth & (chances >= cuts)).sum() / (truth.sum() + (chances >= cuts).sum())
+        separate, shared, key=lambda cuts: (truth & (chances >= cuts)).sum() / (truth.sum() + (chances >= cuts).sum())
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from statistics import median
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import Linker
 from nlpexp.data.lexicon import Lexicon
+from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.records import Text, marked_parts
 from nlpexp.tasks.frame import Frame, id_columns, linked_pieces, pieces_of, room_beside
@@ -17,6 +19,7 @@ from nlpexp.tasks.windows import sliding_windows
 LongInputs = Literal["window", "truncate"]
 
 WINDOW_OVERLAP = 0.25
+MEASURED_ROWS = 500
 _SLOTS: dict[str, str | int] = {
     "{mask}": "mask",
     "<mask>": "mask",
@@ -52,7 +55,7 @@ class Template:
             if index == cut:
                 self.segments.append([])
             if isinstance(slot, int):
-                self.spaces[slot] = " " * (index > 0 and parts[index - 1].endswith(" "))
+                self.spaces[slot] = " " if index > 0 and parts[index - 1].endswith(" ") else ""
                 self.segments[-1].append(slot)
             elif slot != "sep":
                 self.segments[-1].append(
@@ -73,6 +76,12 @@ def share_room(sizes: Sequence[int], room: int) -> list[int]:
         return [min(size, room) for size in sizes]
     shorter = min(min(sizes), room // 2)
     return [shorter, room - shorter] if sizes[0] <= sizes[1] else [room - shorter, shorter]
+
+
+def median_tokens(train: Sequence[Text], tokenizer: Any, enough: int) -> float:
+    """Of the first texts of a sample. They are read only far enough to tell whether they have `enough`."""
+    texts = [record.text[: 20 * enough] for record in sample(train, size=MEASURED_ROWS, seed=0)]
+    return median(map(len, tokenizer(texts, verbose=False)["input_ids"]))
 
 
 class TextEncoder:

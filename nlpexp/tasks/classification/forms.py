@@ -52,15 +52,17 @@ def _is_bits(label: Sequence[Label]) -> bool:
 
 def _joint(train: Sequence[Text], problem: str, classes: Sequence[Label] | None) -> str | None:
     """A mark joins labels if what stands beside it also stands alone, or on its other side. `FOOD#PRICE` may be one."""
+    if problem not in ("auto", "multi_label"):
+        return None
     names = {record.label for record in train if isinstance(record.label, str)} - set(map(name_of, classes or ()))
-    for joint in JOINTS if problem in ("auto", "multi_label") else "":
+    for joint in JOINTS:
         parts = {
-            name: [own.strip() for own in name.split(joint)] for name in sorted(names) if joint in name.strip(joint)
+            name: [part.strip() for part in name.split(joint)] for name in sorted(names) if joint in name.strip(joint)
         }
         places = defaultdict(set)
-        for index, part in (pair for own in parts.values() for pair in enumerate(own)):
+        for index, part in (pair for joined in parts.values() for pair in enumerate(joined)):
             places[part].add(index)
-        mixed = {part for part, own in places.items() if len(own) > 1 or part in names}
+        mixed = {part for part, indices in places.items() if len(indices) > 1 or part in names}
         if not parts or (problem == "auto" and (not mixed or all(re.fullmatch(r"[-+]?\d+,\d+", n) for n in parts))):
             continue
         if problem == "multi_label":
@@ -82,8 +84,8 @@ def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[
         if isinstance(record.label, list) and any(isinstance(n, float) and 0 < n < 1 for n in record.label):
             raise DataError(f"{record.place}: {record.label!r:.60} are scores, not labels. Round them to 0 and 1.")
     if not lists or not all(map(_is_bits, lists)):
-        if 2 * sum(len(own) > 2 and _is_bits(own) for own in lists) > len(lists):
-            odd = next(own for own in listed if isinstance(own.label, list) and not _is_bits(own.label))
+        if 2 * sum(len(label) > 2 and _is_bits(label) for label in lists) > len(lists):
+            odd = next(row for row in listed if isinstance(row.label, list) and not _is_bits(row.label))
             raise DataError(f"{odd.place}: {odd.label!r:.60}, where the other rows have only 0 and 1. Mend it.")
         return None
     [(width, count), *_] = Counter(map(len, lists)).most_common()
@@ -124,7 +126,7 @@ def infer_form(
     listed = [record for record in map(form.apply, listed) if record.labelled]
     lists = [record.label if isinstance(record.label, list) else [record.label] for record in train if record.labelled]
     empty = [record for record in listed if not record.label]
-    is_one_each = all(len(own) <= 1 for own in lists) and len({name_of(own[0]) for own in lists if own}) > 1
+    is_one_each = all(len(some) <= 1 for some in lists) and len({name_of(some[0]) for some in lists if some}) > 1
     is_open = empty_lists != "negative" and not any(record.is_explicit for record in empty)
     if problem == "single_label" or (problem == "auto" and is_one_each and is_open):
         form.is_single = True

@@ -2,8 +2,13 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
+
+import numpy as np
 
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.classification.records import Label, Text, name_of
@@ -18,11 +23,20 @@ def labels_of(record: Text) -> list[Label]:
     return [] if record.label is None else record.label if isinstance(record.label, list) else [record.label]
 
 
+def names_of(record: Text) -> list[str]:
+    return list(map(name_of, labels_of(record)))
+
+
 def as_words(label: str) -> str:
     """`book_flight` and `BookFlight` say "book flight". A code such as `104` or `LABEL_3` says nothing."""
     words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", label).split()).lower()
     is_code = len(words.encode()) < 2 or re.fullmatch(r"[^\W\d]* ?\d[\d ]*", words)
     return "" if is_code else words
+
+
+def names_as_examples(labels: Sequence[str], place: str) -> list[Text]:
+    common: dict[str, Any] = {"place": place, "labelled": True, "context": True, "pair": None}
+    return [Text(id=label, text=text, label=label, **common) for label in labels if (text := as_words(label))]
 
 
 def as_number(label: Any) -> float | None:
@@ -78,21 +92,59 @@ def find_labels(train: Sequence[Text], given: Sequence[Label] | None) -> dict[st
     return names
 
 
-def weigh_classes(wanted: str | Mapping[str, float], counts: Mapping[str, int], rows: int, kind: str) -> list[float]:
-    """A weight for each label of `counts`. With several labels a row, it is that of the label's presence.
+@dataclass(frozen=True)
+class LabelSpace:
+    """What a classifier chooses among."""
 
-    With one, the weights are scaled to a mean of 1 over the training rows, so that the rate keeps its meaning.
-    """
-    if kind == "regression":
-        raise ConfigError("task.class_weights needs classes, and the problem is regression. Drop it.")
-    if not isinstance(wanted, str):
-        for label in sorted(wanted.keys() - counts.keys()):
-            raise ConfigError(f"task.class_weights names {label}, which is not a label. {suggest(label, counts)}")
-        weights = [wanted.get(label, 1.0) for label in counts]
-    else:
-        weights = [(max(1, rows - count) if kind == "multi_label" else 1) / max(1, count) for count in counts.values()]
-    mean = sum(weight * count for weight, count in zip(weights, counts.values(), strict=True)) / rows
-    return weights if kind == "multi_label" else [weight / mean for weight in weights]
+    problem: str
+    names: list[str] = field(default_factory=list)
+    """In the order of the logits."""
+    spellings: dict[str, Label] = field(default_factory=dict)
+    """The user's, by name."""
+    positive: str | None = None
+    """The label whose F1 is reported."""
+    weights: list[float] | None = None
+    """In the loss. With several labels a row, a weight is that of the label's presence."""
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.problem == "single_label"
+
+    @cached_property
+    def _index_of(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def truth_of(self, record: Text) -> np.ndarray:
+        """[labels]: whether the record has each."""
+        truth = np.zeros(len(self.names), bool)
+        truth[[self._index_of[name] for name in names_of(record) if name in self._index_of]] = True
+        return truth
+
+    def target_of(self, record: Text) -> Any:
+        if self.problem == "multi_label":
+            return self.truth_of(record).astype(np.float32)
+        names = names_of(record)
+        if self.is_exclusive:
+            return self._index_of.get(names[0], -1) if names else -1
+        return np.array([number_of(record) if names else 0], np.float32)
+
+    def counts(self, train: Sequence[Text]) -> dict[str, int]:
+        counts = Counter(name for record in train for name in names_of(record))
+        return {name: counts[name] for name in self.names}
+
+    def weighted(self, wanted: str | Mapping[Any, float], train: Sequence[Text]) -> "LabelSpace":
+        """With one label a row, the weights are scaled to a mean of 1 over train, so the rate keeps its meaning."""
+        if self.problem == "regression":
+            raise ConfigError("task.class_weights needs classes, and the problem is regression. Drop it.")
+        counts, rows = self.counts(train), len(train)
+        if isinstance(wanted, str):
+            weights = [(1 if self.is_exclusive else max(1, rows - count)) / max(1, count) for count in counts.values()]
+        else:
+            for label in sorted(wanted.keys() - counts.keys()):
+                raise ConfigError(f"task.class_weights names {label}, which is not a label. {suggest(label, counts)}")
+            weights = [wanted.get(label, 1.0) for label in counts]
+        mean = sum(weight * count for weight, count in zip(weights, counts.values(), strict=True)) / rows
+        return replace(self, weights=[weight / mean for weight in weights] if self.is_exclusive else weights)
 
 
 def read_class_weights(given: Any) -> Any:

@@ -31,30 +31,31 @@ def gravest_first(
     for record, true, guess, confidence in zip(records, gold, guesses, confidences, strict=True):
         if isinstance(true, list):
             true, guess, confidence = ", ".join(sorted(true)), ", ".join(sorted(guess)), min(confidence, default=0)
-        found += [Mistake(record, true, guess, confidence)] * (true != guess)
+        if true != guess:
+            found.append(Mistake(record, true, guess, confidence))
     return sorted(
-        found, key=lambda own: -(abs(own.gold - own.prediction) if own.confidence is None else own.confidence)
+        found, key=lambda error: -(abs(error.gold - error.prediction) if error.confidence is None else error.confidence)
     )
 
 
 def table(mistakes: Sequence[Mistake], *, paired: bool) -> str:
-    rows = [["id", "text", *["text_pair"] * paired, "gold", "prediction", "confidence"]]
-    for own in mistakes:
-        cells = [own.record.id, own.record.text, *[own.record.pair] * paired, own.gold, own.prediction, own.confidence]
-        rows.append(list(map(csv_cell, cells)))
+    rows = [["id", *(["text", "text_pair"] if paired else ["text"]), "gold", "prediction", "confidence"]]
+    for error in mistakes:
+        texts = [error.record.text, error.record.pair] if paired else [error.record.text]
+        rows.append(list(map(csv_cell, [error.record.id, *texts, error.gold, error.prediction, error.confidence])))
     csv.writer(text := io.StringIO()).writerows(rows)
     return text.getvalue()
 
 
 def commonest_confusions(mistakes: Sequence[Mistake]) -> str:
     pairs = defaultdict(list)
-    for own in mistakes:
-        pairs[own.gold, own.prediction].append(own)
+    for error in mistakes:
+        pairs[error.gold, error.prediction].append(error)
     lines = []
     for (gold, prediction), some in sorted(pairs.items(), key=lambda item: -len(item[1]))[:CONFUSIONS_SHOWN]:
         lines.append(f"{gold} taken for {prediction}: {len(some):,} of {len(mistakes):,} errors")
-        for own in some[:EXAMPLES_SHOWN]:
-            text = " ".join(" | ".join(filter(None, (own.record.text, own.record.pair))).split())
-            lines.append(f"  {own.confidence:.2f}  {text[:CHARACTERS_SHOWN]}")
+        for error in some[:EXAMPLES_SHOWN]:
+            text = " ".join(" | ".join(filter(None, (error.record.text, error.record.pair))).split())
+            lines.append(f"  {error.confidence:.2f}  {text[:CHARACTERS_SHOWN]}")
         lines.append("")
     return "\n".join(lines) or "There are no errors.\n"

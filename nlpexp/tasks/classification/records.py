@@ -83,6 +83,10 @@ class Text(Record):
     is_explicit: bool = field(default=False, repr=False, compare=False)
     """The row says of each label whether it applies, so that having none is an answer."""
 
+    @property
+    def both_texts(self) -> str:
+        return "\n".join(filter(None, (self.text, self.pair)))
+
 
 @lru_cache(4096, typed=True)
 def name_of(label: Label) -> str:
@@ -117,6 +121,14 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
         spans=spans,
         is_explicit=is_explicit,
     )
+
+
+def row_of(record: Text) -> dict[str, Any]:
+    """From which `read_text` makes the record again."""
+    row: dict[str, Any] = {"id": record.id, "text": record.text, "text_pair": record.pair}
+    if (label := record.label) is not None:
+        row["label"] = list(map(name_of, label)) if isinstance(label, list) else name_of(label)
+    return {key: value for key, value in (row | {"spans": record.spans}).items() if value is not None}
 
 
 def _applying(flags: dict[str, Any], row: Row) -> list[str] | None:

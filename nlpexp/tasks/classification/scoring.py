@@ -6,12 +6,66 @@ They are imported on use, since prediction has no need of the time and memory th
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import eq
 from typing import Any
 
 import numpy as np
 
-from nlpexp.tasks.shapes import Scores
+from nlpexp.tasks.classification.answers import guess_of
+from nlpexp.tasks.classification.confidence import calibration_error, score_confidences
+from nlpexp.tasks.classification.labels import MANY_CLASSES, LabelSpace, names_of, number_of
+from nlpexp.tasks.classification.records import Text, name_of
+from nlpexp.tasks.shapes import Prediction, Review, Scores
+
+FORMULAS = {"pearson": "pearson", "spearman": "spearman", "matthews": "matthews", "macro_f1": "mean_of_ratios"}
+
+Sides = tuple[list[Any], list[Any]]
+
+
+def sides_of(space: LabelSpace, records: Sequence[Text], predictions: Sequence[Prediction]) -> Sides:
+    """References and predictions: numbers, names, or lists of names."""
+    guesses = list(map(guess_of, predictions))
+    if space.problem == "regression":
+        return list(map(number_of, records)), guesses
+    if space.is_exclusive:
+        return [names_of(record)[0] for record in records], list(map(name_of, guesses))
+    return list(map(names_of, records)), [list(map(name_of, guess)) for guess in guesses]
+
+
+def selectable(space: LabelSpace) -> dict[str, bool]:
+    if space.problem == "regression":
+        return {"spearman": True, "pearson": True, "mse": False}
+    if not space.is_exclusive:
+        return dict.fromkeys(["f1", "macro_f1", "accuracy"], True)
+    return dict.fromkeys(["accuracy", "macro_f1", "matthews"], True) | ({} if space.positive is None else {"f1": True})
+
+
+def score(
+    space: LabelSpace, records: Sequence[Text], predictions: Sequence[Prediction], abstain_below: float | None
+) -> Scores:
+    sides = sides_of(space, records, predictions)
+    if space.problem == "regression":
+        return score_regression(*sides)
+    scores = score_single(*sides, space.positive) if space.is_exclusive else score_multiple(*sides)
+    if not all("confidence" in row for row in predictions):  # a baseline's rows have none
+        return scores
+    given = [row["confidence"] for row in predictions]
+    if space.is_exclusive:
+        return scores | score_confidences(given, list(map(eq, *sides)), abstain_below)
+    right = [label in gold for gold, guesses in zip(*sides, strict=True) for label in guesses]
+    return scores | {"calibration_error": calibration_error([x for some in given for x in some], right)}
+
+
+def metric_inputs(space: LabelSpace, records: Sequence[Text], predictions: Sequence[Prediction]) -> Sides:
+    """Predictions and then references, as the `evaluate` library takes them."""
+    gold, guesses = sides_of(space, records, predictions)
+    if space.problem == "multi_label":
+        gold, guesses = ([[int(name in names) for name in space.names] for names in side] for side in (gold, guesses))
+    elif space.is_exclusive:
+        index_of = {name: index for index, name in enumerate(dict.fromkeys([*space.names, *gold]))}
+        gold, guesses = ([index_of[name] for name in side] for side in (gold, guesses))
+    return guesses, gold
 
 
 def score_single(gold: Sequence[str], predicted: Sequence[str], positive: str | None) -> Scores:
@@ -79,6 +133,22 @@ def score_regression(gold: Sequence[float], predicted: Sequence[float]) -> Score
         "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
         "mse": float(np.mean(np.subtract(gold, predicted) ** 2)),
     }
+
+
+def review(
+    space: LabelSpace, records: Sequence[Text], predictions: Sequence[Prediction], metric: str
+) -> Iterator[Review]:
+    names = sorted({*space.names, *(name for record in records for name in names_of(record))})
+    labels = {name: index for index, name in enumerate(names)}
+    if metric == "macro_f1" and len(labels) > MANY_CLASSES:  # each record would have two tallies a class
+        return
+    for record, gold, guess in zip(records, *sides_of(space, records, predictions), strict=True):
+        if space.problem == "multi_label":
+            merit, shown = -float(len(set(gold) ^ set(guess))), [", ".join(side) for side in (gold, guess)]
+        else:
+            merit = float(gold == guess) if space.is_exclusive else -abs(gold - guess)
+            shown = [str(gold), str(guess)]
+        yield Review(tallies(gold, guess, metric, labels, space.positive), merit, record.both_texts, *shown)
 
 
 def tallies(gold: Any, predicted: Any, metric: str, labels: Mapping[str, int], positive: str | None) -> list[float]:

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from nlpexp.tasks.tagging.schemes import Scheme, Span
+from nlpexp.tasks.tagging.schemes import Scheme
+from nlpexp.tasks.tagging.spans import Span
 
 LONGEST = 30  # words in an entry
 
@@ -17,7 +18,7 @@ def commonest_tags(train: Tagged) -> Tagger:
     for words, tags in train:
         for word, tag in zip(words, tags, strict=True):
             counts[word][tag] += 1
-    usual = {word: own.most_common(1)[0][0] for word, own in counts.items()}
+    usual = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
     rare = Counter(tag for word, tag in usual.items() if counts[word].total() == 1) or Counter(usual.values())
     other = rare.most_common(1)[0][0]
     return lambda words: [usual.get(word, other) for word in words]
@@ -33,7 +34,7 @@ def dictionary(train: Tagged, scheme: Scheme, lists: Sequence[Sequence[tuple[str
         for kind, start, end in scheme.spans(tags):
             if end - start <= LONGEST:
                 types[tuple(words[start:end])][kind] += 1
-    entries = {entry: own.most_common(1)[0][0] for entry, own in types.items()}
+    entries = {entry: kinds.most_common(1)[0][0] for entry, kinds in types.items()}
     for names in lists:
         votes = Counter(entries[name] for name in names if name in types)
         for kind, _ in votes.most_common(1):

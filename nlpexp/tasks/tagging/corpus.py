@@ -1,7 +1,6 @@
 """The part of tagging that no head changes: reading sentences, their tags in the user's scheme, and their scores."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -17,14 +16,15 @@ from nlpexp.data.rows import Row
 from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
-from nlpexp.tasks.lexicon import LexiconTask
+from nlpexp.tasks.label_task import LabelTask
 from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
-from nlpexp.tasks.tagging import baselines, layouts, schemes
+from nlpexp.tasks.tagging import baselines, layouts
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
+from nlpexp.tasks.tagging.heads import TaggerHead
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, segment, words_around
-from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, Span
-from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers, spans_in
-from nlpexp.tasks.tagging.spans import in_layers
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, TagSet
+from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers
+from nlpexp.tasks.tagging.spans import Span, in_layers
 
 BASELINE_SENTENCES = 100_000
 
@@ -34,7 +34,7 @@ def _layers(row: Prediction) -> list[list[str]]:
 
 
 @dataclass(kw_only=True)
-class TaggedCorpus(LexiconTask[Sentence]):
+class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     fields = FIELDS
 
     scheme: SchemeName = "auto"
@@ -49,17 +49,18 @@ class TaggedCorpus(LexiconTask[Sentence]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.by_character = self.keeps_nested = False
+        self.tagset, self.keeps_nested = TagSet(), not self.output_head.tags_words
+        self.has_documents = True
         self.seen: Mentions | None = None
 
     # Reading
 
     def tidy(self, rows: Iterable[Row], rules: SpanRules, findings: Findings) -> Iterable[Row]:
         rows = SpanReader(rules, findings, text="text", cell="tags", may_overlap=self.keeps_nested).read(rows)
-        return with_neighbours(rows, self.context, self.by_character) if self.context else rows
+        return with_neighbours(rows, self.context, self.tagset.by_character) if self.context else rows
 
     def read(self, row: Row, id: str | int, findings: Findings) -> Sentence:
-        sentence = read_sentence(row, id, by_character=self.by_character, tag_names=self.tag_names)
+        sentence = read_sentence(row, id, by_character=self.tagset.by_character, tag_names=self.tag_names)
         if self.context:
             sentence.words_before, sentence.words_after = words_around(row)
         if row.values.get(NESTED) and sentence.tags and (layers := given_layers(row, sentence, self.tag_names)):
@@ -87,101 +88,100 @@ class TaggedCorpus(LexiconTask[Sentence]):
         return {re.sub(r"^[BIESMLU][-_]", "", tag) for tags in record.layers for tag in tags} - {OUTSIDE}
 
     def counted_in(self, record: Sentence) -> list[str]:
-        return [span.type for span in layouts.spans_of(self.spelling, record.layers)]
+        return [span.type for span in layouts.spans_of(self.tagset.scheme, record.layers)]
 
     def portray(self, record: Sentence) -> str:
-        spans = layouts.spans_of(self.spelling, record.layers)
-        return layouts.bracketed(record.tokens, spans, "" if self.by_character else " ")
+        spans = layouts.spans_of(self.tagset.scheme, record.layers)
+        return layouts.bracketed(record.tokens, spans, "" if self.tagset.by_character else " ")
 
     # Tags
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
-        self.spelling = schemes.detect(train, self.scheme)
-        self.tags = sorted({tag for sentence in train for tags in sentence.layers for tag in tags})
-        labels, mentions = set[str](), list[list[str]]()
-        for sentence in train if self.spelling.has_spans else ():
-            for kind, start, end in self.gold_spans(sentence):
-                labels.update(BIO.spell(mark, kind) for mark in "BI"[: end - start])
-                mentions.append(sentence.tokens[start:end])
-        self.labels = [OUTSIDE, *sorted(labels)] if self.spelling.has_spans else self.tags
-        if self.earlier and self.earlier.spelling.has_spans != self.spelling.has_spans:
+        earlier, place = self.earlier, train[0].place
+        self.tagset = tagset = TagSet.of(train, self.setting("scheme"), self.merge_types)
+        if earlier and earlier.tagset.has_spans != tagset.has_spans:
             raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
-        self.labels = self.after_earlier(self.labels, findings, train[0].place)
-        self.tags = sorted({*self.tags, *(self.earlier.tags if self.earlier else ())})
+        labels = tags = sorted({tag for sentence in train for layer in sentence.layers for tag in layer})
+        mentions = []
+        if tagset.has_spans:
+            spans = [(sentence, span) for sentence in train for span in tagset.gold_spans(sentence)]
+            inside = {BIO.spell(mark, kind) for _, (kind, start, end) in spans for mark in "BI"[: end - start]}
+            labels = [OUTSIDE, *sorted(inside)]
+            mentions = [sentence.tokens[span.start : span.end] for sentence, span in spans]
+        self.labels = self.after_earlier(labels, findings, place)
+        self.tags = sorted({*tags, *(earlier.tags if earlier else ())})
         if len(self.labels) < 2:
             raise DataError(
                 f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
             )
-        before = self.earlier.seen.checksums if self.earlier and self.earlier.seen else frozenset()
+        before = earlier.seen.checksums if earlier and earlier.seen else frozenset()
         self.seen = Mentions(Mentions.of(mentions).checksums | before)
-        lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
-        self.by_character = lengths[True] > 0.99 * lengths.total()
+        self.has_documents = any(sentence.words_before for sentence in train)
         if all(tag.isdecimal() for tag in self.tags):
             message = (
                 "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
             )
-            findings.add("numeric_tags", train[0].place, message)
-        self._fit_names(train, findings)
+            findings.add("numeric_tags", place, message)
+        adds = self.lexicon_adds_train and tagset.has_spans and self.setting("lexicon")
+        self.fit_lexicon(map(tagset.entities, self.regrouped(train)) if adds else (), findings)
+        if tagset.has_spans:
+            self._measure_coverage(train, findings)
 
-    def _entities(self, sentence: Sentence) -> tuple[str, list[tuple[str, str]]]:
-        """Its text, and the type and the text of each span."""
-        text, starts = sentence.spelled_out(self.by_character)
-        return text, [
-            (kind, text[starts[first] : starts[stop - 1] + len(sentence.tokens[stop - 1])])
-            for kind, first, stop in self.gold_spans(sentence)
-        ]
+    def _measure_coverage(self, train: Sequence[Sentence], findings: Findings) -> None:
+        names, linker = self.lexicon_use.names, self.pretrained.linker
+        finders: dict[str, Any] = {"lexicon": names and names.listed and Lexicon(listed=names.listed).find}
+        for source, find in (finders | {"graph": linker and linker.link}).items():
+            if find:
+                entities = (name for sentence in train for _, name in self.tagset.entities(sentence)[1])
+                covered = (any(match[:2] == (0, len(name)) for match in find(name)) for name in entities)
+                self.lexicon_use.cover(source, "entities", covered, findings, str(self.lexicon))
 
-    def _fit_names(self, train: Sequence[Sentence], findings: Findings) -> None:
-        adds = self.wants_lexicon and self.lexicon_adds_train and self.spelling.has_spans
-        self.fit_lexicon(map(self._entities, self.regrouped(train) if adds else ()), findings)
-        lists: dict[str, Any] = {"lexicon": self.names and self.names.listed and Lexicon(listed=self.names.listed).find}
-        lists["graph"] = self.pretrained.linker and self.pretrained.linker.link
-        for name, find in lists.items():
-            if find and self.spelling.has_spans:
-                entities = (own for sentence in train for _, own in self._entities(sentence)[1])
-                covered = (any(match[:2] == (0, len(own)) for match in find(own)) for own in entities)
-                self.cover(name, "entities", covered, findings)
+    @property
+    def types(self) -> list[str]:
+        return [label[2:] for label in self.labels if label[0] == "B" and self.tagset.has_spans]
 
     def regrouped(self, train: Sequence[Sentence]) -> Sequence[Sentence]:
-        return list(passages(train, self.passage_words, self.spelling)) if self.passage_words else train
-
-    def gold(self, sentence: Sentence) -> list[list[str]]:
-        """Its layers of tags, as they are scored."""
-        self.spelling.require_readable(sentence)
-        if self.merge_types is None or not self.spelling.has_spans:
-            return sentence.layers
-        merged = (
-            [own._replace(type=self.merge_types) for own in self.spelling.spans(tags)] for tags in sentence.layers
-        )
-        return [self.spelling.tags(spans, len(sentence.tags)) for spans in merged]
-
-    def gold_spans(self, sentence: Sentence) -> list[Span]:
-        return spans_in(self.spelling, self.gold(sentence))
-
-    def model_labels(self, sentence: Sentence) -> list[str]:
-        """Of the outer layer."""
-        if not self.spelling.has_spans:
-            return sentence.tags
-        return BIO.tags(self.spelling.spans(self.gold(sentence)[0]), len(sentence.tags))
+        return list(passages(train, self.passage_words, self.tagset.scheme)) if self.passage_words else train
 
     def state(self) -> dict[str, Any]:
-        own = {"scheme": asdict(self.spelling), "tags": self.tags, "by_character": self.by_character}
-        return super().state() | own | {"seen_entities": self.seen and self.seen.packed()}
+        state = {"scheme": asdict(self.tagset.scheme), "tags": self.tags, "by_character": self.tagset.by_character}
+        return super().state() | state | {"seen_entities": self.seen and self.seen.packed()}
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.spelling, self.tags, self.by_character = Scheme(**state["scheme"]), state["tags"], state["by_character"]
+        self.tagset = TagSet(Scheme(**state["scheme"]), self.merge_types, state["by_character"])
+        self.tags = state["tags"]
         self.seen = Mentions.unpacked(state["seen_entities"]) if state.get("seen_entities") else None
 
+    # The data report
+
+    def inspect(self, records: Sequence[Sentence], findings: Findings) -> None:
+        known = {*self.labels, *(BIO.spell("I", kind) for kind in self.types if self.output_head.can_continue(kind))}
+        for sentence in records:
+            self.tagset.inspect(sentence, known, findings)
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if not self.tagset.has_spans:
+            idle["merge_types"] = "the tags mark no spans"
+        if not (self.lexicon_use.names and self.tagset.has_spans):
+            idle["lexicon_adds_train"] = "no spans can join a task.lexicon"
+        if not self.context:
+            idle |= dict.fromkeys(["dataset.columns.document", "passage_words"], "task.context is 0")
+        elif not self.has_documents:
+            reason = "train has no -DOCSTART- lines, and no dataset.columns.document"
+            idle |= dict.fromkeys(["context", "passage_words"], reason)
+        return idle
+
     def describe(self) -> dict[str, Any]:
-        return {"labels": self.tags, "scheme": self.spelling.name} | super().describe()
+        return {"labels": self.tags, "scheme": self.tagset.scheme.name} | super().describe()
 
     # Predictions
 
     def row_of(self, record: Sentence, spans: dict[Span, float]) -> Prediction:
         """From the spans that were found, each with its confidence."""
-        tags, *nested = (self.spelling.tags(layer, len(record.tokens)) for layer in in_layers(spans))
-        text, starts = record.spelled_out(self.by_character)
+        tags, *nested = (self.tagset.scheme.tags(layer, len(record.tokens)) for layer in in_layers(spans))
+        text, starts = record.spelled_out(self.tagset.by_character)
         entities = []
         for span in sorted(spans, key=lambda span: (span.start, -span.end)):
             start, end = starts[span.start], starts[span.end - 1] + len(record.tokens[span.end - 1])
@@ -191,10 +191,10 @@ class TaggedCorpus(LexiconTask[Sentence]):
         return row | {NESTED: nested} if self.keeps_nested else row
 
     def marked(self, record: Sentence, prediction: Prediction) -> Marked:
-        text, starts = record.spelled_out(self.by_character)
+        text, starts = record.spelled_out(self.tagset.by_character)
         spans = [
             Stretch(starts[first], starts[stop - 1] + len(record.tokens[stop - 1]), kind)
-            for kind, first, stop in layouts.spans_of(self.spelling, _layers(prediction))
+            for kind, first, stop in layouts.spans_of(self.tagset.scheme, _layers(prediction))
         ]
         confidences = prediction.get("confidence") or [
             entity["confidence"] for entity in prediction.get("entities", ())
@@ -202,42 +202,39 @@ class TaggedCorpus(LexiconTask[Sentence]):
         return Marked(record.id, text, spans=spans, score=min(confidences, default=None))
 
     def layouts(self) -> dict[str, Callable[[Sequence[Sentence], Sequence[Prediction]], str]]:
-        return {"conll": lambda _, rows: layouts.conll(self.spelling, rows, nested=self.keeps_nested)}
+        return {"conll": lambda _, rows: layouts.conll(self.tagset.scheme, rows, nested=self.keeps_nested)}
 
     def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
-        sides = [self.gold(record) for record in records], [_layers(row) for row in predictions]
-        return score_layers(self.spelling, *sides, [record.tokens for record in records], self.seen)
+        sides = [self.tagset.gold(record) for record in records], [_layers(row) for row in predictions]
+        return score_layers(self.tagset.scheme, *sides, [record.tokens for record in records], self.seen)
 
     def review(self, records: Sequence[Sentence], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        joint = "" if self.by_character else " "
+        joint = "" if self.tagset.by_character else " "
         for record, row in zip(records, predictions, strict=True):
-            yield review_tags(self.spelling, record.tokens, self.gold(record), _layers(row), metric, joint)
+            yield review_tags(self.tagset.scheme, record.tokens, self.tagset.gold(record), _layers(row), metric, joint)
 
     def baselines(self, train: Sequence[Sentence]) -> dict[str, Baseline]:
-        tagged = [(own.tokens, self.gold(own)[0]) for own in sample(train, size=BASELINE_SENTENCES, seed=0)]
-        spans = self.spelling.has_spans
-        if not spans:
+        tagged = [(row.tokens, self.tagset.gold(row)[0]) for row in sample(train, size=BASELINE_SENTENCES, seed=0)]
+        if not self.tagset.has_spans:
             taggers = {"commonest_tag": baselines.commonest_tags(tagged)}
         else:
-            taggers = {"dictionary": baselines.dictionary(tagged, self.spelling)}
-            if self.names and self.names.listed:
-                listed = [[tuple(segment(n, self.by_character)) for n in own] for own in self.names.listed.values()]
-                taggers["dictionary_with_lexicon"] = baselines.dictionary(tagged, self.spelling, listed)
+            taggers = {"dictionary": baselines.dictionary(tagged, self.tagset.scheme)}
+            if (names := self.lexicon_use.names) and names.listed:
+                listed = [[tuple(segment(n, self.tagset.by_character)) for n in some] for some in names.listed.values()]
+                taggers["dictionary_with_lexicon"] = baselines.dictionary(tagged, self.tagset.scheme, listed)
 
-        def rows(tag: baselines.Tagger, records: Sequence[Sentence], _own: Any) -> list[Prediction]:
+        def rows(tag: baselines.Tagger, records: Sequence[Sentence], _predictions: Any) -> list[Prediction]:
             return [{"tags": tag(record.tokens)} for record in records]
 
         return {name: Baseline(partial(rows, tag)) for name, tag in taggers.items()}
 
     def definition(self, metric: str) -> str:
-        return "all types as one" * bool(self.merge_types and self.spelling.has_spans)
+        return "all types as one" if self.merge_types and self.tagset.has_spans else ""
 
     def metrics(self) -> dict[str, bool]:
-        return dict.fromkeys(
-            ["f1", "precision", "recall", "accuracy"] if self.spelling.has_spans else ["accuracy"], True
-        )
+        return dict.fromkeys(["f1", "precision", "recall", "accuracy"] if self.tagset.has_spans else ["accuracy"], True)
 
     def metric_inputs(
         self, records: Sequence[Sentence], predictions: Sequence[Prediction]
     ) -> tuple[list[Any], list[Any]]:
-        return [row["tags"] for row in predictions], [self.gold(record)[0] for record in records]
+        return [row["tags"] for row in predictions], [self.tagset.gold(record)[0] for record in records]

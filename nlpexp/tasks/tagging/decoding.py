@@ -1,22 +1,36 @@
 """From logits to the most probable valid sequence of tags."""
 
-import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, Span
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme
+from nlpexp.tasks.tagging.spans import Span, SpanStats
 
 EDGE_PRICE, SWITCH_PRICE = 1.0, 5.0  # in log-probability: between a span and O, and between two types
-BONUS_PER_LOG_ODDS, MOST_BONUS, FULL_BONUS_SPANS = 1.4, 3.0, 100
 
 
-def few_span_bonus(train: Sequence[list[str]], spans: int) -> float:
-    """A tagger that has seen few spans takes most new ones for `O`, the more so the commoner `O` is."""
-    outside = sum(tags.count(OUTSIDE) for tags in train)
-    odds = max(1, outside / max(1, sum(map(len, train)) - outside))
-    return round(min(MOST_BONUS, BONUS_PER_LOG_ODDS * math.log(odds)) * min(1, FULL_BONUS_SPANS / spans) ** 0.5, 2)
+@dataclass(frozen=True)
+class DecodingRules:
+    """What prediction keeps of train and of the plan."""
+
+    spans: SpanStats = field(default_factory=SpanStats)
+    implied: bool = False
+    """Only the types were learned."""
+    bonus: float = 0.0
+    splits: bool = False
+    """These two are what `auto` means for `task.span_bonus` and `task.sentences`."""
+
+    def state(self) -> dict[str, Any]:
+        state = {"spans": asdict(self.spans), "implied_boundaries": self.implied}
+        return state | {"span_bonus": self.bonus, "single_sentences": self.splits}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "DecodingRules":
+        spans, implied = SpanStats(**state.get("spans", {})), state.get("implied_boundaries", False)
+        return cls(spans, implied, state.get("span_bonus", 0.0), state.get("single_sentences", False))
 
 
 class Item(NamedTuple):
@@ -74,7 +88,7 @@ class TagDecoder:
     def least_belief(self, items: Sequence[Item], gold: Sequence[str]) -> float:
         """In any word's tag."""
         rows = zip(self._best_path(items)[1], gold, strict=True)
-        return min(row[self.labels.index(own)] if own in self.labels else 0 for row, own in rows)
+        return min(row[self.labels.index(tag)] if tag in self.labels else 0 for row, tag in rows)
 
     def _best_path(self, items: Sequence[Item]) -> tuple[list[int], np.ndarray]:
         """And the [words, labels] chances."""

@@ -11,12 +11,10 @@ from sentencex import get_sentence_boundaries
 from nlpexp.data.rows import Row, listed
 from nlpexp.data.splits import sample
 from nlpexp.tasks.tagging.records import AROUND, Sentence, words_of
-from nlpexp.tasks.tagging.schemes import Scheme
-from nlpexp.tasks.tagging.scoring import spans_in
+from nlpexp.tasks.tagging.schemes import Scheme, spans_in
 from nlpexp.tasks.tagging.spans import in_layers
 
 ROWS_SAMPLED = 1000
-SELDOM = 0.2  # tables and headlines in a corpus of sentences look like several
 
 
 def sentence_starts(sentence: Sentence, by_character: bool) -> list[int]:
@@ -26,9 +24,10 @@ def sentence_starts(sentence: Sentence, by_character: bool) -> list[int]:
     return sorted({bisect_left(starts, part["start_index"]) for part in found} - {0, len(starts)})
 
 
-def are_single_sentences(train: Sequence[Sentence], by_character: bool) -> bool:
+def share_of_several(train: Sequence[Sentence], by_character: bool) -> float:
+    """Of the rows, those that hold more than one sentence."""
     some = sample(train, size=ROWS_SAMPLED, seed=0)
-    return sum(bool(sentence_starts(own, by_character)) for own in some) <= SELDOM * len(some)
+    return sum(bool(sentence_starts(row, by_character)) for row in some) / len(some)
 
 
 def _document_of(row: Row) -> Any:
@@ -42,9 +41,9 @@ def with_neighbours(rows: Iterable[Row], count: int, by_character: bool) -> Iter
     """Give each `count` words from either side. It is done as a file is read, so no draw or batch changes them."""
     for _, group in groupby(rows, _document_of):
         document = [(row, words_of(row, by_character)) for row in group]
-        words, stop = [word for _, own in document for word in own], 0
-        for row, own in document:
-            start, stop = stop, stop + len(own)
+        words, stop = [word for _, part in document for word in part], 0
+        for row, part in document:
+            start, stop = stop, stop + len(part)
             for name, side in zip(
                 AROUND, (words[max(0, start - count) : start], words[stop : stop + count]), strict=True
             ):
@@ -78,8 +77,8 @@ def _joined(sentences: Sequence[Sentence], scheme: Scheme) -> Sentence:
     tokens, spans = list[str](), []
     for sentence in sentences:
         at = len(tokens)
-        own = spans_in(scheme, sentence.layers) if scheme.has_spans else []
-        spans += [span._replace(start=at + span.start, end=at + span.end) for span in own]
+        found = spans_in(scheme, sentence.layers) if scheme.has_spans else []
+        spans += [span._replace(start=at + span.start, end=at + span.end) for span in found]
         tokens += sentence.tokens
     if scheme.has_spans:  # spelt anew, since in IOB1 a tag depends on the one before
         tags, *nested = (scheme.tags(layer, len(tokens)) for layer in in_layers(spans))

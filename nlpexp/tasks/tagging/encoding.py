@@ -30,7 +30,7 @@ class WindowEncoder:
         """Tokenise the new words in one call. Each follows a space, as it would inside a sentence."""
         if len(self._pieces) > WORDS_REMEMBERED:
             self._pieces.clear()
-        parts = (part for own in sentences for part in (own.tokens, own.words_before, own.words_after))
+        parts = (part for row in sentences for part in (row.tokens, row.words_before, row.words_after))
         new = list({word for part in parts for word in part if word not in self._pieces})
         self._pieces.update(zip(new, pieces_of(self.tokenizer, [f" {word}" for word in new]), strict=True))
 
@@ -88,6 +88,6 @@ def _with_names(
     text, starts = sentence.spelled_out(by_character)
     offsets = np.array([(start, start + len(word)) for start, word in zip(starts, sentence.tokens, strict=True)])
     return [
-        [id + (own & ~(1 << LINK_SHIFT) if index else own) for index, id in enumerate(pieces)]
-        for pieces, own in zip(words, carried(text, offsets.reshape(-1, 2), linker, lexicon), strict=True)
+        [id + (extra & ~(1 << LINK_SHIFT) if index else extra) for index, id in enumerate(pieces)]
+        for pieces, extra in zip(words, carried(text, offsets.reshape(-1, 2), linker, lexicon), strict=True)
     ]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.shapes import Prediction
-from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span
-from nlpexp.tasks.tagging.scoring import Layers, spans_in
+from nlpexp.tasks.tagging.schemes import BIO, Scheme, spans_in
+from nlpexp.tasks.tagging.scoring import Layers
+from nlpexp.tasks.tagging.spans import Span
 
 WORDS_SHOWN = 40
 
@@ -26,7 +27,7 @@ def bracketed(tokens: Sequence[str], spans: Sequence[Span], joint: str) -> str:
         words[end - 1] += f"]({kind})"
     first = max(0, spans[0].start - WORDS_SHOWN // 2) if spans else 0
     shown = joint.join(words[first : first + WORDS_SHOWN])
-    return "... " * (first > 0) + shown + " ..." * (len(words) > first + WORDS_SHOWN)
+    return ("... " if first else "") + shown + (" ..." if len(words) > first + WORDS_SHOWN else "")
 
 
 def conll(scheme: Scheme, predictions: Iterable[Prediction], *, nested: bool = False) -> str:

@@ -1,77 +1,63 @@
-"""How a tagger uses its lexicon: as an input, as a prior on each word's label, or both."""
+"""What a lexicon alone says of each word's label, as a second opinion beside the model's.
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+With few labelled spans a model learns them by heart before it learns to read a lexicon's marks. A logistic regression
+on those marks needs no such time, and errs in other places than the model, so the two are multiplied.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from nlpexp.data.splits import sample
-from nlpexp.errors import ConfigError
-from nlpexp.tasks.shapes import Prediction
-from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
+from nlpexp.data.lexicon import PLACES, Lexicon
 from nlpexp.tasks.tagging.decoding import Item
-from nlpexp.tasks.tagging.prior import WEIGHTS, Prior, word_marks
 from nlpexp.tasks.tagging.records import Sentence
 
-MANY_SPANS = 5000
-SETTLING_ROWS, LEAST_TO_SETTLE = 1000, 20
+LOOSENESS = 10.0  # the inverse of the penalty
+SHARED_ODDS = 0.6  # both know how common each label is; this much of it is taken out, or `O` would count twice
+WEIGHTS = (1.0, 0.5, 1.5, 0.25, 0.0, 2.5)  # to try on dev, the usual one first
 
 
-@dataclass(kw_only=True)
-class Listed(TaggedCorpus):
-    lexicon_input: Literal["auto"] | bool = "auto"
-    """`auto`: where train has many spans to learn that from, or the head has no prior."""
+def word_marks(names: Lexicon, sentence: Sentence, by_character: bool) -> list[int]:
+    text, starts = sentence.spelled_out(by_character)
+    offsets = [(start, start + len(word)) for start, word in zip(starts, sentence.tokens, strict=False)]
+    return names.marks(text, np.array(offsets, int).reshape(-1, 2))
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.prior: Prior | None = None
 
-    def fit_prior(self, train: Sequence[Sentence], spans: int, *, by_word: bool) -> None:
-        if not (names := self.names):
-            return
-        if self.lexicon_input is False and not by_word:
-            raise ConfigError("task.head=spans can use a lexicon only as an input. Drop task.lexicon_input=false.")
-        earlier = self.earlier if self.earlier and self.earlier.names else None
-        usual = earlier.is_fed if earlier else not by_word or spans >= MANY_SPANS
-        self.is_fed = usual if self.lexicon_input == "auto" else self.lexicon_input
-        if by_word:
-            index_of = {label: index for index, label in enumerate(self.labels)}
-            words = (
-                (marks, index_of[label])
-                for own in sample(self.regrouped(train), size=BASELINE_SENTENCES, seed=0)
-                for marks, label in zip(word_marks(names, own, self.by_character), self.model_labels(own), strict=True)
-                if label in index_of
-            )
-            self.prior = Prior.fit(words, len(names.kinds), len(self.labels))
-            self.prior.weight /= 1 + self.is_fed  # such a model has heard most of it already
+def _features(marks: Sequence[int], kinds: int) -> np.ndarray:
+    packed = np.frombuffer(b"".join(mark.to_bytes(kinds, "little") for mark in marks), np.uint8)
+    return np.unpackbits(packed, bitorder="little").reshape(len(marks), PLACES * kinds).astype(np.float64)
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | ({"lexicon_prior": asdict(self.prior)} if self.prior else {})
 
-    def load_state(self, state: dict[str, Any]) -> None:
-        super().load_state(state)
-        self.prior = Prior(**state["lexicon_prior"]) if "lexicon_prior" in state else None
+@dataclass(frozen=True)
+class Prior:
+    """Its fields are JSON. The rows are fitted on train, and the weight on dev."""
 
-    def with_prior(self, record: Sentence, outputs: Sequence[Item]) -> Sequence[Item]:
-        if not (self.names and self.prior and self.prior.weight):
-            return outputs
-        logits = np.concatenate([item.logits for item in outputs])
-        logits = logits + self.prior.weight * self.prior.logits(word_marks(self.names, record, self.by_character))
-        return [outputs[0]._replace(logits=logits)]
+    rows: list[list[float]]
+    """[features + 1, labels]; the last holds the biases."""
+    weight: float = WEIGHTS[0]
 
-    def settling_rows(self) -> int:
-        return SETTLING_ROWS * bool(self.prior)
+    @classmethod
+    def fit(cls, words: Iterable[tuple[int, int]], kinds: int, labels: int) -> "Prior":
+        """From each training word's marks and label."""
+        from sklearn.linear_model import LogisticRegression
 
-    def settle(self, records: Sequence[Sentence], outputs: Sequence[Sequence[Item]]) -> list[Prediction]:
-        """The prior's weight."""
-        assert self.prior is not None
-        if len(records) >= LEAST_TO_SETTLE:
-            prior, metric = self.prior, next(iter(self.metrics()))
+        counts = Counter(words) + Counter((0, label) for label in range(labels))  # so that every label occurs
+        marks, targets = zip(*sorted(counts), strict=True)
+        times = np.array([counts[pair] for pair in sorted(counts)])
+        model = LogisticRegression(C=LOOSENESS, max_iter=2000).fit(_features(marks, kinds), targets, times)
+        rows = np.vstack([model.coef_.T, model.intercept_])
+        rows = np.pad(rows, ((0, 0), (labels - rows.shape[1], 0)))  # two labels come as one column
+        rows[-1] -= SHARED_ODDS * np.log(np.bincount(targets, times) / times.sum())
+        return cls(rows.round(3).tolist())
 
-            def score(weight: float) -> float:
-                self.prior = replace(prior, weight=weight)
-                return self.score(records, list(map(self.decode, records, outputs)))[metric]
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.array(self.rows)
 
-            self.prior = replace(prior, weight=max(WEIGHTS, key=score))
-        return list(map(self.decode, records, outputs))
+    def added_to(self, outputs: Sequence[Item], marks: Sequence[int]) -> list[Item]:
+        """A sentence's windows as one."""
+        odds = _features(marks, len(self.rows) // PLACES) @ self._rows[:-1] + self._rows[-1]
+        return [outputs[0]._replace(logits=np.concatenate([item.logits for item in outputs]) + self.weight * odds)]

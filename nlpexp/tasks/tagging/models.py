@@ -1,21 +1,39 @@
-"""The heads that give each word a tag. `positions` are among all tokens of the batch; `labels` holds one for each."""
+"""The models that tag each word. `positions` are among all tokens of the batch, and `labels` holds one for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.label_words import LabelWordHead
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.tagging.calibration import Calibration, Words
-from nlpexp.tasks.tagging.crf import chain_loss
+from nlpexp.tasks.tagging.label_words import Calibration, Words
 
 TRANSITIONS = "transitions"
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def chain_loss(logits: Tensor, transitions: Tensor, labels: Tensor, lengths: Sequence[int]) -> Tensor:
+    """The summed negative log-likelihood of a linear-chain CRF (Lafferty et al., 2001). Each window is one chain.
+
+    `logits` is [words, labels], and `transitions` [from, to].
+    """
+    chains, chosen = pad_sequence(list(logits.split(lengths))), F.one_hot(labels, len(transitions)).float()
+    totals = [chains[0]]  # for each step, [chains, labels]: of all paths that end there
+    for step in chains[1:]:
+        totals.append((totals[-1][:, :, None] + transitions).logsumexp(1) + step)
+    ends = torch.stack([totals[length - 1][chain] for chain, length in enumerate(lengths)])
+    with torch.autocast(logits.device.type, enabled=False):
+        padded = pad_sequence(list(chosen.split(lengths)))
+        pairs = padded[:-1].flatten(0, 1).T @ padded[1:].flatten(0, 1)
+    return ends.logsumexp(1).sum() - (logits * chosen).sum() - (transitions * pairs).sum()
 
 
 class Tagger(TaskModel):
@@ -30,7 +48,7 @@ class Tagger(TaskModel):
     def group_of(self, name: str) -> str:
         return name if name == TRANSITIONS else super().group_of(name)
 
-    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+    def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
         """From the backbone's outputs, and the tokens at their positions."""
         return features
 
@@ -56,19 +74,24 @@ class Tagger(TaskModel):
 
 
 class LinearTagger(Tagger):
-    same_type: Tensor | None
+    members: Tensor | None
+    type_of: Tensor
 
-    def __init__(self, backbone: Backbone, same_type: np.ndarray | None = None) -> None:
+    def __init__(self, backbone: Backbone, loss: Loss, same_type: np.ndarray | None = None) -> None:
         """With [labels, labels] `same_type` there is a second term, for which any label of the right type will do."""
         super().__init__(backbone)
-        self.register_buffer("same_type", None if same_type is None else torch.from_numpy(same_type), persistent=False)
+        self.loss, members = loss, None
+        if same_type is not None:
+            members, type_of = torch.from_numpy(same_type).unique(dim=0, return_inverse=True)
+            self.register_buffer("type_of", type_of, persistent=False)
+        self.register_buffer("members", members, persistent=False)  # [types, labels]
 
     def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         logits = self.backbone(tokens, positions).float()
-        terms = {"tags": F.cross_entropy(logits, labels, reduction="sum")}
-        if self.same_type is not None:
-            right = logits.masked_fill(~self.same_type[labels], -torch.inf)
-            terms["types"] = (logits.logsumexp(1) - right.logsumexp(1)).sum()
+        terms = {"tags": self.loss(logits, labels)}
+        if self.members is not None:  # each type has a label, so no -inf reaches the loss
+            by_type = torch.where(self.members, logits[:, None], -torch.inf).logsumexp(2)
+            terms["types"] = self.loss(by_type, self.type_of[labels])
         return terms
 
 
@@ -84,6 +107,7 @@ class LabelWordTagger(Tagger):
     def __init__(
         self,
         backbone: Backbone,
+        loss: Loss,
         words: Sequence[Sequence[int] | None],
         *,
         whole_vocabulary: bool,
@@ -99,33 +123,34 @@ class LabelWordTagger(Tagger):
         self.outside = len(distinct)
         self.has_outside = None in words
         self.whole_vocabulary = whole_vocabulary
-        self.stand_in = stand_in
+        self.loss, self.stand_in = loss, stand_in
 
     def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        features, own = self.backbone(tokens, positions), tokens.ids[positions]
+        features, ids = self.backbone(tokens, positions), tokens.ids[positions]
         logits, columns = self.head.class_logits(features), self.columns[labels]
-        options = torch.cat([logits, self._own_logit(features, own)], 1) if self.has_outside else logits
-        wanted = options.gather(1, columns[:, None])
-        if self.whole_vocabulary:
-            options = torch.cat([logits, self.head.other_logit(features)[:, None]], 1)
-            # No one reads a later piece, so there an O word may stay itself even if that is a label word.
-            matches = self.head.is_word_of(own) & ((columns == self.outside) & ~first)[:, None]
-            wanted = torch.where(matches.any(1, keepdim=True), (logits * matches).sum(1, keepdim=True), wanted)
-        return {"tags": (options.logsumexp(1, keepdim=True) - wanted).sum()}
+        options = torch.cat([logits, self._own_logit(features, ids)], 1) if self.has_outside else logits
+        if not self.whole_vocabulary:
+            return {"tags": self.loss(options, columns)}
+        everything = torch.cat([logits, self.head.other_logit(features)[:, None]], 1)
+        # No one reads a later piece, so there an O word may stay itself even if that is a label word.
+        matches = self.head.is_word_of(ids) & ((columns == self.outside) & ~first)[:, None]
+        stays, wanted = (logits * matches).sum(1, keepdim=True), options.gather(1, columns[:, None])
+        wanted = torch.where(matches.any(1, keepdim=True), stays, wanted)
+        return {"tags": (everything.logsumexp(1, keepdim=True) - wanted).sum()}
 
-    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+    def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
         logits = self.head.class_logits(features)
         if self.has_outside:
             outside = (
-                self.head.other_logit(features)[:, None] if self.whole_vocabulary else self._own_logit(features, own)
+                self.head.other_logit(features)[:, None] if self.whole_vocabulary else self._own_logit(features, ids)
             )
             logits = torch.cat([logits, outside], 1)
         return logits.index_select(1, self.columns)
 
-    def _own_logit(self, features: Tensor, own: Tensor) -> Tensor:
+    def _own_logit(self, features: Tensor, ids: Tensor) -> Tensor:
         # A word that is itself a label word could not say O by staying itself, so it says the stand-in.
-        own = own.masked_fill(self.head.is_word_of(own).any(1), self.stand_in)
-        return self.head.vocabulary.logit_of(features.float(), own)[:, None]
+        ids = ids.masked_fill(self.head.is_word_of(ids).any(1), self.stand_in)
+        return self.head.vocabulary.logit_of(features.float(), ids)[:, None]
 
 
 class CalibratedTagger(Tagger):
@@ -135,7 +160,7 @@ class CalibratedTagger(Tagger):
     columns: Tensor
 
     def __init__(
-        self, backbone: Backbone, labels: Sequence[str], words: Words, fit: Calibration, *, train_rows: bool
+        self, backbone: Backbone, loss: Loss, labels: Sequence[str], words: Words, fit: Calibration, *, train_rows: bool
     ) -> None:
         super().__init__(backbone)
         biases = {tuple(words[label]): fit.biases[label] for label in labels if label in words}  # B and I may share
@@ -143,14 +168,14 @@ class CalibratedTagger(Tagger):
         self.head = LabelWordHead(backbone, list(biases), train_rows=train_rows)
         self.register_buffer("biases", torch.tensor(list(biases.values())), persistent=False)
         self.register_buffer("columns", torch.tensor(columns), persistent=False)
-        self.scale, self.has_outside = fit.scale, len(words) < len(labels)
+        self.loss, self.scale, self.has_outside = loss, fit.scale, len(words) < len(labels)
 
     def _options(self, features: Tensor) -> Tensor:
         return F.pad(self.scale * self.head.class_logits(features) + self.biases, (0, int(self.has_outside)))
 
     def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         options = self._options(self.backbone(tokens, positions))
-        return {"tags": F.cross_entropy(options, self.columns[labels], reduction="sum")}
+        return {"tags": self.loss(options, self.columns[labels])}
 
-    def label_logits(self, features: Tensor, own: Tensor) -> Tensor:
+    def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
         return self._options(features).index_select(1, self.columns)

@@ -15,10 +15,10 @@ def _spans(table: str) -> WordMap:
     return {f"{mark}-{kind}": word for kind, *words in triples for mark, word in zip("BI", words, strict=True)}
 
 
-def _plain(table: str, own: str) -> WordMap:
+def _plain(table: str, as_spelt: str) -> WordMap:
     """From `TAG word` pairs, and tags that are their own word."""
     cells = table.split()
-    return {**dict(zip(cells[::2], cells[1::2], strict=True)), **{tag: tag for tag in own.split()}}
+    return {**dict(zip(cells[::2], cells[1::2], strict=True)), **{tag: tag for tag in as_spelt.split()}}
 
 
 PRESETS: dict[str, WordMap] = {
@@ -45,13 +45,13 @@ PRESETS: dict[str, WordMap] = {
         VBP are  MD would  VBN seen  POS Women  JJR we  RB not  FW der  CC and  WDT which  PRP$ his  RBR Earlier
         VBG being  EX there  WP who  WRB when  $ US  RP UP  NNPS Palest  SYM ------------------------  RBS most
         UH Def  PDT Quite  LS 2002  JJS le  WP$ whose  NN|SYM Jul""",
-        own=""". " , ( ) : '' """,
+        as_spelt=""". " , ( ) : '' """,
     ),
     "wsj_pos": _plain(
         """NNP Mr  CD million  NNS years  JJ new  MD would  VB dis  DT those  NN company  IN from  VBZ does
         VBG according  CC or  VBD was  VBN been  RB also  TO To  PRP it  RBR sm  WDT whatever  VBP 're  RP UP
         PRP$ its  JJS largest  POS '  WP who  : --  JJR small  WRB when  NNPS Tex  WP$ whose  PDT all  RBS most
         FW bon  UH Oh  SYM FF  -LRB- (  -RRB- )""",
-        own=""", . '' `` EX "" $ LS # """,
+        as_spelt=""", . '' `` EX "" $ LS # """,
     ),
 }

@@ -149,7 +149,7 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
 
 def _named(tags: list[str], tokens: list[str], tag_names: Sequence[str] | None, row: Row) -> list[str]:
     if tags and len(tags) != len(tokens):
-        other = " For one label a text, add task=classification." * (len(tags) == 1)
+        other = " For one label a text, add task=classification." if len(tags) == 1 else ""
         raise DataError(
             f"{row.place()}: {len(tokens)} words but {len(tags)} tags. Give each word exactly one tag.{other}"
         )

@@ -5,25 +5,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from nlpexp.data.findings import Findings
 from nlpexp.errors import DataError
+from nlpexp.tasks.shapes import note_unseen
 from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.tagging.spans import Span
 
 SchemeName = Literal["auto", "BIO", "IOB1", "IO", "BIOES", "BMES", "BILOU", "plain"]
 
 OUTSIDE = "O"
+ALL_CHARACTERS = 0.99  # of train's words are single characters, where raw text is cut into those
 
 # The marks of a span's first word, inner words and last word, and of a span of one word.
 _MARKS = {"BIO": "BIIB", "IOB1": "IIII", "IO": "IIII", "BIOES": "BIES", "BMES": "BMES", "BILOU": "BILU"}
 _MARK_FIRST = re.compile(r"(?P<mark>[BIMESLUT])(?:(?P<joint>[-_])(?P<type>.+))?")
 _MARK_LAST = re.compile(r"(?P<type>.+)(?P<joint>[-_])(?P<mark>[BIMESLU])")
-
-
-class Span(NamedTuple):
-    type: str
-    start: int
-    end: int  # exclusive
 
 
 @lru_cache(4096)
@@ -82,7 +80,9 @@ class Scheme:
         return self.joint.join(part for part in parts if part)
 
     def require_readable(self, sentence: Sentence) -> None:
-        for tags in sentence.layers if self.has_spans else ():
+        if not self.has_spans:
+            return
+        for tags in sentence.layers:
             if unreadable := [tag for tag in set(tags) if self.parse(tag) is None]:
                 tag = min(unreadable, key=tags.index)
                 raise DataError(
@@ -93,6 +93,12 @@ class Scheme:
 
 
 BIO = Scheme("BIO")
+
+
+def spans_in(scheme: Scheme, layers: Sequence[list[str]]) -> list[Span]:
+    if len(layers) == 1:
+        return scheme.spans(layers[0])
+    return list(dict.fromkeys(span for tags in layers for span in scheme.spans(tags)))
 
 
 def detect(sentences: Sequence[Sentence], wanted: SchemeName) -> Scheme:
@@ -134,3 +140,63 @@ def _name(marks: set[str], spelling: Scheme, sentences: Sequence[Sentence]) -> s
                 opened_by[(spelling.parse(sentence.tags[span.start]) or "I")[0]] += 1
             previous = span
     return "IOB1" if opened_by["I"] > 9 * opened_by["B"] else "BIO"
+
+
+@dataclass(frozen=True)
+class TagSet:
+    """How a corpus is tagged, and so what each of its sentences says."""
+
+    scheme: Scheme = BIO
+    merged_type: str | None = None
+    by_character: bool = False
+
+    @classmethod
+    def of(cls, train: Sequence[Sentence], scheme: SchemeName, merged_type: str | None) -> "TagSet":
+        lengths = Counter(len(word) == 1 for sentence in train for word in sentence.tokens)
+        return cls(detect(train, scheme), merged_type, lengths[True] > ALL_CHARACTERS * lengths.total())
+
+    @property
+    def has_spans(self) -> bool:
+        return self.scheme.has_spans
+
+    def gold(self, sentence: Sentence) -> list[list[str]]:
+        """Its layers of tags, as they are scored."""
+        self.scheme.require_readable(sentence)
+        if self.merged_type is None or not self.has_spans:
+            return sentence.layers
+        merged = (
+            [span._replace(type=self.merged_type) for span in self.scheme.spans(tags)] for tags in sentence.layers
+        )
+        return [self.scheme.tags(spans, len(sentence.tags)) for spans in merged]
+
+    def gold_spans(self, sentence: Sentence) -> list[Span]:
+        return spans_in(self.scheme, self.gold(sentence))
+
+    def model_labels(self, sentence: Sentence) -> list[str]:
+        """Of the outer layer."""
+        if not self.has_spans:
+            return sentence.tags
+        return BIO.tags(self.scheme.spans(self.gold(sentence)[0]), len(sentence.tags))
+
+    def entities(self, sentence: Sentence) -> tuple[str, list[tuple[str, str]]]:
+        """Its text, and the type and the text of each span."""
+        text, starts = sentence.spelled_out(self.by_character)
+        return text, [
+            (kind, text[starts[first] : starts[stop - 1] + len(sentence.tokens[stop - 1])])
+            for kind, first, stop in self.gold_spans(sentence)
+        ]
+
+    def inspect(self, sentence: Sentence, known: set[str], findings: Findings) -> None:
+        """Note the tags that the model's `known` labels cannot give, and those that break the scheme."""
+        scheme = self.scheme
+        for given, tags in zip(sentence.layers, self.gold(sentence), strict=True):
+            labels = BIO.tags(scheme.spans(tags), len(tags)) if self.has_spans else tags
+            if not known.issuperset(labels):
+                for index in (index for index, label in enumerate(labels) if label not in known):
+                    note_unseen(findings, sentence.place_of(index), f"tag {given[index]}")
+            if not self.has_spans or (scheme == BIO and labels == given):
+                continue
+            valid = scheme.tags(scheme.spans(given), len(given))
+            if wrong := [index for index, tag in enumerate(given) if tag != valid[index]]:
+                message = f"Tags that break the {scheme.name} scheme are read as CoNLL's scorer reads them"
+                findings.add("repaired_tags", sentence.place_of(wrong[0]), message, len(wrong))

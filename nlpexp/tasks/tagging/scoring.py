@@ -9,18 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlpexp.tasks.shapes import Review, Scores
-from nlpexp.tasks.tagging.schemes import Scheme, Span
+from nlpexp.tasks.tagging.schemes import Scheme, spans_in
+from nlpexp.tasks.tagging.spans import Span
 
 Layers = Sequence[list[str]]
 """A sentence's tags, and then those of any nested spans."""
 
 ERRORS = ("boundary", "type", "missed", "spurious")
-
-
-def spans_in(scheme: Scheme, layers: Layers) -> list[Span]:
-    if len(layers) == 1:
-        return scheme.spans(layers[0])
-    return list(dict.fromkeys(span for tags in layers for span in scheme.spans(tags)))
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class _Tally:
 def errors_by_kind(true: Collection[Span], found: Collection[Span]) -> Counter[str]:
     """Each true span that was not found is one error, and so is each wrong one that touches none of those."""
     lost, wrong = set(true) - set(found), set(found) - set(true)
-    lost_words, wrong_words = ({at for own in side for at in range(*own[1:])} for side in (lost, wrong))
+    lost_words, wrong_words = ({at for span in side for at in range(*span[1:])} for side in (lost, wrong))
     extents = {span[1:] for span in wrong}
     errors = Counter("spurious" for span in wrong if lost_words.isdisjoint(range(*span[1:])))
     for span in lost:
@@ -85,7 +80,7 @@ def score_layers(
     seen: Mentions | None = None,
 ) -> Scores:
     """With the sentences' `tokens`, entities that were `seen` in train and the others are also scored apart."""
-    hits = [a == b for own, other in zip(gold, predicted, strict=True) for a, b in zip(own[0], other[0], strict=True)]
+    hits = [a == b for true, found in zip(gold, predicted, strict=True) for a, b in zip(true[0], found[0], strict=True)]
     accuracy = {"accuracy": sum(hits) / len(hits)}
     if not scheme.has_spans:
         return accuracy

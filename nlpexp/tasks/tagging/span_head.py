@@ -20,8 +20,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.tagging.decoding import Item
 from nlpexp.tasks.tagging.models import Tagger
-from nlpexp.tasks.tagging.schemes import Span
-from nlpexp.tasks.tagging.span_stats import OVERLAPS, Overlap, overlap_of
+from nlpexp.tasks.tagging.spans import OVERLAPS, Overlap, Span, overlap_of
 
 KEY = 32
 PARTS = ("start", "link", "end")
@@ -58,8 +57,8 @@ def span_targets(examples: Sequence[Example], widest: int) -> dict[str, Tensor |
     """The inputs of `SpanTagger.losses`. An example's `spans` are first word, width and type in turn."""
     lengths = [len(example["starts"]) for example in examples]
     spans = [
-        own["spans"].reshape(-1, 3) + np.array([at, 0, 0])
-        for own, at in zip(examples, np.cumsum([0, *lengths]), strict=False)
+        example["spans"].reshape(-1, 3) + np.array([at, 0, 0])
+        for example, at in zip(examples, np.cumsum([0, *lengths]), strict=False)
     ]
     left = torch.cat([torch.arange(length, 0, -1) for length in lengths])
     return {"spans": torch.from_numpy(np.concatenate(spans)), "left": left, "widest": min(widest, max(lengths))}
@@ -90,7 +89,8 @@ class SpanDecoder:
         self, examples: Iterable[Example], spans: Sequence[Span], findings: Findings, place: str
     ) -> Iterator[Example]:
         """A sentence's windows, each with the spans of a known type that lie in it."""
-        waiting, start = deque(sorted((own for own in spans if own.type in self.types), key=lambda own: own.start)), 0
+        waiting = deque(sorted((span for span in spans if span.type in self.types), key=lambda span: span.start))
+        start = 0
         for example in examples:
             stop, targets = start + len(example["starts"]), []
             while waiting and waiting[0].start < stop:
@@ -118,7 +118,7 @@ class SpanDecoder:
         chances, allowed = self._candidates(items), OVERLAPS[: OVERLAPS.index(self.overlap) + 1]
         kept: dict[Span, float] = {}
         covering: dict[int, list[Span]] = {}
-        for span in sorted((own for own in chances if chances[own] > 0.5), key=lambda own: -chances[own]):
+        for span in sorted((span for span in chances if chances[span] > 0.5), key=lambda span: -chances[span]):
             rivals = {rival for word in range(span.start, span.end) for rival in covering.get(word, ())}
             if all(overlap_of(span, rival) in allowed for rival in rivals):
                 kept[span] = chances[span]

@@ -41,9 +41,11 @@ def test_thresholds_lie_between_the_classes():
 def test_abstention_errors_and_calibration_of_a_run():
     run, plain = (train("task=classification", f"task.calibrated={on}", f"run_dir={on}") for on in (True, False))
 
-    def nll(own):
-        gold = [row["expected"] for row in read_rows(own.folder / "predictions/dev_review.jsonl")]
-        return -sum(np.log(row["probabilities"][g] + 1e-5) for row, g in zip(own.predictions("dev"), gold, strict=True))
+    def nll(some):
+        gold = [row["expected"] for row in read_rows(some.folder / "predictions/dev_review.jsonl")]
+        return -sum(
+            np.log(row["probabilities"][g] + 1e-5) for row, g in zip(some.predictions("dev"), gold, strict=True)
+        )
 
     assert nll(run) < nll(plain) and run.metrics["dev"]["accuracy"] == plain.metrics["dev"]["accuracy"]
 
@@ -100,5 +102,5 @@ def test_a_floor_lowers_the_confidence_of_what_is_far_from_every_class():
     truth = np.eye(20, dtype=bool)[rng.integers(20, size=500)]
     temperature, floor = confidence.fit_floor(rng.normal(size=truth.shape) + 8 * truth, truth, 1.0, 0.03)
     near = 8.0 * truth[0]
-    sure, far = (softmax(confidence.with_floor(own / temperature, floor)).max() for own in (near, near - 8))
+    sure, far = (softmax(confidence.with_floor(logits / temperature, floor)).max() for logits in (near, near - 8))
     assert sure > 0.95 and far < 0.5

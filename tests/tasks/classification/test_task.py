@@ -10,7 +10,7 @@ from tests.support.tiny import tiny
 LEARN = ("adapter=full", "optimizer.lr=3e-3", "trainer.max_steps=60", "trainer.eval_every=60", "model.dropout=0")
 
 
-def own(rows, **splits):
+def data(rows, **splits):
     files = {name: write(f"{name}.json", part) for name, part in ({"train": rows, "dev": rows} | splits).items()}
     return (
         "task=classification",
@@ -29,14 +29,14 @@ def labelled(*labels):
 @pytest.mark.parametrize("labels", [("100", "104"), (7, 3), (True, False), ("007", "=SUM(A1)")])
 @pytest.mark.parametrize("head", ["linear", "label_words"])
 def test_labels_come_back_unchanged(labels, head):
-    rows = train(*own(labelled(*labels)), f"task.head={head}", *LEARN).predictions("dev")
+    rows = train(*data(labelled(*labels)), f"task.head={head}", *LEARN).predictions("dev")
     assert json.dumps([row["label"] for row in rows]) == json.dumps(labels)
     assert all(row["confidence"] > 0.8 for row in rows)
 
 
 def test_dash_is_skipped_and_counted():
     rows = labelled("entailment", "-", "neutral")
-    run = train(*own(rows))
+    run = train(*data(rows))
     assert run.report["labels"] == ["entailment", "neutral"]
     for split in ("train", "dev"):
         assert run.report["splits"][split]["examples"] == 2
@@ -46,7 +46,7 @@ def test_dash_is_skipped_and_counted():
 @pytest.mark.parametrize("answer", [{"label": -1}, {"label": "-1"}, {}])
 def test_unlabelled_test_gets_predictions_and_no_score(answer):
     test = [{"id": 9, "sentence": "坏"} | answer, {"id": 4, "sentence": "好"} | answer]
-    run = train(*own(labelled("100", "104"), test=test), "task.submission=tnews_predict.json", *LEARN)
+    run = train(*data(labelled("100", "104"), test=test), "task.submission=tnews_predict.json", *LEARN)
     assert list(run.metrics) == ["dev"]
     assert read_rows("run/predictions/tnews_predict.json") == [{"id": 9, "label": "104"}, {"id": 4, "label": "100"}]
     confidence = [row["confidence"] for row in run.predictions()]
@@ -57,11 +57,11 @@ def test_unlabelled_test_gets_predictions_and_no_score(answer):
 
 
 def test_minus_one_is_a_label_where_train_has_it():
-    assert train(*own(labelled(-1, 1), test=labelled(-1)), *LEARN).metrics["test"]["accuracy"] == 1
+    assert train(*data(labelled(-1, 1), test=labelled(-1)), *LEARN).metrics["test"]["accuracy"] == 1
 
 
 def test_label_only_in_dev_is_named_and_missed():
-    run = train(*own(labelled("a", "b"), dev=labelled("a", "b", "c", "c")), *LEARN)
+    run = train(*data(labelled("a", "b"), dev=labelled("a", "b", "c", "c")), *LEARN)
     assert found(run.report, "dev", "unseen_labels")[0]["places"] == ["dev.json:3", "dev.json:4"]
     assert run.result.err.index("dev.json:3") < run.result.err.index("Training")
     assert (run.metrics["dev"]["accuracy"], run.metrics["dev"]["recall/c"]) == (0.5, 0)
@@ -69,7 +69,7 @@ def test_label_only_in_dev_is_named_and_missed():
 
 def test_scores_and_confusion_are_those_of_the_predictions():
     gold = ["yes", "no", "no", "yes"]
-    run = train(*own(labelled("yes", "no", "yes", "yes"), test=labelled(*gold)), *LEARN)
+    run = train(*data(labelled("yes", "no", "yes", "yes"), test=labelled(*gold)), *LEARN)
     guess, scores = [row["label"] for row in run.predictions()], run.metrics["test"]
     assert (scores["accuracy"], scores["f1"], scores["confusion/no/yes"]) == (0.75, 0.8, 1)
     assert scores["macro_f1"] == pytest.approx(metrics.f1_score(gold, guess, average="macro"))
@@ -78,16 +78,16 @@ def test_scores_and_confusion_are_those_of_the_predictions():
 
 
 def test_regression():
-    run = train(*own(labelled(0.5, 4.25, 2, "3.0")), *LEARN, "trainer.max_steps=100")
+    run = train(*data(labelled(0.5, 4.25, 2, "3.0")), *LEARN, "trainer.max_steps=100")
     assert [row["label"] for row in run.predictions("dev")] == pytest.approx([0.5, 4.25, 2, 3], abs=0.2)
     assert run.metrics["dev"]["spearman"] == pytest.approx(1)
     assert run.metrics["dev"]["pearson"] > 0.99
-    assert "task.head=linear" in refusal("check", *short(*own(labelled(0.5, 2)), "task.head=label_words"))
+    assert "task.head=linear" in refusal("check", *short(*data(labelled(0.5, 2)), "task.head=label_words"))
 
 
 @pytest.mark.parametrize("labels", [(["a", "b"], ["b"], []), ("a;b", "b", ";")])
 def test_several_labels(labels):
-    run = train(*own(labelled(*labels)), "task.label_separator=;", *LEARN)
+    run = train(*data(labelled(*labels)), "task.label_separator=;", *LEARN)
     assert [row["label"] for row in run.predictions("dev")] == [["a", "b"], ["b"], []]
     assert run.metrics["dev"]["f1"] == 1
 
@@ -95,7 +95,7 @@ def test_several_labels(labels):
 @pytest.mark.parametrize("head", ["linear", "label_words"])
 def test_pairs_depend_on_their_second_text(head):
     rows = [{"sentence1": "北京", "sentence2": second, "label": second} for second in ("好", "坏")]
-    run = train(*own(rows), f"task.head={head}", *LEARN)
+    run = train(*data(rows), f"task.head={head}", *LEARN)
     predictor = nlpexp.load(run.folder)
     assert [row["label"] for row in predictor.predict([("北京", "坏"), {"text": "北京", "text_pair": "好"}])] == [
         "坏",
@@ -107,7 +107,7 @@ def test_pairs_depend_on_their_second_text(head):
 
 def test_end_of_a_long_text_is_read():
     rows = [{"text": "的" * 40 + last, "label": last} for last in ("好", "坏")]
-    run = train(*own(rows), "task.max_length=16", *LEARN)
+    run = train(*data(rows), "task.max_length=16", *LEARN)
     assert run.metrics["dev"]["accuracy"] == 1
     assert found(run.report, "dev", "windowed")[0]["count"] == 2
 
@@ -138,6 +138,6 @@ class Agreement(evaluate.Metric):
         return {"agreed": scale * sum(a == b for a, b in zip(predictions, references))}
 """,
     )
-    run = train(*own(labelled("a", "b", "a")), "metrics=[{name:agreement,scale:10}]", *LEARN)
+    run = train(*data(labelled("a", "b", "a")), "metrics=[{name:agreement,scale:10}]", *LEARN)
     assert run.metrics["dev"]["agreed"] == 30
     assert json.loads(succeed("evaluate", "run=run", "input=dev.json", "metrics=[agreement]").out)["agreed"] == 3

@@ -276,8 +276,8 @@ def test_run_is_a_backbone_with_linker_and_infusion(run, task, rows, more):
     tokens = batch.inputs["tokens"]
     start, stop, _ = spans_of(tokens.links)[-1]
     assert predictor.task.pretrained.tokenizer.decode(tokens.ids[start:stop]) == "onion soup"
-    assert "onion soup" in predictor.task.names.listed["dish"]
-    assert not predictor.task.is_fed or tokens.marks[start:stop, 0].all()
+    assert "onion soup" in predictor.task.lexicon_use.names.listed["dish"]
+    assert not predictor.task.lexicon_use.is_fed or tokens.marks[start:stop, 0].all()
     if "adapter=full" not in more:
         assert torch.equal(backbone.infusion.mix.weight, run.weights["backbone.infusion.mix.weight"])
     infused = predictor.run(batch)

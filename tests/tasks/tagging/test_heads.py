@@ -12,11 +12,12 @@ from seqeval.metrics import classification_report
 
 import nlpexp
 from nlpexp.tasks.tagging import span_head
-from nlpexp.tasks.tagging.crf import chain_loss
 from nlpexp.tasks.tagging.decoding import Item, marginals
+from nlpexp.tasks.tagging.models import chain_loss
 from nlpexp.tasks.tagging.records import Sentence
-from nlpexp.tasks.tagging.schemes import BIO, Span
+from nlpexp.tasks.tagging.schemes import BIO
 from nlpexp.tasks.tagging.scoring import errors_by_kind, score_tags
+from nlpexp.tasks.tagging.spans import Span
 from tests.support.cases import first_quick
 from tests.support.commands import Run, check, found, refusal, short, succeed, train, write
 from tests.support.dividing import assert_same_result, divided, settings

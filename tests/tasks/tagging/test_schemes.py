@@ -8,8 +8,9 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 from nlpexp.tasks.tagging.decoding import Viterbi, best_types
 from nlpexp.tasks.tagging.records import Sentence, segment
-from nlpexp.tasks.tagging.schemes import BIO, Scheme, Span, detect
+from nlpexp.tasks.tagging.schemes import BIO, Scheme, detect
 from nlpexp.tasks.tagging.scoring import score_tags
+from nlpexp.tasks.tagging.spans import Span
 from nlpexp.tasks.windows import windows_with_context
 
 LABELS = ["O", "B-X", "I-X", "B-Y", "I-Y"]

@@ -27,8 +27,8 @@ def chances(rows):
 @pytest.mark.parametrize(
     "architecture",
     [
-        pytest.param(own, marks=() if own in ("bert", "distilbert") else pytest.mark.exhaustive)
-        for own in PACKED + PADDED
+        pytest.param(name, marks=() if name in ("bert", "distilbert") else pytest.mark.exhaustive)
+        for name in PACKED + PADDED
     ],
 )
 def test_the_head_is_a_classifier_before_any_update(architecture, pooling):
@@ -65,7 +65,7 @@ def test_the_mean_leaves_out_padding_and_prompts(adapter):
     assert packed.column("loss") == pytest.approx(padded.column("loss"), abs=1e-4)
     if adapter == "lora":
         succeed("export", "run=run", "format=onnx", "output=onnx")
-        sides = (chances(nlpexp.load(own).predict(TEXTS)) for own in ("run", "onnx"))
+        sides = (chances(nlpexp.load(folder).predict(TEXTS)) for folder in ("run", "onnx"))
         torch.testing.assert_close(*sides, atol=2e-4, rtol=0)
 
 
@@ -99,7 +99,7 @@ def test_the_mean_of_a_plain_encoder_gets_a_fitted_head_and_exports():
     assert state["mean_pooling"] and not state["sentence_encoder"]
     assert not any("margin" in key for key in run.history[0])
     assert run.metrics["dev"]["accuracy"] == 1
-    sides = (chances(nlpexp.load(own).predict(TEXTS)) for own in ("run", "run/export/hf"))
+    sides = (chances(nlpexp.load(folder).predict(TEXTS)) for folder in ("run", "run/export/hf"))
     torch.testing.assert_close(*sides, atol=2e-4, rtol=0)
 
 

@@ -1,7 +1,8 @@
-"""Choosing label words from the training split, after EntLM (Ma et al., NAACL 2022)."""
+"""A tagger's label words: given, or searched in train after EntLM (Ma et al., NAACL 2022), and then calibrated."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +12,26 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
+from nlpexp.data.splits import sample
+from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
 from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.frame import pieces_of
-from nlpexp.tasks.label_words import assign, ordinary_tokens
+from nlpexp.tasks.label_words import (
+    WordMap,
+    assign,
+    ordinary_tokens,
+    read_word_map,
+    require_distinct,
+    token_ids,
+    words_for,
+)
+from nlpexp.tasks.tagging.presets import PRESETS
+from nlpexp.tasks.tagging.schemes import Scheme
 
 Evidence = Literal["data", "lm", "both", "vocabulary"]
 
@@ -28,6 +42,32 @@ SENTENCES_PER_LABEL = 40
 BATCH = 32
 PLAUSIBLE = 400  # tokens, for each label
 NAME_LETTERS = 4  # PER and LOC are not the words "per" and "loc"
+
+CALIBRATION_EXAMPLES = 256
+ITERATIONS = 100
+# Of a label's untuned logit over the words of train; it grows with the root of the number of spans. With too much, a
+# few examples are fitted before anything is learned. With too little, many are never fitted.
+LEAST_SPREAD, MOST_SPREAD, SPANS_AT_LEAST_SPREAD = 0.7, 3.0, 100
+LEAST_REACH = 9.0  # the features are normalised, so the scale bounds how far training can move a logit
+BIAS_SPREAD = 3.0  # around their mean; it keeps the bias of a label without examples finite
+LEAD = 100.0  # of an export's label tokens over all others
+
+Words = Mapping[str, Sequence[int]]
+
+
+def given_words(choice: str | WordMap, labels: Sequence[str], scheme: Scheme, tokenizer: Any) -> dict[str, list[int]]:
+    """Token ids for each label but `O`, from a table whose keys may be in any scheme."""
+    table, wanted, pairs = read_word_map(choice, PRESETS), labels, set()
+    if scheme.has_spans:
+        for key, words in list(table.items()):
+            mark, kind = scheme.parse(key) or ("", key)  # a bare type gives B and I one word
+            for bio in {"B": "B", "S": "B", "U": "B", "M": "I", "E": "I", "L": "I"}.get(mark, "IB"):
+                table.setdefault(f"{bio}-{kind}".rstrip("-"), words)
+        wanted = labels[1:]
+        pairs = {frozenset(("B" + label[1:], "I" + label[1:])) for label in wanted}
+    ids = {label: token_ids(label, words, tokenizer) for label, words in words_for(wanted, table).items()}
+    require_distinct(ids, tokenizer, may_share=pairs)
+    return ids
 
 
 def search(
@@ -64,7 +104,7 @@ def search(
     spare = sorted(ordinary, key=lambda id: id in seen)
     if evidence == "vocabulary":
         typical = _typical_tokens(backbone, examples, ordinary, outside, tokenizer.mask_token_id)
-        rankings = {labels[own]: [*_name_tokens(labels[own], tokenizer), *typical.get(own, ())] for own in rare_first}
+        rankings = {labels[i]: [*_name_tokens(labels[i], tokenizer), *typical.get(i, ())] for i in rare_first}
         return assign(rankings, max(1, min(per_label, len(ordinary) // (2 * len(rankings)))), spare, kept)
     totals = sum(counts.values(), Counter[int]())
     bare = _bare_forms(tokenizer, totals)
@@ -125,8 +165,8 @@ def _typical_tokens(
     with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
         sums, done = 0, 0
         for part in word_features(backbone, examples):
-            own, done = members[done : done + len(part)], done + len(part)
-            sums += F.one_hot(own, len(labels)).T.float() @ part.cpu()  # type: ignore[assignment]
+            classes, done = members[done : done + len(part)], done + len(part)
+            sums += F.one_hot(classes, len(labels)).T.float() @ part.cpu()  # type: ignore[assignment]
         means = (sums / members.bincount()[:, None]).to(backbone.workplace)
         expected = head.all_logits(means).log_softmax(1).cpu()[:, tokens]
     rankings = {}
@@ -157,11 +197,78 @@ def _bare_forms(tokenizer: Any, words: Counter[int]) -> dict[int, int]:
 def _guesses(backbone: Backbone, examples: Sequence[Example], outside: int | None) -> defaultdict[int, Counter[int]]:
     """For each label, how often each token is among the untuned model's best guesses at that label's words."""
     guesses: defaultdict[int, Counter[int]] = defaultdict(Counter)
-    inside = [own | {"starts": own["starts"][own["labels"] != outside]} for own in examples]
-    labels = (label for own in examples for label in own["labels"].tolist() if label != outside)
+    inside = [example | {"starts": example["starts"][example["labels"] != outside]} for example in examples]
+    labels = (label for example in examples for label in example["labels"].tolist() if label != outside)
     with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
         for part in word_features(backbone, inside):
             logits = head.all_logits(part)
             for best in logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist():
                 guesses[next(labels)].update(best)
     return guesses
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Scales and shifts the label words' logits to fit train, so that `O` can be a plain zero.
+
+    Untuned, a word's own token lies some 30 logits above any label word, by a gap that differs from word to word. Where
+    `O` is that token, a short run is spent on closing the gap for the words that it sees, and learns little of others.
+    """
+
+    scale: float
+    biases: dict[str, float]
+
+
+@torch.no_grad()
+def fit_calibration(
+    backbone: Backbone, train: Examples, labels: Sequence[str], words: Words, spans: int, earlier: Calibration | None
+) -> Calibration:
+    """The scale, and the biases of `earlier`'s labels, stay as they were."""
+    examples: Sequence[Example] = train.take(sample(range(len(train)), size=CALIBRATION_EXAMPLES, seed=0))
+    distinct = list(dict.fromkeys(map(tuple, words.values())))
+    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+        rows = [torch.tensor(ids, device=backbone.workplace) for ids in distinct]
+        features = torch.cat(list(word_features(backbone, examples)))
+        logits = torch.stack([head.logits(features, ids).mean(1) for ids in rows], 1).cpu().double()
+        reach = float(
+            features.norm(dim=1).mean() * torch.stack([head.weight[ids].mean(0).norm() for ids in rows]).mean()
+        )
+    spread = min(MOST_SPREAD, LEAST_SPREAD * max(1, spans / SPANS_AT_LEAST_SPREAD) ** 0.5)
+    scale = max(spread / max(1e-3, float(logits.std(0, correction=0).mean())), LEAST_REACH / reach)
+    scale = earlier.scale if earlier else scale
+    columns = {label: distinct.index(tuple(words[label])) if label in words else len(distinct) for label in labels}
+    targets = torch.tensor(list(columns.values()))[concatenate([example["labels"] for example in examples])]
+    biases = _biases(scale * logits, targets, has_outside=len(words) < len(labels))
+    fitted = {label: round(biases[columns[label]], 3) for label in words}
+    return Calibration(float(f"{scale:.4g}"), fitted | (earlier.biases if earlier else {}))
+
+
+def _biases(logits: Tensor, targets: Tensor, *, has_outside: bool) -> list[float]:
+    means = logits.mean(0)
+    shifts = torch.zeros_like(means, requires_grad=True)
+
+    def objective() -> Tensor:
+        loss = F.cross_entropy(F.pad(logits - means + shifts, (0, int(has_outside))), targets, reduction="sum")
+        return loss + ((shifts - shifts.mean()) / BIAS_SPREAD).square().sum() / 2
+
+    minimize(objective, [shifts], iterations=ITERATIONS, history=ITERATIONS)
+    return (shifts.detach() - means).tolist()
+
+
+@torch.no_grad()
+def add_label_tokens(
+    model: Any, tokenizer: Any, labels: Sequence[str], words: Words, fit: Calibration
+) -> dict[str, list[str]]:
+    """Give a plain masked LM a token for each label, `O` too, whose logit is that label's. Returns them by label."""
+    if model.get_output_embeddings().bias is None:
+        raise ConfigError("This masked LM has no bias that could hold the label words' calibration. Use format=onnx.")
+    tokens = {label: f"<label:{label}>" for label in labels}
+    tokenizer.add_tokens(list(tokens.values()), special_tokens=True)
+    model.resize_token_embeddings(max(len(tokenizer), model.config.vocab_size), mean_resizing=False)
+    decoder = model.get_output_embeddings()
+    for label, id in zip(tokens, tokenizer.convert_tokens_to_ids(list(tokens.values())), strict=True):
+        decoder.weight[id], decoder.bias[id] = 0, LEAD
+        if ids := list(words.get(label, ())):
+            decoder.weight[id] = fit.scale * decoder.weight[ids].mean(0)
+            decoder.bias[id] += fit.scale * decoder.bias[ids].mean() + fit.biases[label]
+    return {label: [token] for label, token in tokens.items()}

@@ -6,7 +6,6 @@ A random head would spend a small run on finding that, and its first gradients w
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
-from nlpexp.data.splits import sample
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.memory import in_parts
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
-from nlpexp.tasks.classification.models import Classifier, Loss
-from nlpexp.tasks.classification.records import Text
+from nlpexp.tasks.classification.losses import Loss
+from nlpexp.tasks.classification.models import Classifier
 
 EXAMPLES = 4000  # in all, unless that leaves a class fewer than LEAST_PER_CLASS
 LEAST_PER_CLASS = 16
@@ -33,14 +31,6 @@ PROTOTYPE_SCALE = 20.0  # the logit of a cosine of 1
 INVERSE_PENALTY = 30.0  # on features of unit spread
 MEAN_INVERSE_PENALTY = 10.0  # with more, a head learns noisy labels by heart, and leaves the updates no loss
 ITERATIONS = 100
-LONG_TEXT = 64  # tokens
-MEASURED_ROWS = 500
-
-
-def are_long(train: Sequence[Text], tokenizer: Any, limit: int) -> bool:
-    """Whether the usual text is so long that an untuned first token tells far less of it than the mean does."""
-    texts = [record.text[: 20 * LONG_TEXT] for record in sample(train, size=MEASURED_ROWS, seed=0)]
-    return min(median(map(len, tokenizer(texts, verbose=False)["input_ids"])), limit) >= LONG_TEXT
 
 
 def clear_the_way(backbone: Backbone) -> None:
@@ -59,7 +49,13 @@ def clear_the_way(backbone: Backbone) -> None:
 
 
 def fit_head(
-    model: Classifier, train: Examples, collate: Callable[[list[Example]], Batch], kept: int, by_cosine: bool
+    model: Classifier,
+    train: Examples,
+    collate: Callable[[list[Example]], Batch],
+    problem: str,
+    kept: int,
+    *,
+    by_cosine: bool,
 ) -> dict[str, Tensor]:
     """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay.
 
@@ -72,13 +68,13 @@ def fit_head(
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
     bias = torch.zeros(len(weight)) if last.bias is None else last.bias.detach().cpu().clone()
-    if model.loss.problem == "single_label" and (by_cosine or len(weight) > MANY_CLASSES):
+    if problem == "single_label" and (by_cosine or len(weight) > MANY_CLASSES):
         weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
     else:
         old = F.linear(features, weight[:kept], bias[:kept])
         freedom = MEAN_INVERSE_PENALTY if model.backbone.pools_by_mean else INVERSE_PENALTY
         weight[kept:], bias[kept:] = _linear_model(
-            features, targets, old, len(weight) - kept, model.loss, last.bias is not None, freedom
+            features, targets, old, len(weight) - kept, model.terms.loss, problem, last.bias is not None, freedom
         )
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
     return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
@@ -92,7 +88,8 @@ def _drawn(train: Examples, classes: int) -> list[int]:
         if np.ndim(target := train.take([index])[0]["target"]):
             break
         counts[int(target)] += 1
-        drawn += [index] * (place >= EXAMPLES and counts[int(target)] <= LEAST_PER_CLASS)
+        if place >= EXAMPLES and counts[int(target)] <= LEAST_PER_CLASS:
+            drawn.append(index)
     return drawn
 
 
@@ -120,7 +117,14 @@ def _prototypes(features: Tensor, targets: Tensor, classes: int) -> Tensor:
 
 
 def _linear_model(
-    features: Tensor, targets: Tensor, old: Tensor, rows: int, loss: Loss, has_bias: bool, inverse_penalty: float
+    features: Tensor,
+    targets: Tensor,
+    old: Tensor,
+    rows: int,
+    loss: Loss,
+    problem: str,
+    has_bias: bool,
+    inverse_penalty: float,
 ) -> tuple[Tensor, Tensor]:
     """Under the task's own loss and a ridge penalty, beside the fixed logits `old`."""
     features, old = features.double(), old.double()
@@ -129,11 +133,11 @@ def _linear_model(
     spread = (features - features.mean(0)).norm(dim=1).mean().clamp(min=1e-6)
     inputs = F.pad((features - mean) / spread, (0, 1), value=float(has_bias))
     weights = inputs.new_zeros(rows, inputs.shape[1], requires_grad=True)
-    strength = 1.0 if loss.problem == "regression" else 1 / (2 * inverse_penalty)
-    offset = old.logsumexp(1).mean() if old.numel() and loss.problem == "single_label" and has_bias else 0
+    strength = 1.0 if problem == "regression" else 1 / (2 * inverse_penalty)
+    offset = old.logsumexp(1).mean() if old.numel() and problem == "single_label" and has_bias else 0
 
     def objective() -> Tensor:
-        total = loss(torch.cat([old, inputs @ weights.T + offset], 1), targets)["label"]
+        total = loss(torch.cat([old, inputs @ weights.T + offset], 1), targets)
         # The slight penalty on the bias keeps that of a class without rows finite.
         return total + strength * (weights[:, :-1].square().sum() + 1e-2 * weights[:, -1].square().sum())
 

@@ -1,0 +1,200 @@
+"""The values of classification's `task.head`."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from nlpexp.data.cache import Examples
+from nlpexp.errors import ConfigError
+from nlpexp.io.files import write_text
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
+from nlpexp.models.tokens import Tokens
+from nlpexp.tasks.classification import planning
+from nlpexp.tasks.classification.encoding import Template
+from nlpexp.tasks.classification.head_start import clear_the_way, fit_head
+from nlpexp.tasks.classification.losses import LossTerms
+from nlpexp.tasks.classification.models import Classifier, LabelWordClassifier, LinearClassifier
+from nlpexp.tasks.classification.presets import PRESETS
+from nlpexp.tasks.classification.search import search
+from nlpexp.tasks.label_heads import TaskHead, WordsHead
+from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, token_ids, words_for
+
+if TYPE_CHECKING:
+    from nlpexp.tasks.classification.task import Classification
+
+log = logging.getLogger(__name__)
+
+
+class ClassifierHead(TaskHead):
+    task: "Classification"
+    setup = planning.HeadSetup()
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {
+            "mean_pooling": self.setup.by_mean,
+            "head_from_features": self.setup.from_features,
+            "sentence_encoder": self.setup.sentence_encoder,
+        }
+
+    @abstractmethod
+    def template(self, paired: bool) -> Template: ...
+
+    def inputs(self, tokens: Tokens) -> dict[str, Any]:
+        return {"tokens": tokens}
+
+    @abstractmethod
+    def build(self, backbone: Backbone, terms: LossTerms, temperature: float) -> Classifier: ...
+
+    def start(self, model: Classifier, train: Examples) -> dict[str, Tensor]:
+        return {}
+
+    @abstractmethod
+    def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """From a graph's three inputs to [batch, labels]."""
+
+
+class LinearHead(ClassifierHead):
+    """The architecture's own classifier."""
+
+    kind = "sequence_classifier"
+
+    def idle_keys(self) -> dict[str, str]:
+        return {"template": "it is for task.head=label_words"}
+
+    def fit(self) -> None:
+        task = self.task
+        self.setup = planning.HeadSetup(
+            by_mean=task.setting("pooling") == "mean",
+            from_features=task.setting("head_start") == "features",
+            sentence_encoder=task.decided.get(planning.SENTENCE_ENCODER, False),
+        )
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        by_mean, from_features = state.get("mean_pooling", False), state.get("head_from_features", False)
+        self.setup = planning.HeadSetup(by_mean, from_features, state.get("sentence_encoder", by_mean))
+
+    def template(self, paired: bool) -> Template:
+        source = "{text}{text_pair}" if paired else "{text}"
+        return Template(source, self.task.pretrained.tokenizer, pair=paired, masked=False)
+
+    def model_settings(self) -> dict[str, Any]:
+        settings, pretrained, problem = super().model_settings(), self.task.pretrained, self.task.space.problem
+        settings["problem_type"] = problem if problem == "regression" else f"{problem}_classification"
+        if hasattr(pretrained.config, "classifier_pooling"):
+            settings["classifier_pooling"] = "cls"
+        if getattr(pretrained.config, "pad_token_id", None) is None:  # a causal LM finds its last token by it
+            settings["pad_token_id"] = pretrained.pad_id
+        return settings
+
+    def prepare(self, backbone: Backbone) -> None:
+        backbone.pools_by_mean = self.setup.by_mean
+        if self.setup.from_features and not self.task.pretrained.is_export:
+            clear_the_way(backbone)
+
+    def build(self, backbone: Backbone, terms: LossTerms, temperature: float) -> Classifier:
+        return LinearClassifier(backbone, terms, temperature)
+
+    def start(self, model: Classifier, train: Examples) -> dict[str, Tensor]:
+        task, setup = self.task, self.setup
+        kept = len(task.earlier.labels) if task.earlier else 0
+        if not setup.from_features or kept == len(task.labels):
+            return {}
+        pooled = ", pooled by their mean" if setup.by_mean else ""
+        log.info("The head starts from the untuned model's features%s", pooled)
+        collate = partial(task.collate, batch_rng=None)
+        return fit_head(model, train, collate, task.space.problem, kept, by_cosine=setup.sentence_encoder)
+
+    def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        return model.backbone.run_padded
+
+    def check_plain(self) -> None:
+        model_type = self.task.pretrained.config.model_type
+        if self.setup.by_mean and model_type not in PLAIN_LAYERS:
+            raise ConfigError(
+                f"The classifier that transformers has for {model_type} cannot pool by the mean. Use format=onnx, or "
+                "train with task.pooling=head."
+            )
+
+    def write_plain(self, model: Any, folder: Path) -> None:
+        plain = model.backbone.plain()
+        for weight in plain.get_submodule(head_layers(plain)[1]).parameters():
+            weight.data /= model.temperature
+        if self.setup.by_mean:
+            append_averaging_layer(plain)
+        super().write_plain(model, folder)
+
+    def read_plain(self, model: Any, folder: Path) -> None:
+        model.temperature, model.backbone.pools_by_mean = 1.0, False  # both are in its weights
+
+
+class LabelWordsHead(ClassifierHead, WordsHead):
+    """The label words' logits at the mask of a template."""
+
+    source = ""
+    """Of the template."""
+
+    def check_settings(self) -> None:
+        if self.task.objective == "vocabulary":
+            self.task.refuse_smoothing("task.objective=vocabulary")
+
+    def idle_keys(self) -> dict[str, str]:
+        return super().idle_keys() | dict.fromkeys(["pooling", "head_start"], "it is for task.head=linear")
+
+    def fit(self) -> None:
+        task, tokenizer = self.task, self.task.pretrained.tokenizer
+        if (problem := task.space.problem) != "single_label":
+            raise ConfigError(
+                f"The mask takes one word, so task.head=label_words cannot do {problem}. Use task.head=linear."
+            )
+        self.source = task.setting("template") or planning.template(task.paired)[0]  # an empty one counts as unset
+        if task.label_words != SEARCH:
+            table = words_for(task.labels, read_word_map(task.label_words, PRESETS))
+            self.words = {label: token_ids(label, words, tokenizer) for label, words in table.items()}
+            require_distinct(self.words, tokenizer)
+
+    def search(self, backbone: Backbone, train: Examples, kept: dict[str, list[int]]) -> dict[str, list[int]]:
+        task = self.task
+        collate = partial(task.collate, batch_rng=None)
+        return search(backbone, task.pretrained.tokenizer, train, task.labels, collate, task.words_per_label, kept)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"template": self.source}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.source = state.get("template") or self.task.template or planning.template(state["paired"])[0]
+
+    def template(self, paired: bool) -> Template:
+        return Template(self.source, self.task.pretrained.tokenizer, pair=paired, masked=True)
+
+    def inputs(self, tokens: Tokens) -> dict[str, Any]:
+        is_mask = tokens.ids == self.task.pretrained.tokenizer.mask_token_id
+        return {"tokens": tokens, "masks": is_mask.nonzero().squeeze(1)}
+
+    def build(self, backbone: Backbone, terms: LossTerms, temperature: float) -> Classifier:
+        task = self.task
+        options = {"whole_vocabulary": task.objective == "vocabulary", "train_rows": task.train_label_words}
+        return LabelWordClassifier(backbone, terms, temperature, [self.words[name] for name in task.labels], **options)
+
+    def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        mask_id = self.task.pretrained.tokenizer.mask_token_id
+
+        def at_mask(ids: Tensor, mask: Tensor, types: Tensor) -> Tensor:
+            cells = torch.arange(ids.shape[0]) * ids.shape[1] + (ids == mask_id).int().argmax(1)
+            return model.head.class_logits(model.backbone.run_padded(ids, mask, types, cells))
+
+        return at_mask
+
+    def write_plain(self, model: Any, folder: Path) -> None:
+        super().write_plain(model, folder)
+        write_text(folder / "template.txt", self.source + "\n")
+
+
+HEADS = {"linear": LinearHead, "label_words": LabelWordsHead}

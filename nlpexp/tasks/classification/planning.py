@@ -1,0 +1,218 @@
+"""Everything that classification decides for the user. No weights and no records are in reach here."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nlpexp.config.plan import Decision
+from nlpexp.errors import ConfigError
+from nlpexp.models.heads.pooling import PLAIN_LAYERS
+from nlpexp.models.profile import ModelProfile
+from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
+from nlpexp.tasks.classification.labels import MANY_CLASSES, as_words
+from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
+
+if TYPE_CHECKING:
+    from nlpexp.tasks.classification.task import Classification
+
+SMALL_ROWS, SMALL_PER_CLASS = 4000, 64
+LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of a text than the mean does
+MARGIN = 0.2 * PROTOTYPE_SCALE
+NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from so many times the usual rate
+FEW_SHOT_LENGTH = 5 / 3
+UNKNOWN_SHARE, OPEN_CLASSES = 0.03, 10
+POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
+
+SENTENCE_ENCODER, NAMES_AS_EXAMPLES = "sentence_encoder", "label_names_as_examples"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataProfile:
+    rows: int
+    labels: tuple[str, ...]
+    """With those of `init_from`."""
+    problem: str = "single_label"
+    paired: bool = False
+    median_tokens: float = 0
+    """Of the first text, as far as the model reads it. Far above `LONG_TEXT` it is too low."""
+    separator: str | None = None
+    has_lists: bool = False
+    has_graph: bool = False
+
+    @property
+    def is_few_shot(self) -> bool:
+        return self.rows <= SMALL_PER_CLASS * len(self.labels)
+
+
+@dataclass(frozen=True)
+class HeadSetup:
+    """How the linear head meets the model. A saved model keeps it, and hands it on to `init_from`."""
+
+    by_mean: bool = False
+    from_features: bool = False
+    sentence_encoder: bool = False
+
+    @property
+    def has_prototypes(self) -> bool:
+        """The last layer starts as the classes' mean vectors, so its logits are cosines."""
+        return self.sentence_encoder and self.from_features
+
+
+def plan_classification(
+    settings: "Classification", data: DataProfile, model: ModelProfile, earlier: HeadSetup | None = None
+) -> list[Decision]:
+    plan = Planner(settings)
+    plan.choose("problem", (data.problem, INHERITED) if earlier else _problem(data))
+    is_single = data.problem == "single_label"
+    if data.problem != "regression":
+        plan.choose("label_separator", _separator(data))
+    if data.problem == "multi_label" or (is_single and data.has_lists):
+        plan.choose("empty_lists", _empty_lists(data))
+    if is_single and len(data.labels) == 2:
+        plan.choose("positive_label", positive_label(data.labels), unset=None)
+    plan.choose("lexicon", lexicon_choice(data.has_graph))
+
+    setup = HeadSetup()
+    if settings.head == "linear":
+        _require_encoder(settings, model)
+        setup = _inherit_setup(plan, earlier) if earlier else _choose_setup(plan, data, model)
+    else:
+        plan.choose("template", template(data.paired), unset=None)
+        plan.choose("label_words", SEARCHED)
+
+    if setup.sentence_encoder:
+        plan.note(SENTENCE_ENCODER, (True, "the model was trained to give like texts like vectors"))
+        if settings.learn_names and is_single:
+            plan.note(NAMES_AS_EXAMPLES, _names_as_examples(settings, data))
+    if setup.has_prototypes and model.width <= NARROW:
+        plan.note("rate_factor", (NARROW_RATE, f"a sentence encoder only {model.width} wide gains from a higher rate"))
+    if is_single and plan.choose("margin", _margin(setup)) and data.is_few_shot:
+        reason = f"with a margin and at most {SMALL_PER_CLASS} rows a class, more epochs pay"
+        plan.note("length_factor", (FEW_SHOT_LENGTH, reason))
+    if is_single and settings.calibrated:
+        plan.choose("unknown_share", _unknown_share(data, setup))
+    return plan.decisions
+
+
+# The labels
+
+
+def _problem(data: DataProfile) -> Choice:
+    reasons = {
+        "single_label": f"each row has one of {len(data.labels):,} labels",
+        "multi_label": f"rows have lists of labels, {len(data.labels):,} in all",
+        "regression": "the labels are numbers with fractions",
+    }
+    return data.problem, reasons[data.problem]
+
+
+def _separator(data: DataProfile) -> Choice:
+    return data.separator, "it stands between labels in train" if data.separator else "no cell joins several labels"
+
+
+def _empty_lists(data: DataProfile) -> Choice:
+    if data.problem == "multi_label":
+        return "negative", "a row may have any number of labels, so an empty list says that none applies"
+    return "unlabelled", "every row needs one label, so one with an empty list is not labelled yet"
+
+
+def positive_label(labels: tuple[str, ...]) -> Choice:
+    for label in labels:
+        if label.lower() in POSITIVE_NAMES:
+            return label, "F1 is of this label, by its name"
+    return labels[-1], "F1 is of this label, the second of the two"
+
+
+def template(paired: bool) -> Choice:
+    if paired:
+        return "{text}{sep} {mask}, {text_pair}", "the label's word goes between the two texts"
+    return "{mask}: {text}", "the label's word goes before the text"
+
+
+# The linear head
+
+
+def _require_encoder(settings: "Classification", model: ModelProfile) -> None:
+    if not model.is_text_encoder and (settings.pooling == "mean" or settings.head_start == "features"):
+        raise ConfigError(
+            f"task.pooling=mean and task.head_start=features are for encoders, which {model.name} is not. Drop them."
+        )
+
+
+def _inherit_setup(plan: Planner, earlier: HeadSetup) -> HeadSetup:
+    pooling, start = "mean" if earlier.by_mean else "head", "features" if earlier.from_features else "random"
+    for key, value in (("pooling", pooling), ("head_start", start)):
+        if plan.choose(key, (value, INHERITED)) != value:
+            raise ConfigError(f"task.{key} differs from that of init_from. Drop it.")
+    return earlier
+
+
+def _choose_setup(plan: Planner, data: DataProfile, model: ModelProfile) -> HeadSetup:
+    settings = plan.settings
+    may_pool = settings.pooling == "mean" or (settings.pooling == AUTO and not _why_head_stays(model))
+    sentence_encoder = may_pool and model.pools_by_mean
+    start = plan.choose("head_start", _head_start(data, model, sentence_encoder or settings.pooling == "mean"))
+    pooling = plan.choose("pooling", _pooling(settings, data, model, start))
+    return HeadSetup(pooling == "mean", start == "features", sentence_encoder)
+
+
+def _why_head_stays(model: ModelProfile) -> str | None:
+    if not model.is_text_encoder:
+        return "the model is no encoder, so its classifier is used as it comes"
+    return "the checkpoint has a trained classifier, which is kept" if model.is_classifier else None
+
+
+def _head_start(data: DataProfile, model: ModelProfile, by_mean: bool) -> Choice:
+    if reason := _why_head_stays(model):
+        return "random", reason
+    if by_mean:
+        return "features", "the mean of the tokens tells much already, so the head is fitted to it before training"
+    if len(data.labels) > MANY_CLASSES:
+        return "random", f"{len(data.labels):,} labels are too many to fit the head beforehand"
+    if data.rows <= SMALL_ROWS or data.is_few_shot:
+        return "features", f"{data.rows:,} rows are few, so the head starts from the untuned model's features"
+    return "random", f"{data.rows:,} rows are enough to learn the head from nothing"
+
+
+def _pooling(settings: "Classification", data: DataProfile, model: ModelProfile, start: str) -> Choice:
+    if reason := _why_head_stays(model):
+        return "head", reason
+    if model.pools_by_mean:
+        return "mean", "this sentence encoder was trained to average a text's tokens"
+    if start != "features":
+        return "head", "a head that starts at random reads the first token, as usual"
+    if data.paired or settings.mark_spans:
+        return "head", "the label is about a relation, which a mean of all tokens would blur"
+    if data.median_tokens < LONG_TEXT:
+        return "head", f"the usual text has {data.median_tokens:.0f} tokens, few enough for the first to sum it up"
+    if model.model_type not in PLAIN_LAYERS:
+        return "head", f"with a mean of all tokens, a {model.model_type} model could not be exported to transformers"
+    return "mean", f"the usual text has {LONG_TEXT} tokens or more, and their mean tells more of it than the first"
+
+
+# Training and calibration
+
+
+def _names_as_examples(settings: "Classification", data: DataProfile) -> Choice:
+    """To a sentence encoder a label's name is one more example, and a central one."""
+    names = list(filter(None, map(as_words, data.labels)))
+    if data.paired or settings.mark_spans:
+        return False, "a label's name is no example of a relation"
+    if not data.is_few_shot:
+        return False, f"there are over {SMALL_PER_CLASS} rows a class"
+    if 2 * len(names) <= len(data.labels):
+        return False, "the labels are codes, and no words"
+    return True, f"rows are few, so each label's name is one more, such as '{names[0]}' (task.learn_names)"
+
+
+def _margin(setup: HeadSetup) -> Choice:
+    if setup.has_prototypes:
+        return MARGIN, "this head soon has all of train right, and learns on if the right class must lead by so much"
+    return 0, "only a head that starts from a sentence encoder's features gains from one"
+
+
+def _unknown_share(data: DataProfile, setup: HeadSetup) -> Choice:
+    if not setup.has_prototypes:
+        return 0, "this head's scores cannot tell a text that fits no class"
+    if not OPEN_CLASSES <= len(data.labels) <= MANY_CLASSES:
+        return 0, f"it takes {OPEN_CLASSES} to {MANY_CLASSES:,} classes to learn what a text of none looks like"
+    return UNKNOWN_SHARE, "confidences allow for so many texts that fit no class"

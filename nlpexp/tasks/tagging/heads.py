@@ -1,0 +1,286 @@
+"""The values of tagging's `task.head`."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from nlpexp.data.cache import Example, Examples
+from nlpexp.data.findings import Findings
+from nlpexp.errors import ConfigError, DataError
+from nlpexp.io.files import write_json
+from nlpexp.models.backbone import Backbone
+from nlpexp.models.tokens import concatenate
+from nlpexp.tasks.base import Batch
+from nlpexp.tasks.label_heads import WORDS_FILE, TaskHead, WordsHead
+from nlpexp.tasks.label_words import SEARCH
+from nlpexp.tasks.tagging import label_words, span_head
+from nlpexp.tasks.tagging.decoding import Item, TagDecoder, same_type
+from nlpexp.tasks.tagging.label_words import Calibration
+from nlpexp.tasks.tagging.models import CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
+from nlpexp.tasks.tagging.planning import CALIBRATED
+from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.tagging.schemes import OUTSIDE
+from nlpexp.tasks.tagging.spans import Span
+
+if TYPE_CHECKING:
+    from nlpexp.tasks.tagging.task import Tagging
+
+IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
+
+
+class TaggerHead(TaskHead):
+    """The defaults are those of a head that gives each word a tag."""
+
+    task: "Tagging"
+    tags_words = True
+    calibration: Calibration | None = None
+
+    def span_finders(self) -> list[str]:
+        """The settings that each find spans in a way of their own."""
+        asked = {"task.crf=true": self.task.crf, "task.boundaries=implied": self.task.boundaries == "implied"}
+        return [setting for setting, is_asked in asked.items() if is_asked]
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys() | {"search_by": "no label words are searched"}
+        return idle | {"dataset.columns.nested": "task.head is not spans"}
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"calibration": self.calibration and asdict(self.calibration)}
+
+    def can_continue(self, kind: str) -> bool:
+        """Whether it can find a span of several words, though train has no I tag of this type."""
+        return kind in self.task.rules.spans.joined
+
+    def finish(self, examples: Iterable[Example], sentence: Sentence, findings: Findings) -> Iterable[Example]:
+        """A sentence's windows, on their way to the cache."""
+        return examples
+
+    def training_batch(self, examples: Sequence[Example], inputs: dict[str, Any]) -> Batch:
+        """`inputs` has those of prediction."""
+        labels = concatenate([example["labels"] for example in examples])
+        inputs = inputs | {"labels": labels, "first": torch.ones_like(labels, dtype=torch.bool)}
+        if self.task.crf:
+            inputs["lengths"] = [len(example["starts"]) for example in examples]
+        return Batch(inputs, dict.fromkeys(self.terms(), len(labels)))
+
+    def terms(self) -> dict[str, float]:
+        """Of its loss, with their weights."""
+        return {"tags": 1.0}
+
+    def chance(self, sentences: Sequence[Sentence]) -> dict[str, float]:
+        from scipy.stats import entropy
+
+        labels = (label for sentence in sentences for label in self.task.tagset.model_labels(sentence))
+        counts = Counter(label[1:] if self.task.rules.implied else label for label in labels)
+        terms = self.terms()
+        return {max(terms, key=terms.__getitem__): float(entropy(list(counts.values())))}
+
+    @abstractmethod
+    def build(self, backbone: Backbone) -> Tagger: ...
+
+    @cached_property
+    def tag_decoder(self) -> TagDecoder:
+        task, words, scheme = self.task, self.words, self.task.tagset.scheme
+        return TagDecoder(
+            task.labels,
+            has_spans=scheme.has_spans,
+            search=task.decoding == "viterbi",
+            implied=task.rules.implied,
+            shared={label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])},
+            joined=task.rules.spans.joined,
+            merging=task.types if scheme.name == "IO" else (),
+            bonus=task.bonus if scheme.has_spans else 0.0,
+        )
+
+    def spans(self, outputs: Sequence[Item]) -> dict[Span, float]:
+        """With the confidence in each."""
+        return self.tag_decoder.spans(outputs, self.task.tagset.scheme)
+
+    def least_belief(self, outputs: Sequence[Item], sentence: Sentence) -> float:
+        return self.tag_decoder.least_belief(outputs, self.task.tagset.model_labels(sentence))
+
+
+class LinearHead(TaggerHead):
+    """The architecture's own classifier of tokens."""
+
+    kind = "token_classifier"
+
+    def terms(self) -> dict[str, float]:
+        return {"tags": IMPLIED_TAG_WEIGHT, "types": 1.0} if self.task.rules.implied else super().terms()
+
+    def build(self, backbone: Backbone) -> Tagger:
+        task = self.task
+        return LinearTagger(backbone, task.loss, same_type(task.labels) if task.rules.implied else None)
+
+
+class LabelWordsHead(TaggerHead, WordsHead):
+    """Turns each word of a span into its label's word."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibration is not None or self.task.setting("objective") == CALIBRATED
+
+    @property
+    def whole_vocabulary(self) -> bool:
+        return self.task.objective == "vocabulary"
+
+    def check_settings(self) -> None:
+        if self.whole_vocabulary and self.task.crf:
+            raise ConfigError(
+                "task.crf=true chooses among the labels, and task.objective=vocabulary does not. Drop one."
+            )
+        if self.whole_vocabulary:
+            self.task.refuse_another_loss("task.objective=vocabulary")
+
+    def idle_keys(self) -> dict[str, str]:
+        is_searched = self.task.label_words == SEARCH
+        return {key: why for key, why in super().idle_keys().items() if key != "search_by" or not is_searched}
+
+    def fit(self) -> None:
+        task = self.task
+        if task.label_words != SEARCH:
+            tokenizer = task.pretrained.tokenizer
+            self.words = label_words.given_words(task.label_words, task.labels, task.tagset.scheme, tokenizer)
+
+    def search(self, backbone: Backbone, train: Examples, kept: dict[str, list[int]]) -> dict[str, list[int]]:
+        task = self.task
+        choosers = ["B" + label[1:] if task.rules.implied and label != OUTSIDE else label for label in task.labels]
+        words = label_words.search(
+            backbone,
+            task.pretrained.tokenizer,
+            train,
+            choosers,
+            outside=0 if task.tagset.has_spans else None,
+            evidence=task.setting("search_by"),
+            per_label=task.setting("words_per_label"),
+            kept=kept,
+        )
+        return {label: words[chooser] for label, chooser in zip(task.labels, choosers, strict=True) if chooser in words}
+
+    def calibrate(self, backbone: Backbone, train: Examples) -> None:
+        super().calibrate(backbone, train)
+        if self.is_calibrated:
+            task = self.task
+            earlier = task.earlier and task.earlier.output_head.calibration
+            spans = task.rules.spans.count if task.tagset.has_spans else int(train.lengths.sum())
+            self.calibration = label_words.fit_calibration(backbone, train, task.labels, self.words, spans, earlier)
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.calibration = Calibration(**state["calibration"]) if state.get("calibration") else None
+
+    def finish(self, examples: Iterable[Example], sentence: Sentence, findings: Findings) -> Iterator[Example]:
+        can_clash = self.task.tagset.has_spans and not self.is_calibrated  # only where O is the word's own token
+        single = [ids[0] for ids in self.words.values() if len(ids) == 1] if can_clash else []
+        for example in examples:
+            plain = example["ids"][example["starts"][example["labels"] == 0]]
+            if single and (clashes := int(np.isin(plain, single).sum())):
+                message = "Some O words are label words; they are trained to give the mask token instead of themselves"
+                findings.add("label_word_clashes", sentence.place, message, clashes)
+            yield example
+
+    def training_batch(self, examples: Sequence[Example], inputs: dict[str, Any]) -> Batch:
+        if not self.whole_vocabulary:
+            return super().training_batch(examples, inputs)
+        # As published, every piece of a word has a target.
+        labels, sizes = (concatenate([example[key] for example in examples]) for key in ("labels", "sizes"))
+        within = torch.arange(int(sizes.sum())) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+        positions, labels = inputs["positions"].repeat_interleave(sizes) + within, labels.repeat_interleave(sizes)
+        return Batch(inputs | {"positions": positions, "labels": labels, "first": within == 0}, {"tags": len(labels)})
+
+    def chance(self, sentences: Sequence[Sentence]) -> dict[str, float]:
+        return {} if self.whole_vocabulary else super().chance(sentences)
+
+    def build(self, backbone: Backbone) -> Tagger:
+        task, train_rows = self.task, self.task.train_label_words
+        if self.calibration:
+            return CalibratedTagger(
+                backbone, task.loss, task.labels, self.words, self.calibration, train_rows=train_rows
+            )
+        return LabelWordTagger(
+            backbone,
+            task.loss,
+            [self.words.get(label) for label in task.labels],
+            whole_vocabulary=self.whole_vocabulary,
+            train_rows=train_rows,
+            stand_in=task.pretrained.tokenizer.mask_token_id or task.encoder.unknown,
+        )
+
+    def write_plain(self, model: Any, folder: Path) -> None:
+        if not self.calibration:
+            super().write_plain(model, folder)
+            return
+        model.head.vocabulary.give_back(model.backbone)
+        plain, tokenizer = model.backbone.plain(), self.task.pretrained.load_tokenizer()
+        tokens = label_words.add_label_tokens(plain, tokenizer, self.task.labels, self.words, self.calibration)
+        write_json(folder / WORDS_FILE, tokens)
+        for part in (plain, tokenizer):
+            part.save_pretrained(folder)
+
+
+class SpanHead(TaggerHead):
+    """Scores whole spans, which may overlap."""
+
+    kind = "token_classifier"
+    tags_words = False
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        self.task.refuse_another_loss("task.head=spans")
+
+    def span_finders(self) -> list[str]:
+        return ["task.head=spans", *super().span_finders()]
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = dict.fromkeys(["decoding", "boundaries"], "task.head is spans")
+        return idle | {"search_by": "no label words are searched"}
+
+    def fit(self) -> None:
+        if not self.task.tagset.has_spans:
+            raise DataError("task.head=spans needs tags that mark spans, and these do not. Use task.head=linear.")
+        if self.task.lexicon_use.names and self.task.lexicon_input is False:
+            raise ConfigError("task.head=spans can use a lexicon only as an input. Drop task.lexicon_input=false.")
+
+    def can_continue(self, kind: str) -> bool:
+        return True
+
+    def output_names(self) -> list[str]:
+        return span_head.output_names(self.task.types)
+
+    @cached_property
+    def span_decoder(self) -> span_head.SpanDecoder:
+        task, stats = self.task, self.task.rules.spans
+        widest = min(max(span_head.LEAST_WIDTH, stats.longest), task.encoder.room)
+        return span_head.SpanDecoder(task.types, widest, stats.overlap, task.bonus)
+
+    def finish(self, examples: Iterable[Example], sentence: Sentence, findings: Findings) -> Iterator[Example]:
+        return self.span_decoder.with_targets(examples, self.task.tagset.gold_spans(sentence), findings, sentence.place)
+
+    def training_batch(self, examples: Sequence[Example], inputs: dict[str, Any]) -> Batch:
+        targets = span_head.span_targets(examples, self.span_decoder.widest)
+        return Batch(inputs | targets, {"spans": len(inputs["positions"])})
+
+    def terms(self) -> dict[str, float]:
+        return {"spans": 1.0}
+
+    def chance(self, sentences: Sequence[Sentence]) -> dict[str, float]:
+        return {}
+
+    def build(self, backbone: Backbone) -> Tagger:
+        return span_head.SpanTagger(backbone)
+
+    def spans(self, outputs: Sequence[Item]) -> dict[Span, float]:
+        return self.span_decoder.spans(outputs)
+
+    def least_belief(self, outputs: Sequence[Item], sentence: Sentence) -> float:
+        return self.span_decoder.least_belief(outputs, self.task.tagset.gold_spans(sentence))
+
+
+HEADS = {"label_words": LabelWordsHead, "linear": LinearHead, "spans": SpanHead}
