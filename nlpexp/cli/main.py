@@ -32,19 +32,15 @@ COMMANDS = {
 }
 
 
-def main() -> NoReturn:
-    _run_and_exit(sys.argv[1:])
+def main(*leading: str) -> NoReturn:
+    collect_old_objects_seldom()
+    code = run([*leading, *sys.argv[1:]])
+    gc.freeze()  # or the interpreter spends seconds freeing what the system takes back anyway
+    sys.exit(code)
 
 
 def train() -> NoReturn:
-    _run_and_exit(["train", *sys.argv[1:]])
-
-
-def _run_and_exit(arguments: Sequence[str]) -> NoReturn:
-    collect_old_objects_seldom()
-    code = run(arguments)
-    gc.freeze()  # or the interpreter spends seconds freeing what the system takes back anyway
-    sys.exit(code)
+    main("train")
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -65,9 +65,8 @@ class Predictor:
         if saved.export_format == "onnx":
             if placement != InferencePlacement():
                 raise ConfigError(f"{saved.folder} is an ONNX graph, which runs as it is. Drop precision and engine.")
-            self.inference = Inference(
-                self.task, OnnxModel(saved.folder, self.task, world.device), world, max_tokens, False
-            )
+            graph = OnnxModel(saved.folder, self.task, world.device)
+            self.inference = Inference(self.task, graph, world, max_tokens, packed=False)
         else:
             if placement.sharded and self.task.pretrained.load_in_bits:
                 raise ConfigError(f"{saved.folder} has a quantized base, which cannot be sharded. Drop engine.")

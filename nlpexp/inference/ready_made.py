@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.errors import ConfigError, RunError
-from nlpexp.inference.saved import MANIFEST, SavedModel, adjusted, warn_of_idle
+from nlpexp.inference.saved import MANIFEST, SavedModel, restored
 from nlpexp.models.adapters import None_
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.process_state import preserving_process_state
@@ -38,10 +38,6 @@ def open_model(run: Path, base: str | None = None, settings: dict[str, Any] | No
             f"{run} holds no saved model of nlpexp, and {' '.join(architectures) or 'its model'} is no trained "
             f"recogniser, classifier or tagger. Train it first, with model.name={run}."
         )
-    task, state = adjusted(found[0], settings or {}), found[1]
-    task.bind(pretrained, 0)
-    task.load_state(state)
-    task.readjust(settings or ())
-    warn_of_idle(task, settings or {})
+    task = restored(found[0], pretrained, found[1], settings or {}, extra_tokens=0)
     manifest = {"base": {"name": pretrained.name}, "columns": {}, "export": {"format": "hf"}}
     return SavedModel(run, manifest | {"trained_in": {"was_auto": True}}, task, None_())

@@ -131,7 +131,7 @@ class SavedModel:
             version = migration.version_of(manifest)
             task = _rebuild(manifest["task"], version, Task, run)  # type: ignore[type-abstract]
             adapter = _rebuild(manifest["adapter"], version, Adapter, run)  # type: ignore[type-abstract]
-            task, origin = adjusted(task, settings or {}), manifest["base"]
+            origin = manifest["base"]
             if "export" in manifest:  # its config and tokenizer, and any weights for transformers, lie at the top
                 pretrained = Pretrained(name=str(folder), padding_free=False)
                 pretrained.is_export = True
@@ -149,12 +149,9 @@ class SavedModel:
             if not (home / "config.json").is_file():
                 raise RunError(f"{home / 'config.json'} is missing. Copy the whole folder again.")
             pretrained.config_from, pretrained.fast_paths = str(home), origin.get("fast_paths", True)
-            task.bind(pretrained, adapter.extra_tokens)
-            task.load_state(manifest["task"]["state"])
-            task.readjust(settings or ())
+            task = restored(task, pretrained, manifest["task"]["state"], settings or {}, adapter.extra_tokens)
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
-        warn_of_idle(task, settings or {})
         return cls(folder, manifest, task, adapter)
 
     @property
@@ -224,20 +221,22 @@ class SavedModel:
         return model
 
 
-def warn_of_idle(task: Task, settings: dict[str, Any]) -> None:
-    for key in settings:
-        if reason := task.idle_keys().get(key):
-            log.warning("task.%s has no effect: %s", key, reason)
-
-
-def adjusted(task: Task, settings: dict[str, Any]) -> Task:
+def restored(task: Task, base: Pretrained, state: dict[str, Any], settings: dict[str, Any], extra_tokens: int) -> Task:
+    """Ready to predict, with the user's `settings` in place of the stored ones."""
     adjustable = task.adjustable
     for key in settings.keys() - set(adjustable):
         free = ", ".join(f"task.{name}" for name in adjustable) or "none"
         raise ConfigError(f"task.{key} cannot be changed in a saved run. These can: {free}.")
     if problems := argument_problems(type(task), asdict(task) | settings, "task."):
         raise ConfigError(" ".join(problems))
-    return replace(task, **settings)
+    task = replace(task, **settings)
+    task.bind(base, extra_tokens)
+    task.load_state(state)
+    task.readjust(settings)
+    for key in settings:
+        if reason := task.idle_keys().get(key):
+            log.warning("task.%s has no effect: %s", key, reason)
+    return task
 
 
 def _rebuild(entry: dict[str, Any], version: int, kind: type[T], run: Path) -> T:

@@ -55,9 +55,9 @@ class Launcher(ABC):
 
     def gpus_needed(self, available: int) -> int:
         """Of this machine's, while a job runs."""
-        return (
-            0 if getattr(self, "device", None) == "cpu" or not available else getattr(self, "nproc", None) or available
-        )
+        if getattr(self, "device", None) == "cpu" or not available:
+            return 0
+        return getattr(self, "nproc", None) or available
 
     def submit(self, job: Job) -> Callable[[], Any]:
         """Queue the job, if this launcher has a queue. Calling the result sees the job to its end."""

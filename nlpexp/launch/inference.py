@@ -73,9 +73,8 @@ class OnFile(Work[T]):
         find_files(self.input, "input")  # before the weights load
         saved = open_model(Path(self.run), self.base, self.task)
         dtype = saved.dtype("fp32" if self.engine == "deepspeed" else self.precision, world.device)
-        predictor = Predictor(
-            saved, world, self.max_tokens, placement=InferencePlacement(dtype, sharded=self.engine == "fsdp")
-        )
+        placement = InferencePlacement(dtype, sharded=self.engine == "fsdp")
+        predictor = Predictor(saved, world, self.max_tokens, placement=placement)
         if self.base and predictor.saved.export_format:
             log.warning("base has no effect: an export holds its own weights")
         predictor.pairs = open_files(self.pairs, (), key="pairs", format="auto", encoding=self.encoding, names=())

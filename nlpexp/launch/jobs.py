@@ -7,9 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
-
-from pydantic import TypeAdapter
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from nlpexp.config import nodes
 from nlpexp.launch.base import Job
@@ -41,35 +39,19 @@ class Frontend:
 class Work(ABC, Generic[T]):
     """Its fields travel to the workers as JSON, and its result back."""
 
-    result: ClassVar[Any] = Any
-    """The type of that result."""
-
     @abstractmethod
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> T:
         """On each process. The first one's result counts."""
 
 
 def launch(
-    work: Work[T],
-    launcher: dict[str, Any],
-    frontend: Frontend,
-    *,
-    folder: Path = Path(),
-    forked_worker: Callable[[str], None] | None = None,
-) -> T | None:
-    """`launcher` is that config node. The result is None where another node or process of the job has it."""
-    result = launch_plainly(work, launcher, frontend, folder, forked_worker)
-    return None if result is None else TypeAdapter(work.result).validate_python(result)
-
-
-def launch_plainly(
     work: Work[Any],
     launcher: dict[str, Any],
     frontend: Frontend,
     folder: Path = Path(),
     forked_worker: Callable[[str], None] | None = None,
 ) -> Any:
-    """The same, with the result as JSON."""
+    """`launcher` is that config node. The result is JSON, or None where another node or process of the job has it."""
 
     def run(world: "World", engine: "EngineFactory") -> Any:
         result: Any = work.do(world, engine, frontend)

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -65,21 +66,20 @@ class Slurm(Launcher):
     def launch(self, job: Job) -> Any:
         return self.submit(job)()
 
-    def submit(self, job: Job) -> "Submitted":
+    def submit(self, job: Job) -> Callable[[], Any]:
         import submitit
 
         kind = ENGINES[self.engine]
         inner = {"_target_": f"{kind.__module__}.{kind.__name__}"} | self._inner
+        logs = job.folder / "slurm"
         try:
-            executor = submitit.AutoExecutor(
-                job.folder / "slurm", self.cluster, slurm_max_num_timeout=self.max_timeouts
-            )
+            executor = submitit.AutoExecutor(logs, self.cluster, slurm_max_num_timeout=self.max_timeouts)
             executor.update_parameters(name=job.folder.name, timeout_min=self.time_minutes, **self._resources())
             submitted = executor.submit(NodeTask(job.payload, list(job.worker), inner))
         except (RuntimeError, ValueError, OSError) as error:
             raise ConfigError(f"Slurm did not take the job: {error} Check the keys under launcher.") from error
-        log.info("Submitted job %s; its output goes to %s", submitted.job_id, job.folder / "slurm")
-        return Submitted(submitted)
+        log.info("Submitted job %s; its output goes to %s", submitted.job_id, logs)
+        return lambda: _wait_for(submitted)
 
     def _resources(self) -> dict[str, Any]:
         if self.cluster == "local":
@@ -98,22 +98,18 @@ class Slurm(Launcher):
         return {key: value for key, value in resources.items() if value}
 
 
-@dataclass
-class Submitted:
-    job: Any
-
-    def __call__(self) -> Any:
-        """Wait for the job. Ctrl-C ends the waiting and not the job."""
-        try:
-            nodes = self.job.results()
-        except KeyboardInterrupt:
-            log.warning("Job %s goes on; `scancel %s` ends it", self.job.job_id, self.job.job_id)
-            raise
-        except RuntimeError as error:
-            raise WorkerFailed(f"Slurm job {self.job.job_id} failed: {error}") from error
-        if failure := first_failure([failure for _, failures in nodes for failure in failures]):
-            raise failure
-        return nodes[0][0]
+def _wait_for(job: Any) -> Any:
+    """Ctrl-C ends the waiting and not the job."""
+    try:
+        nodes = job.results()
+    except KeyboardInterrupt:
+        log.warning("Job %s goes on; `scancel %s` ends it", job.job_id, job.job_id)
+        raise
+    except RuntimeError as error:
+        raise WorkerFailed(f"Slurm job {job.job_id} failed: {error}") from error
+    if failure := first_failure([failure for _, failures in nodes for failure in failures]):
+        raise failure
+    return nodes[0][0]
 
 
 def _is_running(job_id: str) -> bool:

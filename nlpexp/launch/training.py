@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter
+
 from nlpexp.config.hydra_keys import FOR_SWEEPS
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stages import PREFIX, STAGES
 from nlpexp.errors import UserError
-from nlpexp.launch.base import Launcher
 from nlpexp.launch.jobs import Frontend, Work, launch
 from nlpexp.runs import unused_keys
 from nlpexp.runs.outcome import Outcome
@@ -25,8 +26,6 @@ log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class Training(Work[Outcome]):
-    result = Outcome
-
     spec: RunSpec
 
     def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> Outcome:
@@ -40,14 +39,13 @@ class Training(Work[Outcome]):
             if not stage.is_finished:
                 log.info("First %s", stage.folder)
                 Training(spec=stage).start(frontend, forked_worker)
-        return launch(
-            self, self.spec.config["launcher"], frontend, folder=self.spec.folder, forked_worker=forked_worker
-        )
+        result = launch(self, self.spec.config["launcher"], frontend, self.spec.folder, forked_worker)
+        return None if result is None else TypeAdapter(Outcome).validate_python(result)
 
 
 def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
     """Those of the nodes that only this layer and those above it build."""
-    reasons = unused_keys.of_node("launcher", launcher_of(spec)) | unused_keys.of_node("sweep", sweep)
+    reasons = unused_keys.of_node("launcher", spec.build("launcher")) | unused_keys.of_node("sweep", sweep)
     if sweep is None:
         unasked = (key for key in spec.chosen if key.startswith(f"{STAGES}.") and key.split(".")[1] not in spec.stages)
         reasons |= dict.fromkeys(unasked, "neither model.name nor init_from is that stage")
@@ -56,10 +54,6 @@ def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
         reasons |= {"hydra.run.dir": "a sweep's folder is hydra.sweep.dir"}
     for sentence in unused_keys.told(spec, reasons):
         log.warning("%s", sentence)
-
-
-def launcher_of(spec: RunSpec) -> Launcher:
-    return spec.build("launcher")
 
 
 def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
@@ -79,13 +73,13 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
             spec = spec.before_stage(name, prepared.pretrained.name)
     with spec.ambience.applied():
         prepared = prepare(spec, on_read)
-    launcher_of(spec)
+    spec.build("launcher")
     return prepared
 
 
 def train(spec: RunSpec, frontend: Frontend | None = None) -> Outcome | None:
     """None on a node or process other than the job's first."""
     warn_of_idle_keys(spec)
-    if launcher_of(spec).queues or spec.stages:  # a mistake should not wait for those to be found
+    if spec.build("launcher").queues or spec.stages:  # a mistake should not wait for those to be found
         check(spec)
     return Training(spec=spec).start(frontend or Frontend())

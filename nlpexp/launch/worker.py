@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from nlpexp.errors import Stopped, exit_status
 from nlpexp.launch.agent import announce_worker
 from nlpexp.launch.base import ENDING_SIGNALS, leave_failure, leave_result
-from nlpexp.launch.jobs import launch_plainly
+from nlpexp.launch.jobs import launch
 
 
 def _end_with(parent: int) -> None:
@@ -34,7 +34,7 @@ def main(file: Path) -> None:
     try:
         with (frontend := get_class(job["frontend"])()).take_over():
             work: Any = TypeAdapter(get_class(job["work"])).validate_python(job["fields"])
-            leave_result(file.parent, launch_plainly(work, job["launcher"], frontend))
+            leave_result(file.parent, launch(work, job["launcher"], frontend))
     except BaseException as error:
         leave_failure(file.parent, Stopped(2) if isinstance(error, KeyboardInterrupt) else error)
         sys.stdout.flush()

@@ -25,10 +25,8 @@ def _in_kernel() -> bool:
 class CellProgress(ProgressBar):
     """One bar that is redrawn in place. It needs no widget, so a saved notebook keeps it."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._handle: Any = None
-        self._drawn = 0.0
+    _handle: Any = None
+    _drawn = 0.0
 
     def show(self, step: int, text: str) -> None:
         from IPython.display import HTML, display

@@ -29,7 +29,7 @@ from nlpexp.tasks.protocols import Doubting, Pooled
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.inference_placement import InferencePlacement
-from nlpexp.training.selection import Evaluation
+from nlpexp.training.loop import Evaluation
 from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)

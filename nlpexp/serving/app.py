@@ -152,9 +152,8 @@ def create_app(
             raise HTTPException(404, f"There is no such run. {suggest(name[:100], predictors)}")
         audio = any(field.name == "audio" for field in predictors[name].task.fields)
         try:
-            inputs = await run_in_threadpool(
-                parse_inputs, await _body(request, limits.max_megabytes), limits, audio=audio
-            )
+            sent = await _body(request, limits.max_megabytes)
+            inputs = await run_in_threadpool(parse_inputs, sent, limits, audio=audio)
             yield await _unless_abandoned(request, batcher.submit(name, inputs, **way))
         except UserError as error:
             raise HTTPException(422, str(error)) from None

@@ -35,9 +35,8 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
         spelt.encode()  # half of a surrogate pair is JSON, but no text
     except (ValueError, RecursionError) as error:
         raise DataError(f"The body is not valid JSON in UTF-8: {str(error)[:200]}") from error
-    shared = (
-        {"hotwords": request.pop("hotwords")} if audio and isinstance(request, dict) and "hotwords" in request else {}
-    )
+    has_hotwords = audio and isinstance(request, dict) and "hotwords" in request
+    shared = {"hotwords": request.pop("hotwords")} if has_hotwords else {}
     if not isinstance(request, dict) or set(request) != {"inputs"} or not isinstance(request["inputs"], list):
         raise DataError('The body must be {"inputs": [...]}, with a text or an object of fields for each input.')
     inputs = request["inputs"]

@@ -15,14 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    runs: Runs,
-    *,
-    host: str,
-    port: int,
-    device: str | None,
-    api_key: str | None,
-    limits: Limits,
-    precision: Precision = "auto",
+    runs: Runs, *, host: str, port: int, device: str | None, precision: Precision, api_key: str | None, limits: Limits
 ) -> None:
     try:  # before the models load, which takes a while
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -18,11 +18,10 @@ from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
 
-from nlpexp import errors
 from nlpexp.errors import ConfigError, Stopped, WorkerFailed
 from nlpexp.io.environment import environment, unless_set
 from nlpexp.io.owned import OwnFolder
-from nlpexp.launch.base import Launcher, describe_failure
+from nlpexp.launch.base import Launcher, describe_failure, first_failure
 from nlpexp.studies.sweep import SweepJob
 
 OUTPUT = "output.log"
@@ -129,7 +128,7 @@ def _outcome(running: _Running) -> Exception | None:
     running.process.join()  # its device is free only when it has gone
     running.account.close()
     if failure:
-        return getattr(errors, failure["kind"], errors.UserError)(*failure["arguments"])
+        return first_failure([failure])
     if (code := running.process.exitcode) == -signal.SIGTERM:
         return Stopped(signal.SIGTERM)
     return WorkerFailed(f"Its process ended with {signal.Signals(-code).name if code < 0 else code}.") if code else None

@@ -5,8 +5,7 @@ import math
 import os
 import signal
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -124,12 +123,9 @@ class Runner:
 
                 with quiet_optuna():
                     search = Search(sweep, checked[-1].metric, checked[-1].higher_is_better)
-                    self._drive(search.next_job, search)
+                    self._drive(search.jobs(), search)
                     jobs = self._after_stages(search.repeats_of_the_best())
-            waiting = deque(jobs)
-            self._drive(lambda: waiting.popleft() if waiting else None)
-        if self._signum:
-            raise Stopped(self._signum)
+            self._drive(jobs)
 
     def get_ready(self, jobs: Sequence[SweepJob]) -> None:
         with writing(self.sweep.folder):
@@ -147,10 +143,7 @@ class Runner:
             self._check(job)
         self.pool = self.local_pool(context, jobs, len(jobs))
         with self._noting_signals():
-            waiting = deque(self._after_stages(list({job.name: job for job in jobs}.values())))
-            self._drive(lambda: waiting.popleft() if waiting else None)
-        if self._signum:
-            raise Stopped(self._signum)
+            self._drive(self._after_stages(list({job.name: job for job in jobs}.values())))
         errors = {ending.job.name: ending.error for ending in self.failures}
         return [
             returned(errors.get(job.name) or dev_score(job.folder), list(some), getattr(job.composed, "whole", None))
@@ -161,9 +154,9 @@ class Runner:
         """Run each of their stages once, side by side. Returns the jobs whose stages have all finished."""
         waiting = {stage.folder: stage for job in jobs for stage in job.spec.stages.values() if not stage.is_finished}
         stages = [SweepJob(f"{STAGES}/{folder.name}", stage) for folder, stage in waiting.items()]
-        if ready := deque(self._after_stages(stages) if stages else ()):
+        if stages and (ready := self._after_stages(stages)):
             main, self.pool = self.pool, self.local_pool(None, ready, len(ready))
-            self._drive(lambda: ready.popleft() if ready else None)
+            self._drive(ready)
             self.pool = main
         fit = []
         for job in jobs:
@@ -234,6 +227,8 @@ class Runner:
 
     @contextmanager
     def _noting_signals(self) -> Iterator[None]:
+        """A signal lets the jobs save and end, and then raises Stopped."""
+
         def note(signum: int, _frame: object) -> None:
             self._signum = signum
             if signum == signal.SIGTERM:  # Ctrl-C has reached the jobs by itself
@@ -246,13 +241,15 @@ class Runner:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+        if self._signum:
+            raise Stopped(self._signum)
 
-    def _drive(self, next_job: Callable[[], SweepJob | None], search: "Search | None" = None) -> None:
-        job = None
+    def _drive(self, jobs: Iterable[SweepJob], search: "Search | None" = None) -> None:
+        waiting, job = iter(jobs), None
         while True:
             halted = self._signum or (self.failures and not self.sweep.settings.keep_going)
             # A search chooses better the later it is asked.
-            job = None if halted else job or (next_job() if self.pool.has_room() else None)
+            job = None if halted else job or (next(waiting, None) if self.pool.has_room() else None)
             if job and job.name in self._finished:
                 log.info("%s is already finished", job.name)
                 self._note(Ending(job, None), search, quiet=True)

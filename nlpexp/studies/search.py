@@ -80,7 +80,7 @@ class Search:
         keys = [item.get_key_element() for item in self.sweep.swept]
         return self.sweep.job([f"{key}={texts[key]}" if key in texts else seed for key in keys])
 
-    def next_job(self) -> SweepJob | None:
+    def jobs(self) -> Iterator[SweepJob]:
         while self._waiting or len(self.study.trials) < self.sweep.settings.trials:
             # A sampler seeded by the trial's number draws the same whether or not the study was interrupted.
             trial = self._waiting.pop(0) if self._waiting else self.study.ask()
@@ -92,8 +92,7 @@ class Search:
                 self._pruned.add(job.name)
                 self.tell(Ending(job, Stopped(0)))
             elif len(trials) == 1:  # else the same values are running already
-                return job
-        return None
+                yield job
 
     def to_prune(self) -> list[SweepJob]:
         """The running jobs whose newest dev score is worse than the median of the finished trials' at that update."""
@@ -116,9 +115,8 @@ class Search:
         job, trials = self._running.pop(ending.job.name)
         pruned = isinstance(ending.error, Stopped) and job.name in self._pruned
         if pruned:
-            OwnFolder(job.folder).write_text(
-                job.folder / PRUNED, "The search stopped this run, because its dev score was below the median.\n"
-            )
+            reason = "The search stopped this run, because its dev score was below the median.\n"
+            OwnFolder(job.folder).write_text(job.folder / PRUNED, reason)
         for trial in trials:
             self._report(job, trial)
             if ending.error is None:
@@ -131,7 +129,6 @@ class Search:
         if not self.study.get_trials(states=[TrialState.COMPLETE]):
             return []
         best = self.study.best_trial
-        log.info(
-            "Best trial: %s, with dev %s %.4f", self._job(best.params, self._seeds[0]).name, self.metric, best.value
-        )
-        return [self._job(best.params, seed) for seed in self._seeds[1:]]
+        first, *repeats = (self._job(best.params, seed) for seed in self._seeds)
+        log.info("Best trial: %s, with dev %s %.4f", first.name, self.metric, best.value)
+        return repeats

@@ -111,10 +111,8 @@ def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
     if variance < 1e-20:
         return Estimate(value, value, value, float(abs(value) < 1e-12))
     curve = stats.t(max(1.0, variance**2 / max(doubt, 1e-30)), scale=variance**0.5)
-    half = float(curve.isf(LEVEL / 2))
-    return Estimate(
-        value, value - half, value + half, float(2 * curve.sf(abs(value))), max(0, lasting), tuple(per_seed)
-    )
+    half, p = float(curve.isf(LEVEL / 2)), float(2 * curve.sf(abs(value)))
+    return Estimate(value, value - half, value + half, p, max(0, lasting), tuple(per_seed))
 
 
 def mean(sample: Sample) -> Estimate:

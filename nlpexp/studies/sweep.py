@@ -24,7 +24,6 @@ from nlpexp.config.stored import Command, StoredRun, defaults_under, runs_under
 from nlpexp.config.trees import flatten
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Launcher
-from nlpexp.launch.training import launcher_of
 from nlpexp.studies.report.naming import given_names
 
 log = logging.getLogger(__name__)
@@ -66,7 +65,7 @@ class SweepJob:
 
     @cached_property
     def launcher(self) -> Launcher:
-        return launcher_of(self.spec)
+        return self.spec.build("launcher")
 
 
 class Sweep:
@@ -84,11 +83,8 @@ class Sweep:
         self.settings: SweepSettings = first.today.build("sweep")
         if self.is_foreign and self.settings.search != "grid":
             raise ConfigError("sweep.search=tpe is nlpexp's own sweeper's. Drop it, or drop hydra/sweeper.")
-        if (
-            self.settings.search == "grid"
-            and not self.is_foreign
-            and any(override.is_interval_sweep() for override in self.swept)
-        ):
+        has_interval = any(override.is_interval_sweep() for override in self.swept)
+        if has_interval and self.settings.search == "grid" and not self.is_foreign:
             raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
         deciding = sorted(text for text in self._fixed if not text.lstrip("+").startswith(UNDECIDING))
         if self.files.primary.parent != CONF.resolve():

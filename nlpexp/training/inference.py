@@ -41,11 +41,10 @@ def _require_numbers(outputs: Any) -> None:
             raise Diverged(
                 "The model's output is not finite, so its training has diverged. Train with a lower optimizer.lr."
             )
-    elif isinstance(outputs, dict) or is_dataclass(outputs):
-        for part in (
-            outputs.values() if isinstance(outputs, dict) else (getattr(outputs, f.name) for f in fields(outputs))
-        ):
-            _require_numbers(part)
+    elif isinstance(outputs, dict):
+        _require_numbers(tuple(outputs.values()))
+    elif is_dataclass(outputs):
+        _require_numbers(tuple(getattr(outputs, field.name) for field in fields(outputs)))
     elif isinstance(outputs, tuple):
         for part in outputs:
             _require_numbers(part)
@@ -86,16 +85,13 @@ class Inference:
     """The processes work on each batch together, as under tensor parallelism."""
     budget_key: str = "trainer.max_tokens"
 
-    def predict(
-        self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
-    ) -> Predicted:
-        """`between` is called after each micro-batch, equally often on all processes."""
-        return Predicted.related(self.task, records, self.decode(records, examples, between))
+    def predict(self, records: Sequence[Record], examples: Examples) -> Predicted:
+        return Predicted.related(self.task, records, self.decode(records, examples))
 
     def decode(
         self, records: Sequence[Record], examples: Examples, between: Callable[[], None] = lambda: None
     ) -> list[Prediction]:
-        """A row for each record, before `Pooled.relate`."""
+        """A row for each record, before `Pooled.relate`. All processes call `between` after each micro-batch."""
         return finish(self.steps(records, examples), between)
 
     def steps(self, records: Sequence[Record], examples: Examples) -> Generator[None, None, list[Prediction]]:

@@ -6,21 +6,21 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 from torch.nn.utils import get_total_norm
 
-from nlpexp.errors import Stopped
+from nlpexp.errors import Diverged, Stopped
 from nlpexp.models.adapters.base import Weights
 from nlpexp.models.memory import needing_memory
+from nlpexp.tasks.shapes import Scores
 from nlpexp.training.batching import UpdateOrder
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.observers.base import History, HistoryRow, Observer
 from nlpexp.training.optimizers import Schedule
-from nlpexp.training.selection import Evaluation, Selection
 from nlpexp.training.settings import TrainerSettings
 from nlpexp.training.stopping import StopRequests
-from nlpexp.training.update import Accumulator, require_finite
+from nlpexp.training.update import Accumulator, diverged, require_finite
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,11 @@ CHECKPOINT_SECONDS = 120.0
 CHECKPOINT_SHARE = 0.05  # of the time between two
 
 
-def _record(history: History, observers: Sequence[Observer], row: HistoryRow) -> None:
-    history.append(row)
-    for observer in observers:
-        observer.record(row)
+@dataclass
+class Evaluation:
+    scores: Scores
+    state: dict[str, Any] | None
+    """The task's, with what it has fitted on dev. None if it fits nothing there."""
 
 
 @dataclass(kw_only=True)
@@ -50,19 +51,9 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
-        self.world = self.engine.world
+        self.task, self.world = self.accumulator.task, self.engine.world
         self.order = UpdateOrder(len(self.accumulator.examples), self.settings.batch_size, self.accumulator.seed)
         self.total = self.settings.updates(len(self.accumulator.examples))
-        self._record = partial(_record, self.history, self.observers) if self.world.is_main else lambda _: None
-        self.selection = Selection(
-            task=self.accumulator.task,
-            settings=self.settings,
-            metric=self.metric,
-            progress=self.progress,
-            checkpoints=self.checkpoints,
-            world=self.world,
-            record=self._record,
-        )
 
     def run(self) -> Weights:
         """Train to the end. Returns the selected weights on the main process, and leaves the task with their state."""
@@ -83,19 +74,35 @@ class Loop:
                 raise Stopped(stopped.signum, progress.step) from None
         if progress.step < self.total:
             log.info("Stopped early: dev %s has not improved in %d evaluations", self.metric, self.settings.patience)
-        return self.selection.conclude(self.engine.weights)
+        if progress.settled:
+            self.task.load_state(progress.settled)
+        if progress.best_step is not None and self.settings.select == "best":
+            log.info("Keeping update %d, with dev %s %.4f", progress.best_step, self.metric, progress.best_score)
+        if self._selected_step == progress.step:
+            return self.engine.weights()
+        return self.checkpoints.load_best(self._selected_step) if self.world.is_main else {}
+
+    @property
+    def _selected_step(self) -> int:
+        best = self.progress.best_step
+        return self.progress.step if best is None or self.settings.select == "last" else best
 
     def _finished(self) -> bool:
-        return self.progress.step >= self.total or self.progress.evaluations_since_best >= (
-            self.settings.patience or math.inf
-        )
+        patience = self.settings.patience or math.inf
+        return self.progress.step >= self.total or self.progress.evaluations_since_best >= patience
+
+    def _record(self, row: HistoryRow) -> None:
+        if self.world.is_main:
+            self.history.append(row)
+            for observer in self.observers:
+                observer.record(row)
 
     def _update(self) -> None:
         started, step = time.perf_counter(), self.progress.step + 1
         epoch, indices = self.order.update(step)
         loss, terms = self.accumulator.accumulate(step, epoch, indices)
         factor = self.schedule.factor(step, self.total)
-        peaks = self.accumulator.task.peak_rates(step / self.total)
+        peaks = self.task.peak_rates(step / self.total)
         rates = defaultdict(lambda: self.lr * factor, {group: peak * factor for group, peak in peaks.items()})
         with needing_memory("for the optimizer's state", "Use adapter=lora, or launcher=fsdp on more GPUs."):
             norm, lr = self.engine.step(rates), rates[""]
@@ -113,9 +120,8 @@ class Loop:
         row |= {"rates": {group: rates[group] for group in peaks if group}} if peaks.keys() - {""} else {}
         row |= {"terms": terms} if len(terms) > 1 else {}
         tokens = int(self.accumulator.examples.lengths[indices].sum())
-        self._record(
-            row | {"grad_norm": norm, "examples": len(indices), "tokens": tokens, "seconds": round(seconds, 4)}
-        )
+        row |= {"grad_norm": norm, "examples": len(indices), "tokens": tokens, "seconds": round(seconds, 4)}
+        self._record(row)
 
     def _evaluate_if_due(self, stop: StopRequests) -> None:
         progress, step = self.progress, self.progress.step
@@ -125,8 +131,26 @@ class Loop:
         if step == self.total:  # no later loss would show what this update has done
             last = self.engine.weights().values()
             self.world.on_main(lambda: require_finite(get_total_norm(last).item(), "size of the weights", step))
-        if self.evaluate is not None:
-            self.selection.judge(partial(self.evaluate, stop.check), self.engine.weights)
+        if self.evaluate is None:
+            return
+        try:
+            evaluation = self.evaluate(stop.check)
+        except Diverged:
+            raise diverged("The model's output on dev is not finite", step) from None
+        self._keep_if_best(evaluation.scores[self.metric])
+        if self._selected_step == step:
+            progress.settled = evaluation.state
+        self._record({"step": step, "dev": {name: x for name, x in evaluation.scores.items() if "/" not in name}})
+
+    def _keep_if_best(self, score: float) -> None:
+        progress, step, best = self.progress, self.progress.step, self.progress.best_score
+        progress.evaluated_step = step
+        progress.evaluations_since_best += 1
+        is_tuned_tie = score == best and progress.best_step == 0
+        if best is None or is_tuned_tie or (score > best if self.task.metrics()[self.metric] else score < best):
+            weights = self.engine.weights()
+            self.world.on_main(lambda: self.checkpoints.save_best(step, weights))
+            progress.best_step, progress.best_score, progress.evaluations_since_best = step, score, 0
 
     def _checkpoint_is_due(self) -> bool:
         every, minutes = self.settings.checkpoint_every, self.settings.checkpoint_minutes

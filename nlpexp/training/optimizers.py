@@ -31,9 +31,8 @@ class Optimizer(ABC):
         """Biases, norms and other per-feature scales do not decay."""
         groups = defaultdict(list)
         for name, weight in weights.items():  # ZeRO 3 leaves a weight empty, with its shape beside it
-            groups[group_of(name), len(getattr(weight, "ds_shape", weight.shape)) <= 1 or "ia3_l" in name].append(
-                weight
-            )
+            spared = len(getattr(weight, "ds_shape", weight.shape)) <= 1 or "ia3_l" in name
+            groups[group_of(name), spared].append(weight)
         return self.create(
             [
                 {"params": groups[group, spared], "weight_decay": 0.0 if spared else self.weight_decay, "group": group}

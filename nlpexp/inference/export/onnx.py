@@ -101,7 +101,6 @@ class OnnxModel:
         return self.task.run_graph(self._run, batch)
 
     def _run(self, inputs: dict[str, Tensor]) -> Any:
-        first, *more = map(
-            torch.from_numpy, self.session.run(None, {name: inputs[name].numpy() for name in self.names})
-        )
+        arrays = self.session.run(None, {name: inputs[name].numpy() for name in self.names})
+        first, *more = map(torch.from_numpy, arrays)
         return (first, *more) if more else first

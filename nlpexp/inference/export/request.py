@@ -20,9 +20,8 @@ class Export:
     output: str | None = None
 
     def destination(self, run: Path) -> Path:
-        return (
-            Path(self.output) if self.output else run / "export" / "-".join(filter(None, (self.format, self.quantize)))
-        )
+        name = "-".join(filter(None, (self.format, self.quantize)))
+        return Path(self.output) if self.output else run / "export" / name
 
     def idle_keys(self) -> dict[str, str]:
         return {} if self.format else {"output": "nothing is exported; add export=hf or export=onnx"}

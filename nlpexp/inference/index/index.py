@@ -6,6 +6,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -84,14 +85,11 @@ class Index:
     def __init__(self, folder: Path, predictor: Predictor) -> None:
         """The folder need not hold an index before the first `add`."""
         self.folder, self.model, self._task = folder, predictor, _searchable(predictor.saved)
-        self._opened: Store | None = None
         note_read(OwnFolder(folder).files())
 
-    @property
+    @cached_property
     def _store(self) -> Store:
-        if self._opened is None:
-            self._opened = Store(self.folder)
-        return self._opened
+        return Store(self.folder)
 
     @property
     def run(self) -> str:
@@ -119,10 +117,8 @@ class Index:
         _require_distinct(records)
         self._begin()
         entries = [entry for part in _parts(records, CHUNK) for entry in self._task.entries(part)]
-        digests, is_held = (
-            self._store.digests(record.id for record in records),
-            self._store.holds(entry.digest for entry in entries),
-        )
+        digests = self._store.digests(record.id for record in records)
+        is_held = self._store.holds(entry.digest for entry in entries)
         numbers = (int(key) for record in records if (key := key_of(record.id)).isdecimal())
         first, due = 1 + max([self._store.highest_id(), *numbers]), []
         for place, (record, entry, old) in enumerate(zip(records, entries, digests, strict=True)):
@@ -152,9 +148,8 @@ class Index:
                     (copy := partial / file.relative_to(saved.folder)).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy)
             run = saved.folder.resolve()
-            Store.create(
-                folder, str(run.parent if names.is_run(run.parent) and run.name == "model" else run), fingerprint(saved)
-            )
+            made_by = run.parent if names.is_run(run.parent) and run.name == "model" else run
+            Store.create(folder, str(made_by), fingerprint(saved))
 
     def remove(self, ids: Iterable[Id]) -> int:
         """Removes the notes with these ids, and returns how many. If one is unknown, none is removed."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from nlpexp.studies import ranges, statistics
 from nlpexp.studies.report import comparing, naming
-from nlpexp.studies.report.alike import judge_alike
 from nlpexp.studies.report.baselines import baseline_rows
 from nlpexp.studies.report.changes import changes
 from nlpexp.studies.report.grouping import Block, System, group
@@ -21,15 +20,10 @@ COVERAGE, ERRORS, SPEAKER, CONFUSIONS = "accuracy_at_coverage/", "errors/", "_by
 
 
 def analyse(
-    folder: Path,
-    baseline: str | None = None,
-    tune: Sequence[str] = (),
-    names: Sequence[str] = (),
-    runs: Sequence[Path] = (),
+    folder: Path, baseline: str | None, tune: Sequence[str], names: Sequence[str], runs: Sequence[Path]
 ) -> dict[str, Any]:
     """Of the `runs`, which may be sweeps too, or else of those in `folder`."""
     results, left_out = gather_results(runs, folder) if runs else find_results(folder)
-    judge_alike(results)
     blocks, given = group(results, tune), naming.given_names(names)
     known = [system.name for block in blocks for system in block.systems]
     for label, wanted in given.items():
@@ -141,11 +135,8 @@ def _curve(points: list[tuple[int, float]]) -> list[list[float]]:
     steps, values = np.array(points).T
     distinct, bins = np.unique(steps, return_inverse=True)
     bins //= -(-len(distinct) // CURVE_POINTS)
-    return (
-        (np.stack([np.bincount(bins, side) for side in (steps, values)], 1) / np.bincount(bins)[:, None])
-        .round(6)
-        .tolist()
-    )
+    sums = np.stack([np.bincount(bins, side) for side in (steps, values)], 1)
+    return (sums / np.bincount(bins)[:, None]).round(6).tolist()
 
 
 def _is_shown(score: str) -> bool:

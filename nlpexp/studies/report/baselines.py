@@ -1,6 +1,5 @@
 """The rows of a table for the cheap methods that its runs had to beat."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
@@ -9,16 +8,14 @@ import numpy as np
 
 from nlpexp.studies import statistics
 from nlpexp.studies.report import comparing
-from nlpexp.studies.report.grouping import System
+from nlpexp.studies.report.grouping import System, grouped
 
 
 def baseline_rows(systems: Sequence[System]) -> list[dict[str, Any]]:
     """A baseline is fitted on train, so it has a row for each training set. Every system on that set is tested."""
-    groups = defaultdict(list)
-    for system in systems:
-        groups[frozenset(run.data["train"] for run in system.runs)].append(system)
+    groups = grouped(systems, lambda system: frozenset(run.data["train"] for run in system.runs))
     rows, tests = [], []
-    for group in groups.values():
+    for group in groups:
         for method in dict.fromkeys(name for system in group for name in system.runs[0].summary.get("baselines", ())):
             rivals = [system for system in group if _has(system, method)]
             if rivals:

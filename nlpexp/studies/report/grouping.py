@@ -35,7 +35,7 @@ class Block:
     systems: list[System]
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -70,21 +70,46 @@ def under(key: str, prefixes: Iterable[str]) -> bool:
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
 
 
+def _judge_alike(results: Sequence[Result]) -> None:
+    """Where the score that selected differs in its definition, take the first that does not, or else part the runs."""
+    for runs in grouped(results, lambda run: (run.metric, run.split, run.scored_on)):
+        metric, split = runs[0].metric, runs[0].split
+        if len(set(definitions := _definitions(runs, metric))) == 1:
+            continue
+        known = [name for name in runs[0].directions if all(name in run.metrics[split] for run in runs)]
+        shared = next((name for name in known if len(set(_definitions(runs, name))) == 1), None)
+        outcome = f"so they are compared on {shared}" if shared else "and they share no other, so they stand apart"
+        for run, definition in zip(runs, definitions, strict=True):
+            run.caveat = f"The systems define {metric} differently, {outcome}."
+            if shared:
+                run.judge_by(shared)
+            else:
+                run.apart = definition
+
+
+def _definitions(runs: Sequence[Result], metric: str) -> list[str]:
+    if all("scores" in run.summary for run in runs):
+        return [run.summary["scores"].get(metric, {}).get("definition", "") for run in runs]
+    # Release 1 kept no definitions. The parts of a sum, as `token_loss` is of `loss`, still show what it was.
+    return [str(sorted(name for name in run.metrics[run.split] if name.endswith(f"_{metric}"))) for run in runs]
+
+
 def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
     """Keys under `tune` are hyper-parameters. Those under `dataset` make tables, and the rest make systems."""
+    _judge_alike(results)
     keys = sorted({key for run in results for key in run.settings})
     tuned = [key for key in keys if under(key, tune or TUNED)]
     data = [key for key in keys if under(key, ["dataset"]) and key not in tuned]
     defining = [key for key in keys if key not in tuned]
     tables = []
-    for same in _grouped(results, lambda run: (run.metric, run.split, run.scored_on, run.apart)):
-        parts = _grouped(same, lambda run: _values(run, data))
+    for same in grouped(results, lambda run: (run.metric, run.split, run.scored_on, run.apart)):
+        parts = grouped(same, lambda run: _values(run, data))
         # Where only the training data differs, as in a learning curve, that is what is compared.
         several = any(len({_values(run, defining) for run in part}) > 1 for part in parts)
         tables += parts if several else [same]
     blocks = []
     for title, table in zip(_names(tables, defining), tables, strict=True):
-        systems = _grouped(table, lambda run: _values(run, defining))
+        systems = grouped(table, lambda run: _values(run, defining))
         names = _names(systems, defining)
         blocks.append(Block(title, [_system(name, runs, tuned) for name, runs in zip(names, systems, strict=True)]))
     return blocks
@@ -92,7 +117,7 @@ def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
 
 def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
     settings = [
-        list({run.draw: run for run in some}.values()) for some in _grouped(runs, lambda run: _values(run, tuned))
+        list({run.draw: run for run in some}.values()) for some in grouped(runs, lambda run: _values(run, tuned))
     ]
     sign = 1 if runs[0].summary["higher_is_better"] else -1
     # A setting that ran under fewer seeds must not win by luck, so compare on the seeds that all have.

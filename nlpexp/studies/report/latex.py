@@ -72,13 +72,10 @@ class Paper:
         lines = [" & ".join(row) + r" \\" for row in zip(*cells, strict=True)]
         yield from (r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{l{'r' * (len(titles) - 1)}}}")
         yield from (r"\toprule", " & ".join(titles) + r" \\", r"\midrule", *lines[: len(systems)])
-        yield from (r"\midrule", *lines[len(systems) :]) if table["baselines"] else ()
-        yield from (
-            r"\bottomrule",
-            r"\end{tabular}",
-            rf"\caption{{{_plain(self._caption(table, names))}}}",
-            r"\end{table}",
-        )
+        if table["baselines"]:
+            yield from (r"\midrule", *lines[len(systems) :])
+        caption = _plain(self._caption(table, names))
+        yield from (r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}")
 
     def _in_percent(self, score: str) -> bool:
         return self.percent and (ranges.by_name(score).high == 1 or score in ("wer", "cer"))

@@ -70,17 +70,9 @@ class Result:
             draws = ("seed", "dataset.fold")
             settings = {key: value for key, value in essentials(config).items() if unstaged(key) not in draws}
             settings |= {key: value for key, value in _following_the_seed(folder, config).items() if key in settings}
-            files = [read_json(folder / f"{name}.json") for name in ("metrics", "summary", "environment")]
-            return cls(
-                folder,
-                settings,
-                config["seed"],
-                files[0],
-                files[1],
-                files[2]["data"],
-                config["dataset"].get("fold"),
-                name or folder.name,
-            )
+            metrics, summary, about = (read_json(folder / f"{x}.json") for x in ("metrics", "summary", "environment"))
+            seed, fold = config["seed"], config["dataset"].get("fold")
+            return cls(folder, settings, seed, metrics, summary, about["data"], fold, name or folder.name)
         except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{folder} is damaged: {error!r}. Restore it, or move it out of the sweep.") from error
 

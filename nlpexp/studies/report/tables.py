@@ -7,6 +7,7 @@ from typing import Any
 from nlpexp.io.escaping import csv_cell, markdown_table, markdown_text
 
 Table = dict[str, Any]
+SYSTEM_COLUMNS = ("chosen", "n", "mean", "std", "dev", "trainable_parameters", "seconds")
 
 
 def _spread(row: dict[str, Any]) -> str:
@@ -15,19 +16,8 @@ def _spread(row: dict[str, Any]) -> str:
 
 def cells(table: Table) -> list[list[str]]:
     """The header, then a row for each system, and one for each baseline with its difference from the first system."""
-    rows = [
-        [
-            "System",
-            "Chosen on dev",
-            f"{table['split']} {table['metric']}",
-            "95% interval",
-            "n",
-            "Difference",
-            "p",
-            "Trainable",
-            "Seconds",
-        ]
-    ]
+    score = f"{table['split']} {table['metric']}"
+    rows = [["System", "Chosen on dev", score, "95% interval", "n", "Difference", "p", "Trainable", "Seconds"]]
     for system in table["systems"]:
         against = system["comparison"] or {}
         rows.append(
@@ -111,15 +101,11 @@ def error_cells(table: Table) -> list[list[str]]:
         return []
     kinds = list(systems[0]["errors_by_kind"])
     parts = [name for name in ("f1_seen", "f1_unseen") if all(name in system["other_scores"] for system in systems)]
-    rows = [
-        [
-            system["label"],
-            *(f"{system['errors_by_kind'][k]:,.0f}" for k in kinds),
-            *(f"{system['other_scores'][k]:.4f}" for k in parts),
-        ]
-        for system in systems
-    ]
-    return [["Errors in a run", *kinds, *parts], *rows]
+    rows = [["Errors in a run", *kinds, *parts]]
+    for system in systems:
+        counts = [f"{system['errors_by_kind'][kind]:,.0f}" for kind in kinds]
+        rows.append([system["label"], *counts, *(f"{system['other_scores'][name]:.4f}" for name in parts)])
+    return rows
 
 
 def runs_word(table: Table) -> str:
@@ -146,15 +132,8 @@ def flat_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for table in report["tables"]:
         for system in table["systems"]:
-            row: dict[str, Any] = {
-                "table": table["title"],
-                "system": system["name"],
-                "metric": table["metric"],
-                "split": table["split"],
-            }
-            row |= {
-                key: system[key] for key in ("chosen", "n", "mean", "std", "dev", "trainable_parameters", "seconds")
-            }
+            row = {"table": table["title"], "system": system["name"]} | {key: table[key] for key in ("metric", "split")}
+            row |= {key: system[key] for key in SYSTEM_COLUMNS}
             row |= dict(zip(("low", "high"), system["interval"] or (None, None), strict=True))
             row |= {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")}
             rows.append(row | {"label": system.get("label", system["name"])})

@@ -27,9 +27,8 @@ def using_deepspeed(device: torch.device) -> Iterator[Any]:
         deepspeed.utils.logger.setLevel(logging.ERROR)
         try:
             with warnings.catch_warnings():
-                warnings.filterwarnings(
-                    "ignore", r"`torch\.distributed\.\w+` is deprecated"
-                )  # its calls, not the user's
+                # These are its own calls, not the user's.
+                warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")
                 yield deepspeed
         finally:
             deepspeed.utils.logger.setLevel(level)
