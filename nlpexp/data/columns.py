@@ -13,17 +13,7 @@ from nlpexp.data.rows import Choice, Column, Field, Row, Table, plain_name
 from nlpexp.errors import ConfigError, DataError, suggest
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
-FLAGS = {
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "x": True,
-}
+FLAGS = dict.fromkeys(("0", "0.0", "false", "no"), False) | dict.fromkeys(("1", "1.0", "true", "yes", "x"), True)
 _AUDIO = re.compile(r".*\.(wav|flac|mp3|ogg|opus)", re.IGNORECASE)
 
 

@@ -7,15 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
 
 from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.formats.base import Glimpse
 from nlpexp.data.formats.detection import Format, open_table
 from nlpexp.data.formats.excel import split_sheet
-from nlpexp.data.rows import Choice, Column, Field, Header, Row, Table
+from nlpexp.data.rows import ID, Choice, Column, Field, Header, Reading, Row, Table, plain_name
 from nlpexp.data.spans import Offsets, Overlaps
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.io.reads import note_read
@@ -64,9 +65,8 @@ class Source(ABC):
     def side_paths(self, key: str) -> list[Path]:
         return _all_files(getattr(self, key, None), f"dataset.{key}")
 
-    def side_tables(self, key: str, fields: Sequence[Field] = ()) -> list[Table]:
-        options: dict[str, Any] = {"format": "auto", "encoding": self.encoding, "names": ()}
-        return open_files(getattr(self, key, None), fields, key=f"dataset.{key}", **options)
+    def side_tables(self, key: str) -> list[Table]:
+        return open_files(getattr(self, key, None), (), key=f"dataset.{key}", encoding=self.encoding)
 
     @abstractmethod
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
@@ -163,17 +163,19 @@ def open_files(
     fields: Sequence[Field],
     *,
     key: str,
-    format: Format,
-    encoding: str | None,
-    names: Sequence[str],
+    format: Format = "auto",
+    encoding: str | None = None,
+    names: Sequence[str] = (),
     may_be_raw: bool = False,
     header: Header = None,
 ) -> list[Table]:
+    """`names` are columns that the user named. `may_be_raw` admits plain text, which only prediction can use."""
+    usual = [name for wanted in (*fields, ID) for name in (wanted.name, *wanted.aliases, *wanted.fallbacks)]
+    reading = Reading(encoding, set(map(plain_name, (*usual, *names))) - {""}, header=header, fields=fields)
+    may_be_raw = may_be_raw or [wanted.name for wanted in fields] == ["text"]
     tables, opened_by = [], dict[str, Path]()
     for path in _all_files(patterns, key):
-        table = open_table(
-            path, fields, format=format, encoding=encoding, names=names, may_be_raw=may_be_raw, header=header
-        )
+        table = open_table(Glimpse(path, reading, may_be_raw), format)
         if opened_by.setdefault(table.source, path) == path:  # a glob may match both of brat's files
             tables.append(table)
     return tables

@@ -57,9 +57,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except Exception as error:
         # tokenizers reports a failed write as a bare Exception.
-        if isinstance(error, UserError) or not (
-            isinstance(error, OSError | SafetensorError) or "os error" in str(error)
-        ):
+        is_write_error = isinstance(error, OSError | SafetensorError) or "os error" in str(error)
+        if isinstance(error, UserError) or not is_write_error:
             raise
         raise RunError(
             f"{path} cannot be written: {error}. What was saved before is intact. "

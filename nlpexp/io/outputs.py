@@ -21,36 +21,12 @@ JSON, JSON_LINES, TABLES = (".json",), (".jsonl", ".ndjson"), (".csv", ".tsv")
 COLUMNS, TIMED = (".conll", ".iob", ".bio"), (".srt", ".vtt", ".ctm")
 # A file with one of these endings that held anything else would not open. Any other ending gets the usual format.
 KNOWN = {
-    *JSON,
-    *JSON_LINES,
-    *TABLES,
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".arrow",
-    ".feather",
-    ".npy",
-    ".npz",
+    *(*JSON, *JSON_LINES, *TABLES, *COLUMNS, *TIMED, ".conllu", ".ann", ".spacy", ".wav", ".png"),
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".arrow", ".feather", ".db", ".sqlite"),
+    *(".npy", ".npz", ".pkl", ".pickle", ".pt", ".safetensors", ".h5"),
+    *(".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"),
+    *(".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".doc", ".docx", ".py", ".ipynb"),
 }
-KNOWN |= {
-    ".pkl",
-    ".pickle",
-    ".pt",
-    ".safetensors",
-    ".h5",
-    ".db",
-    ".sqlite",
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zst",
-    ".zip",
-    ".tar",
-}
-KNOWN |= {".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".doc", ".docx", ".py", ".ipynb"}
-KNOWN |= {*COLUMNS, ".conllu", ".ann", ".spacy", *TIMED, ".wav", ".png"}
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/dev/fd/\d+|/proc/\w+/fd/\d+")
 

@@ -13,6 +13,7 @@ from nlpexp.io import names
 from nlpexp.io.files import SCRATCH, json_text, remove, staged, turn_at, write_json, writing
 
 RECORD = f"{SCRATCH}files.json"
+RUN_NAMES = (*names.RUN, *names.RUN_SINCE_1)
 LAST = ("nlpexp.json", "state.json")  # these make a folder loadable, so they go first and come last
 
 
@@ -125,9 +126,7 @@ def owner_of(path: Path) -> Path | None:
     for file in (Path(os.path.abspath(path)), path.resolve()):  # noqa: PTH100 (as it is spelt, and through its links)
         for folder in file.parents:
             name = file.relative_to(folder).as_posix()
-            is_reserved = any(
-                fnmatchcase(name, pattern) for pattern in (*names.RUN, *names.RUN_SINCE_1)
-            ) and names.is_run(folder)
+            is_reserved = any(fnmatchcase(name, pattern) for pattern in RUN_NAMES) and names.is_run(folder)
             if is_reserved or name == RECORD or (file.exists() and file in OwnFolder(folder).files()):
                 return folder
     return None

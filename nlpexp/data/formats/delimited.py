@@ -55,16 +55,12 @@ def _separator(sample: list[str], reading: Reading, usual: str) -> str:
             evenness = max(evenness, count / len(rows) if width > 1 else 0)
         # Tabs seldom occur by chance, where every sentence may well hold one comma.
         evenness += 0.2 if separator == "\t" and evenness > 0.5 else 0
-        return (
-            max((sum(hits) for hits in named if len(hits) > 1), default=0) if evenness > 0 else 0,
-            evenness,
-            separator == usual,
-        )
+        names = max((sum(hits) for hits in named if len(hits) > 1), default=0) if evenness > 0 else 0
+        return names, evenness, separator == usual
 
     best = max(SEPARATORS, key=merit)
-    if merit(best)[0] or merit(best)[1] > 0.6:
-        return best
-    return usual
+    names, evenness, _ = merit(best)
+    return best if names or evenness > 0.6 else usual
 
 
 def _quoting(path: Path, encoding: str | None, separator: str, sample: list[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Picks the reader for a file, by its content."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from nlpexp.data import audio
 from nlpexp.data.formats import delimited, excel, objects, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse, Stage
 from nlpexp.data.formats.tools import label_studio
-from nlpexp.data.rows import ID, Field, Header, Reading, Table, plain_name
+from nlpexp.data.rows import Field, Table
 from nlpexp.data.text import opening_bytes
 from nlpexp.errors import ConfigError, DataError, suggest
 
@@ -81,25 +81,12 @@ def unknown_format(path: Path, fields: Sequence[Field], what: str = "") -> DataE
     )
 
 
-def open_table(
-    path: Path,
-    fields: Sequence[Field],
-    *,
-    format: Format,
-    encoding: str | None,
-    names: Iterable[str],
-    may_be_raw: bool,
-    header: Header = None,
-) -> Table:
-    """`names` are columns that the user named. `may_be_raw` admits plain text, which only prediction can use."""
-    usual = [name for field in (*fields, ID) for name in (field.name, *field.aliases, *field.fallbacks)]
-    reading = Reading(encoding, set(map(plain_name, (*usual, *names))) - {""}, header=header, fields=fields)
-    file = Glimpse(path, reading, may_be_raw or [field.name for field in fields] == ["text"])
-    if format not in ("auto", *(known := formats_for(fields))):
+def open_table(file: Glimpse, format: Format) -> Table:
+    if format not in ("auto", *(known := formats_for(file.reading.fields))):
         raise ConfigError(f"There is no format={format} for this task. {suggest(format, ['auto', *known])}")
     # The exports of several tools are JSON too.
     chosen = detect(file) if format == "auto" else (format == "json" and _fitting(file, "json")) or known[format]
-    return replace(chosen.read(path, reading), format=chosen.name)
+    return replace(chosen.read(file.path, file.reading), format=chosen.name)
 
 
 def _fitting(file: Glimpse, stage: Stage) -> FileFormat | None:

@@ -80,13 +80,8 @@ def read_cells(
         if not table.headerless and sum(plain_name(cell) in names for cell in cells) > 1:
             table.remark("The header has two rows")
             continue
-        if (
-            fields is TRIPLE
-            and len(cells) == len(fields)
-            and all(cells)
-            and header == "auto"
-            and _stands_alone(cells, others)
-        ):
+        is_triple = fields is TRIPLE and len(cells) == len(fields) and all(cells)
+        if is_triple and header == "auto" and _stands_alone(cells, others):
             if table.headerless:
                 raise ask_about_header(first.place(), cells)
             table.remark(f"The first triple, {' '.join(cells):.60}, has no tie to others; if it is a header, remove it")

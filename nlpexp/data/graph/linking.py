@@ -73,10 +73,8 @@ def link_tokens(mentions: Sequence[Mention], offsets: np.ndarray) -> tuple[np.nd
     """
     links, kept = np.zeros(len(offsets), np.int32), []
     for mention in mentions:
-        first, stop = (
-            np.searchsorted(offsets[:, 1], np.int32(mention.start), "right"),
-            np.searchsorted(offsets[:, 0], np.int32(mention.end)),
-        )
+        first = np.searchsorted(offsets[:, 1], np.int32(mention.start), "right")
+        stop = np.searchsorted(offsets[:, 0], np.int32(mention.end))
         if first < stop and not links[first]:
             links[first:stop] = 2 * (mention.entity + 1)
             links[first] += 1

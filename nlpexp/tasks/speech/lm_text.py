@@ -37,7 +37,7 @@ def _texts(file: Path, encoding: str | None) -> Iterator[str]:
         yield from (line for _, line in read_lines(file, encoding))
         return
     [names] = ((field.name, *field.aliases) for field in FIELDS if field.name == "text")
-    for table in open_files([str(file)], FIELDS, key="input", format="auto", encoding=encoding, names=()):
+    for table in open_files([str(file)], FIELDS, key="input", encoding=encoding):
         column = next((name for name in table.columns if name.lower() in names), None)
         if column is None:
             raise DataError(f"{file} has no column named text or sentence. Add one, or give a .txt file.")

@@ -11,6 +11,7 @@ from nlpexp.io.reads import note_read
 
 SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
+TABLES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"}
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -29,14 +30,11 @@ def fits(file: Glimpse) -> bool:
 def read(path: Path, reading: Reading) -> Table:
     names = _files(path)
     classes = {name.parts[0] for name in names if len(name.parts) > 1}
-    if len(splits := sorted(name for name in classes if name.lower() in SPLITS)) > 1 or any(
-        name.parts[0] in splits and len(name.parts) > 2 for name in names
-    ):
+    splits = sorted(name for name in classes if name.lower() in SPLITS)
+    if len(splits) > 1 or any(name.parts[0] in splits and len(name.parts) > 2 for name in names):
         raise DataError(f"{path} holds splits ({', '.join(splits)}), not classes. Name each split's own folder.")
-    for name in (
-        name for name in names if name.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
-    ):
-        if len(name.parts) > 1:
+    for name in names:
+        if name.suffix.lower() in TABLES and len(name.parts) > 1:
             raise DataError(f"{path / name} is a table, and a class's folder holds texts. Name tables by a glob.")
     kept = [name for name in names if len(name.parts) > 1 or not classes]
     note_read(path / name for name in kept)

@@ -24,17 +24,13 @@ def _answer(row: Row) -> str:
     return str(row.values.get("answer")).strip().lower()
 
 
-def _is_accepted(row: Row) -> bool:
-    return _answer(row) == "accept"
-
-
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _spans(rows: Sequence[Row]) -> list[Any] | None:
     """Of one annotator, who may have gone over the text once for each type."""
-    accepted = list(filter(_is_accepted, rows))
+    accepted = [row for row in rows if _answer(row) == "accept"]
     spans = [span for row in accepted for span in _listed(row.values.get("spans"))]
     return [s for s in spans if not isinstance(s, dict) or s.get("answer", "accept") == "accept"] if accepted else None
 
@@ -44,7 +40,7 @@ def _labels(rows: Sequence[Row], only: str | None) -> Any:
     if only:
         answers = [answer for answer in map(_answer, rows) if answer in ("accept", "reject")]
         return {only: int(answers[-1] == "accept")} if answers else None
-    accepted = [row.values for row in rows if _is_accepted(row)]
+    accepted = [row.values for row in rows if _answer(row) == "accept"]
     labels = [label for values in accepted for label in _listed(values.get("accept", values.get("label")))]
     return [label for index, label in enumerate(labels) if label not in labels[:index]] if accepted else None
 
@@ -55,7 +51,7 @@ def _note(rows: Sequence[Row], only: str | None, findings: Findings) -> None:
             findings.add(
                 "rejected", row.place(), f"Every question was about {only}, so rejected rows are its negatives"
             )
-        elif not row.problem and not _is_accepted(row):
+        elif not row.problem and _answer(row) != "accept":
             findings.add("rejected", row.place(), "Rows that were rejected, ignored or not answered give no answer")
         elif row.values.get("_view_id") == "ner":
             message = "Rows answer a question about one span, so the other entities of their text may be unmarked"

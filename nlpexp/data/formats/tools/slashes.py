@@ -20,11 +20,8 @@ def _joint(lines: Sequence[str]) -> str | None:
     items = [item for line in lines for item in split_words(_GROUP.sub(r"\1", line))]
     for joint in "/|_":
         tags = [tag for word, _, tag in (item.rpartition(joint) for item in items) if word and _TAG.fullmatch(tag)]
-        if (
-            tags
-            and len(tags) >= 0.9 * len(items)
-            and (len(set(tags)) < len(tags) or all(map(SPAN_TAG.fullmatch, tags)))
-        ):
+        look_like_tags = len(set(tags)) < len(tags) or all(map(SPAN_TAG.fullmatch, tags))
+        if tags and len(tags) >= 0.9 * len(items) and look_like_tags:
             return joint
     return None
 

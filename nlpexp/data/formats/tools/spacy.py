@@ -53,11 +53,8 @@ def _of_value(value: Any, by_sentence: bool) -> Iterator[dict[str, Any]]:
     else:
         groups = value.get("spans") or {}
         spans = {f"spans.{k}": v for k, v in groups.items()} if isinstance(groups, dict) else {"spans": groups}
-        yield (
-            {k: v for k, v in value.items() if k not in ("tokens", "sents", "spans")}
-            | spans
-            | {UNITS_COLUMN: "characters"}
-        )
+        others = {k: v for k, v in value.items() if k not in ("tokens", "sents", "spans")}
+        yield others | spans | {UNITS_COLUMN: "characters"}
 
 
 def read(path: Path, reading: Reading) -> Table:
