@@ -236,9 +236,8 @@ class Backbone(nn.Module):
             if self.pools_by_mean:
                 return pooling.normalised((hidden * mask[..., None])[:, extra:].sum(1, keepdim=True))
             # An encoder pools its first position, which must be the text's and not the prompt's.
-            return (
-                hidden.roll(-extra, 1) if extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING else hidden
-            )
+            is_shifted = extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING
+            return hidden.roll(-extra, 1) if is_shifted else hidden
 
         return self._run(ids, types, write_prompt, choose, pooled=cells is None, attention_mask=mask)
 
@@ -295,6 +294,9 @@ class Backbone(nn.Module):
             inputs = self._row_inputs(tokens)
             return self._run(tokens.ids[None], tokens.types[None], write_prompt, choose, pooled=pooled, **inputs)
 
+    def _prefixes(self) -> dict[str, Any]:
+        return {} if self.prefix is None else {"prefixes": self.prefix()}
+
     def _row_inputs(self, tokens: Tokens) -> dict[str, Any]:
         device, positions = tokens.ids.device, torch.from_numpy(tokens.offsets() + first_position(self.model.config))
         layout = attention.Layout.plan(tokens.lengths, device, fused=self.fast_paths)
@@ -306,8 +308,7 @@ class Backbone(nn.Module):
         base = self.model.base_model
         if self.uses_types:
             inputs["token_type_ids"] = types
-        if self.prefix is not None:
-            inputs["prefixes"] = self.prefix()
+        inputs |= self._prefixes()
         with ExitStack() as stack:
             if self.prompt is not None:
                 stack.enter_context(rewriting(self.model.get_input_embeddings(), write_prompt))
@@ -336,8 +337,5 @@ def rewriting(module: nn.Module, change: Reshape) -> Iterator[None]:
         output.last_hidden_state = change(output.last_hidden_state)
         return output
 
-    handle = module.register_forward_hook(hook)
-    try:
+    with module.register_forward_hook(hook):
         yield
-    finally:
-        handle.remove()

@@ -68,8 +68,7 @@ class CausalBackbone(Backbone):
         embedded = pad_sequence(rows, batch_first=True, padding_side="left")
         lengths = torch.tensor([len(row) for row in rows], device=embedded.device)
         mask = torch.arange(embedded.shape[1], 0, -1, device=embedded.device) <= lengths[:, None]
-        more = {} if self.prefix is None else {"prefixes": self.prefix()}
-        packed = self.packed
+        more, packed = self._prefixes(), self.packed
         self.set_packed(False)
         try:
             with self.model.base_model.register_forward_pre_hook(lambda _, a, k: (a, k | more), with_kwargs=True):

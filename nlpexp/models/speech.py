@@ -93,12 +93,10 @@ class Wav2VecBackbone(CtcBackbone):
         super().__init__(model, pretrained, missing)
         encoder, self.is_wavlm = model.base_model.encoder, model.config.model_type == "wavlm"
         # The loop over clips lies inside one call, since a sharding engine gathers a module's weights for each call.
-        for module, each in (
-            (model.base_model.feature_extractor, _convolve_each),
-            (encoder.pos_conv_embed, _place_each),
-        ):
-            module.forward = partial(each, module.forward)
-        self.store, self._convolutions = store, FrozenPart(model.base_model.feature_extractor.modules(), model.config)
+        convolutions = model.base_model.feature_extractor
+        convolutions.forward = partial(_convolve_each, convolutions.forward)
+        encoder.pos_conv_embed.forward = partial(_place_each, encoder.pos_conv_embed.forward)
+        self.store, self._convolutions = store, FrozenPart(convolutions.modules(), model.config)
         if self.is_wavlm:
             for layer in encoder.layers:
                 layer.attention.torch_multi_head_self_attention = partial(_wavlm_attention, layer.attention)
@@ -129,9 +127,6 @@ class Wav2VecBackbone(CtcBackbone):
     def run_unpadded(self, waves: Tensor) -> Tensor:
         """[clips, samples] to [clips, frames, symbols], by the model's own forward pass."""
         return self.model(waves, **self._prefixes()).logits
-
-    def _prefixes(self) -> dict[str, Any]:
-        return {} if self.prefix is None else {"prefixes": self.prefix()}
 
     def _mask(self, hidden: Tensor, clips: Clips) -> Tensor:
         if clips.masked_frames is not None:

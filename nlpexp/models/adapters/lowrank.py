@@ -165,11 +165,8 @@ class AdaLoRA(PeftAdapter):
 
     def after_update(self, backbone: Backbone, step: int, total: int) -> None:
         config = self._config
-        config.total_step, config.tinit, config.tfinal = (
-            total,
-            int(self.warmup_share * total),
-            int(self.final_share * total),
-        )
+        config.total_step = total
+        config.tinit, config.tfinal = int(self.warmup_share * total), int(self.final_share * total)
         if step <= total - config.tfinal:
             self._allocator.update_ipt(backbone.model)
             budget, prune = self._allocator.budget_schedule(step)

@@ -130,9 +130,8 @@ class Collator:
                 drawn = self.neighbours.draw(predicted[:, 2], self.negatives, rng)
                 part |= {"asking": asked + drawn.mentions, "kinds": drawn.kinds, "candidates": drawn.entities}
                 part["corrections"], counts["neighbour"] = drawn.corrections, len(drawn.kinds)
-            for name, value in (
-                part | {f"of_{term}": np.full(int(counts[term]), number) for term in self.terms}
-            ).items():
+            part |= {f"of_{term}": np.full(int(counts[term]), number) for term in self.terms}
+            for name, value in part.items():
                 parts[name].append(value)
             start, asked = start + len(row), asked + len(predicted)
 

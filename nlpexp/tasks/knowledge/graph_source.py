@@ -10,22 +10,14 @@ import numpy as np
 from nlpexp.data.cache import cached_arrays
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph import files, ranking
-from nlpexp.data.graph.tables import Graph
+from nlpexp.data.graph.tables import Graph, Knowledge
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.knowledge.encoding import Passage
+from nlpexp.tasks.knowledge.settings import KnowledgeSettings
 from nlpexp.tasks.knowledge.transr import train_transr
 
 GRAPH_FILES = ("triples", "types", "entity_ids", "relation_ids", "vectors", "pagerank")
-
-
-@dataclass
-class Survey:
-    """How a corpus meets the graph."""
-
-    counts: np.ndarray  # [entities]: mentions
-    neighbours: np.ndarray  # as in `Knowledge`
-    coverage: dict[str, float]
 
 
 @dataclass
@@ -33,14 +25,11 @@ class GraphSource:
     graph: Graph
     given_vectors: Mapping[str, np.ndarray]
     given_scores: np.ndarray | None
-    personalised: bool
-    width: int
+    settings: KnowledgeSettings
     cache_dir: Path
 
     @classmethod
-    def read(
-        cls, source: Source, findings: Findings, *, personalised: bool, width: int, cache_dir: Path
-    ) -> "GraphSource":
+    def read(cls, source: Source, findings: Findings, settings: KnowledgeSettings, cache_dir: Path) -> "GraphSource":
         paths = {key: source.side_paths(key) for key in GRAPH_FILES}
         if not paths["triples"]:
             raise ConfigError(
@@ -48,25 +37,26 @@ class GraphSource:
             )
         if paths["vectors"] and not (paths["entity_ids"] and paths["relation_ids"]):
             raise ConfigError("dataset.vectors needs dataset.entity_ids and .relation_ids, which name its rows.")
-        if paths["pagerank"] and personalised:
+        if paths["pagerank"] and settings.ranking != "global":
             raise ConfigError("dataset.pagerank is one ranking for all entities. Add task.ranking=global.")
         ids = {key: paths[key][0] if paths[key] else None for key in ("entity_ids", "relation_ids")}
         graph = files.read_graph(
             paths["triples"], paths["types"], findings, encoding=source.encoding, header=source.header, **ids
         )
-        vectors = files.read_vectors(paths["vectors"][0], graph, width) if paths["vectors"] else {}
+        vectors = files.read_vectors(paths["vectors"][0], graph, settings.graph_width) if paths["vectors"] else {}
         scores = files.read_scores(paths["pagerank"][0], graph) if paths["pagerank"] else None
-        return cls(graph, vectors, scores, personalised, width, cache_dir)
+        return cls(graph, vectors, scores, settings, cache_dir)
 
     def digest(self) -> str:
         given = [x for x in (self.given_scores, *self.given_vectors.values()) if x is not None]
         return hashlib.sha256(b"".join([self.graph.digest.encode(), *map(bytes, given)])).hexdigest()
 
-    def survey(self, train: Sequence[Passage], neighbours: int) -> Survey:
-        key = hashlib.sha256(f"{self.digest()} {neighbours} {self.personalised}".encode())
+    def survey(self, train: Sequence[Passage]) -> tuple[Knowledge, dict[str, float]]:
+        """The tables that follow from a corpus, with no infusion yet, and how much of the graph it mentions."""
+        key = hashlib.sha256(f"{self.digest()} {self.settings.neighbours} {self.settings.ranking}".encode())
         for passage in train:
             key.update(passage.text.encode(errors="replace") + b"\n")
-        found = cached_arrays(self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._rank(train, neighbours))
+        found = cached_arrays(self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._rank(train))
         coverage = {
             "entities": len(self.graph.entities),
             "triples": len(self.graph.triples),
@@ -74,22 +64,21 @@ class GraphSource:
             "passages_with_a_mention": int(found["linked"][0]) / len(train),
             "mentions_per_passage": int(found["counts"].sum()) / len(train),
         }
-        return Survey(found["counts"], found["neighbours"], coverage)
+        return Knowledge(self.graph, found["counts"], found["neighbours"], None), coverage
 
-    def _rank(self, train: Sequence[Passage], neighbours: int) -> dict[str, np.ndarray]:
+    def _rank(self, train: Sequence[Passage]) -> dict[str, np.ndarray]:
         counts, linked = np.zeros(len(self.graph.entities), np.int64), 0
         for passage in train:
             mentions = self.graph.linker.link(passage.cleaned)
             np.add.at(counts, [mention.entity for mention in mentions], 1)
             linked += bool(mentions)
         scores = self.given_scores
-        if scores is None and not self.personalised:
+        if scores is None and self.settings.ranking == "global":
             scores = ranking.pagerank(self.graph)
-        best = ranking.best_neighbours(self.graph, neighbours, counts, len(train), scores)
+        best = ranking.best_neighbours(self.graph, self.settings.neighbours, counts, len(train), scores)
         return {"counts": counts, "neighbours": best, "linked": np.array([linked])}
 
-    def vectors(self, epochs: int) -> Mapping[str, np.ndarray]:
-        key = f"transr-{self.graph.digest[:32]}-{self.width}-{epochs}"
-        return self.given_vectors or cached_arrays(
-            self.cache_dir, key, lambda: train_transr(self.graph, self.width, epochs)
-        )
+    def vectors(self) -> Mapping[str, np.ndarray]:
+        width, epochs = self.settings.graph_width, self.settings.transr_epochs
+        key = f"transr-{self.graph.digest[:32]}-{width}-{epochs}"
+        return self.given_vectors or cached_arrays(self.cache_dir, key, lambda: train_transr(self.graph, width, epochs))

@@ -1,6 +1,6 @@
 """The loss terms, and the ranking of neighbours."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.knowledge.batches import PLACES, Masked, Questions
 from nlpexp.tasks.knowledge.neighbours import Neighbours
+from nlpexp.tasks.knowledge.settings import KnowledgeSettings
 
 NEW = "new"
 BLOCK_SCORES = 2**24
@@ -70,16 +71,11 @@ class Outputs:
 
 class Pretrainer(TaskModel):
     def __init__(
-        self,
-        backbone: Backbone,
-        terms: Sequence[str],
-        neighbours: Neighbours | None,
-        graph_width: int,
-        scale: float,
-        types: int = 0,
+        self, backbone: Backbone, settings: KnowledgeSettings, neighbours: Neighbours | None, types: int
     ) -> None:
         super().__init__()
-        self.backbone, self.terms, self.neighbours, self.scale = backbone, terms, neighbours, scale
+        terms, graph_width = settings.terms, settings.graph_width
+        self.backbone, self.terms, self.neighbours, self.scale = backbone, terms, neighbours, settings.cosine_scale
         width, self.heads = backbone.model.config.hidden_size, nn.ModuleDict()
         for insert in backbone.inserts.values():
             insert.requires_grad_(True)

@@ -61,8 +61,7 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
 
     def arrange(self, splits: dict[str, Any], findings: Mapping[str, Findings], source: Source) -> None:
         if self.knowledge:
-            options: dict[str, Any] = {"width": self.graph_width, "cache_dir": self.cache_dir}
-            self._source = GraphSource.read(source, findings["train"], personalised=self.ranking != "global", **options)
+            self._source = GraphSource.read(source, findings["train"], self, self.cache_dir)
 
     def plan(self, train: Sequence[Passage], model: ModelProfile) -> Iterator[Decision]:
         graph = GraphProfile()
@@ -76,11 +75,9 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
         if self.pretrained.tokenizer.mask_token_id is None:
             raise ConfigError(f"{self.pretrained.name} has no mask token. Choose a masked language model.")
         if self._source:
-            survey = self._source.survey(train, self.neighbours)
-            infusion = self._infusion_settings() if self.injects else None
-            self.tables = Knowledge(self._source.graph, survey.counts, survey.neighbours, infusion)
-            self._state["coverage"] = survey.coverage
-            if not survey.counts.any():
+            self.tables, self._state["coverage"] = self._source.survey(train)
+            self.tables.infusion = self._infusion_settings() if self.injects else None
+            if not self.tables.counts.any():
                 message = "No entity of the graph occurs in the corpus, so it teaches nothing; check dataset.triples"
                 findings.add("no_mentions", train[0].place, message)
         self._make_encoders()
@@ -93,7 +90,7 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
         return {key: getattr(self, key) for key in keys} | {"layer": layer}
 
     def _vectors(self) -> Mapping[str, np.ndarray]:
-        return self._source.vectors(self.transr_epochs) if self._source and self.needs_vectors else {}
+        return self._source.vectors() if self._source and self.needs_vectors else {}
 
     def calibrate(self, backbone: Backbone, train: Examples) -> None:
         if len(ranks := self._vectors().get("ranks", np.empty(0))):
@@ -185,9 +182,8 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
                 inputs["plain"] = self.collator.mask(plain, fixed_draws(examples), plain=True)
             return Batch(inputs)
         counts = {term: len(owners) for term, owners in batch.owners.items()}
-        return Batch(
-            {"batch": batch}, counts | {name: counts[name.removesuffix("_accuracy")] for name in self.accuracies}
-        )
+        counts |= {name: counts[name.removesuffix("_accuracy")] for name in self.accuracies}
+        return Batch({"batch": batch}, counts)
 
     # Model
 
@@ -205,7 +201,7 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
 
     def build(self, backbone: Backbone) -> TaskModel:
         types = len(self.tables.graph.type_names) if self.tables else 0
-        model = Pretrainer(backbone, self.terms, self.collator.neighbours, self.graph_width, self.cosine_scale, types)
+        model = Pretrainer(backbone, self, self.collator.neighbours, types)
         if vectors := self._vectors():
             model.start_from(vectors)
         return model

@@ -1,7 +1,7 @@
 """TF-IDF, with the nearest training notes' vote for category and tags; and the commonest answers."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from nlpexp.data.language import is_unspaced
 from nlpexp.data.splits import sample
 from nlpexp.tasks.lexical import fit_tfidf
 from nlpexp.tasks.notes import retrieval, scoring
+from nlpexp.tasks.notes.mining import cosines
 from nlpexp.tasks.notes.records import Content, Note
 from nlpexp.tasks.shapes import Baseline, Prediction
 
 MAX_NOTES = 50_000
 VOTERS = 10
-BLOCK_SCORES = 2**24
 
 
 def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
@@ -31,7 +31,7 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
         asked = tfidf.transform([_untagged(records[index].content) for index in queries])
         rows = []
         for query, wanted, near, votes in zip(
-            queries, partners, _cosines(pool[queries], pool), _cosines(asked, voters), strict=True
+            queries, partners, cosines(pool[queries], pool), cosines(asked, voters), strict=True
         ):
             near[query] = -np.inf
             nearest = np.argsort(-votes, kind="stable")[:VOTERS]
@@ -40,7 +40,7 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
         if seekers := [place for place, index in enumerate(queries) if records[index].seeks_body]:
             notes = [records[queries[place]].content for place in seekers]
             sides = tfidf.transform([note.title for note in notes]), tfidf.transform([note.body for note in notes])
-            for body, (place, near) in enumerate(zip(seekers, _cosines(*sides), strict=True)):
+            for body, (place, near) in enumerate(zip(seekers, cosines(*sides), strict=True)):
                 rows[place]["related"] = [{"rank": retrieval.rank(near, body)}]
         return rows
 
@@ -54,12 +54,6 @@ def baselines(train: Sequence[Content], tag_count: int) -> dict[str, Baseline]:
 
 def _untagged(note: Content) -> str:
     return f"{note.title} {note.body}"
-
-
-def _cosines(queries: Any, pool: Any) -> Iterator[np.ndarray]:
-    size = max(1, BLOCK_SCORES // pool.shape[0])
-    for start in range(0, queries.shape[0], size):
-        yield from (queries[start : start + size] @ pool.T).toarray()
 
 
 def _vote(voters: Iterable[tuple[Content, float]], tag_count: int) -> Prediction:

@@ -46,15 +46,20 @@ class TrainingPairs:
         return torch.tensor([[a == b or frozenset((a, b)) in self.related for b in keys] for a in keys])
 
 
+def cosines(queries: Any, pool: Any) -> Iterator[np.ndarray]:
+    """Of each query with all the pool, for sparse unit rows."""
+    columns, size = pool.T.tocsr(), max(1, BLOCK_SCORES // pool.shape[0])
+    for start in range(0, queries.shape[0], size):
+        yield from (queries[start : start + size] @ columns).toarray()
+
+
 def _nearest(rows: Any, count: int, least: float) -> Iterator[list[int]]:
     """For each of the sparse unit rows, the nearest others whose cosine is above `least`."""
     chosen = np.array(sample(range(rows.shape[0]), size=CANDIDATES, seed=0))
-    columns, size = rows[chosen].T.tocsr(), max(1, BLOCK_SCORES // len(chosen))
-    for start in range(0, rows.shape[0], size):
-        for row, scores in enumerate((rows[start : start + size] @ columns).toarray(), start):
-            near = np.flatnonzero((scores > least) & (chosen != row))
-            near = np.roll(near, -row)  # or all ties would go to the first notes
-            yield chosen[near[np.argsort(-scores[near], kind="stable")[:count]]].tolist()
+    for row, scores in enumerate(cosines(rows, rows[chosen])):
+        near = np.flatnonzero((scores > least) & (chosen != row))
+        near = np.roll(near, -row)  # or all ties would go to the first notes
+        yield chosen[near[np.argsort(-scores[near], kind="stable")[:count]]].tolist()
 
 
 def tag_partners(notes: Sequence[Content]) -> Iterator[list[int]]:

@@ -22,9 +22,12 @@ class Head(nn.Module):
     marker: Any
 
     def __init__(
-        self, marker: Tensor | None, width: int, dimensions: int | None, log_scale: float | None, fitted: bool = False
+        self, marker: Tensor | None, width: int, dimensions: int | None, log_scale: float | None, fitted: bool
     ) -> None:
-        """A projection that will be `fitted` has a centre, and until then changes nothing."""
+        """A projection that will be `fitted` has a centre, and until then changes nothing.
+
+        Without `log_scale` there is no contrastive loss.
+        """
         super().__init__()
         self.marker = None if marker is None else nn.Parameter(marker)
         self.projection = self.centre = None
@@ -32,6 +35,9 @@ class Head(nn.Module):
             first = torch.eye(dimensions, width) if fitted else torch.randn(dimensions, width) / math.sqrt(width)
             self.projection, self.centre = nn.Parameter(first), nn.Parameter(torch.zeros(width)) if fitted else None
         self.log_scale = None if log_scale is None else nn.Parameter(torch.tensor([log_scale]))
+
+    def group_of(self, name: str) -> str:
+        return FITTED if self.centre is not None and name in ("head.projection", "head.centre") else ""
 
     def vectors(self, states: Tensor) -> Tensor:
         with torch.autocast(states.device.type, enabled=False):
@@ -56,11 +62,6 @@ def pooling_shares(tokens: Tokens, spans: Sequence[range]) -> tuple[Tensor, Tens
 def pooled(states: Tensor, shares: Tensor) -> Tensor:
     with torch.autocast(states.device.type, enabled=False):
         return shares @ states.float()
-
-
-def fitted_group(head: Head, name: str) -> str:
-    is_fitted = head.centre is not None and name in ("head.projection", "head.centre")
-    return FITTED if is_fitted else ""
 
 
 def contrastive_loss(vectors: Tensor, excluded: Tensor, drawn: Sequence[int] = (1,)) -> Tensor:

@@ -1,6 +1,7 @@
 """A note as a model reads it. Training and prediction both build theirs here."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.frame import pieces_of, pieces_with_offsets, room_beside
+from nlpexp.tasks.frame import Frame, pieces_of, pieces_with_offsets, room_beside
 from nlpexp.tasks.notes.records import Content
 
 MARKER = "<TEXT_EMB>"
@@ -56,23 +57,22 @@ def check_template(key: str, template: str | None) -> None:
         raise ConfigError("task.tags_template must not hold {tags}: they are its answer.")
 
 
-class Formatter:
+@dataclass
+class Formatter(ABC):
     """Makes tokens of a note, whose fields it first cuts so that they fit."""
 
     tokenizer: Any
     limit: int
+    """Tokens in a prompt, without its answer."""
     title_tokens: int
     body_tokens: int
+    line_break = " "
 
-    def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
-        raise NotImplementedError
+    @abstractmethod
+    def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]: ...
 
     def longest(self, note: Content) -> int:
         return max(len(self.build(note, count)[0]) for count in (None, 10))
-
-    @property
-    def line_break(self) -> str:
-        return " "
 
     def shorten(self, note: Content) -> tuple[Content, bool]:
         """The note as its prompts show it, and whether it lost text. The longest field gives way first."""
@@ -103,21 +103,15 @@ class Formatter:
 
 @dataclass
 class Prompts(Formatter):
-    tokenizer: Any
     wording: Wording
     marker_id: int
-    limit: int
-    """Tokens in a prompt, without its answer."""
-    title_tokens: int
-    body_tokens: int
     answer_tokens: int
 
     def __post_init__(self) -> None:
         if self.tokenizer.eos_token_id is None:
             raise ConfigError(f"{self.tokenizer.name_or_path} has no end-of-text token, so an answer could not end.")
-        # Some tokenizers open with a special token, and some do not.
-        probe = self.tokenizer("a")
-        self._opening = probe["input_ids"][: probe.sequence_ids().index(0)]
+        self.line_break = self.wording.line_break
+        self._opening = Frame.of(self.tokenizer, pair=False).specials[0]
         room_beside(self.limit, self.longest(Content("", "", "", (), "")), "the template's")
 
     def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:
@@ -126,10 +120,6 @@ class Prompts(Formatter):
         halves = (self.wording.category if count is None else self.wording.tags).split(MARKER)
         before, after = pieces_of(self.tokenizer, [_SLOT.sub(lambda m: str(values[m[1]]), half) for half in halves])
         return [*self._opening, *before, self.marker_id, *after], max(0, len(self._opening) + len(before) - 1)
-
-    @property
-    def line_break(self) -> str:
-        return self.wording.line_break
 
     def answer(self, parts: Sequence[str]) -> list[int]:
         text = self.wording.lead + self.wording.joint.join(parts) + self.wording.stop
@@ -142,25 +132,18 @@ class Prompts(Formatter):
         return tags
 
     def read_answer(self, ids: Sequence[int]) -> str:
-        return (
-            self.tokenizer.decode(list(ids), skip_special_tokens=True).strip().removesuffix(self.wording.stop).strip()
-        )
+        text = self.tokenizer.decode(list(ids), skip_special_tokens=True)
+        return text.strip().removesuffix(self.wording.stop).strip()
 
 
 @dataclass
 class Texts(Formatter):
     """A note as an encoder reads it: its prompt, then title, tags and body."""
 
-    tokenizer: Any
     prompt: str
-    limit: int
-    title_tokens: int
-    body_tokens: int
 
     def __post_init__(self) -> None:
-        probe = self.tokenizer("a")
-        inside = [place for place, sequence in enumerate(probe.sequence_ids()) if sequence is not None]
-        self._opening, self._closing = probe["input_ids"][: inside[0]], probe["input_ids"][inside[-1] + 1 :]
+        self._opening, self._closing = Frame.of(self.tokenizer, pair=False).specials
         room_beside(self.limit, self.longest(Content("", "", "", (), "")), "the prompt's")
 
     def build(self, note: Content, count: int | None = None) -> tuple[list[int], int]:

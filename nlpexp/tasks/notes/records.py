@@ -76,7 +76,7 @@ def distinct_notes(train: Sequence[Note]) -> list[Content]:
 
 
 def read_note(row: Row, id: str | int, *, separator: str | None, levels: int) -> Note:
-    title, body = _text(row, "title"), _text(row, "body")
+    title, body = (_clean(row.values.get(name), row, name) for name in ("title", "body"))
     if "tags" in row.values:
         tags = _items(row, "tags", re.escape(separator) if separator else _SEPARATORS)
     else:
@@ -93,11 +93,7 @@ def _clean(value: Any, row: Row, name: str) -> str:
     return "" if value is None else str(value).replace("\0", "").replace("[话题]", "").strip()
 
 
-def _text(row: Row, name: str) -> str:
-    return _clean(row.values.get(name), row, name)
-
-
 def _items(row: Row, name: str, separator: str) -> list[str]:
     value = listed(row.values.get(name))
-    parts = value if isinstance(value, list | tuple) else re.split(separator, _text(row, name))
+    parts = value if isinstance(value, list | tuple) else re.split(separator, _clean(row.values.get(name), row, name))
     return [item for part in parts if (item := " ".join(_clean(part, row, name).split()))]

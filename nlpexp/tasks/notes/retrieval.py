@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from nlpexp.data.splits import sample
 from nlpexp.models.fast.linear import linear
 from nlpexp.tasks.notes.ranking import Mix, Pool, Ranker, Traits
 from nlpexp.tasks.notes.records import Content, Note
+from nlpexp.tasks.notes.settings import NoteSettings
 from nlpexp.tasks.shapes import Prediction
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,8 @@ class Lookup:
 
     def _traits(self, ranker: Ranker) -> tuple[Traits, Pool]:
         pool = ranker.traits(self.pool_notes)
-        return ranker.traits(self.query_notes) if self.query_rows is None else pool[
-            list(self.query_rows)
-        ], ranker.among(pool)
+        queries = ranker.traits(self.query_notes) if self.query_rows is None else pool[list(self.query_rows)]
+        return queries, ranker.among(pool)
 
     def _ranks(self, block: Sequence[int], scores: Tensor) -> list[list[int]]:
         return [
@@ -110,25 +109,15 @@ def among_bodies(records: Sequence[Note], predictions: Sequence[Prediction]) -> 
     return Lookup(titles, bodies, [[index] for index in range(len(asked))], None, *notes)
 
 
-def tune(
-    records: Sequence[Note],
-    predictions: Sequence[Prediction],
-    ranker: Ranker,
-    lexical: Literal["auto"] | float,
-    links: Literal["auto"] | float,
-) -> Mix:
+def tune(records: Sequence[Note], predictions: Sequence[Prediction], ranker: Ranker, settings: NoteSettings) -> Mix:
+    lexical = LEXICAL_WEIGHTS if settings.lexical_weight == "auto" else [settings.lexical_weight]
+    links = LINK_WEIGHTS if settings.link_weight == "auto" else [settings.link_weight]
     lookup = among_bodies(records, predictions) or among_notes(records, predictions)
-    return lookup.best_mix(
-        ranker, LEXICAL_WEIGHTS if lexical == "auto" else [lexical], LINK_WEIGHTS if links == "auto" else [links]
-    )
+    return lookup.best_mix(ranker, lexical, links)
 
 
 def relate(
-    records: Sequence[Note],
-    predictions: Sequence[Prediction],
-    neighbours: int,
-    ranker: Ranker | None = None,
-    mix: Mix | None = None,
+    records: Sequence[Note], predictions: Sequence[Prediction], neighbours: int, ranker: Ranker | None, mix: Mix
 ) -> np.ndarray:
     """Trade each row's `vector` for its `nearest` notes and the ranks of its `related` ones. Returns the vectors."""
 

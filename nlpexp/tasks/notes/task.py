@@ -254,7 +254,7 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
 
     def settle_pool(self, records: Sequence[Note], predictions: Sequence[Prediction]) -> None:
         if self.ranker and self.settles():
-            self.calibration = retrieval.tune(records, predictions, self.ranker, self.lexical_weight, self.link_weight)
+            self.calibration = retrieval.tune(records, predictions, self.ranker, self)
 
     def for_scoring(self, records: Sequence[Note]) -> None:
         if self.fitted.seeks_bodies and not any(note.related for note in records):

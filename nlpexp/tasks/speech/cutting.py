@@ -104,10 +104,8 @@ def _cues(rows: Sequence[Prediction], comma: str) -> Iterator[tuple[str, str]]:
         raise DataError(f"Subtitles are for one recording, and the input has {len(names)}. Give one, or use .ctm.")
     words = sorted((word for row in rows for word in in_the_recording(row)), key=lambda word: word["start"])
     parts, shown = list(cut(words, CUE_PAUSE, _fits_a_cue)), 0
-    limits = [
-        *(part[0]["start"] for part in parts[1:]),
-        max((row["offset"] + row["duration"] for row in rows), default=0),
-    ]
+    end = max((row["offset"] + row["duration"] for row in rows), default=0)
+    limits = [*(part[0]["start"] for part in parts[1:]), end]
     for part, limit in zip(parts, limits, strict=False):
         start = max(shown, round(1000 * part[0]["start"]))
         shown = max(start + 1, round(1000 * min(limit, max(part[-1]["end"], part[0]["start"] + LEAST_SHOWN))))

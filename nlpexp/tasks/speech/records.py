@@ -1,4 +1,4 @@
-"""Rows to utterances: a recording or a part of one, with its transcript."""
+"""Files and rows to utterances: a recording or a part of one, with its transcript."""
 
 import math
 import re
@@ -7,13 +7,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.audio import Sound
+from nlpexp.data.audio import SUFFIXES, Sound, read_audio_files, read_ljspeech
 from nlpexp.data.findings import Findings
+from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.detection import DELIMITED
+from nlpexp.data.formats.tools import kaldi, label_studio
 from nlpexp.data.rows import Field, Record, Row
 from nlpexp.errors import DataError
 from nlpexp.tasks.speech import hotwords
-from nlpexp.tasks.speech.formats import FORMATS
 
+
+def _is_audio(file: Glimpse) -> bool:
+    return file.path.is_dir() or file.path.suffix.lower() in SUFFIXES
+
+
+def _is_ljspeech(file: Glimpse) -> bool:
+    return bool(re.match(r"[^\t,;]+\|", file.filled[0])) and not file.has_header
+
+
+FORMATS = (
+    kaldi.FORMAT,
+    FileFormat("audio", read_audio_files, _is_audio, ("path",)),
+    label_studio.FORMAT,
+    FileFormat("ljspeech", read_ljspeech, _is_ljspeech),
+    DELIMITED,
+)
 FIELDS = (
     Field(
         "audio",

@@ -27,7 +27,7 @@ from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
 from nlpexp.tasks.base import Batch, Task, TaskModel
 from nlpexp.tasks.protocols import Aligning, Traceable
 from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores
-from nlpexp.tasks.speech import cutting
+from nlpexp.tasks.speech import cutting, scoring
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import Frames
 from nlpexp.tasks.speech.framing import Chunker, Framing
@@ -35,13 +35,6 @@ from nlpexp.tasks.speech.language_model import FILE, KEY, LanguageModel, Weights
 from nlpexp.tasks.speech.models import Recogniser
 from nlpexp.tasks.speech.planning import MAX_SYMBOLS, SpeechProfile, plan_speech
 from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
-from nlpexp.tasks.speech.scoring import (
-    count_confusions,
-    error_tallies,
-    score_speakers,
-    score_transcripts,
-    worst_alignments,
-)
 from nlpexp.tasks.speech.settings import FROM_TRAIN, SpeechSettings
 from nlpexp.tasks.speech.transcriber import Transcriber
 from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, normalise_plainly
@@ -222,10 +215,8 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         return idle
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "labels": [text for text in self.symbols.spellings if text],
-            "unknown_symbol_rate": self.training.unknown_rate,
-        }
+        labels = [text for text in self.symbols.spellings if text]
+        return {"labels": labels, "unknown_symbol_rate": self.training.unknown_rate}
 
     def encode(self, records: Sequence[Utterance], findings: Findings) -> Iterator[Example]:
         for number, record in enumerate(records):
@@ -296,12 +287,13 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
     def score(self, records: Sequence[Utterance], predictions: Sequence[Prediction]) -> Scores:
         hypotheses, references = self.metric_inputs(records, predictions)
         speakers, metric = [record.speaker for record in records], next(iter(self.metrics()))
-        scores = score_transcripts(references, hypotheses) | score_speakers(references, hypotheses, speakers, metric)
-        return scores | count_confusions(references, hypotheses, self.transcriber.units)
+        scores = scoring.score_transcripts(references, hypotheses)
+        scores |= scoring.score_speakers(references, hypotheses, speakers, metric)
+        return scores | scoring.count_confusions(references, hypotheses, self.transcriber.units)
 
     def review(self, records: Sequence[Utterance], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
         for row in predictions:
-            tallies = error_tallies(row["reference"], row["text"], metric)
+            tallies = scoring.error_tallies(row["reference"], row["text"], metric)
             yield Review(tallies, -tallies[0], str(row["audio"] or row["id"]), row["reference"], row["text"])
 
     def baselines(self, train: Sequence[Utterance]) -> dict[str, Baseline]:
@@ -315,7 +307,7 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         if not (rows := [row for row in rows if row[1] is not None]):
             return {}
         names, references, hypotheses = zip(*rows, strict=True)
-        return {f"{split}_worst.txt": worst_alignments(names, references, hypotheses, self.transcriber.units)}
+        return {f"{split}_worst.txt": scoring.worst_alignments(names, references, hypotheses, self.transcriber.units)}
 
     # Export
 

@@ -21,7 +21,7 @@ from nlpexp.tasks.notes.examples import asks_tags, unpack, views
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
 from nlpexp.tasks.notes.methods.causal_model import CausalModel, Outputs
 from nlpexp.tasks.notes.methods.decoding import AnswerDecoder
-from nlpexp.tasks.notes.models import pooling_shares
+from nlpexp.tasks.notes.models import Head, pooling_shares
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.settings import NoteSettings
@@ -37,8 +37,8 @@ class CausalMethod(Method):
         super().__init__(settings, pretrained, limit, fitted)
         templates = {"category": settings.category_template, "tags": settings.tags_template}
         wording = replace(WORDINGS[fitted.language], **{key: text for key, text in templates.items() if text})
-        sizes = (limit, settings.title_tokens, settings.body_tokens, settings.max_new_tokens)
-        prompts = Prompts(pretrained.tokenizer, wording, fitted.vocabulary, *sizes)
+        sizes = (limit, settings.title_tokens, settings.body_tokens)
+        prompts = Prompts(pretrained.tokenizer, *sizes, wording, fitted.vocabulary, settings.max_new_tokens)
         self.decoder = AnswerDecoder(prompts, settings, fitted, self.tag_count)
 
     @staticmethod
@@ -74,14 +74,12 @@ class CausalMethod(Method):
 
     def show(self, note: Content) -> str:
         ids, position = self.prompts.build(note)
-        return MARKER.join(
-            self.pretrained.tokenizer.decode(part) for part in (ids[: position + 1], ids[position + 2 :])
-        )
+        return MARKER.join(map(self.pretrained.tokenizer.decode, (ids[: position + 1], ids[position + 2 :])))
 
     def _inputs(self, tokens: Tokens, places: Sequence[int]) -> dict[str, Any]:
         """`places` come before the markers. A mean leaves out the first token, whose state dwarfs all others."""
         if self.fitted.pooling not in ("mean", "mean_and_input"):
-            return {"tokens": tokens, "embeds": tokens.flat_positions([[place] for place in places])}
+            return {"tokens": tokens, "embeds": tokens.flat_positions([[place] for place in places]), "shares": None}
         embeds, shares = pooling_shares(tokens, [range(min(1, place), place + 1) for place in places])
         return {"tokens": tokens, "embeds": embeds, "shares": shares}
 
@@ -119,8 +117,11 @@ class CausalMethod(Method):
         )
 
     def build(self, backbone: Any) -> TaskModel:
-        with_input = self.fitted.pooling == "mean_and_input"
-        return CausalModel(backbone, self.prompts.marker_id, *self.head_settings(backbone.width), with_input)
+        marker_id = self.prompts.marker_id
+        parts = 2 if self.fitted.pooling == "mean_and_input" else 1
+        mean = backbone.model.get_input_embeddings().weight[:marker_id].detach().float().mean(0)
+        head = Head(mean, parts * backbone.width, *self.head_settings(backbone.width))
+        return CausalModel(backbone, head, marker_id, parts)
 
     def start(
         self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: NoteState | None

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.notes.models import Head, fitted_group, pooled
+from nlpexp.tasks.notes.models import Head, pooled
 
 
 @dataclass
@@ -35,23 +35,13 @@ class Outputs:
 class CausalModel(TaskModel):
     backbone: CausalBackbone
 
-    def __init__(
-        self,
-        backbone: CausalBackbone,
-        marker_id: int,
-        dimensions: int | None,
-        log_scale: float | None,
-        fitted: bool = False,
-        with_input: bool = False,
-    ) -> None:
-        """The marker's id is the first beyond the vocabulary. Without `log_scale` there is no contrastive loss."""
+    def __init__(self, backbone: CausalBackbone, head: Head, marker_id: int, parts: int) -> None:
+        """The marker's id is the first beyond the vocabulary. With two `parts`, the input's mean joins each state."""
         super().__init__()
-        self.backbone, self.marker_id, self.parts = backbone, marker_id, 1 + with_input
-        mean = backbone.model.get_input_embeddings().weight[:marker_id].detach().float().mean(0)
-        self.head = Head(mean, self.parts * backbone.width, dimensions, log_scale, fitted)
+        self.backbone, self.head, self.marker_id, self.parts = backbone, head, marker_id, parts
 
     def group_of(self, name: str) -> str:
-        return fitted_group(self.head, name)
+        return self.head.group_of(name)
 
     def _rows(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, answers: Tensor) -> tuple[Tensor, Tensor]:
         """A state for each note, from `embeds` or by `shares` of them, and the backbone's rows at `answers`."""
@@ -70,18 +60,12 @@ class CausalModel(TaskModel):
             states = torch.cat([F.normalize(states.float()), F.normalize(words)], 1)
         return states, rows[notes:]
 
-    def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None = None) -> Tensor:
+    def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor | None) -> Tensor:
         with self.backbone.standing_in(self.marker_id, self.head.marker):
             return self._rows(tokens, embeds, shares, embeds[:0])[0]
 
     def losses(
-        self,
-        tokens: Tokens,
-        embeds: Tensor,
-        answers: Tensor,
-        targets: Tensor,
-        shares: Tensor | None = None,
-        group: int = 2,
+        self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, answers: Tensor, targets: Tensor, group: int
     ) -> dict[str, Tensor]:
         """`answers` has the position before each of `targets`. An example is a `group` of notes."""
         with self.backbone.standing_in(self.marker_id, self.head.marker):
@@ -89,12 +73,7 @@ class CausalModel(TaskModel):
         return {"generation": self.backbone.nll(rows, targets, self.marker_id)} | self.head.shared(states, group)
 
     def outputs(
-        self,
-        tokens: Tokens,
-        embeds: Tensor,
-        categories: Request | None,
-        tags: Request | None,
-        shares: Tensor | None = None,
+        self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, categories: Request | None, tags: Request | None
     ) -> Outputs:
         vectors = self.head.vectors(self.states(tokens, embeds, shares))
         with self.backbone.standing_in(self.marker_id, self.head.marker):

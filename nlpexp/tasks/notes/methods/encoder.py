@@ -51,7 +51,7 @@ class EncoderMethod(Method):
     @cached_property
     def prompts(self) -> Texts:
         sizes = self.limit, self.settings.title_tokens, self.settings.body_tokens
-        return Texts(self.pretrained.tokenizer, self.fitted.prompt, *sizes)
+        return Texts(self.pretrained.tokenizer, *sizes, self.fitted.prompt)
 
     @cached_property
     def _labels(self) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from nlpexp.models.encoder import EncoderBackbone
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.notes.models import FITTED, Head, fitted_group, pooled
+from nlpexp.tasks.notes.models import FITTED, Head, pooled
 
 KINDS = ("categories", "tags")
 GAIN = 15.0  # so that the heads' rows are about as long as the projection's, and can share its rate
@@ -48,7 +48,7 @@ class EncoderModel(TaskModel):
 
     def group_of(self, name: str) -> str:
         is_label = name.startswith(tuple(f"head.{kind}_" for kind in KINDS))
-        return FITTED if is_label and self.fitted else fitted_group(self.head, name)
+        return FITTED if is_label and self.fitted else self.head.group_of(name)
 
     def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor) -> Tensor:
         return pooled(self.backbone(tokens, embeds), shares)
