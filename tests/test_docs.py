@@ -76,7 +76,8 @@ def files(monkeypatch):
     write("pairs.jsonl", [{"better": f"good {n}", "worse": f"bad {n}"} for n in range(20)])
     write("ds.json", "{}")
     Path("examples").symlink_to(ROOT / "examples")
-    monkeypatch.syspath_prepend(ROOT / "examples/preference")
+    for example in ("preference", "focal"):
+        monkeypatch.syspath_prepend(ROOT / "examples" / example)
     monkeypatch.setenv("NLPEXP_DATA", "data")
 
 

@@ -66,8 +66,10 @@ class Loop:
                 while not self._finished():
                     self._update()
                     stop.check()
+                    if progress.step == self.total:  # a kill in the last evaluation then loses no update
+                        self._checkpoint()
                     self._evaluate_if_due(stop)
-                    if self._finished() or self._checkpoint_is_due():
+                    if progress.step < self.total and (self._finished() or self._checkpoint_is_due()):
                         self._checkpoint()
             except Stopped as stopped:
                 self._checkpoint()

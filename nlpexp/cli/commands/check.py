@@ -57,9 +57,14 @@ def _show_records(prepared: "Prepared") -> None:
 def _show_plan(plan: Plan) -> None:
     table = Table(Column("The plan", no_wrap=True), Column("", overflow="fold"), "because", box=box.SIMPLE_HEAD)
     for decision in plan.decisions:
-        value = decision.value if isinstance(decision.value, str) else json.dumps(decision.value, ensure_ascii=False)
-        table.add_row(*map(Text, (decision.key, value, decision.reason)))
+        table.add_row(*map(Text, (decision.key, _as_typed(decision.value), decision.reason)))
     out.print(table)
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _show_splits(report: dict[str, Any]) -> None:

@@ -1,16 +1,13 @@
 """What classification refuses or remarks on, in the data and in its settings."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.classification.labels import LabelSpace, names_of
 from nlpexp.tasks.classification.records import Label, Text, name_of
 from nlpexp.tasks.shapes import note_unseen
-
-if TYPE_CHECKING:
-    from nlpexp.tasks.classification.task import Classification
 
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
 WITHHELD = ("-1", "-1.0")
@@ -54,7 +51,7 @@ def inspect(records: Sequence[Text], findings: Findings, space: LabelSpace, *, p
                     note_unseen(findings, record.place, f"label {label}")
 
 
-def idle_keys(task: "Classification") -> dict[str, str]:
+def idle_keys(task: Any) -> dict[str, str]:
     idle = dict.fromkeys(IDLE_BY_PROBLEM[task.space.problem], f"the problem is {task.space.problem}")
     if not (task.calibrated and task.space.is_exclusive):
         idle["unknown_share"] = "it is for the calibration of single labels"

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,14 +26,10 @@ from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.label_heads import TaskHead, WordsHead
 from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, token_ids, words_for
 
-if TYPE_CHECKING:
-    from nlpexp.tasks.classification.task import Classification
-
 log = logging.getLogger(__name__)
 
 
 class ClassifierHead(TaskHead):
-    task: "Classification"
     setup = planning.HeadSetup()
 
     def state(self) -> dict[str, Any]:

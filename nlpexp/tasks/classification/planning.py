@@ -1,7 +1,7 @@
 """Everything that classification decides for the user. No weights and no records are in reach here."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nlpexp.config.plan import Decision
 from nlpexp.errors import ConfigError
@@ -10,9 +10,6 @@ from nlpexp.models.profile import ModelProfile
 from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
 from nlpexp.tasks.classification.labels import MANY_CLASSES, as_words
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
-
-if TYPE_CHECKING:
-    from nlpexp.tasks.classification.task import Classification
 
 SMALL_ROWS, SMALL_PER_CLASS = 4000, 64
 LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of a text than the mean does
@@ -58,7 +55,7 @@ class HeadSetup:
 
 
 def plan_classification(
-    settings: "Classification", data: DataProfile, model: ModelProfile, earlier: HeadSetup | None = None
+    settings: Any, data: DataProfile, model: ModelProfile, earlier: HeadSetup | None = None
 ) -> list[Decision]:
     plan = Planner(settings)
     plan.choose("problem", (data.problem, INHERITED) if earlier else _problem(data))
@@ -131,7 +128,7 @@ def template(paired: bool) -> Choice:
 # The linear head
 
 
-def _require_encoder(settings: "Classification", model: ModelProfile) -> None:
+def _require_encoder(settings: Any, model: ModelProfile) -> None:
     if not model.is_text_encoder and (settings.pooling == "mean" or settings.head_start == "features"):
         raise ConfigError(
             f"task.pooling=mean and task.head_start=features are for encoders, which {model.name} is not. Drop them."
@@ -173,7 +170,7 @@ def _head_start(data: DataProfile, model: ModelProfile, by_mean: bool) -> Choice
     return "random", f"{data.rows:,} rows are enough to learn the head from nothing"
 
 
-def _pooling(settings: "Classification", data: DataProfile, model: ModelProfile, start: str) -> Choice:
+def _pooling(settings: Any, data: DataProfile, model: ModelProfile, start: str) -> Choice:
     if reason := _why_head_stays(model):
         return "head", reason
     if model.pools_by_mean:
@@ -192,7 +189,7 @@ def _pooling(settings: "Classification", data: DataProfile, model: ModelProfile,
 # Training and calibration
 
 
-def _names_as_examples(settings: "Classification", data: DataProfile) -> Choice:
+def _names_as_examples(settings: Any, data: DataProfile) -> Choice:
     """To a sentence encoder a label's name is one more example, and a central one."""
     names = list(filter(None, map(as_words, data.labels)))
     if data.paired or settings.mark_spans:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,16 +29,12 @@ from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import OUTSIDE
 from nlpexp.tasks.tagging.spans import Span
 
-if TYPE_CHECKING:
-    from nlpexp.tasks.tagging.task import Tagging
-
 IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
 
 
 class TaggerHead(TaskHead):
     """The defaults are those of a head that gives each word a tag."""
 
-    task: "Tagging"
     tags_words = True
     calibration: Calibration | None = None
 

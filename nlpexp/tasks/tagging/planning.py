@@ -2,15 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nlpexp.config.plan import Decision
 from nlpexp.models.profile import ModelProfile
 from nlpexp.tasks.label_planning import INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 from nlpexp.tasks.label_words import SEARCH
-
-if TYPE_CHECKING:
-    from nlpexp.tasks.tagging.task import Tagging
 
 FEW_SPANS, MANY_SPANS = 500, 5000
 SELDOM_TOUCHING = 0.05
@@ -51,7 +48,7 @@ class Inherited:
 
 
 def plan_tagging(
-    settings: "Tagging", data: DataProfile, model: ModelProfile, earlier: Inherited | None = None
+    settings: Any, data: DataProfile, model: ModelProfile, earlier: Inherited | None = None
 ) -> list[Decision]:
     plan = Planner(settings)
     plan.choose("scheme", _scheme(data))
