@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /model: distilroberta_base
+  - /model: auto
   - /adapter: lora
   - _self_
   - /dataset: classification_sample
@@ -23,10 +23,12 @@ task:
   abstain_below: null  # under this confidence the label is null
   class_weights: null  # balanced, or a mapping such as {spam:3}
   pooling: auto  # mean, as most sentence encoders have it; or head, the architecture's own
-  head_start: auto  # features, for sentence encoders and small data; or random
+  head_start: auto  # features, for sentence encoders and up to 64 rows a class; or random
+  start_rows: 0  # auto also takes features up to so many rows in all
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
   label_smoothing: 0  # the share of each target that is spread over all labels
   margin: auto  # logits by which the right class should lead in training
+  word_counts: auto  # a linear model on TF-IDF joins the answer where dev shows that it helps; or false
   mark_spans: false  # mark the noun and the pronoun of dataset.columns.spans
   submission: null  # also write test predictions in CLUE's format, under this name
   template: null  # for label words, such as "It was {mask} . {text}"

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /model: distilroberta_base
+  - /model: auto
   - /adapter: lora
   - _self_
   - /dataset: knowledge_sample

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /model: smollm2_135m
+  - /model: auto
   - /adapter: lora
   - _self_
   - /dataset: notes_sample

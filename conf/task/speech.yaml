@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /model: wav2vec2_base_960h
+  - /model: auto
   - /adapter: lora
   - _self_
   - /dataset: speech_sample

@@ -1,13 +1,13 @@
 # @package _global_
 defaults:
-  - /model: distilroberta_base
+  - /model: auto
   - /adapter: lora
   - _self_
   - /dataset: tagging_sample
 
 task:
   _target_: nlpexp.tasks.tagging.Tagging
-  head: label_words  # linear; or spans, which may overlap
+  head: auto  # label_words where the model has a vocabulary head, and else linear; or spans, which may overlap
   max_length: null  # tokens in a window; by default 256, or what the model has room for
   overlap: 0.25  # the share of a window that is context
   context: 0  # tokens of the same document that are read on each side of a sentence

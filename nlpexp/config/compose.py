@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from nlpexp.config import stages
+from nlpexp.config import migration, stages
 from nlpexp.config.defaults import CONF, located
 from nlpexp.config.files import PRIMARY, ConfigFiles, Files, isolated_hydra
 from nlpexp.config.hydra_keys import Ambience, anchor_paths, require_obeyed
@@ -28,6 +28,7 @@ from nlpexp.errors import ConfigError, suggest
 Config = dict[str, Any]
 
 RUNS = "runs"
+AUTO = "auto"
 OWN_FOLDER = "<the run's folder>"
 ADDABLE = ("hydra", "optimizer", "scheduler", STAGES)
 
@@ -125,7 +126,10 @@ def compose_quoted(
             if start := whole.get("init_from") and origin(whole):
                 set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
                 overrides = [*start.groups(set_already), *overrides]
-            if start or is_typed:
+            if _means_own_files(whole, overrides, files):
+                overrides = ["dataset=files", *overrides]
+                whole = _compose(overrides, files, conf)
+            elif start or is_typed:
                 whole = _compose(overrides, files, conf)
             hydra = whole.hydra
             with open_dict(hydra):
@@ -156,6 +160,8 @@ def compose_quoted(
     _yield_to_choices(config, chosen)
     if start:
         start.pass_on(config, set_already)
+    if config["model"].get("name") != AUTO:
+        config["model"].pop("candidates", None)
     definitions = config.pop(STAGES, None)
     for name in stages.asked_for(config):
         composed_stage, set_there = stage(name, definitions, config["seed"])
@@ -167,6 +173,14 @@ def compose_quoted(
     if hydra.job.chdir:
         anchor_paths(config)
     return Composed(config, sweep_dir, subdir, bool(named), chosen, whole, overrides, ambience)
+
+
+def _means_own_files(whole: DictConfig, overrides: Sequence[str], files: ConfigFiles) -> bool:
+    """A train file in place of the task's sample should not be scored on the sample's dev and test."""
+    typed = set(map(key_of, overrides))
+    is_sample = str(whole.hydra.runtime.choices.get("dataset")).endswith("_sample") and "dataset" not in typed
+    keys = typed | set(files.own_keys(whole.hydra.runtime.choices))
+    return is_sample and "dataset.train" in keys and whole.get(migration.KEY, 1) > 1
 
 
 def _named_folder(ours: str | None, hydras: str | None, typed: Sequence[str]) -> str | None:
@@ -259,6 +273,8 @@ def _explain(error: Exception, overrides: Sequence[str], files: ConfigFiles) -> 
 
 def essentials(config: Config) -> dict[str, Any]:
     """The settings that decide the result, by dotted key. Unset ones are left out: a new optional key is no change."""
+    if table := config.get("model", {}).get("candidates"):  # as one setting, in place of dozens
+        config = config | {"model": config["model"] | {"candidates": f"table {digest(repr(table))[:8]}"}}
     return {
         key: float(value) if type(value) is int and abs(value) < 2**53 else value
         for key, value in flatten(config)

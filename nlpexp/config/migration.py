@@ -13,6 +13,7 @@ VERSION = 2
 IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "Source": {"least_dev": None, "header": None, "offsets": "characters"},
+        "Pretrained": {"any_language": True},
         "Prefix": {"length": 16, "key_gain": 1.0},
         "TrainerSettings": {"derive": [], "least_updates": 0},
         "Classification": {
@@ -24,10 +25,13 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "unknown_share": 0,
             "pooling": "head",
             "head_start": "random",
+            "start_rows": 4000,
             "learn_names": False,
             "margin": 0,
+            "word_counts": False,
         },
         "Tagging": {
+            "head": "label_words",
             "lexicon": None,
             "objective": "restricted",
             "words_per_label": 1,

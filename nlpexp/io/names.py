@@ -15,7 +15,7 @@ CHECKPOINT = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja"),
     *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json", "pytorch_model*.bin"),
-    *("knowledge.json", "knowledge.safetensors"),
+    *("knowledge.json", "knowledge.safetensors", "word_counts.safetensors"),
 )
 EXPORT = (
     *(name for name in CHECKPOINT if not name.endswith(".bin")),

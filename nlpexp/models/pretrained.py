@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -69,6 +69,10 @@ class Pretrained:
     load_in_bits: Literal[4, 8] | None = None
     """Quantize the frozen weights with bitsandbytes, on a GPU."""
     config_overrides: dict[str, Any] = field(default_factory=dict)
+    any_language: bool = False
+    """Train also on text for which its vocabulary has no words."""
+    candidates: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    """The table from which the name `auto` chooses."""
 
     def __post_init__(self) -> None:
         if self.load_in_bits:
@@ -82,6 +86,10 @@ class Pretrained:
         """`load` then leaves the layers' matrices in the checkpoint, for `placement.cast_weights` to read."""
         self.head_note: str | None = None
         """After `load`: what became of the checkpoint's own classifier."""
+
+    def named(self, name: str) -> "Pretrained":
+        """The same settings for another checkpoint."""
+        return replace(self, name=name, candidates={})
 
     @property
     def linker(self) -> Linker | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nlpexp.models.architectures import architecture
 from nlpexp.models.heads.relabel import trained_labels
-from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.pretrained import POOLING, Pretrained
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +22,15 @@ class ModelProfile:
     """It is a sentence encoder that does."""
     is_classifier: bool = False
     """Its checkpoint has a trained head for labels."""
+    predicts_words: bool = True
+    """Its checkpoint has a trained masked-LM head, as far as its files tell."""
     plain_decoder: bool = True
     """Its vocabulary head is one matrix."""
+    is_frozen: bool = False
+    """The run trains a head alone."""
 
     @classmethod
-    def of(cls, pretrained: Pretrained) -> "ModelProfile":
+    def of(cls, pretrained: Pretrained, *, is_frozen: bool = False) -> "ModelProfile":
         config = pretrained.config
         return cls(
             name=pretrained.name,
@@ -38,5 +42,14 @@ class ModelProfile:
             is_text_encoder=pretrained.is_text_encoder,
             pools_by_mean=pretrained.is_text_encoder and pretrained.pools_by_mean(),
             is_classifier=bool(trained_labels(config)),
+            predicts_words=pretrained.is_text_encoder and _has_vocabulary_head(pretrained),
+            is_frozen=is_frozen,
             plain_decoder=architecture(config).plain_decoder,
         )
+
+
+def _has_vocabulary_head(pretrained: Pretrained) -> bool:
+    """A sentence encoder may name the class that it was made from."""
+    names = pretrained.config.architectures
+    is_masked_lm = not names or any(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in names)
+    return is_masked_lm and not pretrained.side_file(POOLING)

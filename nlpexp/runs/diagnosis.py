@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from nlpexp.config.compose import AUTO
 from nlpexp.config.spec import RunSpec
 from nlpexp.errors import ConfigError
 from nlpexp.models.architectures import architecture
@@ -50,6 +51,8 @@ def _choices(spec: RunSpec) -> Lines:
     yield "device", str(device)
     try:
         pretrained = spec.build("model")
+        if pretrained.name == AUTO:
+            raise ConfigError("the model follows from the data. Add model= to see it for one")
         dtype = settings.dtype(device, pretrained.config)
         attention = _attention(pretrained, device, dtype, deterministic=settings.deterministic)
     except ConfigError as error:

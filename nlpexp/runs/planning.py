@@ -34,10 +34,6 @@ class Workload:
     length_factor: float = 1.0
 
 
-def plan_model(name: str, *, is_named: bool) -> Decision:
-    return Decision("model.name", name, "you named it" if is_named else "the default for this task and data set")
-
-
 def plan_length(limit: int) -> Decision:
     reason = "the usual limit, in tokens" if limit == DEFAULT_MAX_LENGTH else "all that the model has room for"
     return Decision("task.max_length", limit, reason)

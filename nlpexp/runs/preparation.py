@@ -1,6 +1,5 @@
-"""From an experiment to checked parts and encoded data. No weights are loaded here."""
+"""From an experiment to checked parts and encoded data. The run's weights are not loaded here."""
 
-import difflib
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import yaml
 
-from nlpexp.config.compose import CONF, differences, digest
+from nlpexp.config.compose import differences, digest
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stored import StoredRun, has_work
@@ -21,14 +19,14 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Choice, Record
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.adapters import None_
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.profile import ModelProfile
 from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
 from nlpexp.runs.continuing import InitRun
 from nlpexp.runs.experiment import Experiment
-from nlpexp.runs.parent import adopt_parent
-from nlpexp.runs.planning import Workload, plan_columns, plan_length, plan_model, plan_training, planned_settings
+from nlpexp.runs.model_choice import OnMain, open_model_for
+from nlpexp.runs.planning import Workload, plan_columns, plan_length, plan_training, planned_settings
 from nlpexp.runs.reading import OnRead, Split, read_splits
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
@@ -93,21 +91,22 @@ class Prepared(Experiment):
 
 
 @preserving_process_state()
-def prepare(spec: RunSpec, on_read: OnRead | None = None) -> Prepared:
+def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None = None) -> Prepared:
+    """With `on_main`, `model=auto` may load weights to compare its candidates."""
     experiment = Experiment.of(spec)
-    task, pretrained, adapter, source = experiment.task, experiment.pretrained, experiment.adapter, experiment.source
+    task, adapter, source = experiment.task, experiment.adapter, experiment.source
     task.cache_dir = source.cache_dir = experiment.cache_dir
     task.decided = _stored_plan(experiment)
-    adopt_parent(pretrained)
     earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
     reader = Reader.of(task, source)
     data = read_splits(reader, source, experiment.seed, experiment.cache_dir, on_read)
     train, columns = data["train"], next(iter(reader.chosen.values()))
 
-    _require_model(pretrained)
+    task.decided = task.decided.extended([open_model_for(experiment, train, earlier, on_main)])
+    pretrained = experiment.pretrained
     task.bind(pretrained, adapter.extra_tokens)
-    decisions = [plan_model(pretrained.name, is_named=bool({"model", "model.name", "init_from"} & set(spec.chosen)))]
-    decisions += [*plan_columns(columns, source.columns), *task.plan(train.records, ModelProfile.of(pretrained))]
+    model = ModelProfile.of(pretrained, is_frozen=isinstance(adapter, None_))
+    decisions = [*plan_columns(columns, source.columns), *task.plan(train.records, model)]
     if task.max_length is None:
         decisions.append(plan_length(task.limit))
     task.decided = task.decided.extended(decisions)
@@ -208,18 +207,6 @@ def _check_settings(experiment: Experiment) -> str:
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()
     return metric
-
-
-def _require_model(pretrained: Pretrained) -> None:
-    try:
-        pretrained.config  # noqa: B018
-    except ConfigError as error:
-        names = [yaml.safe_load(file.read_text()).get("name") for file in (CONF / "model").glob("*.yaml")]
-        known = {short: name for name in names for short in (name, name.rpartition("/")[2])}
-        near = difflib.get_close_matches(pretrained.name, known, 1, 0.8)
-        if not near or known[near[0]] == pretrained.name:
-            raise
-        raise ConfigError(f"{error} Did you mean model.name={known[near[0]]}?") from error
 
 
 def _encode(task: Task, records: Sequence[Record], findings: Findings) -> Iterator[Example]:

@@ -1,6 +1,6 @@
 """From a source's tables to each split's records."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -27,6 +27,8 @@ class Split:
     findings: Findings
     is_sample: bool = False
     """`dataset.shots` or `.limit` has drawn it."""
+    undrawn: Sequence[Record] = ()
+    """Train's records before that."""
     examples: Examples = field(init=False)
     digest: str = field(init=False)
     labels: Mapping[Hashable, tuple[int, str]] = field(init=False)
@@ -72,12 +74,24 @@ def read_splits(
 
     data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
     train = data["train"]
-    if source.shots:
-        drawn = splits.few_shot(train.records, shots=source.shots, seed=seed, labels_in=task.labels_in)
-        _narrow(train, drawn, f"dataset.shots={source.shots}")
-    if source.limit:
-        _narrow(train, splits.sample(train.records, size=source.limit, seed=seed), f"dataset.limit={source.limit}")
+    train.undrawn = train.records
+    for cause, kept in _draws(task, train.records, source, seed):
+        _narrow(train, kept, cause)
     return data
+
+
+def _draws(task: Task, records: Sequence[Record], source: Source, seed: int) -> Iterator[tuple[str, Sequence[Record]]]:
+    if source.shots:
+        records = splits.few_shot(records, shots=source.shots, seed=seed, labels_in=task.labels_in)
+        yield f"dataset.shots={source.shots}", records
+    if source.limit:
+        yield f"dataset.limit={source.limit}", splits.sample(records, size=source.limit, seed=seed)
+
+
+def for_all_seeds(task: Task, train: Split, source: Source) -> Sequence[Record]:
+    """Train as the seed 0 draws it, for what the seeds of a sweep must decide alike."""
+    drawn = [records for _, records in _draws(task, train.undrawn, source, seed=0)]
+    return drawn[-1] if drawn else train.undrawn
 
 
 def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], source: Source) -> None:

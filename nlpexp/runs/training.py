@@ -48,7 +48,7 @@ def train(
     spec: RunSpec, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
 ) -> Outcome:
     """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
-    prepared = prepare(spec)
+    prepared = prepare(spec, on_main=world.on_main)
     if prepared.spec.is_many_folds:
         raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
     folder = RunFolder(prepared.spec.folder)

@@ -59,6 +59,8 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
             yield key, "optimizer.lr is set"
         elif key != f"rates.{adapter}" and spec.target("adapter").startswith("nlpexp."):
             yield key, f"the adapter is {adapter}"
+    if "candidates" not in spec.config["model"]:
+        yield from ((key, "the model is named") for key in spec.chosen if key.startswith("model.candidates"))
     if "adapter.targets" in spec.chosen:
         yield "lora_targets", "adapter.targets is set"
     elif not hasattr(experiment.adapter, "rank"):

@@ -26,6 +26,7 @@ from nlpexp.data.sources import Source
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.inserts.base import Extension
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
@@ -125,6 +126,11 @@ class Task(Generic[R], metaclass=ABCMeta):
         return [self.stratum(record)]
 
     # Planning, and learning from train
+
+    def needs(self, train: Sequence[R]) -> Needs:
+        """What `model=auto` chooses by, from a sample of train. By default, a model for the texts of its inputs."""
+        inputs = (self.content_of(record)[0] for record in train)
+        return Needs(use="texts", probes=[Probe(" ".join(_texts(value))) for value in inputs])
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         """Meet the model, whose weights are not loaded. The adapter takes `extra_tokens` positions."""
@@ -323,6 +329,14 @@ class Task(Generic[R], metaclass=ABCMeta):
 def overrides(task: Task, method: Callable[..., Any]) -> bool:
     """Whether the task has its own version of a method of `Task`."""
     return getattr(type(task), method.__name__) is not method
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
 
 
 def _limit(wanted: int | None, pretrained: Pretrained, extra_tokens: int) -> int:

@@ -16,6 +16,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import Batch, Task
 from nlpexp.tasks.label_heads import TaskHead
+from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_words import SEARCH, WordMap
 from nlpexp.tasks.lexicon import FROM_GRAPH, Entities, LexiconUse, graph_folder
 from nlpexp.tasks.protocols import Doubting, Traceable
@@ -73,7 +74,8 @@ class LabelTask(Task[R], Traceable, Doubting, Generic[R, H]):
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         super().bind(pretrained, extra_tokens)
-        self.output_head.bind(pretrained)
+        if self.head != AUTO:
+            self.output_head.bind(pretrained)
 
     def inherit(self, earlier: Any) -> None:
         self.earlier = earlier

@@ -1,4 +1,4 @@
-"""TF-IDF, for the baselines."""
+"""TF-IDF."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +18,14 @@ def terms(text: str) -> list[str]:
     return _TERM.findall(text[:CHARACTERS_READ]) or [""]
 
 
-def fit_tfidf(texts: Sequence[str], *, pairs: bool = True) -> Any:
-    """A vectorizer of lower-case terms, and of neighbouring `pairs` of them. Its rows have unit length."""
+def vectorizer(*, pairs: bool = True, **options: Any) -> Any:
+    """Of lower-case terms, and of neighbouring `pairs` of them. Its rows have unit length."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    options = {"tokenizer": terms, "token_pattern": None, "sublinear_tf": True, "max_features": MAX_FEATURES}
-    return TfidfVectorizer(ngram_range=(1, 2 if pairs else 1), **options).fit(texts)
+    return TfidfVectorizer(
+        ngram_range=(1, 1 + pairs), tokenizer=terms, token_pattern=None, sublinear_tf=True, **options
+    )
+
+
+def fit_tfidf(texts: Sequence[str], *, pairs: bool = True, most: int = MAX_FEATURES) -> Any:
+    return vectorizer(pairs=pairs, max_features=most).fit(texts)

@@ -48,7 +48,7 @@ def test_default_folder_follows_what_decides_the_result():
     def folder(*overrides):
         return compose(overrides)["run_dir"]
 
-    assert folder().startswith("runs/tagging-sample-distilroberta-base-lora-s42-")
+    assert folder().startswith("runs/tagging-sample-auto-lora-s42-")
     assert folder() == folder("launcher=ddp", "trainer.max_tokens=9") != folder("optimizer.lr=0.5")
 
 
@@ -80,7 +80,7 @@ def test_chinese_path_with_a_space():
         (["dataset=sst2"], "Add task=classification"),
         (["dataset=conll2003"], "NLPEXP_DATA is not set"),
         (["dataset=files"], "dataset.train is not set"),
-        (["dataset.train=mine.txt"], "Add dataset=files"),
+        (["dataset=tagging_sample", "dataset.train=mine.txt"], "Add dataset=files"),
         (["dataset.columns.tags=9"], "has no column 9"),
         (["launcher.nproc=2"], "add launcher=ddp"),
         (["model.name=./nowhere"], "no such folder"),

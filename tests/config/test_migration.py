@@ -56,7 +56,8 @@ def test_todays_configs_and_saved_models_carry_todays_version():
 @pytest.mark.parametrize(("version", "name"), [(version, name) for version in IMPLIED for name in IMPLIED[version]])
 def test_implied_values_are_valid_for_a_shipped_class(version, name):
     classes = {base.__name__: base for path in shipped_classes().values() for base in get_object(path).__mro__}
-    assert nodes.argument_problems(classes[name], IMPLIED[version][name], "") == []
+    problems = nodes.argument_problems(classes[name], IMPLIED[version][name], "")
+    assert [problem for problem in problems if not problem.endswith("is not set.")] == []
 
 
 def test_only_old_settings_gain_keys_and_only_those_that_they_lack():

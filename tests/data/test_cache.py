@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nlpexp.config.compose import compose
+from nlpexp.config.stored import resolve
 from nlpexp.data.cache import cached_arrays
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.tagging import Tagging
@@ -21,7 +21,7 @@ def encodes(monkeypatch):
     def run(*more):
         calls.clear()
         run.prepared = prepare(
-            compose(short("dataset=files", "dataset.train=a.txt", "dataset.dev=a.txt", "cache_dir=c", *more))
+            resolve(short("dataset=files", "dataset.train=a.txt", "dataset.dev=a.txt", "cache_dir=c", *more))
         )
         return bool(calls)
 

@@ -9,6 +9,7 @@ import stat
 from pathlib import Path
 
 import pytest
+import transformers
 
 import nlpexp
 from nlpexp.io import names
@@ -17,6 +18,7 @@ from tests.support.cases import CASES
 from tests.support.commands import Run, command, refusal, short, succeed, train, write
 from tests.support.processes import Signal, forked
 from tests.support.stored import unpack
+from tests.support.tiny import tiny
 
 
 def one_job(folder):
@@ -135,11 +137,14 @@ def test_weights_follow_the_umask():
 
 def _room_for_all_but_the_tokenizer():
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (44_000, 44_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
 
 def test_full_disk_while_the_tokenizer_is_saved():
-    settings = ("adapter.targets=[query]", "dataset.limit=8")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
+    tokenizer.add_tokens(["x" * 100_000])  # which makes it the run's largest file
+    tokenizer.save_pretrained("large")
+    settings = ("adapter.targets=[query]", "dataset.limit=8", "model.tokenizer_name=large")
     succeed("check", *short(*settings))  # which fills the cache
     result = forked("train", *short(*settings), before=_room_for_all_but_the_tokenizer)
     assert (result.status, "Traceback" in result.err) == (2, False)

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from nlpexp.tasks.classification import baselines as classifiers
+from nlpexp.tasks.classification.labels import LabelSpace, names_of
 from nlpexp.tasks.classification.records import Text
 from nlpexp.tasks.tagging import baselines as taggers
 from nlpexp.tasks.tagging.schemes import BIO
@@ -50,7 +51,7 @@ def data():
 
 
 def test_a_run_that_loses_says_so_also_when_called_again():
-    idle = [*data(), "optimizer.lr=0", "task.head_start=random"]
+    idle = [*data(), "optimizer.lr=0", "task.head_start=random", "task.word_counts=false"]
     for run in (train(*idle), train(*idle)):
         for words in ("loses to the baseline", "tfidf on dev accuracy", "never left chance", "Try more updates"):
             assert words in run.result.out and words in (run.folder / "run.log").read_text()
@@ -77,9 +78,9 @@ def texts(*rows):
     ],
 )
 def test_tfidf_reads_chinese_by_character(kind, labels, usual):
-    first, tfidf = classifiers.baselines(
-        texts(*zip(["足球比赛", "股票上涨", "篮球决赛"], labels, strict=True)), kind
-    ).values()
+    rows = texts(*zip(["足球比赛", "股票上涨", "篮球决赛"], labels, strict=True))
+    names = ["value"] if kind == "regression" else sorted({name for row in rows for name in names_of(row)})
+    first, tfidf = classifiers.baselines(rows, LabelSpace(kind, names)).values()
     asked = texts(("今天股票", None), ("看篮球", None))
     assert [row["label"] for row in first.predict(asked, [])] == [usual] * 2
     stocks, sport = (row["label"] for row in tfidf.predict(asked, []))
@@ -89,7 +90,9 @@ def test_tfidf_reads_chinese_by_character(kind, labels, usual):
 def test_many_classes_go_to_the_nearest_centroid(monkeypatch):
     monkeypatch.setattr(classifiers, "MANY_CLASSES", 10)
     rows = texts(*((f"word{n} and more", f"c{n}") for n in range(12)))
-    found = classifiers.baselines(rows, "single_label")["tfidf"].predict(rows, [])
+    found = classifiers.baselines(rows, LabelSpace("single_label", [row.label for row in rows]))["tfidf"].predict(
+        rows, []
+    )
     assert json.dumps(found) == json.dumps([{"label": row.label} for row in rows])
 
 

@@ -39,6 +39,7 @@ def sweep():
         "adapter=full",
         "baselines=true",
         "task.head_start=random",
+        "task.word_counts=false",
         "model.dropout=0",
         "dataset=files",
         *(f"dataset.{name}={data}" for name in ("train", "dev", "test")),

@@ -22,10 +22,12 @@ class Calibration:
     temperature: float = 1.0
     floor: float | None = None
     thresholds: list[float] | None = None
+    word_weight: float = 0.0
+    """Of the word counts, beside the model's logits before the temperature."""
 
     def keeping(self, *, temperature: bool, floor: bool) -> "Calibration":
         """A floor holds only at its temperature."""
-        if not temperature:
+        if not temperature or self.word_weight:  # the word counts are fitted anew
             return Calibration(thresholds=self.thresholds)
         return self if floor else replace(self, floor=None)
 

@@ -4,6 +4,7 @@ A random head would spend a small run on finding that, and its first gradients w
 (Kumar et al., 2022).
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,8 @@ PROTOTYPE_SCALE = 20.0  # the logit of a cosine of 1
 INVERSE_PENALTY = 30.0  # on features of unit spread
 MEAN_INVERSE_PENALTY = 10.0  # with more, a head learns noisy labels by heart, and leaves the updates no loss
 ITERATIONS = 100
+NOISY_EXAMPLES = 512
+SCALES = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
 
 
 def clear_the_way(backbone: Backbone) -> None:
@@ -71,11 +74,17 @@ def fit_head(
     if problem == "single_label" and (by_cosine or len(weight) > MANY_CLASSES):
         weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
     else:
-        old = F.linear(features, weight[:kept], bias[:kept])
-        freedom = MEAN_INVERSE_PENALTY if model.backbone.pools_by_mean else INVERSE_PENALTY
+        noisy = features + _dropout_noise(model, last, examples, features, collate)
+        copies = [features] if torch.equal(noisy, features) else [features, noisy]
+        inputs, answers = torch.cat(copies), torch.cat([targets] * len(copies))
+        old = F.linear(inputs, weight[:kept], bias[:kept])
+        freedom = (MEAN_INVERSE_PENALTY if model.backbone.pools_by_mean else INVERSE_PENALTY) / len(copies)
         weight[kept:], bias[kept:] = _linear_model(
-            features, targets, old, len(weight) - kept, model.terms.loss, problem, last.bias is not None, freedom
+            inputs, answers, old, len(weight) - kept, model.terms.loss, problem, last.bias is not None, freedom
         )
+        if len(copies) > 1 and not kept and last.bias is not None:
+            noisy = features + _dropout_noise(model, last, examples, features, collate)
+            weight, bias = _shrunk(weight, bias, noisy, targets, model.terms.loss)
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
     return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
 
@@ -109,6 +118,31 @@ def _features(
 
     with last.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
         return torch.cat([part for batch in batches.values() for part in in_parts(run, batch)])
+
+
+def _dropout_noise(
+    model: Classifier,
+    last: nn.Linear,
+    examples: Sequence[Example],
+    features: Tensor,
+    collate: Callable[[list[Example]], Batch],
+) -> Tensor:
+    """[examples, width]: what dropout adds to the features, measured on some and dealt out to all.
+
+    Where texts differ less than this noise, a head that was fitted without it starts training far worse than chance.
+    """
+    step = math.ceil(len(examples) / NOISY_EXAMPLES)
+    noise = _features(model.train(), last, examples[::step], collate) - features[::step]
+    model.eval()
+    return noise.repeat_interleave(step, 0)[: len(examples)]
+
+
+def _shrunk(weight: Tensor, bias: Tensor, noisy: Tensor, targets: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+    """A fit on few rows has learned their noise by heart, so it is scaled to suit fresh noise."""
+    centre = weight @ noisy.mean(0)
+    spread = noisy @ weight.T - centre
+    scale = min(SCALES, key=lambda scale: loss(scale * spread + centre + bias, targets).item())
+    return scale * weight, bias + (1 - scale) * centre
 
 
 def _prototypes(features: Tensor, targets: Tensor, classes: int) -> Tensor:

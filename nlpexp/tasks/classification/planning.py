@@ -11,7 +11,8 @@ from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
 from nlpexp.tasks.classification.labels import MANY_CLASSES, as_words
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 
-SMALL_ROWS, SMALL_PER_CLASS = 4000, 64
+SMALL_PER_CLASS = 64
+FROZEN_ROWS = 4000  # as many as the start reads
 LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of a text than the mean does
 MARGIN = 0.2 * PROTOTYPE_SCALE
 NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from so many times the usual rate
@@ -87,6 +88,7 @@ def plan_classification(
         plan.note("length_factor", (FEW_SHOT_LENGTH, reason))
     if is_single and settings.calibrated:
         plan.choose("unknown_share", _unknown_share(data, setup))
+    plan.choose("word_counts", _word_counts(data))
     return plan.decisions
 
 
@@ -147,7 +149,9 @@ def _choose_setup(plan: Planner, data: DataProfile, model: ModelProfile) -> Head
     settings = plan.settings
     may_pool = settings.pooling == "mean" or (settings.pooling == AUTO and not _why_head_stays(model))
     sentence_encoder = may_pool and model.pools_by_mean
-    start = plan.choose("head_start", _head_start(data, model, sentence_encoder or settings.pooling == "mean"))
+    start = plan.choose(
+        "head_start", _head_start(settings, data, model, sentence_encoder or settings.pooling == "mean")
+    )
     pooling = plan.choose("pooling", _pooling(settings, data, model, start))
     return HeadSetup(pooling == "mean", start == "features", sentence_encoder)
 
@@ -158,16 +162,19 @@ def _why_head_stays(model: ModelProfile) -> str | None:
     return "the checkpoint has a trained classifier, which is kept" if model.is_classifier else None
 
 
-def _head_start(data: DataProfile, model: ModelProfile, by_mean: bool) -> Choice:
+def _head_start(settings: Any, data: DataProfile, model: ModelProfile, by_mean: bool) -> Choice:
     if reason := _why_head_stays(model):
         return "random", reason
     if by_mean:
         return "features", "the mean of the tokens tells much already, so the head is fitted to it before training"
     if len(data.labels) > MANY_CLASSES:
         return "random", f"{len(data.labels):,} labels are too many to fit the head beforehand"
-    if data.rows <= SMALL_ROWS or data.is_few_shot:
+    if model.is_frozen and data.rows <= FROZEN_ROWS:
+        return "features", "only the head trains, so it starts from its best fit to the model's features"
+    if data.is_few_shot or data.rows <= settings.start_rows:
         return "features", f"{data.rows:,} rows are few, so the head starts from the untuned model's features"
-    return "random", f"{data.rows:,} rows are enough to learn the head from nothing"
+    # A fitted head has large weights, through which each update of the model throws the logits about.
+    return "random", f"with over {SMALL_PER_CLASS} rows a class, the model tunes better under a new head"
 
 
 def _pooling(settings: Any, data: DataProfile, model: ModelProfile, start: str) -> Choice:
@@ -199,6 +206,12 @@ def _names_as_examples(settings: Any, data: DataProfile) -> Choice:
     if 2 * len(names) <= len(data.labels):
         return False, "the labels are codes, and no words"
     return True, f"rows are few, so each label's name is one more, such as '{names[0]}' (task.learn_names)"
+
+
+def _word_counts(data: DataProfile) -> Choice:
+    if len(data.labels) > MANY_CLASSES:
+        return False, f"{len(data.labels):,} labels are too many for a second model"
+    return True, "a linear model on TF-IDF joins the answer, if there is a dev split and it clearly helps there"
 
 
 def _margin(setup: HeadSetup) -> Choice:

@@ -1,13 +1,16 @@
 """The classification task."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from annotated_types import Interval
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
 from torch import Tensor
 
 from nlpexp.config.plan import Decision
@@ -15,12 +18,14 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.tools.marked import Marked
 from nlpexp.data.rows import Row
+from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel
-from nlpexp.tasks.classification import answers, checks, labels, layouts, losses, planning, scoring
+from nlpexp.tasks.classification import answers, checks, labels, layouts, losses, planning, scoring, word_counts
 from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.confidence import Calibration
 from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_tokens
@@ -28,9 +33,13 @@ from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of
+from nlpexp.tasks.classification.word_counts import WordCounts
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_task import LabelTask
+from nlpexp.tasks.lexical import MAX_FEATURES
 from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Prediction, Review, Scores, Share
+
+log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 1000
 SETTLING_LOGITS = 2**22
@@ -42,7 +51,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
     fields = FIELDS
     heads = HEADS
     adjustable = ("threshold", "max_length", "long_inputs", "abstain_below", "lexicon")
-    advice = "a sentence encoder (model.name=sentence-transformers/all-MiniLM-L6-v2), or one for the data's language"
+    advice = "model=auto, a larger model for the data's language, or more labelled rows"
 
     head: Literal["label_words", "linear"] = "linear"
     problem: Problem = "auto"
@@ -58,8 +67,12 @@ class Classification(LabelTask[Text, ClassifierHead]):
     class_weights: str | dict[Label, PositiveFloat] | None = None
     pooling: Literal["auto", "mean", "head"] = "auto"
     head_start: Literal["auto", "features", "random"] = "auto"
+    start_rows: NonNegativeInt = 0
+    """Up to so many rows, `head_start=auto` takes the features also where a class has many."""
     learn_names: bool = True
     margin: NonNegativeFloat | Literal["auto"] = "auto"
+    word_counts: Literal["auto"] | bool = "auto"
+    """Whether a linear model on TF-IDF may join the answer, where dev shows that it helps."""
     template: str | None = None
     objective: Literal["restricted", "vocabulary"] = "restricted"
     words_per_label: PositiveInt = 1
@@ -74,6 +87,8 @@ class Classification(LabelTask[Text, ClassifierHead]):
         self._ignored, self._has_lists = set(map(name_of, self.ignore_labels)), False
         self._model_temperature: float | None = None
         """The one that the model was built with, and divides its outputs by."""
+        self._counts: Callable[[], WordCounts] | None = None
+        """Fitted or loaded when first needed."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Summed over [examples, labels] logits. `targets` has a class for each example, or else the logits' shape."""
@@ -122,6 +137,14 @@ class Classification(LabelTask[Text, ClassifierHead]):
     def _new_classes(self) -> list[Label] | None:
         return None if self.earlier and self.classes == self.earlier.classes else self.classes
 
+    def needs(self, train: Sequence[Text]) -> Needs:
+        problem = labels.detect_problem(train) if self.problem == AUTO else self.problem
+        answers: list[Any] = list(map(labels.number_of if problem == "regression" else names_of, train))
+        probes = [Probe(row.text, [answer], pair=row.pair) for row, answer in zip(train, answers, strict=True)]
+        use = "pairs" if self.mark_spans or train[0].pair is not None else "texts"
+        use = "masked_lm" if self.output_head.kind == "masked_lm" else use
+        return Needs(use=use, probes=probes, has_classes=problem != "regression")
+
     def plan(self, train: Sequence[Text], model: ModelProfile) -> list[Decision]:
         earlier, problem = self.earlier, self._given_problem()
         problem = labels.detect_problem(train) if problem == AUTO else problem
@@ -157,6 +180,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
         if names := self.lexicon_use.names:
             covered = (bool(names.find(f"{record.text}\0{record.pair or ''}")) for record in train)
             self.lexicon_use.cover("lexicon", "rows", covered, findings, str(self.lexicon))
+        if self.setting("word_counts"):
+            rows, most = sample(train, size=word_counts.MOST_ROWS, seed=0), word_counts.MOST_WEIGHTS // len(self.labels)
+            self._counts = cache(partial(WordCounts.fit, rows, self.space, min(most, MAX_FEATURES)))
         self.output_head.fit()
         self._make_encoder()
 
@@ -184,7 +210,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
         positive = self._positive(state.get("positive", usual))
         spellings = dict(zip(self.labels, state["spellings"], strict=True))
         self.space = LabelSpace(state["problem"], self.labels, spellings, positive, self.space.weights)
-        self.calibration = Calibration(state.get("temperature", 1.0), state.get("floor"), state.get("thresholds"))
+        self.calibration = Calibration(**{key: state[key] for key in asdict(Calibration()) if key in state})
+        if self.calibration.word_weight and not self._counts:
+            self._counts = cache(partial(WordCounts.load, Path(str(self.pretrained.config_from))))
         self._make_encoder()
 
     # The data report
@@ -240,32 +268,46 @@ class Classification(LabelTask[Text, ClassifierHead]):
     def _tunes_thresholds(self) -> bool:
         return self.space.problem == "multi_label" and self.threshold == AUTO
 
+    def _fits_temperature(self) -> bool:
+        return self.calibrated and self.space.problem != "regression"
+
     def settling_rows(self) -> int:
-        is_wanted = (self.calibrated and self.space.problem != "regression") or self._tunes_thresholds()
+        is_wanted = self._fits_temperature() or self._tunes_thresholds() or self._counts
         return SETTLING_LOGITS // len(self.labels) if is_wanted else 0
 
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
         built = self._model_temperature or self.calibration.temperature
         logits = np.stack(list(map(answers.over_windows, outputs))) * built
         truth, exclusive = np.stack(list(map(self.space.truth_of, records))), self.space.is_exclusive
-        if self.calibrated:
+        if self._counts and len(records) >= word_counts.LEAST_DEV_ROWS:
+            scores = self._counts().scores(records)
+            weight = word_counts.fit_weight(logits, scores, records, self.space)
+            logits = word_counts.blend(logits, scores, weight, self.space)
+            self.calibration = replace(self.calibration, word_weight=weight)
+        if self._fits_temperature():
             unknown_share = self.setting("unknown_share") if exclusive else 0
             self.calibration = self.calibration.refitted(logits, truth, unknown_share, exclusive=exclusive)
         if self._tunes_thresholds():
             self.calibration = self.calibration.with_thresholds(logits, truth)
         return [{"id": record.id} | self.decode(record, items) for record, items in zip(records, outputs, strict=True)]
 
-    def _logits(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+    def _logits(self, record: Text, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """At the temperature that holds now."""
         logits, built, now = answers.over_windows(outputs), self._model_temperature, self.calibration.temperature
-        return logits if built is None or built == now else logits * built / now
+        if built is not None and built != now:
+            logits = logits * built / now
+        if self._counts and (weight := self.calibration.word_weight):
+            logits = word_counts.blend(logits, self._counts().scores([record])[0] / now, weight, self.space)
+        return logits
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
         threshold = None if self.threshold == "auto" else self.threshold
-        return answers.answer(self._logits(outputs), self.space, self.calibration, threshold, self.abstain_below)
+        return answers.answer(
+            self._logits(record, outputs), self.space, self.calibration, threshold, self.abstain_below
+        )
 
     def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
-        return answers.doubt(record, self._logits(outputs), self.decode(record, outputs), self.space)
+        return answers.doubt(record, self._logits(record, outputs), self.decode(record, outputs), self.space)
 
     # Scores and files
 
@@ -285,7 +327,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
         return scoring.metric_inputs(self.space, records, predictions)
 
     def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
-        return baselines(train, self.space.problem)
+        return baselines(train, self.space)
 
     def layouts(self) -> dict[str, Callable[[Sequence[Text], Sequence[Prediction]], str]]:
         known: dict[str, Any] = {"lists": lambda _, rows: layouts.lists(rows)}
@@ -298,6 +340,19 @@ class Classification(LabelTask[Text, ClassifierHead]):
         return layouts.reports(self.space, split, records, predictions, paired=self.paired, submission=self.submission)
 
     # Export
+
+    def save_processor(self, folder: Path) -> None:
+        super().save_processor(folder)
+        if self._counts and self.calibration.word_weight:
+            log.info("Word counts clearly helped on dev, so they are part of the saved model")
+            self._counts().save(folder)
+
+    def check_export(self, format: str) -> None:
+        super().check_export(format)
+        if self.calibration.word_weight:
+            log.warning(
+                "Outside nlpexp the export lacks the word counts of this run. To go without: task.word_counts=false"
+            )
 
     def graph(self, model: Any) -> Graph:
         """Gives [batch, labels]."""

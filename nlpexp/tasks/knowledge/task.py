@@ -20,6 +20,7 @@ from nlpexp.data.rows import Field, Row
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.inserts.infusion import Infused
 from nlpexp.models.pretrained import Head
 from nlpexp.models.profile import ModelProfile
@@ -62,6 +63,9 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
     def arrange(self, splits: dict[str, Any], findings: Mapping[str, Findings], source: Source) -> None:
         if self.knowledge:
             self._source = GraphSource.read(source, findings["train"], self, self.cache_dir)
+
+    def needs(self, train: Sequence[Passage]) -> Needs:
+        return Needs(use="masked_lm", probes=[Probe(passage.text) for passage in train])
 
     def plan(self, train: Sequence[Passage], model: ModelProfile) -> Iterator[Decision]:
         graph = GraphProfile()

@@ -21,6 +21,7 @@ from nlpexp.data.rows import Row, Table
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.encoder import SentenceEncoder
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
@@ -104,6 +105,9 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
 
     def _sentence_encoder(self) -> SentenceEncoder | None:
         return SentenceEncoder.of(self.pretrained) if self.pretrained.is_text_encoder else None
+
+    def needs(self, train: Sequence[Note]) -> Needs:
+        return Needs(use="notes", probes=[Probe(note.content.text()) for note in train])
 
     def plan(self, train: Sequence[Note], model: ModelProfile) -> Iterator[Decision]:
         model = replace(model, width=self._method_class.width(self.pretrained))

@@ -20,6 +20,7 @@ from nlpexp.data.language import is_unspaced
 from nlpexp.data.rows import Row
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.output_store import OutputStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
@@ -105,6 +106,10 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
 
     def inherit(self, earlier: Any) -> None:
         self.earlier = earlier.symbols
+
+    def needs(self, train: Sequence[Utterance]) -> Needs:
+        hint = "a CTC model that can spell it, or facebook/wav2vec2-xls-r-300m, whose letters then come from train"
+        return Needs(use="speech", probes=[Probe(clip.text) for clip in train], is_tokenized=False, hint=hint)
 
     def plan(self, train: Sequence[Utterance], model: ModelProfile) -> Iterator[Decision]:
         data = SpeechProfile(

@@ -279,4 +279,5 @@ class SpanHead(TaggerHead):
         return self.span_decoder.least_belief(outputs, self.task.tagset.gold_spans(sentence))
 
 
-HEADS = {"label_words": LabelWordsHead, "linear": LinearHead, "spans": SpanHead}
+# Until the plan has chosen, `auto` stands as the head that takes every key.
+HEADS: dict[str, Any] = {"auto": LabelWordsHead, "label_words": LabelWordsHead, "linear": LinearHead, "spans": SpanHead}

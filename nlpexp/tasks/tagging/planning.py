@@ -6,7 +6,7 @@ from typing import Any
 
 from nlpexp.config.plan import Decision
 from nlpexp.models.profile import ModelProfile
-from nlpexp.tasks.label_planning import INHERITED, SEARCHED, Choice, Planner, lexicon_choice
+from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 from nlpexp.tasks.label_words import SEARCH
 
 FEW_SPANS, MANY_SPANS = 500, 5000
@@ -40,6 +40,7 @@ class DataProfile:
 class Inherited:
     """What the task of `init_from` had."""
 
+    head: str = "label_words"
     is_calibrated: bool = False
     implied: bool = False
     span_bonus: float = 0.0
@@ -52,14 +53,15 @@ def plan_tagging(
 ) -> list[Decision]:
     plan = Planner(settings)
     plan.choose("scheme", _scheme(data))
-    can_imply = settings.head == "linear"
-    if settings.head == "label_words":
+    head = plan.choose("head", _head(settings, model, earlier))
+    can_imply = head == "linear"
+    if head == "label_words":
         can_imply = is_calibrated = plan.choose("objective", _objective(model, earlier)) == CALIBRATED
         if settings.label_words == SEARCH:
             plan.choose("label_words", SEARCHED)
             evidence = plan.choose("search_by", _search_by(is_calibrated))
             plan.choose("words_per_label", _words_per_label(evidence), unset=None)
-    tags_words = settings.head != "spans"
+    tags_words = head != "spans"
     if data.has_spans and tags_words:
         plan.choose("boundaries", _boundaries(data, earlier, can_imply=can_imply and not settings.crf))
     if data.has_spans:
@@ -74,6 +76,19 @@ def _scheme(data: DataProfile) -> Choice:
     if data.has_spans:
         return data.scheme, f"this is how train's tags mark their {data.spans:,} spans"
     return data.scheme, "train's tags mark no spans, so each word is scored by itself"
+
+
+def _head(settings: Any, model: ModelProfile, earlier: Inherited | None) -> Choice:
+    if earlier:
+        return earlier.head, INHERITED
+    is_asked = settings.label_words != SEARCH or settings.objective != AUTO or settings.search_by != AUTO
+    if is_asked or settings.train_label_words or settings.words_per_label:
+        return "label_words", "you set a key of label words"
+    if model.predicts_words:
+        return "label_words", "the model's own vocabulary head starts nearer to the answers than a new layer"
+    if model.is_classifier:
+        return "linear", "the checkpoint has a trained head, whose rows are kept by their labels"
+    return "linear", "the model has no vocabulary head to read label words off"
 
 
 # Label words

@@ -19,6 +19,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
@@ -47,9 +48,9 @@ class Tagging(TaggedCorpus):
     name: ClassVar[str] = "tagging"
     heads = HEADS
     adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus", "lexicon")
-    advice = "another task.head, a model that keeps letter case and knows the language, or more labelled sentences"
+    advice = "another task.head, a larger model that keeps letter case, or more labelled sentences"
 
-    head: Literal["label_words", "linear", "spans"] = "label_words"
+    head: Literal["auto", "label_words", "linear", "spans"] = "auto"
     objective: Literal["auto", "restricted", "vocabulary"] = "auto"
     search_by: Literal["auto"] | Evidence = "auto"
     words_per_label: PositiveInt | None = None
@@ -88,6 +89,14 @@ class Tagging(TaggedCorpus):
         super().bind(pretrained, extra_tokens)
         self.encoder = WindowEncoder(pretrained.tokenizer, self.limit, self.overlap, pretrained.linker, self.context)
 
+    def needs(self, train: Sequence[Sentence]) -> Needs:
+        tagset, probes = TagSet.of(train, self.scheme, self.merge_types), []
+        for sentence in train:
+            text, starts = sentence.spelled_out(tagset.by_character)
+            spans = [(start, start + len(word)) for start, word in zip(starts, sentence.tokens, strict=True)]
+            probes.append(Probe(text, tagset.model_labels(sentence), spans))
+        return Needs(use="words", probes=probes)
+
     def plan(self, train: Sequence[Sentence], model: ModelProfile) -> list[Decision]:
         tagset = TagSet.of(train, self.scheme, self.merge_types)
         data = self._profile(train, tagset, self._span_stats(train, tagset))
@@ -111,6 +120,7 @@ class Tagging(TaggedCorpus):
 
     def _inherited(self) -> planning.Inherited | None:
         return (earlier := self.earlier) and planning.Inherited(
+            head=earlier.head_name,
             is_calibrated=bool(earlier.output_head.calibration),
             implied=earlier.rules.implied,
             span_bonus=earlier.rules.bonus,
@@ -118,6 +128,7 @@ class Tagging(TaggedCorpus):
         )
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
+        self._take_head(self.setting("head"))
         super().fit(train, findings)
         self.output_head.fit()
         if self.earlier and self.earlier.output_head.tags_words != self.output_head.tags_words:
@@ -135,6 +146,13 @@ class Tagging(TaggedCorpus):
             self.lexicon_use.is_fed = self.setting("lexicon_input")
             self.prior = self._fit_prior(train)
 
+    def _take_head(self, name: str) -> None:
+        if type(self.output_head) is not HEADS[name]:
+            self.output_head = HEADS[name](self)
+            self.output_head.check_settings()
+        self.output_head.bind(self.pretrained)
+        self.head_name = name
+
     def _fit_prior(self, train: Sequence[Sentence]) -> Prior | None:
         if not (names := self.lexicon_use.names) or not self.output_head.tags_words:
             return None
@@ -150,9 +168,11 @@ class Tagging(TaggedCorpus):
         return replace(prior, weight=prior.weight / 2) if self.lexicon_use.is_fed else prior
 
     def state(self) -> dict[str, Any]:
-        return super().state() | self.rules.state() | ({"lexicon_prior": asdict(self.prior)} if self.prior else {})
+        prior = {"lexicon_prior": asdict(self.prior)} if self.prior else {}
+        return super().state() | {"head": self.head_name} | self.rules.state() | prior
 
     def load_state(self, state: dict[str, Any]) -> None:
+        self._take_head(state.get("head", self.head))
         super().load_state(state)
         self.rules = DecodingRules.from_state(state)
         self.prior = Prior(**state["lexicon_prior"]) if "lexicon_prior" in state else None

@@ -135,3 +135,11 @@ def test_with_many_classes_the_confidence_has_a_floor_that_exports_keep():
     for folder in ("run", "run/export/hf"):
         found = chances(nlpexp.load(folder).predict(["bad bad 0", "good good 1"]))
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
+
+
+def test_a_fitted_head_does_not_start_far_above_chance_under_dropout():
+    """The texts differ in one token of many, so the fitted weights are large, and dropout moves the features more."""
+    rows = [{"text": "the same words again " * 8 + "ab"[n % 2], "label": "ab"[n % 2]} for n in range(40)]
+    files = (f"dataset.{split}={write('alike.jsonl', rows)}" for split in ("train", "dev"))
+    run = train("task=classification", *files, "model.dropout=0.3", "optimizer.lr=0", "trainer.batch_size=40")
+    assert max(run.column("loss")) < 0.8  # guessing has 0.69

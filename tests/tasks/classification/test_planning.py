@@ -33,8 +33,11 @@ def planned(settings=None, data=None, model=BERT, earlier=None):
     ("settings", "data", "model", "pooling", "head_start"),
     [
         ({}, {}, BERT, "head", "features"),
-        ({}, {"rows": 4000}, BERT, "head", "features"),
-        ({}, {"rows": 4001}, BERT, "head", "random"),
+        ({}, {"rows": 128, "labels": ("a", "b")}, BERT, "head", "features"),
+        ({}, {"rows": 129, "labels": ("a", "b")}, BERT, "head", "random"),
+        ({}, {"rows": 4000}, ModelProfile(is_frozen=True), "head", "features"),
+        ({"start_rows": 4000}, {"rows": 4000}, BERT, "head", "features"),
+        ({"start_rows": 4000}, {"rows": 4001}, BERT, "head", "random"),
         ({}, {"rows": 6400} | named(100), BERT, "head", "features"),
         ({}, {"rows": 2000} | named(1001), BERT, "head", "random"),
         ({}, LONG, BERT, "mean", "features"),

@@ -43,6 +43,19 @@ def test_the_head(settings, plain_decoder, earlier, expected):
 
 
 @pytest.mark.parametrize(
+    ("settings", "predicts_words", "earlier", "head"),
+    [
+        ({}, True, None, "label_words"),
+        ({}, False, None, "linear"),
+        ({"label_words": "conll2003"}, False, None, "label_words"),
+        ({}, True, Inherited(head="linear"), "linear"),
+    ],
+)
+def test_the_head_follows_the_model(settings, predicts_words, earlier, head):
+    assert planned(settings, {}, earlier, predicts_words=predicts_words).get("task.head") == head
+
+
+@pytest.mark.parametrize(
     ("settings", "data", "earlier", "key", "value"),
     [
         ({}, {"scheme": "BMES"}, None, "scheme", "BMES"),

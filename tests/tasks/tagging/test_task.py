@@ -8,7 +8,7 @@ import nlpexp
 from nlpexp.data.findings import Findings
 from tests.support.commands import check, found, refusal, short, train, write
 from tests.support.tagging import LEARN, own
-from tests.support.tiny import tiny
+from tests.support.tiny import as_sentence_encoder, tiny
 
 
 def test_entity_beyond_the_limit_is_scored():
@@ -185,8 +185,12 @@ class TestLabelWords:
     def test_bad_maps_are_refused(self, override, message):
         assert message in refusal("check", *short(*self.data(), override))
 
-    def test_model_without_a_vocabulary_head_is_refused(self):
-        assert "task.head=linear" in refusal("check", *short(f"model.name={tiny('gpt2')}"))
+    def test_model_without_a_vocabulary_head_is_refused_or_gets_the_linear_head(self):
+        assert "task.head=linear" in refusal("check", *short(f"model.name={tiny('gpt2')}", "task.head=label_words"))
+        run = train(as_sentence_encoder(tiny()))
+        assert run.json("model/nlpexp.json")["task"]["state"]["head"] == "linear"
+        assert nlpexp.load("run").predict([["Mira"]])[0]["tags"]
+        assert train("init_from=run", "model.name=encoder", "run_dir=next").report["labels"] == run.report["labels"]
 
     @pytest.mark.parametrize("architecture", ["modernbert", "electra", "distilbert", "deberta-v2", "albert"])
     def test_any_masked_lm(self, architecture):

@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: sentence-transformers/all-mpnet-base-v2

@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: sentence-transformers/paraphrase-multilingual-mpnet-base-v2
