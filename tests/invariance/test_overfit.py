@@ -19,12 +19,25 @@ ROOM = {
     "bottleneck": ("optimizer.lr=2e-2",),
     "full": ("optimizer.lr=5e-3",),
 }
+# The other adapters meet every task. tests/devices has each pair for an update.
+BESIDE_TAGGING = {
+    "dora": "speech",
+    "adalora": "knowledge",
+    "ia3": "classification",
+    "bottleneck": "speech",
+    "prompt": "notes",
+}
 
 
 @pytest.mark.parametrize(
     ("task", "adapter"),
     selection(
-        [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
+        [
+            (task, adapter)
+            for task, case in CASES.items()
+            for adapter in case.adapters
+            if task in ("tagging", BESIDE_TAGGING.get(adapter, task))
+        ],
         quick=[
             *(("tagging", adapter) for adapter in ("prefix", "full")),
             *((task, "lora") for task in ("tagging", "classification", "notes")),
