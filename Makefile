@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict align lm index search export report runs serve doctor study bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict align lm index search export report runs serve doctor study scoreboard bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -75,6 +75,9 @@ study: install ## run experiments/NAME/study.yaml and keep its table: NAME=heads
 	$(BIN)/python train.py --config-dir experiments/$(NAME) --config-name study hydra.sweep.dir=sweeps/$(NAME) $(ARGS)
 	cp sweeps/$(NAME)/report.md experiments/$(NAME)/results.md
 
+scoreboard: install ## the defaults beside other models and the baselines, on the sets in $$NLPEXP_DATA
+	$(BIN)/python -m experiments.defaults $(ARGS)
+
 bench: install ## time nlpexp against the Hugging Face Trainer: ARGS="--only tagging"
 	$(BIN)/python -m experiments.speed.bench $(ARGS)
 
@@ -92,7 +95,7 @@ demo: install ## train a tagger on the bundled sample and tag a few sentences
 	$(BIN)/python examples/tag_text.py runs/demo
 
 demo-notes: install ## train a sentence encoder on the bundled notes, index them, and search
-	$(BIN)/python train.py task=notes model=all_minilm_l6_v2 run_dir=runs/demo-notes
+	$(BIN)/python train.py task=notes run_dir=runs/demo-notes
 	$(BIN)/nlpexp index run=runs/demo-notes input=nlpexp/samples/notes/notes.tsv output=runs/demo-notes/index
 	$(BIN)/nlpexp search index=runs/demo-notes/index query="my bread will not rise" k=3
 

@@ -41,6 +41,7 @@ def against_the_trainer(own: str = "") -> dict[str, tuple[str, ...]]:
     return {"Trainer": (ours, plain), "length grouping": (ours, grouped)}
 
 
+SMALL = "model=distilroberta_base"
 ROBERTA = "model=roberta_base adapter=lora adapter.targets=[query,value] trainer.batch_size=16"
 CONLL = f"task=tagging dataset=conll2003 {ROBERTA}"
 SST2 = f"task=classification dataset=sst2 {ROBERTA}"
@@ -82,7 +83,7 @@ WORKS = {
         f"{CONLL} task.head=linear", 8, {"nlpexp, a tenth of the data": ("nlpexp", "nlpexp dataset.limit=1404")}
     ),
     "sweep_overhead": Work(
-        "task=classification task.head_start=random baselines=false trainer.max_steps=2", 8, {"": ("sweep",)}
+        f"task=classification {SMALL} task.head_start=random baselines=false trainer.max_steps=2", 8, {"": ("sweep",)}
     ),
 }
 

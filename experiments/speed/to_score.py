@@ -55,7 +55,7 @@ class Race:
     """What nlpexp does differently."""
 
     def sides(self, more: Sequence[str]) -> tuple[Side, Side]:
-        keys = f"task={self.task} dataset={self.dataset} dataset.test=null task.head=linear"
+        keys = f"task={self.task} dataset={self.dataset} dataset.test=null task.head=linear model=distilroberta_base"
         overrides = [*keys.split(), "trainer.batch_size=16", "baselines=false", *self.own.split(), *more]
         spec = RunSpec(compose(overrides))
         model = spec.build("model")
