@@ -144,10 +144,10 @@ def test_full_disk_while_the_tokenizer_is_saved():
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
     tokenizer.add_tokens(["x" * 100_000])  # which makes it the run's largest file
     tokenizer.save_pretrained("large")
-    settings = ("adapter.targets=[query]", "dataset.limit=8", "model.tokenizer_name=large")
+    settings = ("adapter.targets=[query]", "dataset.limit=8", "model.tokenizer_name=large", "task.head=linear")
     succeed("check", *short(*settings))  # which fills the cache
     result = forked("train", *short(*settings), before=_room_for_all_but_the_tokenizer)
-    assert (result.status, "Traceback" in result.err) == (2, False)
+    assert (result.status, "Traceback" in result.err) == (2, False), result.err
     assert "run/model cannot be written" in result.err
     assert "Resuming from" in train(*settings).result.err
 
