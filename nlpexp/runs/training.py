@@ -17,7 +17,7 @@ from nlpexp.io.files import read_json
 from nlpexp.models.fast.compiling import compile_layers
 from nlpexp.models.layer_cache import STATE
 from nlpexp.models.memory import release
-from nlpexp.models.placement import room_for_weights, visiting
+from nlpexp.models.placement import room_for_weights
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.runs.card import model_card
 from nlpexp.runs.folder import RunFolder
@@ -25,7 +25,8 @@ from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.planning import WATCHED
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.scoring import DevScorer, score_saved_model
-from nlpexp.tasks.base import Task, TaskModel, overrides
+from nlpexp.runs.start import start
+from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.determinism import deterministic_kernels
@@ -137,7 +138,7 @@ def _fit(
     dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=progress.step > 0))
     model, base_digest = _build_model(prepared, folder, world, dtype, resuming=progress.step > 0, sharded=sharded)
     cache = keep_lower_layers(model, task.cache_dir, settings.layer_cache_gb, across_epochs=world.size == 1)
-    is_started = not progress.step and _start(prepared, model, world, dtype)
+    is_started = not progress.step and start(prepared, model, world, dtype)
     if settings.compile:
         compile_layers(model.backbone)
     if is_started and not stored and prepared.settings.derives_length:
@@ -242,7 +243,7 @@ def _build_model(
 ) -> tuple[TaskModel, str | None]:
     """The untrained model, the same on every process, and the fingerprint of its frozen weights."""
     task, seed = prepared.task, prepared.seed
-    start = folder.checkpoints / "start.json"
+    record = folder.checkpoints / "start.json"
     torch.manual_seed(seed)
     backbone = load_backbone(task, sharded=sharded).eval()
     if not sharded:
@@ -255,7 +256,7 @@ def _build_model(
             task.calibrate(backbone, prepared.splits["train"].examples)
         return {"task": task.state()}
 
-    before = world.on_main(lambda: read_json(start) if resuming else calibrate())
+    before = world.on_main(lambda: read_json(record) if resuming else calibrate())
     task.load_state(before["task"])
     torch.manual_seed(seed)
     model = assemble(task, prepared.adapter, backbone)
@@ -266,22 +267,5 @@ def _build_model(
         raise RunError(
             f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir."
         )
-    world.on_main(lambda: folder.write_json(start, before | {"base": base_digest}))
+    world.on_main(lambda: folder.write_json(record, before | {"base": base_digest}))
     return model, base_digest
-
-
-def _start(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype) -> bool:
-    """Take over an earlier run's weights, and fit what the task fits first. Returns whether there was any of that."""
-    task, train = prepared.task, prepared.splits["train"].examples
-    if prepared.earlier:
-        prepared.earlier.load_into(model, task)
-
-    def fit() -> dict[str, torch.Tensor]:
-        with visiting(model, model.backbone.workplace), model.backbone.multiplying_in(dtype):
-            return task.start(model, train)
-
-    is_due = overrides(task, Task.start) and prepared.planned.updates(len(train)) > 0
-    fitted = world.on_main(fit) if is_due else {}
-    for name, value in fitted.items():
-        model.get_parameter(name).data.copy_(value)
-    return bool(fitted or prepared.earlier)
