@@ -16,6 +16,8 @@ shots: null  # train on this many examples of each label, drawn by the seed
 dev_share: 0.1  # of train, where there is no dev split
 dev_seed: 0
 least_dev: 20  # no dev is drawn if it would have fewer rows, unless you set dev_share or dev_seed
+cross_fit_below: 2000  # with fewer distinct rows, all of them train, and folds give the estimate
+draw_by: content  # a row's side follows from its text; runs of release 2 have position
 group_by: null  # a column; rows that share its value stay on one side
 folds: null  # cross-validate on train, as a sweep
 fold: null  # only this one, from 0

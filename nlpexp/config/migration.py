@@ -12,7 +12,13 @@ VERSION = 2
 # For each version, by class: the keys that settings of that version may lack, and what they meant.
 IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
-        "Source": {"least_dev": None, "header": None, "offsets": "characters"},
+        "Source": {
+            "least_dev": None,
+            "header": None,
+            "offsets": "characters",
+            "cross_fit_below": 0,
+            "draw_by": "position",
+        },
         "Pretrained": {"any_language": True},
         "Prefix": {"length": 16, "key_gain": 1.0},
         "TrainerSettings": {"derive": [], "least_updates": 0},

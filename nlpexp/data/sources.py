@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
@@ -38,11 +38,16 @@ class Source(ABC):
     skip_bad_rows: bool = False
     shots: PositiveInt | None = None
     """Train on this many examples of each label, drawn by the run's seed."""
-    dev_share: Annotated[float, Interval(gt=0, lt=1)] = 0.1
+    dev_share: Annotated[float, Interval(ge=0, lt=1)] = 0.1
+    """0 trains on all rows, and gives no estimate."""
     dev_seed: NonNegativeInt = 0
     """Draws dev from train where there is no dev split. Apart from the run's seed, so that all seeds share one dev."""
     least_dev: NonNegativeInt | None = 20
     """No dev is drawn if it would have fewer rows than this."""
+    cross_fit_below: NonNegativeInt = 2000
+    """With fewer distinct rows no dev is drawn: all rows train, and the estimate comes from folds."""
+    draw_by: Literal["content", "position"] = "content"
+    """`position` is how release 2 drew dev and folds. It parts copies of a row, and lets that release's runs resume."""
     group_by: Column | None = None
     """Rows that share this column's value stay on one side, when dev or a fold is drawn."""
     folds: Annotated[int, Ge(2)] | None = None
@@ -56,7 +61,8 @@ class Source(ABC):
     offsets: Offsets = "auto"
 
     def idle_keys(self) -> dict[str, str]:
-        return dict.fromkeys(["dev", "dev_share", "least_dev"], "each fold is dev in its turn") if self.folds else {}
+        keys = ["dev", "dev_share", "least_dev", "cross_fit_below"]
+        return dict.fromkeys(keys, "each fold is dev in its turn") if self.folds else {}
 
     def add_side_files(self, files: Mapping[str, Paths]) -> None:
         """The files that a task reads beside the splits become attributes, named as their keys are."""
