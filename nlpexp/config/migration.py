@@ -45,6 +45,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "boundaries": "learned",
             "span_bonus": 0.0,
             "sentences": "whole",
+            "cut": "words",
         },
         "KnowledgePretraining": {"common_masks": False, "tag_weight": 0.0},
         "Notes": {

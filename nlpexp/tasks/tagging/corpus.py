@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from copy import copy
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt
 
@@ -19,6 +21,7 @@ from nlpexp.errors import DataError
 from nlpexp.tasks.label_task import LabelTask
 from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
 from nlpexp.tasks.tagging import baselines, layouts
+from nlpexp.tasks.tagging.cutting import Aligned, Cut, CutName, Cutter, Edges, aligned, has_raw_text, moved
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
 from nlpexp.tasks.tagging.heads import TaggerHead
 from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, segment, words_around
@@ -38,6 +41,8 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     fields = FIELDS
 
     scheme: SchemeName = "auto"
+    cut: Literal["auto"] | CutName = "auto"
+    """The units that get a tag."""
     tag_names: list[str] | None = None
     merge_types: str | None = None
     context: NonNegativeInt = 0
@@ -50,8 +55,10 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.tagset, self.keeps_nested = TagSet(), not self.output_head.tags_words
+        self.cutter = Cutter(Cut(), self.tagset, None)
         self.has_documents = True
         self.seen: Mentions | None = None
+        self.scores_novelty = True
 
     # Reading
 
@@ -79,7 +86,9 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         return {"id": record.id, "tokens": record.tokens, "tags": record.tags} | record.extras()
 
     def content_of(self, record: Sentence) -> tuple[Any, Any]:
-        return [record.tokens], [record.tags, *record.nested]
+        words = record.tokens if record.text is None else segment(record.text, by_character=False)
+        edges = [] if words == record.tokens else [record.tokens]  # of the spans, and so a part of the answer
+        return [words], [record.tags, *record.nested, *edges]
 
     def stratum(self, record: Sentence) -> Hashable:
         return max((tag for tag in record.tags if tag != OUTSIDE), default=OUTSIDE)
@@ -101,11 +110,15 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         self.tagset = tagset = TagSet.of(train, self.setting("scheme"), self.merge_types)
         if earlier and earlier.tagset.has_spans != tagset.has_spans:
             raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
+        self.cutter = self.cutter_for(self.setting("cut"), train, tagset)
         labels = tags = sorted({tag for sentence in train for layer in sentence.layers for tag in layer})
         mentions = []
         if tagset.has_spans:
             spans = [(sentence, span) for sentence in train for span in tagset.gold_spans(sentence)]
             inside = {BIO.spell(mark, kind) for _, (kind, start, end) in spans for mark in "BI"[: end - start]}
+            views = (view for sentence in train if (view := self.cutter.view(sentence)) is not sentence)
+            cut = (span for view in views for span in tagset.gold_spans(view))
+            inside |= {BIO.spell("I", kind) for kind, start, end in cut if end - start > 1}
             labels = [OUTSIDE, *sorted(inside)]
             mentions = [sentence.tokens[span.start : span.end] for sentence, span in spans]
         self.labels = self.after_earlier(labels, findings, place)
@@ -127,6 +140,12 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         if tagset.has_spans:
             self._measure_coverage(train, findings)
 
+    def cutter_for(self, name: CutName, train: Sequence[Sentence], tagset: TagSet) -> Cutter:
+        cut = Cut(name, has_raw_text(train)) if tagset.has_spans and not tagset.by_character else Cut()
+        if self.earlier and self.earlier.cutter.cut.name == cut.name:
+            cut = replace(cut, knows_spaces=self.earlier.cutter.cut.knows_spaces)
+        return Cutter(cut, tagset, self.pretrained.tokenizer)
+
     def _measure_coverage(self, train: Sequence[Sentence], findings: Findings) -> None:
         names, linker = self.lexicon_use.names, self.pretrained.linker
         finders: dict[str, Any] = {"lexicon": names and names.listed and Lexicon(listed=names.listed).find}
@@ -145,11 +164,16 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
 
     def state(self) -> dict[str, Any]:
         state = {"scheme": asdict(self.tagset.scheme), "tags": self.tags, "by_character": self.tagset.by_character}
-        return super().state() | state | {"seen_entities": self.seen and self.seen.packed()}
+        return (
+            super().state()
+            | state
+            | {"cut": asdict(self.cutter.cut), "seen_entities": self.seen and self.seen.packed()}
+        )
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.tagset = TagSet(Scheme(**state["scheme"]), self.merge_types, state["by_character"])
+        self.cutter = Cutter(Cut.from_state(state), self.tagset, self.pretrained.tokenizer)
         self.tags = state["tags"]
         self.seen = Mentions.unpacked(state["seen_entities"]) if state.get("seen_entities") else None
 
@@ -159,11 +183,19 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         known = {*self.labels, *(BIO.spell("I", kind) for kind in self.types if self.output_head.can_continue(kind))}
         for sentence in records:
             self.tagset.inspect(sentence, known, findings)
+            for text in self.cutter.out_of_reach(sentence):
+                message = (
+                    f"Spans cross a line end or end inside one of the {self.cutter.cut.name} of task.cut, so they "
+                    "can only be scored as a miss"
+                )
+                findings.add("spans_out_of_reach", sentence.place, message, example=f"{text!r:.40}")
 
     def idle_keys(self) -> dict[str, str]:
         idle = super().idle_keys()
         if not self.tagset.has_spans:
-            idle["merge_types"] = "the tags mark no spans"
+            idle |= dict.fromkeys(["merge_types", "cut"], "the tags mark no spans")
+        elif self.tagset.by_character:
+            idle["cut"] = "train's words are single characters"
         if not (self.lexicon_use.names and self.tagset.has_spans):
             idle["lexicon_adds_train"] = "no spans can join a task.lexicon"
         if not self.context:
@@ -178,8 +210,13 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
 
     # Predictions
 
-    def row_of(self, record: Sentence, spans: dict[Span, float]) -> Prediction:
-        """From the spans that were found, each with its confidence."""
+    def row_of(self, record: Sentence, view: Sentence, spans: dict[Span, float]) -> Prediction:
+        """From the spans that were found in its view, each with its confidence. Words that were given stay whole."""
+        if record.text is not None:
+            record = view
+        elif view is not record:
+            edges = [Edges.of(side, self.tagset.by_character) for side in (view, record)]
+            spans = {new: spans[old] for layer in in_layers(spans) for old, new in moved(layer, *edges).items()}
         tags, *nested = (self.tagset.scheme.tags(layer, len(record.tokens)) for layer in in_layers(spans))
         text, starts = record.spelled_out(self.tagset.by_character)
         entities = []
@@ -190,7 +227,11 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         row = {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
         return row | {NESTED: nested} if self.keeps_nested else row
 
+    def aligned(self, record: Sentence, row: Prediction) -> Aligned:
+        return aligned(self.tagset, record, row.get("tokens", record.tokens), _layers(row))
+
     def marked(self, record: Sentence, prediction: Prediction) -> Marked:
+        record = replace(record, tokens=prediction["tokens"])
         text, starts = record.spelled_out(self.tagset.by_character)
         spans = [
             Stretch(starts[first], starts[stop - 1] + len(record.tokens[stop - 1]), kind)
@@ -205,26 +246,43 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         return {"conll": lambda _, rows: layouts.conll(self.tagset.scheme, rows, nested=self.keeps_nested)}
 
     def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
-        sides = [self.tagset.gold(record) for record in records], [_layers(row) for row in predictions]
-        return score_layers(self.tagset.scheme, *sides, [record.tokens for record in records], self.seen)
+        tokens, gold, found = zip(*map(self.aligned, records, predictions), strict=True)
+        return score_layers(self.tagset.scheme, gold, found, tokens, self.seen if self.scores_novelty else None)
+
+    def cross_fitted(self, folds: Sequence[tuple[Sequence[Sentence], Sequence[Sentence]]]) -> Self:
+        other = copy(self)
+        other.scores_novelty = False  # train's own entities have all been seen
+        return other
 
     def review(self, records: Sequence[Sentence], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        joint = "" if self.tagset.by_character else " "
         for record, row in zip(records, predictions, strict=True):
-            yield review_tags(self.tagset.scheme, record.tokens, self.tagset.gold(record), _layers(row), metric, joint)
+            tokens, gold, found = self.aligned(record, row)
+            text, starts = replace(record, tokens=tokens).spelled_out(self.tagset.by_character)
+            words = [text[start:stop] for start, stop in pairwise([*starts, len(text)])]
+            yield review_tags(self.tagset.scheme, words, gold, found, metric)
 
     def baselines(self, train: Sequence[Sentence]) -> dict[str, Baseline]:
-        tagged = [(row.tokens, self.tagset.gold(row)[0]) for row in sample(train, size=BASELINE_SENTENCES, seed=0)]
+        cutter, views = self.cutter, map(self.cutter.view, sample(train, size=BASELINE_SENTENCES, seed=0))
+        tagged = [(view.tokens, self.tagset.gold(view)[0]) for view in views]
         if not self.tagset.has_spans:
             taggers = {"commonest_tag": baselines.commonest_tags(tagged)}
         else:
             taggers = {"dictionary": baselines.dictionary(tagged, self.tagset.scheme)}
             if (names := self.lexicon_use.names) and names.listed:
-                listed = [[tuple(segment(n, self.tagset.by_character)) for n in some] for some in names.listed.values()]
+                listed = [
+                    [tuple(cutter.units(segment(name, self.tagset.by_character))) for name in some]
+                    for some in names.listed.values()
+                ]
                 taggers["dictionary_with_lexicon"] = baselines.dictionary(tagged, self.tagset.scheme, listed)
 
+        def row(tag: baselines.Tagger, record: Sentence) -> Prediction:
+            tags = tag((view := cutter.view(record)).tokens)
+            if not self.tagset.has_spans:
+                return {"tokens": view.tokens, "tags": tags}
+            return self.row_of(record, view, dict.fromkeys(self.tagset.scheme.spans(tags), 1.0))
+
         def rows(tag: baselines.Tagger, records: Sequence[Sentence], _predictions: Any) -> list[Prediction]:
-            return [{"tags": tag(record.tokens)} for record in records]
+            return [row(tag, record) for record in records]
 
         return {name: Baseline(partial(rows, tag)) for name, tag in taggers.items()}
 
@@ -237,4 +295,5 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     def metric_inputs(
         self, records: Sequence[Sentence], predictions: Sequence[Prediction]
     ) -> tuple[list[Any], list[Any]]:
-        return [row["tags"] for row in predictions], [self.tagset.gold(record)[0] for record in records]
+        pairs = list(map(self.aligned, records, predictions))
+        return [pair.found[0] for pair in pairs], [pair.gold[0] for pair in pairs]

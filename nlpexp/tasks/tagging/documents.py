@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import groupby
 from typing import Any
 
@@ -10,18 +10,39 @@ from sentencex import get_sentence_boundaries
 
 from nlpexp.data.rows import Row, listed
 from nlpexp.data.splits import sample
-from nlpexp.tasks.tagging.records import AROUND, Sentence, words_of
+from nlpexp.tasks.tagging.records import AROUND, Sentence, segment, words_of
 from nlpexp.tasks.tagging.schemes import Scheme, spans_in
 from nlpexp.tasks.tagging.spans import in_layers
 
 ROWS_SAMPLED = 1000
+STRETCH, LOOKAHEAD = 4000, 1000  # characters
+
+
+class Passage(Sentence):
+    """Neighbouring rows, which are meant to share a window."""
+
+    __slots__ = ()
+
+
+def _boundaries(text: str) -> Iterator[int]:
+    """A stretch at a time, since sentencex takes quadratic time on a long line of Chinese."""
+    at = 0
+    while True:
+        stretch = text[at : at + STRETCH]
+        found = [part["start_index"] for part in get_sentence_boundaries("en", stretch)]
+        if at + STRETCH >= len(text):
+            yield from (at + start for start in found if start)
+            return
+        sure = [start for start in found if 0 < start <= STRETCH - LOOKAHEAD]  # a quotation may close later
+        yield from (at + start for start in sure)
+        at += sure[-1] if sure else STRETCH - LOOKAHEAD
 
 
 def sentence_starts(sentence: Sentence, by_character: bool) -> list[int]:
     """The first word of each but the first. The rules for English know the full stops of other scripts too."""
     text, starts = sentence.spelled_out(by_character)
-    found = get_sentence_boundaries("en", text.encode(errors="replace").decode())  # it refuses a lone surrogate
-    return sorted({bisect_left(starts, part["start_index"]) for part in found} - {0, len(starts)})
+    found = _boundaries(text.encode(errors="replace").decode())  # sentencex refuses a lone surrogate
+    return sorted({bisect_left(starts, start) for start in found} - {0, len(starts)})
 
 
 def share_of_several(train: Sequence[Sentence], by_character: bool) -> float:
@@ -67,8 +88,9 @@ def passages(sentences: Iterable[Sentence], length: int, scheme: Scheme) -> Iter
 
 def _follows(later: Sentence, earlier: Sentence) -> bool:
     """Each has the other as its context. A draw for dev may have taken the rows between them."""
-    before, after = later.words_before[-len(earlier.tokens) :], earlier.words_after[: len(later.tokens)]
-    return bool(before and after) and before == earlier.tokens[-len(before) :] and after == later.tokens[: len(after)]
+    first, second = (row.tokens if row.text is None else segment(row.text, False) for row in (earlier, later))
+    before, after = later.words_before[-len(first) :], earlier.words_after[: len(second)]
+    return bool(before and after) and before == first[-len(before) :] and after == second[: len(after)]
 
 
 def _joined(sentences: Sequence[Sentence], scheme: Scheme) -> Sentence:
@@ -84,5 +106,7 @@ def _joined(sentences: Sequence[Sentence], scheme: Scheme) -> Sentence:
         tags, *nested = (scheme.tags(layer, len(tokens)) for layer in in_layers(spans))
     else:
         tags, nested = [tag for sentence in sentences for tag in sentence.tags], []
-    after = sentences[-1].words_after
-    return replace(sentences[0], tokens=tokens, tags=tags, nested=nested, text=None, lines=(), words_after=after)
+    texts = [sentence.text for sentence in sentences if sentence.text is not None]
+    text, after = " ".join(texts) if len(texts) == len(sentences) else None, sentences[-1].words_after
+    first = Passage(**{field.name: getattr(sentences[0], field.name) for field in fields(Sentence) if field.init})
+    return replace(first, tokens=tokens, tags=tags, nested=nested, text=text, lines=(), words_after=after)

@@ -1,6 +1,6 @@
-"""Words to pieces, and long sentences to overlapping windows."""
+"""Units to pieces, and long sentences to overlapping windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -26,17 +26,30 @@ class WindowEncoder:
         self.unknown = tokenizer.unk_token_id if tokenizer.unk_token_id is not None else tokenizer.eos_token_id
         self._pieces: dict[str, list[int]] = {}
 
-    def learn(self, sentences: Sequence[Sentence]) -> None:
-        """Tokenise the new words in one call. Each follows a space, as it would inside a sentence."""
+    def learn(self, units: Iterable[str]) -> None:
+        """Tokenise the new ones in one call. They are spelt as `Cutter` does."""
         if len(self._pieces) > WORDS_REMEMBERED:
             self._pieces.clear()
-        parts = (part for row in sentences for part in (row.tokens, row.words_before, row.words_after))
-        new = list({word for part in parts for word in part if word not in self._pieces})
-        self._pieces.update(zip(new, pieces_of(self.tokenizer, [f" {word}" for word in new]), strict=True))
+        new = list({unit for unit in units if unit not in self._pieces})
+        as_words = pieces_of(self.tokenizer, [" " + unit.removeprefix(" ") for unit in new])
+        for unit, ids in zip(new, as_words, strict=True):
+            self._pieces[unit] = ids if unit[0] == " " or not ids else self._continuing(unit, ids)
+
+    def _continuing(self, unit: str, ids: list[int]) -> list[int]:
+        """Its pieces inside a word, from those that it has as a word of its own."""
+        vocabulary = self.tokenizer.backend_tokenizer
+        prefix = getattr(vocabulary.model, "continuing_subword_prefix", None) or ""
+        whole = vocabulary.token_to_id(prefix + unit)
+        if whole is not None and vocabulary.decode([whole]).endswith(unit):  # a byte may be spelt like a letter
+            return [whole]
+        if not (first := vocabulary.id_to_token(ids[0]).lstrip("Ġ▁")):
+            return ids[1:]
+        return [vocabulary.token_to_id(prefix + first) or ids[0], *ids[1:]]
 
     def encode(
         self,
         sentence: Sentence,
+        units: Sequence[Sequence[str]],
         labels: Sequence[int],
         findings: Findings,
         by_character: bool = False,
@@ -45,9 +58,9 @@ class WindowEncoder:
     ) -> Iterator[dict[str, Any]]:
         """For each window: its ids, and for each word that it owns the first position, piece count and label.
 
-        A new window starts at each of the words `cuts`.
+        `units` are those before it, its own and those after it. A new window starts at each of the words `cuts`.
         """
-        words = [self._pieces[word] for word in sentence.tokens]
+        before, words, after = ([self._pieces[unit] for unit in part] for part in units)
         for index, pieces in enumerate(words):
             if not pieces:
                 words[index] = [self.unknown]
@@ -58,9 +71,7 @@ class WindowEncoder:
                 findings.add("cut_words", sentence.place_of(index), message)
         if self.linker or lexicon:
             words = _with_names(words, sentence, self.linker, lexicon, by_character)
-        shift = len(sentence.words_before)
-        words[:0] = [self._pieces[word] for word in sentence.words_before]
-        words += [self._pieces[word] for word in sentence.words_after]
+        shift, words = len(before), before + words + after
         sizes, bounds = [len(pieces) for pieces in words], [shift + at for at in (0, *cuts, len(labels))]
         windows = [
             [range(first + part.start, first + part.stop) for part in window]

@@ -50,6 +50,11 @@ class TaggerHead(TaskHead):
     def state(self) -> dict[str, Any]:
         return super().state() | {"calibration": self.calibration and asdict(self.calibration)}
 
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        for decoder in ("tag_decoder", "span_decoder"):  # they were made for the state before
+            vars(self).pop(decoder, None)
+
     def can_continue(self, kind: str) -> bool:
         """Whether it can find a span of several words, though train has no I tag of this type."""
         return kind in self.task.rules.spans.joined

@@ -8,12 +8,18 @@ from nlpexp.config.plan import Decision
 from nlpexp.models.profile import ModelProfile
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 from nlpexp.tasks.label_words import SEARCH
+from nlpexp.tasks.tagging.cutting import CutName, Reach
 
 FEW_SPANS, MANY_SPANS = 500, 5000
 SELDOM_TOUCHING = 0.05
 SELDOM_SEVERAL = 0.2  # tables and headlines in a corpus of sentences look like several
 VIRTUAL_WORDS = 32
 BONUS_PER_LOG_ODDS, MOST_BONUS, FULL_BONUS_SPANS = 1.4, 3.0, 100
+
+# A finer cut leaves the model more to get right, so it must bring this share of the spans into reach.
+CUT_PRICES = {"words": 0.0, "parts": 0.005, "pieces": 0.03, "characters": 0.03}
+SPELLING_PRICE = 0.05  # for each further character of a piece, where the model has to read them one by one
+CHANGE_PRICE = 0.05  # of leaving the words that train came in, or the cut of `init_from`
 
 CALIBRATED = "calibrated"
 
@@ -46,6 +52,12 @@ class Inherited:
     span_bonus: float = 0.0
     lexicon_input: bool | None = None
     """None if it had no lexicon."""
+    cut: CutName = "words"
+
+
+def plan_cut(reach: Reach, earlier: Inherited | None = None) -> Decision:
+    """It comes first, since the other rules count units."""
+    return Decision("task.cut", *_cut(reach, earlier))
 
 
 def plan_tagging(
@@ -70,6 +82,28 @@ def plan_tagging(
     if plan.choose("lexicon", lexicon_choice(data.has_graph)):
         plan.choose("lexicon_input", _lexicon_input(data, earlier, has_prior=tags_words))
     return plan.decisions
+
+
+def _cut(reach: Reach, earlier: Inherited | None) -> Choice:
+    shares, usual = reach.shares, earlier.cut if earlier else None if reach.is_raw else "words"
+
+    def worth(name: CutName) -> float:
+        spelling = SPELLING_PRICE * (reach.characters_per_piece - 1) if name == "characters" else 0
+        price = -CHANGE_PRICE if name == usual else CUT_PRICES[name] + spelling
+        return shares.get(name, 1) - price
+
+    names = [*shares, earlier.cut] if earlier else list(shares)
+    name = max(names, key=worth)
+    if earlier and name == earlier.cut:
+        return name, INHERITED
+    if name == "words" and reach.has_cjk_words:
+        return "parts", "raw Chinese and Japanese is cut into characters, so train's words are too"
+    if name == "words":
+        return name, f"{shares[name]:.0%} of train's spans are whole words"
+    return (
+        name,
+        f"{shares['words']:.0%} of train's spans are whole words in raw text, and {shares[name]:.0%} whole {name}",
+    )
 
 
 def _scheme(data: DataProfile) -> Choice:

@@ -104,9 +104,10 @@ def score_layers(
     return scores | {f"errors/{kind}": errors[kind] for kind in ERRORS}
 
 
-def review_tags(scheme: Scheme, tokens: list[str], gold: Layers, predicted: Layers, metric: str, joint: str) -> Review:
+def review_tags(scheme: Scheme, words: list[str], gold: Layers, predicted: Layers, metric: str) -> Review:
+    """Each of `words` ends with the spaces that follow it."""
     wrong = sum(a != b for a, b in zip(gold[0], predicted[0], strict=True))
-    tallies, merit = [len(tokens) - wrong, len(tokens)], -wrong
+    tallies, merit = [len(words) - wrong, len(words)], -wrong
     shown = [" ".join(layers[0]) for layers in (gold, predicted)]
     if scheme.has_spans:
         true, found = (spans_in(scheme, layers) for layers in (gold, predicted))
@@ -115,5 +116,7 @@ def review_tags(scheme: Scheme, tokens: list[str], gold: Layers, predicted: Laye
             metric, tallies
         )
         merit = 2 * hits - both
-        shown = [", ".join(f"{joint.join(tokens[a:b])} ({kind})" for kind, a, b in spans) for spans in (true, found)]
-    return Review(tallies, merit, joint.join(tokens), *shown)
+        shown = [
+            ", ".join(f"{''.join(words[a:b]).rstrip()} ({kind})" for kind, a, b in spans) for spans in (true, found)
+        ]
+    return Review(tallies, merit, "".join(words), *shown)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from annotated_types import Interval
 from pydantic import FiniteFloat, PositiveInt
@@ -27,8 +29,9 @@ from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Prediction
 from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
+from nlpexp.tasks.tagging.cutting import Reach
 from nlpexp.tasks.tagging.decoding import DecodingRules, Item
-from nlpexp.tasks.tagging.documents import sentence_starts, share_of_several
+from nlpexp.tasks.tagging.documents import Passage, sentence_starts, share_of_several
 from nlpexp.tasks.tagging.encoding import WindowEncoder
 from nlpexp.tasks.tagging.heads import HEADS
 from nlpexp.tasks.tagging.label_words import Evidence
@@ -36,9 +39,10 @@ from nlpexp.tasks.tagging.lexicon_prior import WEIGHTS, Prior, word_marks
 from nlpexp.tasks.tagging.models import TRANSITIONS
 from nlpexp.tasks.tagging.records import Sentence
 from nlpexp.tasks.tagging.schemes import OUTSIDE, TagSet
-from nlpexp.tasks.tagging.spans import SpanStats
+from nlpexp.tasks.tagging.spans import Span, SpanStats
 
 ENCODE_BATCH = 1000
+ROWS_FOR_THE_CUT = 1000
 SETTLING_ROWS, LEAST_TO_SETTLE = 1000, 20
 TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a short run
 
@@ -99,8 +103,14 @@ class Tagging(TaggedCorpus):
 
     def plan(self, train: Sequence[Sentence], model: ModelProfile) -> list[Decision]:
         tagset = TagSet.of(train, self.scheme, self.merge_types)
+        earlier, decisions = self._inherited(), []
+        if tagset.has_spans and not tagset.by_character:
+            if self.cut == "auto":
+                reach = Reach.of(sample(train, size=ROWS_FOR_THE_CUT, seed=0), tagset, self.pretrained.tokenizer)
+                decisions = [planning.plan_cut(reach, earlier)]
+            train = list(map(self.cutter_for(decisions[0].value if decisions else self.cut, train, tagset).view, train))
         data = self._profile(train, tagset, self._span_stats(train, tagset))
-        return planning.plan_tagging(self, data, model, self._inherited())
+        return decisions + planning.plan_tagging(self, data, model, earlier)
 
     def _span_stats(self, train: Sequence[Sentence], tagset: TagSet) -> SpanStats:
         if not tagset.has_spans:
@@ -125,6 +135,7 @@ class Tagging(TaggedCorpus):
             implied=earlier.rules.implied,
             span_bonus=earlier.rules.bonus,
             lexicon_input=earlier.lexicon_use.is_fed if earlier.lexicon_use.names else None,
+            cut=earlier.cutter.cut.name,
         )
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
@@ -133,8 +144,9 @@ class Tagging(TaggedCorpus):
         self.output_head.fit()
         if self.earlier and self.earlier.output_head.tags_words != self.output_head.tags_words:
             raise ConfigError("init_from has another kind of head. Drop task.head, to go on with that one.")
-        spans = self._span_stats(train, self.tagset)
-        data = self._profile(train, self.tagset, spans)
+        views = list(map(self.cutter.view, train))
+        spans = self._span_stats(views, self.tagset)
+        data = self._profile(views, self.tagset, spans)
         # Where the user set one of the last two, the plan lacks it, and `predict` may still ask for its `auto`.
         self.rules = DecodingRules(
             spans,
@@ -159,7 +171,7 @@ class Tagging(TaggedCorpus):
         index_of, tagset = {label: index for index, label in enumerate(self.labels)}, self.tagset
         words = (
             (marks, index_of[label])
-            for row in sample(self.regrouped(train), size=BASELINE_SENTENCES, seed=0)
+            for row in map(self.cutter.view, sample(self.regrouped(train), size=BASELINE_SENTENCES, seed=0))
             for marks, label in zip(word_marks(names, row, tagset.by_character), tagset.model_labels(row), strict=True)
             if label in index_of
         )
@@ -190,16 +202,26 @@ class Tagging(TaggedCorpus):
 
     def encode(self, records: Sequence[Sentence], findings: Findings) -> Iterator[Example]:
         index_of, tagset = {label: index for index, label in enumerate(self.labels)}, self.tagset
-        splits = self.rules.splits if self.sentences == "auto" else self.sentences == "split"
         names = self.lexicon_use.fed_names
-        for number, sentence in enumerate(records):
-            if number % ENCODE_BATCH == 0:
-                self.encoder.learn(records[number : number + ENCODE_BATCH])
-            labels = [index_of.get(label, -1) for label in tagset.model_labels(sentence)] or [-1] * len(sentence.tokens)
-            cuts = sentence_starts(sentence, tagset.by_character) if splits and sentence.text else []
-            examples = self.encoder.encode(sentence, labels, findings, tagset.by_character, cuts, names)
-            for example in self.output_head.finish(examples, sentence, findings):
-                yield example | {"record": number}
+        for first in range(0, len(records), ENCODE_BATCH):
+            batch = [(record, self.cutter.spelt_in_context(record)) for record in records[first : first + ENCODE_BATCH]]
+            self.encoder.learn(unit for _, units in batch for part in units for unit in part)
+            for number, (record, units) in enumerate(batch, first):
+                view = self.cutter.view(record)
+                labels = [index_of.get(label, -1) for label in tagset.model_labels(view)] or [-1] * len(view.tokens)
+                cuts = self._sentence_starts(record, view)
+                examples = self.encoder.encode(view, units, labels, findings, tagset.by_character, cuts, names)
+                for example in self.output_head.finish(examples, view, findings):
+                    yield example | {"record": number}
+
+    @property
+    def splits_sentences(self) -> bool:
+        return self.rules.splits if self.sentences == "auto" else self.sentences == "split"
+
+    def _sentence_starts(self, record: Sentence, view: Sentence) -> list[int]:
+        if not (self.splits_sentences and record.text) or isinstance(record, Passage):
+            return []
+        return sorted({*sentence_starts(view, self.tagset.by_character), *self.cutter.line_starts(record, view)})
 
     def show(self, example: Example) -> str:
         pieces = self.pretrained.tokenizer.convert_ids_to_tokens(example["ids"].tolist())
@@ -230,7 +252,9 @@ class Tagging(TaggedCorpus):
         return super().carry(name, old, new)
 
     def chance(self, train: Sequence[Sentence], batch_size: int) -> dict[str, float]:
-        return self.output_head.chance(sample(train, size=BASELINE_SENTENCES, seed=0)) if self.has_plain_loss else {}
+        if not self.has_plain_loss:
+            return {}
+        return self.output_head.chance(list(map(self.cutter.view, sample(train, size=BASELINE_SENTENCES, seed=0))))
 
     # Fitting on dev, and prediction
 
@@ -257,27 +281,37 @@ class Tagging(TaggedCorpus):
     def bonus(self) -> float:
         return self.rules.bonus if self.span_bonus == "auto" else self.span_bonus
 
-    def _with_prior(self, record: Sentence, outputs: Sequence[Item], prior: Prior | None) -> Sequence[Item]:
+    def _with_prior(self, view: Sentence, outputs: Sequence[Item], prior: Prior | None) -> Sequence[Item]:
         names = self.lexicon_use.names
         if not (names and prior and prior.weight):
             return outputs
-        return prior.added_to(outputs, word_marks(names, record, self.tagset.by_character))
+        return prior.added_to(outputs, word_marks(names, view, self.tagset.by_character))
 
     def decode(self, record: Sentence, outputs: Sequence[Item]) -> Prediction:
         return self._decode(record, outputs, self.prior)
 
     def _decode(self, record: Sentence, outputs: Sequence[Item], prior: Prior | None) -> Prediction:
-        outputs = self._with_prior(record, outputs, prior)
+        view = self.cutter.view(record)
+        outputs = self._with_prior(view, outputs, prior)
         if self.tagset.has_spans:
-            return self.row_of(record, self.output_head.spans(outputs))
+            return self.row_of(record, view, self._spans(outputs, self.cutter.line_starts(record, view)))
         tags, chances = self.output_head.tag_decoder.tags(outputs)
-        return {"tokens": record.tokens, "tags": tags, "confidence": chances.round(4).tolist()}
+        return {"tokens": view.tokens, "tags": tags, "confidence": chances.round(4).tolist()}
+
+    def _spans(self, outputs: Sequence[Item], line_starts: Sequence[int]) -> dict[Span, float]:
+        """Each line is decoded by itself, so no span crosses a line end."""
+        logits, found = np.concatenate([item.logits for item in outputs]), {}
+        for first, stop in pairwise([0, *line_starts, len(logits)]):
+            line = self.output_head.spans([outputs[0]._replace(logits=logits[first:stop])])
+            found |= {Span(kind, first + start, first + end): chance for (kind, start, end), chance in line.items()}
+        return found
 
     def doubt(self, record: Sentence, outputs: Sequence[Item]) -> Doubt:
         """By the word whose tag is believed least, or the span."""
-        belief = self.output_head.least_belief(self._with_prior(record, outputs, self.prior), record)
-        text, tags = record.spelled_out(self.tagset.by_character)[0], self.tagset.gold(record)[0]
-        return Doubt(text, tags, self.decode(record, outputs)["tags"], round(float(1 - belief), 6))
+        view = self.cutter.view(record)
+        belief = self.output_head.least_belief(self._with_prior(view, outputs, self.prior), view)
+        _, gold, found = self.aligned(record, self.decode(record, outputs))
+        return Doubt(record.spelled_out(self.tagset.by_character)[0], gold[0], found[0], round(float(1 - belief), 6))
 
     # Export
 
