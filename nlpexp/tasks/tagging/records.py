@@ -37,7 +37,7 @@ FIELDS = (
 )
 
 _LETTER = rf"(?:(?!{CJK})\w)"
-_WORD = regex.compile(
+WORD = regex.compile(
     rf"""https?://[!-~]*[\w/]
     | (?:[A-Za-z]\.){{2,}}                          # U.S.
     | \d+(?:[.,:]\d+)+
@@ -91,7 +91,7 @@ class Sentence(Record):
 
 
 def segment(text: str, by_character: bool) -> list[str]:
-    return (_CHARACTER if by_character else _WORD).findall(text)
+    return (_CHARACTER if by_character else WORD).findall(text)
 
 
 def words_of(row: Row, by_character: bool) -> list[str]:
