@@ -27,6 +27,10 @@ class RunError(UserError):
     """A run folder is missing, damaged, busy or belongs to other settings."""
 
 
+class DataChanged(RunError):
+    """A run folder holds the same settings, trained on other data."""
+
+
 class TrainingError(UserError):
     """Training cannot go on with these settings."""
 
@@ -47,6 +51,9 @@ class Stopped(Exception):
         self.signum, self.step = int(signum), step
 
 
+SIGPIPE = 13  # which Windows has no name for
+
+
 def exit_status(error: BaseException) -> int:
     if isinstance(error, Stopped | KeyboardInterrupt):
         return 128 + getattr(error, "signum", signal.SIGINT)
@@ -61,11 +68,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def import_extra(module: str, *, extra: str, needed_by: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency, or name the packages to install.
+
+    Never the extra itself: on a public index, the name nlpexp is someone else's.
+    """
     try:
         return importlib.import_module(module)
     except Exception as error:  # a broken native install raises all sorts, not only ImportError
+        from nlpexp.requirements import requirements
+
+        packages = " ".join(f'"{need.name}{need.specifier}"' for need in requirements()[extra])
         raise ConfigError(
-            f"{needed_by} needs {module}, which cannot be imported ({error}). "
-            f'Install it with: pip install "nlpexp[{extra}]"'
+            f"{needed_by} needs {module}, which cannot be imported ({error}). Install it with: pip install {packages}"
         ) from error

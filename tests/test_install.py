@@ -74,8 +74,8 @@ def test_from_git_every_task_trains_and_a_missing_extra_is_named(programs):
         nlpexp("train", *case.overrides(f"run_dir={task}"))
         assert Run(task).metrics["dev"]
     nlpexp("report", "sweep=tagging")
-    assert 'pip install "nlpexp[serve]"' in nlpexp("serve", "runs=[tagging]", status=2)
-    assert 'pip install "nlpexp[onnx]"' in nlpexp("export", "run=tagging", "format=onnx", status=2)
+    assert 'pip install "fastapi>=' in nlpexp("serve", "runs=[tagging]", status=2)
+    assert 'pip install "onnx>=' in nlpexp("export", "run=tagging", "format=onnx", status=2)
     assert list(programs.parent.glob("lib/*/site-packages/nlpexp/serving/page.html"))
 
 

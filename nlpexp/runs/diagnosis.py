@@ -13,8 +13,9 @@ from nlpexp.models.architectures import architecture
 from nlpexp.models.attention import varlen
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.process_state import preserving_process_state
+from nlpexp.requirements import requirements
 from nlpexp.runs.folder import PACKAGES
-from nlpexp.runs.installation import lacking, requirements, version_of
+from nlpexp.runs.installation import lacking, version_of
 from nlpexp.training.precision import PRECISIONS
 from nlpexp.training.world import pick_device
 
@@ -75,6 +76,6 @@ def _attention(pretrained: Pretrained, device: torch.device, dtype: torch.dtype,
 
 
 def _extras() -> Lines:
-    for extra, wanted in requirements().items():
+    for extra in requirements():
         if extra not in ("all", "dev"):
-            yield extra or "core", f"lacks {', '.join(gaps)}" if (gaps := lacking(wanted)) else "complete"
+            yield extra or "core", f"lacks {', '.join(gaps)}" if (gaps := lacking(extra)) else "complete"

@@ -1,13 +1,8 @@
-"""What nlpexp needs, and what of that is installed."""
+"""Which of the packages that nlpexp needs are installed."""
 
 import importlib.metadata
-import tomllib
-from collections.abc import Iterable
-from pathlib import Path
 
-from packaging.requirements import Requirement
-
-PROJECT = Path(__file__).parents[2] / "pyproject.toml"
+from nlpexp.requirements import requirements
 
 
 def version_of(package: str) -> str | None:
@@ -17,23 +12,8 @@ def version_of(package: str) -> str | None:
         return None
 
 
-def requirements() -> dict[str, list[Requirement]]:
-    """By extra, and under "" those of the core. A checkout runs without being installed, so its own file counts."""
-    if (
-        PROJECT.is_file()
-        and (project := tomllib.loads(PROJECT.read_text("utf-8")).get("project", {})).get("name") == "nlpexp"
-    ):
-        lists = {"": project["dependencies"], **project["optional-dependencies"]}
-        return {extra: [Requirement(line) for line in lines] for extra, lines in lists.items()}
-    listed = [Requirement(line) for line in importlib.metadata.requires("nlpexp") or ()]
-    extras = importlib.metadata.metadata("nlpexp").get_all("Provides-Extra") or []
-    return {"": [need for need in listed if not need.marker]} | {
-        extra: [need for need in listed if need.marker and need.marker.evaluate({"extra": extra})] for extra in extras
-    }
-
-
-def lacking(wanted: Iterable[Requirement]) -> list[str]:
-    found = ((need, version_of(need.name)) for need in wanted)
+def lacking(extra: str) -> list[str]:
+    found = ((need, version_of(need.name)) for need in requirements()[extra])
     return [
         need.name if version is None else f"{need.name}{need.specifier} (found {version})"
         for need, version in found
