@@ -11,7 +11,7 @@ from typing import NoReturn
 import nlpexp
 from nlpexp.cli.console import show_log
 from nlpexp.cli.process import collect_old_objects_seldom
-from nlpexp.errors import ConfigError, Stopped, UserError, WorkerFailed, exit_status, suggest
+from nlpexp.errors import SIGPIPE, ConfigError, Stopped, UserError, WorkerFailed, exit_status, suggest
 
 COMMANDS = {
     "train": "train, select on dev, save and score; -m sweeps",
@@ -34,7 +34,14 @@ COMMANDS = {
 
 def main(*leading: str) -> NoReturn:
     collect_old_objects_seldom()
-    code = run([*leading, *sys.argv[1:]])
+    try:
+        try:
+            code = run([*leading, *sys.argv[1:]])
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` has
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the interpreter flushes once more
+        code = exit_status(Stopped(SIGPIPE))
     gc.freeze()  # or the interpreter spends seconds freeing what the system takes back anyway
     sys.exit(code)
 
@@ -64,7 +71,8 @@ def run(arguments: Sequence[str]) -> int:
     except (UserError, WorkerFailed, Stopped, KeyboardInterrupt) as error:
         if int(os.environ.get("LOCAL_RANK", 0)):
             time.sleep(3)  # under torchrun the first worker usually has the same to say, and its exit ends this one
-        print(message(error), file=sys.stderr, flush=True)
+        if getattr(error, "signum", None) != SIGPIPE:
+            print(message(error), file=sys.stderr, flush=True)
         return exit_status(error)
     return 0
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from nlpexp.errors import ConfigError
+from nlpexp.errors import SIGPIPE, ConfigError, Stopped
 from nlpexp.io.files import SCRATCH, json_text, turn_at, writing
 from nlpexp.io.owned import owner_of
 from nlpexp.io.reads import about_to_replace
@@ -81,12 +81,15 @@ class Output:
             text.write(json.dumps(value, ensure_ascii=False) + "\n" if self.ending in JSON_LINES else json_text(value))
 
     def _pour(self, spool: IO[bytes]) -> None:
-        with self.path.open("ab") as stream:  # the shell may have opened it with >>
-            with suppress(ImportError, OSError):
-                import fcntl
+        try:
+            with self.path.open("ab") as stream:  # the shell may have opened it with >>
+                with suppress(ImportError, OSError):
+                    import fcntl
 
-                fcntl.flock(stream, fcntl.LOCK_EX)
-            shutil.copyfileobj(spool, stream)
+                    fcntl.flock(stream, fcntl.LOCK_EX)
+                shutil.copyfileobj(spool, stream)
+        except BrokenPipeError:
+            raise Stopped(SIGPIPE) from None
 
     def replace(self, fill: Callable[[IO[bytes]], object]) -> None:
         """At the end of any links, with the old file's mode and owner."""
