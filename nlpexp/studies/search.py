@@ -1,9 +1,13 @@
 """Search by Optuna's TPE on the dev score. The study lives in the sweep's folder, so the same command resumes it."""
 
+import json
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, cast
 
 import optuna
 from hydra.core.override_parser.types import Override
@@ -32,16 +36,50 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
+class Journal(JournalFileBackend):
+    """Optuna's file of events, for the one command that holds the sweep's lock.
+
+    Optuna's own lock is a file that outlasts a kill, so it is not used. Nor does Optuna get past a torn line.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, lock = path, cast(Any, threading.Lock())
+        with writing(path):
+            super().__init__(str(path), lock)
+            with path.open("r+b") as file:
+                file.truncate(sum(map(len, takewhile(_is_whole, file))))
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with writing(self.path):
+            super().append_logs(logs)
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return line.endswith(b"\n")
+
+
 def _distribution(override: Override) -> Any:
     value: Any = override.value()
+    is_log = "log" in getattr(value, "tags", ())
     if override.is_interval_sweep():
-        if "log" in value.tags and value.start <= 0:
-            raise ConfigError(f"{override.input_line}: a log scale starts above 0.")
-        return optuna.distributions.FloatDistribution(value.start, value.end, log="log" in value.tags)
-    if override.is_range_sweep() and isinstance(value.step, int) and value.step > 0:
-        values = value.range()
-        return optuna.distributions.IntDistribution(values[0], values[-1], step=value.step)
-    return optuna.distributions.CategoricalDistribution([item.partition("=")[2] for item in choices(override)])
+        low, high, step = value.start, value.end, 1
+    elif override.is_range_sweep() and isinstance(value.step, int) and value.step > 0:
+        low, high, step = value.range()[0], value.range()[-1], value.step
+    elif is_log:
+        raise ConfigError(f"{override.input_line}: these values are drawn evenly. Drop the tag, or use an interval.")
+    else:
+        return optuna.distributions.CategoricalDistribution([item.partition("=")[2] for item in choices(override)])
+    if low > high:
+        raise ConfigError(f"{override.input_line}: the lower end comes first.")
+    if is_log and (low <= 0 or step != 1):
+        raise ConfigError(f"{override.input_line}: a log scale starts above 0, and has no step.")
+    if isinstance(low, int):  # a range, or int(interval(...))
+        return optuna.distributions.IntDistribution(low, high, log=is_log, step=step)
+    return optuna.distributions.FloatDistribution(low, high, log=is_log)
 
 
 class Search:
@@ -56,11 +94,9 @@ class Search:
             )
         self._seeds = next((choices(item) for item in sweep.swept if item.key_or_group == "seed"), [""])
         OwnFolder(sweep.folder).claim(journal := sweep.folder / "optuna.journal")
-        with writing(sweep.folder):
-            storage = JournalStorage(JournalFileBackend(str(journal)))
         self.study = optuna.create_study(
             study_name="sweep",
-            storage=storage,
+            storage=JournalStorage(Journal(journal)),
             direction="maximize" if higher_is_better else "minimize",
             pruner=optuna.pruners.MedianPruner(RANDOM_TRIALS) if sweep.settings.prune else optuna.pruners.NopPruner(),
             load_if_exists=True,
