@@ -1,8 +1,8 @@
 """Records on disk, for a corpus that must not be held in memory."""
 
-import os
 import pickle
 import tempfile
+import threading
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 from nlpexp.io.files import writing
 
 T = TypeVar("T")
+
+_SEEKING = threading.Lock()  # a file has one position for all threads
 
 
 class Spool(Sequence[T]):
@@ -39,7 +41,11 @@ class Spool(Sequence[T]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice | np.ndarray):
             return Spool(self._file, self._extents[index])
-        return pickle.loads(os.pread(self._file.fileno(), *self._extents[index]))
+        size, start = self._extents[index].tolist()
+        with _SEEKING:
+            self._file.seek(start)
+            packed = self._file.read(size)
+        return pickle.loads(packed)
 
 
 def pick(items: Sequence[T], indices: np.ndarray) -> Sequence[T]:
