@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -21,7 +22,8 @@ class OwnFolder:
     """Its methods take whole paths that lie under it. A name is recorded before its file is written."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._has_turn = path, False
+        self.path = path
+        self._holder: int | None = None  # the thread that has the turn
 
     def files(self) -> set[Path]:
         try:
@@ -31,9 +33,10 @@ class OwnFolder:
         return {self.path / name for name in listed if not name.is_absolute() and ".." not in name.parts}
 
     def require_free(self, paths: Iterable[Path]) -> None:
+        present = list(filter(os.path.lexists, paths))  # before the record is read, since others may be writing
         recorded = self.files()
         if clashes := sorted(
-            str(path) for path in paths if os.path.lexists(path) and (path not in recorded or path.is_dir())
+            str(path) for path in present if os.path.lexists(path) and (path not in recorded or path.is_dir())
         ):
             shown = ", ".join(clashes[:5]) + (" and more" if len(clashes) > 5 else "")
             raise RunError(
@@ -46,18 +49,18 @@ class OwnFolder:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Keep other commands from writing here."""
-        if self._has_turn:
+        """Keep other commands and threads from writing here."""
+        if self._holder == threading.get_ident():
             yield
             return
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         with turn_at(self.path):
-            self._has_turn = True
+            self._holder = threading.get_ident()
             try:
                 yield
             finally:
-                self._has_turn = False
+                self._holder = None
 
     def claim(self, *paths: Path) -> None:
         """For files that are written in place, such as logs."""

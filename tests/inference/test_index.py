@@ -120,8 +120,8 @@ class KillAt:
             if is_one and next(steps) == self.moment:
                 os.kill(os.getpid(), 9)
 
-        def traced(*arguments):
-            database = connect(*arguments)
+        def traced(*arguments, **options):
+            database = connect(*arguments, **options)
             database.set_trace_callback(lambda text: step(text == "COMMIT" and database.total_changes))
             return database
 

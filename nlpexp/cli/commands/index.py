@@ -67,14 +67,17 @@ def main(arguments: Sequence[str]) -> None:
     if keys.input is None and not keys.remove:
         raise ConfigError("nlpexp index needs input=FILE, or remove=[ID,...]. See nlpexp index --help.")
     from nlpexp.inference.index.index import Index, require_room
+    from nlpexp.inference.index.store import key_of
 
     if keys.run is None:
         index = nlpexp.load_index(keys.output, **keys.loading())
     else:
         require_room((model := nlpexp.load(keys.run, **keys.loading())).saved, Path(keys.output))
         index = Index(Path(keys.output), model)
-    tables = keys.tables(index) if keys.input else []
-    counts = {"removed": index.remove(keys.remove)} if keys.remove else {}
-    counts |= vars(index.add_tables(tables)) if tables else {}
+    counts = {"removed": len(set(map(key_of, keys.remove)))}
+    if keys.input:
+        counts |= vars(index.add_tables(keys.tables(index), keys.remove))
+    else:
+        index.remove(keys.remove)
     told = ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count)
     out.print(f"{keys.output} holds {len(index):,} notes: {told}")

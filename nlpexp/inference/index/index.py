@@ -4,10 +4,11 @@ import hashlib
 import json
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record, Table
 from nlpexp.errors import ConfigError, DataError, RunError
-from nlpexp.inference.index.store import DATABASE, Id, Store, key_of
+from nlpexp.inference.index.store import DATABASE, Id, Store, key_of, sole_writer
 from nlpexp.inference.predictor import CHUNK, Inputs, Predictor
 from nlpexp.inference.saved import MANIFEST, SavedModel
 from nlpexp.io import names
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 NOTES_A_COMMIT = 50_000  # a kill loses the embedding of at most so many
 WEIGHT_ENDINGS = (".safetensors", ".onnx", ".data")
 
+Note = tuple[Record, Entry]
+
 
 @dataclass
 class Change:
@@ -40,6 +43,10 @@ class Change:
 
 def is_index(folder: Path) -> bool:
     return (folder / DATABASE).is_file()
+
+
+def _is_own_index(folder: Path) -> bool:
+    return is_index(folder) and folder / DATABASE in OwnFolder(folder).files()
 
 
 def _model_files(saved: SavedModel) -> list[Path]:
@@ -66,7 +73,7 @@ def _searchable(saved: SavedModel) -> Searchable:
 def require_room(saved: SavedModel, folder: Path) -> None:
     """Before any embedding: the folder is free, or holds an index of this model."""
     _searchable(saved)
-    if is_index(folder) and folder / DATABASE in OwnFolder(folder).files():
+    if _is_own_index(folder):
         if (store := Store(folder)).fingerprint != fingerprint(saved):
             raise RunError(
                 f"{folder} was made by another model, that of {store.run}, and vectors of two models cannot be "
@@ -86,6 +93,8 @@ class Index:
         """The folder need not hold an index before the first `add`."""
         self.folder, self.model, self._task = folder, predictor, _searchable(predictor.saved)
         note_read(OwnFolder(folder).files())
+        if _is_own_index(folder):  # now, so that it can tell if another model's index takes the folder
+            self._store = Store(folder)
 
     @cached_property
     def _store(self) -> Store:
@@ -109,39 +118,62 @@ class Index:
         """
         return self.add_tables(self.model.tables_of(inputs))
 
-    def add_tables(self, tables: Iterable[Table]) -> Change:
-        findings, change = Findings(), Change()
+    def add_tables(self, tables: Iterable[Table], removing: Iterable[Id] = ()) -> Change:
+        """The notes of `removing` go with the last commit, so that a failure before it leaves them."""
+        findings, change, gone = Findings(), Change(), self._known(removing)
         records = list(self.model.read(tables, findings, numbered=False))
         if not records:
             raise DataError("There are no notes to index. Check the input.")
-        _require_distinct(records)
+        given = _distinct_keys(records)
         self._begin()
         entries = [entry for part in _parts(records, CHUNK) for entry in self._task.entries(part)]
-        digests = self._store.digests(record.id for record in records)
-        is_held = self._store.holds(entry.digest for entry in entries)
-        numbers = (int(key) for record in records if (key := key_of(record.id)).isdecimal())
-        first, due = 1 + max([self._store.highest_id(), *numbers]), []
-        for place, (record, entry, old) in enumerate(zip(records, entries, digests, strict=True)):
-            if is_held[place] if record.id == "" else old == entry.digest:
-                change.unchanged += 1
-                continue
-            record.id = first + place if record.id == "" else record.id
-            change.added, change.replaced = change.added + (old is None), change.replaced + (old is not None)
-            due.append((record, entry))
-        for done, part in enumerate(_parts(due, NOTES_A_COMMIT), 1):
+        notes, settled = list(zip(records, entries, strict=True)), set(gone)
+        due = [notes[place] for place in self._lacking(notes, settled)]
+        parts = list(_parts(due, NOTES_A_COMMIT)) or [[]]
+        for done, part in enumerate(parts, 1):
             vectors = self.model.vectors_of([record for record, _ in part], findings)
-            self._store.change((), [(record.id, entry) for record, entry in part], vectors)
-            if done * NOTES_A_COMMIT < len(due):
+            with sole_writer(self.folder):
+                places = self._lacking(part, settled)  # another writer may have brought some in the meantime
+                new = self._with_ids([part[place] for place in places], given)
+                keys = [key_of(id) for id, _ in new]
+                replaced = sum(old is not None for old in self._store.digests(set(keys) - gone))
+                leaving = gone - given if done == len(parts) else set()
+                if new or leaving:
+                    self._store.change(leaving, new, vectors[places])
+            settled.update(keys)
+            change.added, change.replaced = change.added + len(new) - replaced, change.replaced + replaced
+            if done < len(parts):
                 log.info("Indexed %s of %s notes", f"{done * NOTES_A_COMMIT:,}", f"{len(due):,}")
+        change.unchanged = len(records) - change.added - change.replaced
         for finding in findings.entries():
             log.warning("%s", finding)
         return change
 
+    def _lacking(self, notes: Sequence[Note], settled: Collection[str]) -> list[int]:
+        """The places of those that the index does not hold as they are. What it has under `settled` does not count."""
+        digests = self._store.digests(record.id for record, _ in notes)
+        has_text = self._store.holds((entry.digest for _, entry in notes), apart_from=settled)
+        return [
+            place
+            for place, (record, entry) in enumerate(notes)
+            if not (has_text[place] if record.id == "" else digests[place] == entry.digest)
+            or key_of(record.id) in settled
+        ]
+
+    def _with_ids(self, notes: Sequence[Note], given: Collection[str]) -> list[tuple[Id, Entry]]:
+        wanted = sum(record.id == "" for record, _ in notes)
+        free = iter(self._store.free_ids(wanted, given) if wanted else ())
+        return [(next(free) if record.id == "" else record.id, entry) for record, entry in notes]
+
     def _begin(self) -> None:
         saved, folder = self.model.saved, OwnFolder(self.folder)
-        with folder.turn():
-            require_room(saved, self.folder)
-            if is_index(self.folder):
+        existed = is_index(self.folder)
+        require_room(saved, self.folder)
+        if existed:
+            return
+        with sole_writer(self.folder):
+            if is_index(self.folder):  # another writer was first
+                require_room(saved, self.folder)
                 return
             with folder.staged(self.folder / "model") as partial:
                 for file in _model_files(saved):
@@ -153,24 +185,29 @@ class Index:
 
     def remove(self, ids: Iterable[Id]) -> int:
         """Removes the notes with these ids, and returns how many. If one is unknown, none is removed."""
-        if isinstance(ids, str | int):
-            raise DataError("Pass a list of ids, even for one: remove([id]).")
-        keys = list(dict.fromkeys(map(key_of, ids)))
-        if unknown := [key for key, digest in zip(keys, self._store.digests(keys), strict=True) if digest is None]:
-            raise DataError(f"{self.folder} has no note with the id {unknown[0]!r}, so nothing was removed. Check it.")
-        if keys:
-            self._store.change(keys)
+        if keys := self._known(ids):
+            with sole_writer(self.folder):
+                self._store.change(keys)
         return len(keys)
+
+    def _known(self, ids: Iterable[Id]) -> set[str]:
+        if isinstance(ids, str) or not isinstance(ids, Iterable):
+            raise DataError("Pass a list of ids, even for one: remove([id]).")
+        keys = list(map(key_of, ids))
+        for key, digest in zip(keys, self._store.digests(keys) if keys else (), strict=True):
+            if digest is None:
+                raise DataError(f"{self.folder} has no note with the id {key!r}, so nothing was removed. Check it.")
+        return set(keys)
 
     def search(self, queries: Inputs | str, k: int = 10) -> list[Prediction]:
         """A row for each query, with its `k` `nearest` notes. A query is a text, or a note's fields."""
         return list(self.search_tables(self.model.tables_of([queries] if isinstance(queries, str) else queries), k))
 
     def search_tables(self, tables: Iterable[Table], k: int) -> Iterator[Prediction]:
-        if not isinstance(k, int) or k < 1:
-            raise ConfigError(f"k={k}: ask for 1 or more notes.")
+        if not isinstance(k, Integral) or k < 1:
+            raise ConfigError(f"k={k!r}: ask for a whole number of notes, 1 or more.")
         for records in _parts(self.model.read(tables, findings := Findings()), CHUNK):
-            yield from self.rows_for(records, self.model.vectors_of(records, findings), k)
+            yield from self.rows_for(records, self.model.vectors_of(records, findings), int(k))
 
     def rows_for(self, records: Sequence[Record], vectors: np.ndarray, k: int) -> Iterator[Prediction]:
         for record, entry, vector in zip(records, self._task.entries(records), vectors, strict=True):
@@ -189,8 +226,9 @@ def _parts(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield part
 
 
-def _require_distinct(records: Sequence[Record]) -> None:
+def _distinct_keys(records: Sequence[Record]) -> set[str]:
     first: dict[str, Record] = {}
     for record in records:
         if record.id != "" and (other := first.setdefault(key_of(record.id), record)) is not record:
             raise DataError(f"{record.place}: the id {record.id!r} is also at {other.place}. Give each its own.")
+    return set(first)

@@ -1,6 +1,7 @@
 """An index's files.
 
-    notes.sqlite       each note's id, title and traits; the run that made the index; the name of its vectors' file
+    notes.sqlite       each note's id, title and traits; the run that made the index; the name of its vectors' file;
+                       from the first removal on, the next id for a note without one
     vectors-N.faiss    the vectors, under the notes' row numbers
     model/             a copy of the run's model, so that the index outlives the run
 
@@ -8,17 +9,21 @@ A change writes a new file of vectors, and then one transaction turns to it. A k
 """
 
 import json
+import re
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from nlpexp.errors import RunError
 from nlpexp.inference.index.vectors import Vectors
+from nlpexp.io.files import SCRATCH, writing
 from nlpexp.io.owned import OwnFolder
 from nlpexp.tasks.shapes import Entry
 
@@ -31,12 +36,28 @@ CREATE TABLE notes (number INTEGER PRIMARY KEY, key TEXT UNIQUE, digest BLOB, sh
 CREATE INDEX by_digest ON notes (digest);
 """
 
+DIGITS = 15  # a longer id is a code to take no count from, and JSON's readers would round the numbers after it
+
 Id = str | int
 
 
-def key_of(id: Id) -> str:
-    """A table spells the number 7 as "7"."""
-    return str(id).strip()
+def key_of(id: object) -> str:
+    """A table spells the number 7 as "7", and a column with a gap has it as 7.0. SQLite takes no lone surrogate."""
+    return (
+        str(int(id) if isinstance(id, float | np.floating) and id.is_integer() else id)
+        .strip()
+        .encode(errors="backslashreplace")
+        .decode()
+    )
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Wait for the other writers of this index, be they threads or processes. Readers go on."""
+    with writing(path):
+        lock = FileLock(path / f"{SCRATCH}lock").acquire()
+    with lock:
+        yield
 
 
 class Store:
@@ -44,8 +65,10 @@ class Store:
         if not (path / DATABASE).is_file():
             raise RunError(f"{path} holds no index. Make one with nlpexp index run=DIR input=FILE output={path}.")
         self.path, self._folder, self._lock = path, OwnFolder(path), threading.RLock()
-        self._generation, self._vectors = -1, Vectors()
-        with self._transaction() as database:
+        self._address = f"{(path / DATABASE).absolute().as_uri()}?mode=rw"  # which does not make one that is gone
+        self._vectors = Vectors()
+        self._read_from: tuple[int, ...] | None = None
+        with self._connection() as database:
             version, self.run, self.fingerprint = database.execute("SELECT * FROM about").fetchone()[:3]
         if version > FORMAT_VERSION:
             raise RunError(
@@ -59,23 +82,38 @@ class Store:
             database.execute("INSERT INTO about VALUES (?, ?, ?, 0)", (FORMAT_VERSION, run, fingerprint))
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """While one reads, no other can commit, so the file of vectors that it names stays."""
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, closing(sqlite3.connect(self.path / DATABASE, WAIT_SECONDS)) as database, database:
-                database.execute("BEGIN")
+            with self._lock, closing(sqlite3.connect(self._address, WAIT_SECONDS, uri=True)) as database, database:
                 yield database
         except sqlite3.Error as error:
-            raise RunError(f"{self.path / DATABASE} cannot be used: {error}. Check the disk.") from error
+            raise RunError(f"{self.path / DATABASE} cannot be used: {error}. Check the folder and the disk.") from error
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """While one reads, no other can commit, so the file of vectors that it names stays."""
+        with self._connection() as database:
+            database.execute("BEGIN")
+            if database.execute("SELECT fingerprint FROM about").fetchone() != (self.fingerprint,):
+                raise RunError(f"{self.path} has been made anew by another model. Open it, or serve it, again.")
+            yield database
 
     def _file(self, generation: int) -> Path:
         return self.path / f"vectors-{generation}.faiss"
 
+    def _identity(self, generation: int) -> tuple[int, ...]:
+        """Of a file of vectors. Its name would not do, since an index that is made anew counts from 1 again."""
+        try:
+            state = self._file(generation).stat()
+        except OSError:
+            return (generation,)
+        return generation, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
     def _current(self, database: sqlite3.Connection) -> Vectors:
-        [generation] = database.execute("SELECT generation FROM about").fetchone()
-        if generation != self._generation:
+        generation = _generation(database)
+        if (identity := self._identity(generation)) != self._read_from:
             self._vectors = Vectors.read(self._file(generation)) if generation else Vectors()
-            self._generation = generation
+            self._read_from = identity
         return self._vectors
 
     def __len__(self) -> int:
@@ -87,16 +125,21 @@ class Store:
             rows = (database.execute("SELECT digest FROM notes WHERE key = ?", [key_of(id)]).fetchone() for id in ids)
             return [row and row[0] for row in rows]
 
-    def holds(self, digests: Iterable[bytes]) -> list[bool]:
+    def holds(self, digests: Iterable[bytes], apart_from: Collection[str]) -> list[bool]:
+        """Whether some note has each, not counting those with these keys."""
         with self._transaction() as database:
-            query = "SELECT 1 FROM notes WHERE digest = ?"
-            return [bool(database.execute(query, [digest]).fetchone()) for digest in digests]
+            query = "SELECT key FROM notes WHERE digest = ?"
+            return [any(key not in apart_from for [key] in database.execute(query, [digest])) for digest in digests]
 
-    def highest_id(self) -> int:
-        """Of those that are numbers; -1 without any."""
+    def free_ids(self, size: int, given: Collection[str]) -> list[int]:
+        """Above all numbers that notes have or had as ids, and those among the `given` keys. For `sole_writer`."""
+        numbers = (int(key) + 1 for key in given if re.fullmatch(f"[0-9]{{1,{DIGITS}}}", key))
         with self._transaction() as database:
-            query = "SELECT max(CAST(key AS INTEGER)) FROM notes WHERE key NOT GLOB '*[^0-9]*'"
-            return -1 if (found := database.execute(query).fetchone()[0]) is None else found
+            first, query = max([_next_id(database), *numbers]), "SELECT 1 FROM notes WHERE key = ?"
+            free = (
+                id for id in count(first) if str(id) not in given and not database.execute(query, [str(id)]).fetchone()
+            )
+            return list(islice(free, size))
 
     def nearest(self, query: np.ndarray, count: int) -> tuple[np.ndarray, list[str], list[bytes]]:
         """Cosines, and for each the JSON of its id and title, and its traits."""
@@ -110,12 +153,12 @@ class Store:
             raise RunError(f"The files of {self.path} do not belong together. Copy the index again, or make a new one.")
         return cosines, [row[0] for row in rows], [row[1] for row in rows]
 
-    def change(self, gone: Iterable[Id], new: Sequence[tuple[Id, Entry]] = (), vectors: Any = None) -> None:
-        """All of it or none. A new note takes the place of one with its id."""
-        with self._folder.turn():
+    def change(self, gone: Collection[Id], new: Sequence[tuple[Id, Entry]] = (), vectors: Any = None) -> None:
+        """All of it or none. A new note takes the place of one with its id. For `sole_writer`."""
+        with self._lock:
             with self._transaction() as database:
-                held, generation = self._current(database), self._generation + 1
-                self._generation = -1  # until the commit, what is in memory matches no file
+                held, generation = self._current(database), _generation(database) + 1
+                self._read_from = None  # until the commit, what is in memory matches no file
                 numbers = [
                     database.execute("SELECT number FROM notes WHERE key = ?", [key_of(id)]).fetchone()
                     for id in (*gone, *(id for id, _ in new))
@@ -127,6 +170,8 @@ class Store:
                     held.add(np.arange(first, first + len(new)), vectors)
                 with self._folder.staged(self._file(generation)) as partial:
                     held.write(partial)
+                if gone:
+                    _keep_count(database)
                 database.executemany("DELETE FROM notes WHERE number = ?", dropped)
                 database.executemany(
                     "INSERT INTO notes VALUES (?, ?, ?, ?, ?)",
@@ -136,7 +181,26 @@ class Store:
                     ),
                 )
                 database.execute("UPDATE about SET generation = ?", [generation])
-            self._generation = generation
-            for file in self._folder.files() - {self._file(generation)}:
-                if file.suffix == ".faiss":
-                    self._folder.remove(file)
+            self._read_from = self._identity(generation)
+        for file in self._folder.files() - {self._file(generation)}:
+            if file.suffix == ".faiss":
+                self._folder.remove(file)
+
+
+def _generation(database: sqlite3.Connection) -> int:
+    return database.execute("SELECT generation FROM about").fetchone()[0]
+
+
+def _next_id(database: sqlite3.Connection) -> int:
+    query = "SELECT max(CAST(key AS INTEGER)) + 1 FROM notes WHERE key NOT GLOB '*[^0-9]*' AND length(key) <= ?"
+    found = database.execute(query, [DIGITS]).fetchone()[0] or 0
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'numbering'").fetchone():
+        return max(found, database.execute("SELECT next FROM numbering").fetchone()[0])
+    return found
+
+
+def _keep_count(database: sqlite3.Connection) -> None:
+    """Before a removal, so that no id is given out twice."""
+    following = _next_id(database)
+    database.execute("CREATE TABLE IF NOT EXISTS numbering (next INTEGER)")
+    database.execute("REPLACE INTO numbering (rowid, next) VALUES (1, ?)", [following])

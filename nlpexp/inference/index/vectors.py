@@ -1,18 +1,33 @@
 """Unit vectors under whole numbers, in FAISS: compared with all while they are few, and then with the nearest cells."""
 
 import math
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 
 from nlpexp.errors import RunError
+
+# On macOS the wheels of faiss and torch each bring an OpenMP runtime. The second to start aborts the process unless it
+# is allowed, and the two crash if both have threads.
+HAS_TWO_RUNTIMES = sys.platform == "darwin"
+if HAS_TWO_RUNTIMES:
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+
+import faiss  # noqa: E402
 
 EXACT_UP_TO = 50_000
 REGROUP_AFTER = 4  # times the size for which the cells were made
 POINTS_A_CELL = 40  # for finding the cells
 PROBE_QUERIES, PROBE_DEPTH, PROBE_RECALL = 300, 10, 0.975
+
+
+def _limit_threads() -> None:
+    """OpenMP keeps the limit for each calling thread, so every way into faiss sets it."""
+    if HAS_TWO_RUNTIMES:
+        faiss.omp_set_num_threads(1)
 
 
 def _cells_for(size: int) -> int:
@@ -31,6 +46,7 @@ class Vectors:
 
     @classmethod
     def read(cls, file: Path) -> "Vectors":
+        _limit_threads()
         try:
             return cls(faiss.read_index(str(file)))
         except (RuntimeError, MemoryError) as error:
@@ -50,10 +66,12 @@ class Vectors:
         return not isinstance(self._index, faiss.IndexIVF)
 
     def remove(self, numbers: np.ndarray) -> None:
+        _limit_threads()
         if len(numbers) and len(self):
             self._index.remove_ids(numbers)
 
     def add(self, numbers: np.ndarray, vectors: np.ndarray) -> None:
+        _limit_threads()
         if self._index is None:
             self._index = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
         size = len(self) + len(numbers)
@@ -92,6 +110,7 @@ class Vectors:
 
     def nearest(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Numbers and cosines, the nearest first."""
+        _limit_threads()
         count, options = min(count, len(self)), {}
         if not count:
             return np.empty(0, np.int64), np.empty(0, np.float32)
