@@ -43,12 +43,9 @@ Id = str | int
 
 def key_of(id: object) -> str:
     """A table spells the number 7 as "7", and a column with a gap has it as 7.0. SQLite takes no lone surrogate."""
-    return (
-        str(int(id) if isinstance(id, float | np.floating) and id.is_integer() else id)
-        .strip()
-        .encode(errors="backslashreplace")
-        .decode()
-    )
+    if isinstance(id, float | np.floating) and id.is_integer():
+        id = int(id)
+    return str(id).strip().encode(errors="backslashreplace").decode()
 
 
 @contextmanager
@@ -135,11 +132,8 @@ class Store:
         """Above all numbers that notes have or had as ids, and those among the `given` keys. For `sole_writer`."""
         numbers = (int(key) + 1 for key in given if re.fullmatch(f"[0-9]{{1,{DIGITS}}}", key))
         with self._transaction() as database:
-            first, query = max([_next_id(database), *numbers]), "SELECT 1 FROM notes WHERE key = ?"
-            free = (
-                id for id in count(first) if str(id) not in given and not database.execute(query, [str(id)]).fetchone()
-            )
-            return list(islice(free, size))
+            following = count(max([_next_id(database), *numbers]))
+            return list(islice((id for id in following if str(id) not in given and not _is_taken(database, id)), size))
 
     def nearest(self, query: np.ndarray, count: int) -> tuple[np.ndarray, list[str], list[bytes]]:
         """Cosines, and for each the JSON of its id and title, and its traits."""
@@ -191,12 +185,16 @@ def _generation(database: sqlite3.Connection) -> int:
     return database.execute("SELECT generation FROM about").fetchone()[0]
 
 
+def _is_taken(database: sqlite3.Connection, id: int) -> bool:
+    return bool(database.execute("SELECT 1 FROM notes WHERE key = ?", [str(id)]).fetchone())
+
+
 def _next_id(database: sqlite3.Connection) -> int:
     query = "SELECT max(CAST(key AS INTEGER)) + 1 FROM notes WHERE key NOT GLOB '*[^0-9]*' AND length(key) <= ?"
-    found = database.execute(query, [DIGITS]).fetchone()[0] or 0
+    least = database.execute(query, [DIGITS]).fetchone()[0] or 0
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'numbering'").fetchone():
-        return max(found, database.execute("SELECT next FROM numbering").fetchone()[0])
-    return found
+        least = max(least, database.execute("SELECT next FROM numbering").fetchone()[0])
+    return next(id for id in count(least) if not _is_taken(database, id))
 
 
 def _keep_count(database: sqlite3.Connection) -> None:
