@@ -2,30 +2,27 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-from nlpexp.data.findings import Findings
-from nlpexp.data.graph.cells import TYPED, read_cells
 from nlpexp.data.graph.linking import SPACED_LETTER, Linker
 from nlpexp.data.graph.tables import Graph
-from nlpexp.data.rows import plain_name
+from nlpexp.data.lists import read_list
+from nlpexp.data.rows import Field
 from nlpexp.data.sources import find_files
-from nlpexp.data.text import read_lines
 from nlpexp.errors import DataError
 
 KEY = "task.lexicon"
 LISTED, LEARNED = "listed:", "train:"
 PLACES = 8  # a byte for each kind: first, inner, last and only token of any match, then the same of the longest ones
 SHARED = 0
-TABLES = {".csv", ".xlsx", ".json", ".jsonl"}
+COLUMNS = (Field("name", ("entity", "pattern", "实体")), Field("type", ("label", "category", "类型")))
 
 _GAP = regex.compile(r"\s+")
 
@@ -49,37 +46,12 @@ def _checksum(text: str) -> int:
     return 1 + zlib.crc32("".join(text.split()).encode(errors="backslashreplace"))
 
 
-def _lines(path: Path) -> Iterator[list[str]]:
-    headers = [{plain_name(name) for name in (field.name, *field.aliases)} for field in TYPED]
-    for number, line in read_lines(path, None):
-        name, kind, *more = (cell.strip() for cell in f"{line}\t".split("\t"))
-        if any(more) or (kind and not name):
-            raise DataError(
-                f"{path}:{number}: expected a name, and perhaps its type after a tab; found {line!r:.80}. "
-                f"Of a graph, {KEY} takes the file of types."
-            )
-        if name and not (number == 1 and plain_name(name) in headers[0] and plain_name(kind) in headers[1]):
-            yield [name, kind]
-
-
-def _entries(path: Path) -> Iterable[list[str]]:
-    if path.suffix == ".csv" and not any(set(line) & set(",;") for _, line in read_lines(path, None)):
-        return _lines(path)
-    is_table = path.suffix in TABLES
-    return (cells for _, cells in read_cells(path, TYPED, None, None, Findings())) if is_table else _lines(path)
-
-
 def read_names(pattern: str) -> dict[str, list[str]]:
     """By type, the commonest first. Names without one are under the empty type."""
     found = defaultdict(set)
     for path in find_files(pattern, KEY):
-        try:
-            for name, kind in _entries(path):
-                found[kind].add(name)
-        except DataError as error:
-            if "dataset.encoding" in str(error):
-                raise DataError(f"{KEY}: {path} is not UTF-8 text. Save it as UTF-8.") from error
-            raise
+        for name, kind in read_list(path, COLUMNS, KEY):
+            found[kind].add(name)
     if not found:
         raise DataError(f"{KEY}={pattern} holds no name. Write one on each line.")
     return _ordered(found)

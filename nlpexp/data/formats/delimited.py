@@ -118,3 +118,11 @@ def read_note_rows(path: Path, reading: Reading) -> Table:
                 yield Row.bad(str(path), number, f"{problem} Put quotes around a cell that holds a comma.")
 
     return Table(str(path), list(NOTE_COLUMNS), rows())
+
+
+def read_ragged(path: Path, encoding: str | None, separator: str | None = None) -> Iterator[Cells]:
+    """The cells of a file whose rows may differ in width. Without a `separator`, the commonest is taken."""
+    sample = first_lines(path, encoding)
+    usual = max(",\t;", key=lambda mark: sum(mark in line for line in sample))
+    separator = separator or _separator(sample, Reading(), usual)
+    return _grid(path, encoding, delimiter=separator, **_quoting(path, encoding, separator, sample))

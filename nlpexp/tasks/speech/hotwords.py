@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.text import read_lines
+from nlpexp.data.lists import read_list
+from nlpexp.data.rows import Field
 from nlpexp.errors import DataError
 
 KEY = "task.hotwords"
 MOST_IN_A_ROW = 1000
+COLUMN = Field("phrase", ("hotword", "hotwords", "phrases"))
 
 
 def listed(value: Any, place: str) -> list[str]:
@@ -20,16 +22,11 @@ def listed(value: Any, place: str) -> list[str]:
 
 
 def read_hotwords(value: str | list[str] | None) -> list[str]:
-    if not isinstance(value, str) or not (re.search(r"/|\.(txt|csv|tsv)$", value) or os.path.isfile(value)):  # noqa: PTH113 (pathlib raises on a long text)
+    if not isinstance(value, str) or not (re.search(r"(?i)/|\.(txt|csv|tsv|xlsx|gz)$", value) or os.path.isfile(value)):  # noqa: PTH113 (pathlib raises on a long text)
         return listed(value, KEY)
     if not Path(value).is_file():
         raise DataError(f"{KEY}: there is no file {value}. Check the path, or give a list, as in [one,'two words'].")
-    try:
-        found = listed([line for _, line in read_lines(Path(value), None)], KEY)
-    except DataError as error:
-        if "dataset.encoding" in str(error):
-            raise DataError(f"{KEY}: {value} is not UTF-8 text. Save it as UTF-8.") from error
-        raise
+    found = listed([phrase for [phrase] in read_list(Path(value), [COLUMN], KEY)], KEY)
     if not found:
         raise DataError(f"{KEY}: {value} is empty. Write a word or a phrase on each line, or drop the key.")
     return found

@@ -33,7 +33,7 @@ def estimate_from_files(
 
 
 def _texts(file: Path, encoding: str | None) -> Iterator[str]:
-    if file.suffix.lower() not in MANIFESTS:
+    if not any(suffix.lower() in MANIFESTS for suffix in file.suffixes[-2:]):  # the last may be a packing's
         yield from (line for _, line in read_lines(file, encoding))
         return
     [names] = ((field.name, *field.aliases) for field in FIELDS if field.name == "text")

@@ -1,0 +1,76 @@
+"""Lexicons and hotwords, as people save them."""
+
+import gzip
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from nlpexp.data.lexicon import read_names
+from nlpexp.errors import DataError
+from nlpexp.tasks.speech.hotwords import read_hotwords
+from tests.support.commands import write
+
+FOOD = {"food": ["rye", "salt, fine"]}
+
+
+def saved(name, content):
+    if name.endswith(".xlsx"):
+        book = openpyxl.Workbook()
+        for row in content:
+            book.active.append(row)
+        book.save(name)
+    elif name.endswith(".gz"):
+        Path(name).write_bytes(gzip.compress(content.encode()))
+    else:
+        write(name, content)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", '"rye"\t"food"\n"salt, fine"\t"food"\n', FOOD),
+        ("LEX.CSV", 'rye,food\n"salt, fine",food\n', FOOD),
+        ("lex.csv.gz", 'name,type\nrye,food\n"salt, fine",food\n', FOOD),
+        ("a.csv", "rye;food\nsalt, fine;food\n", FOOD),
+        ("a.txt", "rye|food\nsalt, fine|food\n", FOOD),
+        ("a.csv", "Our foods\n\nid;Type;Name\n1;food;rye\n2;food;salt, fine\n", FOOD),
+        ("a.csv", 'name,Gruppe\nrye,food\n"salt, fine",food\n', FOOD),
+        ("a.JSONL", [{"label": "food", "pattern": name} for name in FOOD["food"]], FOOD),
+        ("a.xlsx", [[name, "food"] for name in FOOD["food"]], FOOD),
+        ("a.xlsx", [["Name"], ["rye"], ["salt"]], {"": ["rye", "salt"]}),
+        ("a.csv", 'name\n"rye"\n"salt, fine"\n', {"": ["rye", "salt, fine"]}),
+        ("a.csv", "rye,food\nOslo\nsalt,\n", {"": ["Oslo", "salt"], "food": ["rye"]}),
+        ("a.txt", "Paris, Texas\nAustin, Texas\n", {"": ["Austin, Texas", "Paris, Texas"]}),
+        ("a.txt", '"Weird Al" Yankovic\nname\n12" single\n', {"": ['"Weird Al" Yankovic', '12" single', "name"]}),
+    ],
+)
+def test_lexicon(name, content, expected):
+    assert read_names(saved(name, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.json", '{"rye": "food"}', "no column named name"),
+        ("a.csv", 'rye,food\n"salt,food\n', "a.csv:2: broken quoting"),
+        ("a.csv", "rye,food\nsalt, fine,food\n", "a.csv:2: task.lexicon takes one name"),
+    ],
+)
+def test_a_lexicon_that_could_be_misread_is_refused(name, content, said):
+    with pytest.raises(DataError, match=said):
+        read_names(saved(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("HOT.CSV", '"Oslo"\r\n"Okafor, Mira"\r\n'),
+        ("hot.txt.gz", "Oslo\nOkafor, Mira\n"),
+        ("hot.csv", 'id,hotword\n1,Oslo\n2,"Okafor, Mira"\n'),
+        ("hot.xlsx", [["Oslo"], ["Okafor, Mira"]]),
+    ],
+)
+def test_hotwords(name, content):
+    assert read_hotwords(saved(name, content)) == ["Oslo", "Okafor, Mira"]
