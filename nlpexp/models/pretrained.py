@@ -146,7 +146,21 @@ class Pretrained:
             raise ConfigError(
                 f"{tokenizer.name_or_path} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>."
             )
+        if not self.config_from:
+            self._require_rows_for(tokenizer)
         return tokenizer
+
+    def _require_rows_for(self, tokenizer: Any) -> None:
+        """A special token that is never put into an input needs none."""
+        rows = getattr(self.config.get_text_config(), "vocab_size", None) or len(tokenizer)
+        used = {*tokenizer.backend_tokenizer.encode("", "").ids, tokenizer.mask_token_id, tokenizer.unk_token_id}
+        unused = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special} - used
+        if set(range(rows, len(tokenizer))) - unused:
+            raise ConfigError(
+                f"The tokenizer of {self.tokenizer_name or self.name} has {len(tokenizer):,} tokens, and {self.name} "
+                f"has embeddings for only {rows:,}. Name the model's own with model.tokenizer_name=<id or folder>, or "
+                "save the model again after resize_token_embeddings."
+            )
 
     def load_part(self, auto: Any, tokenizer_name: str | None = None) -> Any:
         """A tokenizer or a feature extractor."""
@@ -207,6 +221,11 @@ class Pretrained:
             and not self.config.is_encoder_decoder
             and type(self.config) not in transformers.MODEL_FOR_CTC_MAPPING
         )
+
+    @cached_property
+    def missing_for_words(self) -> set[str]:
+        """The weights of a masked LM that the checkpoint lacks. To tell, it is loaded."""
+        return self.load("masked_lm")[1]
 
     def skeleton(self, head: Head, **settings: Any) -> Any:
         """The modules without their weights, for checking a config cheaply."""

@@ -29,6 +29,11 @@ class ModelProfile:
     is_frozen: bool = False
     """The run trains a head alone."""
 
+    @property
+    def surely_predicts_words(self) -> bool:
+        """A config may name no class, or one that pre-trains another head, as ELECTRA's does."""
+        return self.predicts_words and any(name.endswith("ForMaskedLM") for name in self.architectures)
+
     @classmethod
     def of(cls, pretrained: Pretrained, *, is_frozen: bool = False) -> "ModelProfile":
         config = pretrained.config

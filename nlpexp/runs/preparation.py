@@ -117,7 +117,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     _check_data(task, data)
     if more := task.more_records(train.records, train.findings):
         train.records = [*train.records, *more]
-    metric = _check_settings(experiment)
+    metric = _check_settings(experiment, model)
     _encode_splits(experiment, data)
 
     usual, optimizer = experiment.settings, experiment.optimizer
@@ -190,7 +190,7 @@ def _check_data(task: Task, data: dict[str, Split]) -> None:
         raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
 
 
-def _check_settings(experiment: Experiment) -> str:
+def _check_settings(experiment: Experiment, model: ModelProfile) -> str:
     """What would otherwise fail after the weights have loaded, or after training. Returns the score that selects."""
     task, settings = experiment.task, experiment.settings
     if experiment.extra_metrics.modules:
@@ -202,7 +202,8 @@ def _check_settings(experiment: Experiment) -> str:
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
     head, head_settings = task.backbone_kind()
-    skeleton = task.make_backbone(experiment.pretrained.skeleton(head, **head_settings), set())
+    missing = experiment.pretrained.missing_for_words if head == "masked_lm" and not model.surely_predicts_words else ()
+    skeleton = task.make_backbone(experiment.pretrained.skeleton(head, **head_settings), set(missing))
     experiment.adapter.check(skeleton)
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()

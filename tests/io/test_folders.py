@@ -142,7 +142,7 @@ def _room_for_all_but_the_tokenizer():
 
 def test_full_disk_while_the_tokenizer_is_saved():
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
-    tokenizer.add_tokens(["x" * 100_000])  # which makes it the run's largest file
+    tokenizer.add_tokens(["x" * 100_000], special_tokens=True)  # which makes it the run's largest file
     tokenizer.save_pretrained("large")
     settings = ("adapter.targets=[query]", "dataset.limit=8", "model.tokenizer_name=large", "task.head=linear")
     succeed("check", *short(*settings))  # which fills the cache

@@ -104,6 +104,8 @@ class Tagging(TaggedCorpus):
     def plan(self, train: Sequence[Sentence], model: ModelProfile) -> list[Decision]:
         tagset = TagSet.of(train, self.scheme, self.merge_types)
         earlier, decisions = self._inherited(), []
+        if self.head == "auto" and model.predicts_words and not model.surely_predicts_words:
+            model = replace(model, predicts_words=not self.pretrained.missing_for_words)
         if tagset.has_spans and not tagset.by_character:
             if self.cut == "auto":
                 reach = Reach.of(sample(train, size=ROWS_FOR_THE_CUT, seed=0), tagset, self.pretrained.tokenizer)
