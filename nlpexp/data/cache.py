@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock
 from safetensors.numpy import load_file, save_file
 
+from nlpexp.data.cache_budget import note_use, prune, touch
 from nlpexp.data.code import package_digest
 from nlpexp.data.findings import Findings
 from nlpexp.errors import RunError
@@ -73,6 +74,7 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
     arrow, notes = folder / f"{key}.arrow", folder / f"{key}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        note_use(folder, notes)
         with FileLock(folder / f"{key}.lock"):  # one process encodes while the others wait
             try:
                 return _open(arrow, notes, findings)
@@ -83,7 +85,9 @@ def cached(folder: Path, key: str, encode: Callable[[Findings], Iterable[Example
                 notes.write_text(
                     json.dumps({"examples": count, "checksum": _checksum(arrow), "findings": found.to_json()})
                 )
-                return _open(arrow, notes, findings)
+                examples = _open(arrow, notes, findings)
+        prune(folder)
+        return examples
     except OSError as error:
         raise RunError(f"The cache in {folder} cannot be written: {error}. Free space or set cache_dir.") from error
 
@@ -96,6 +100,7 @@ def cached_arrays(folder: Path, key: str, compute: Callable[[], dict[str, np.nda
         with FileLock(folder / f"{key}.lock"):
             try:
                 if str(_checksum(file)) == notes.read_text():
+                    touch(notes)
                     return load_file(file)
             except (OSError, ValueError):  # absent or damaged
                 pass

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.cache_budget import note_use
 from nlpexp.data.rows import Field, Row, Table
 from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError, suggest
@@ -78,6 +79,7 @@ def _audio_path(value: dict[str, Any] | None, cache_dir: Path) -> str | None:
     if value is None or value["bytes"] is None:
         return value and value["path"]  # type: ignore[return-value]
     path = cache_dir / "audio" / hashlib.sha256(value["bytes"]).hexdigest()
+    note_use(cache_dir, path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():

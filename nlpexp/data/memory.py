@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nlpexp.data.audio import SUFFIXES
+from nlpexp.data.cache_budget import note_use
 from nlpexp.data.hub import dataset_rows
 from nlpexp.errors import DataError
 from nlpexp.io.files import writing
@@ -65,6 +66,7 @@ def _anchored(value: Any) -> Any:
 def as_file(data: Any, split: str, cache_dir: Path) -> Path:
     """JSON Lines, named by its content, so that the same data finds the same run and any process can read it."""
     home, total = cache_dir.absolute() / "given", hashlib.sha256()
+    note_use(cache_dir, home)
     with writing(home):
         home.mkdir(parents=True, exist_ok=True)
         partial = home / f"{uuid.uuid4().hex}.partial"
