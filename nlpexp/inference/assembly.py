@@ -1,9 +1,11 @@
 """Puts backbone, adapter and head together, the same way for training and for loading."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import torch
+import xxhash
 from torch import nn
 
 from nlpexp.errors import RunError
@@ -11,10 +13,12 @@ from nlpexp.models.adapters import Adapter
 from nlpexp.models.adapters.base import Layered, Weights
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.layer_cache import LayerCache
-from nlpexp.models.output_store import OutputStore
+from nlpexp.models.lazy_weights import Stored
+from nlpexp.models.output_store import OutputStore, bytes_of
 from nlpexp.tasks.base import Task, TaskModel
 from nlpexp.training.engines.base import trainable
 
+WHOLE = "xxh3:"  # the start of a digest that has seen every number
 SAMPLED_NUMBERS = 1024
 
 
@@ -47,16 +51,32 @@ def keep_lower_layers(model: TaskModel, cache_dir: Path, gigabytes: float, *, ac
     return lower.cache
 
 
+def _frozen(model: TaskModel) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if not weight.requires_grad}
+
+
 def frozen_digest(model: TaskModel) -> str | None:
-    """A fingerprint of the weights that do not train, if any, from a sample of each. It shows a changed base model."""
-    parts = []
-    for weight in model.parameters():
-        if not weight.requires_grad:
-            sample = weight.detach().flatten()[:: max(1, weight.numel() // SAMPLED_NUMBERS) | 1]
-            parts.append(hashlib.sha256(sample.to("cpu", copy=True).numpy().tobytes()).digest())
-    if parts and model.backbone.parent:  # merging its adapter rounds differently on another machine
+    """A fingerprint of the weights that do not train, if any. It shows a changed base model."""
+    if not (frozen := _frozen(model)):
+        return None
+    if model.backbone.parent:  # merging its adapter rounds differently on another machine
         return model.backbone.parent.digest()
-    return hashlib.sha256(b"".join(sorted(parts))).hexdigest() if parts else None
+    parts = []
+    for name, weight in frozen.items():
+        # Of a name only the layer's number counts: the rest varies with the adapter and with transformers.
+        layer = re.search(r"\.(\d+)\.", name)
+        numbers = bytes_of(weight.detach().to("cpu", copy=isinstance(weight, Stored)))
+        parts.append(xxhash.xxh3_128_digest(numbers.data, int(layer[1]) if layer else 0))
+    return WHOLE + xxhash.xxh3_128_hexdigest(b"".join(sorted(parts)))
+
+
+def has_base(model: TaskModel, stored: str | None) -> bool:
+    """Whether its frozen weights are those of a stored digest. Up to release 2, that saw a sample of each."""
+    if stored is None or stored.startswith(WHOLE) or model.backbone.parent:
+        return frozen_digest(model) == stored
+    samples = (x.detach().flatten()[:: max(1, x.numel() // SAMPLED_NUMBERS) | 1] for x in _frozen(model).values())
+    parts = sorted(hashlib.sha256(sample.to("cpu", copy=True).numpy().tobytes()).digest() for sample in samples)
+    return hashlib.sha256(b"".join(parts)).hexdigest() == stored
 
 
 @torch.no_grad()

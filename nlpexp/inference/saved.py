@@ -30,7 +30,7 @@ from nlpexp.config.defaults import located
 from nlpexp.config.nodes import argument_problems
 from nlpexp.data.rows import Choice
 from nlpexp.errors import ConfigError, RunError, suggest
-from nlpexp.inference.assembly import assemble, frozen_digest, load_backbone, load_weights
+from nlpexp.inference.assembly import assemble, has_base, load_backbone, load_weights
 from nlpexp.io.files import read_json, write_json
 from nlpexp.io.owned import OwnFolder
 from nlpexp.io.reads import note_read
@@ -80,6 +80,7 @@ def save_model(
             "digest": base_digest,
             "load_in_bits": pretrained.load_in_bits,
             "fast_paths": pretrained.fast_paths,
+            "length": task.limit if pretrained.own_length and not task.max_length else None,
         },
         "columns": columns,
         "reading": reading,
@@ -149,6 +150,7 @@ class SavedModel:
             if not (home / "config.json").is_file():
                 raise RunError(f"{home / 'config.json'} is missing. Copy the whole folder again.")
             pretrained.config_from, pretrained.fast_paths = str(home), origin.get("fast_paths", True)
+            pretrained.stored_length = origin.get("length")
             task = restored(task, pretrained, manifest["task"]["state"], settings or {}, adapter.extra_tokens)
         except (KeyError, TypeError) as error:
             raise RunError(f"{folder / MANIFEST} is damaged: {error!r}. Copy the folder again.") from error
@@ -216,7 +218,7 @@ class SavedModel:
         backbone = load_backbone(self.task, pretrained_weights=needs_base, sharded=sharded)
         model = assemble(self.task, self.adapter, backbone)
         load_weights(model, weights, str(self.folder / WEIGHTS))
-        if needs_base and frozen_digest(model) != self.manifest["base"]["digest"]:
+        if needs_base and not has_base(model, self.manifest["base"]["digest"]):
             raise RunError(f"{name} is not the model that {self.folder} was trained on. Give the right one as base=.")
         return model
 

@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from nlpexp.data.code import package_digest
 from nlpexp.errors import RunError
 from nlpexp.io.files import staged
 
@@ -29,6 +31,18 @@ FILES = "[0-9a-f]" * 32 + ".safetensors"
 LOOK_EVERY = 0.125  # of the budget: other runs fill the folder too
 
 Key = Callable[[Sequence[np.ndarray]], str]
+
+
+def bytes_of(tensor: Tensor) -> np.ndarray:
+    """Of one on the host, flat."""
+    return tensor.detach().contiguous().flatten().view(torch.uint8).numpy()
+
+
+def _checksums(key: str, output: Tensor, places: range) -> Tensor:
+    """One for each row, since most reads take a part. Each also shows a row in another place, file or shape."""
+    seed = xxhash.xxh3_64_intdigest(repr((key, output.dtype, output.shape[1:])).encode()) >> 1
+    rows = zip(places, bytes_of(output).reshape(len(output), -1), strict=True)
+    return torch.tensor([xxhash.xxh3_64_intdigest(row.data, seed + place) >> 1 for place, row in rows])
 
 
 class FrozenPart:
@@ -46,13 +60,10 @@ class FrozenPart:
 
     @cached_property
     def _digest(self) -> bytes:
-        """Sums of the weights' bits show any change, in a fraction of the time that hashing them would take."""
-        sums = [
-            weight.detach().flatten().view(torch.uint8).numpy().view(f"u{weight.element_size()}").sum(dtype="u8")
-            for weight in self._weights()
-        ]
-        setting = (torch.__version__, transformers.__version__, torch.cpu.get_capabilities(), torch.get_num_threads())
-        return hashlib.sha256(repr((sums, self._config.to_json_string(), setting)).encode()).digest()
+        weights = [xxhash.xxh3_128_digest(bytes_of(weight).data) for weight in self._weights()]
+        code = (package_digest(), torch.__version__, transformers.__version__)
+        setting = (code, torch.cpu.get_capabilities(), torch.get_num_threads())
+        return hashlib.sha256(repr((weights, self._config.to_json_string(), setting)).encode()).digest()
 
     def key(self, inputs: Sequence[np.ndarray]) -> str:
         """Of its output for these inputs, computed together and in the present precision."""
@@ -82,13 +93,15 @@ class OutputStore:
         return output
 
     def read(self, key: str, rows: slice = slice(None)) -> Tensor | None:
+        """None if it is absent or damaged."""
         try:
             with safe_open(self._file(key), "pt") as content:
-                output = content.get_slice("output")[rows].clone()
+                output, checksums = content.get_slice("output")[rows].clone(), content.get_tensor("checksums")
+            is_sound = torch.equal(checksums[rows], _checksums(key, output, range(len(checksums))[rows]))
             os.utime(self._file(key))
-        except (OSError, SafetensorError):
+        except (OSError, SafetensorError, ValueError):
             return None
-        return output
+        return output if is_sound else None
 
     def give_up(self, reason: str) -> None:
         if self.is_usable:
@@ -99,14 +112,16 @@ class OutputStore:
         return self.folder / f"{key}.safetensors"
 
     def _write(self, key: str, output: Tensor) -> None:
-        if self._room < output.nbytes <= self.limit - self._pinned_bytes:
-            self._make_room(output.nbytes)
-        if self.is_usable and output.nbytes <= self._room:
-            self._room -= output.nbytes
+        size = output.nbytes + 8 * len(output)
+        if self._room < size <= self.limit - self._pinned_bytes:
+            self._make_room(size)
+        if self.is_usable and size <= self._room:
+            self._room -= size
             # Another run may be writing the same file, so each stages under a name of its own.
             try:
                 with staged(self._file(f"{os.getpid()}-{key}"), lambda done, _: done.replace(self._file(key))) as file:
-                    save_file({"output": output.contiguous()}, file)
+                    checksums = _checksums(key, output, range(len(output)))
+                    save_file({"output": output.contiguous(), "checksums": checksums}, file)
             except RunError as error:
                 self.give_up(f"it cannot be written ({error.__cause__})")
                 for pinned in self._pinned:  # if the disk is full, checkpoints need the space more

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from nlpexp.errors import ConfigError
-from nlpexp.inference.assembly import frozen_digest
+from nlpexp.inference.assembly import has_base
 from nlpexp.inference.saved import SavedModel
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task, TaskModel, overrides
@@ -51,7 +51,7 @@ class InitRun:
     @torch.no_grad()
     def load_into(self, model: TaskModel, task: Task) -> None:
         old, new = self.saved.weights(), trainable(model)
-        if frozen_digest(model) != self.saved.manifest["base"]["digest"]:
+        if not has_base(model, self.saved.manifest["base"]["digest"]):
             raise ConfigError(
                 f"init_from={self.run} was trained on other frozen weights than those of {task.pretrained.name}. "
                 "Drop the model, task and adapter settings that differ from that run's."

@@ -9,7 +9,7 @@ import torch
 
 from nlpexp.config.spec import RunSpec
 from nlpexp.errors import ConfigError, RunError
-from nlpexp.inference.assembly import assemble, frozen_digest, keep_lower_layers, load_backbone, load_weights
+from nlpexp.inference.assembly import assemble, frozen_digest, has_base, keep_lower_layers, load_backbone, load_weights
 from nlpexp.inference.export.checked import export
 from nlpexp.inference.export.comparison import Comparison
 from nlpexp.inference.saved import save_model
@@ -263,7 +263,7 @@ def _build_model(
     if prepared.settings.gradient_checkpointing:
         backbone.checkpoint_layers()
     base_digest = frozen_digest(model)
-    if before.get("base", base_digest) != base_digest:
+    if "base" in before and not has_base(model, before["base"]):
         raise RunError(
             f"{folder.path} holds another run: the weights of {backbone.name} have changed. Set another run_dir."
         )
