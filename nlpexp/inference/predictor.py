@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
@@ -19,9 +20,9 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.inference.export.onnx import OnnxModel
 from nlpexp.inference.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.inference.saved import SavedModel
-from nlpexp.models.process_state import preserving_process_state
+from nlpexp.models.process_state import library_settings, preserving_process_state
 from nlpexp.tasks.base import Batch
-from nlpexp.tasks.protocols import Aligning, Pooled
+from nlpexp.tasks.protocols import Aligning, Pooled, Searchable
 from nlpexp.tasks.reader import Reader
 from nlpexp.tasks.shapes import Prediction, Scores
 from nlpexp.training.inference import Inference, Predicted, finish
@@ -39,8 +40,13 @@ Inputs = Iterable[Any] | os.PathLike[str]
 """A file, a DataFrame, a `datasets.Dataset`, or a list or Series of inputs."""
 
 
+def _warn(findings: Findings) -> None:
+    for finding in findings.entries():
+        log.warning("%s", finding)
+
+
 class Predictor:
-    """A model in memory, as `nlpexp.load` returns it."""
+    """A model in memory, as `nlpexp.load` returns it. Threads may share it, and take turns by the micro-batch."""
 
     @preserving_process_state()
     def __init__(
@@ -57,6 +63,7 @@ class Predictor:
         `merge` then folds the adapter into the weights, which makes it free. Half precision would round it away.
         """
         self.saved, self.task, placement = saved, saved.task, placement or InferencePlacement()
+        self._turn = threading.Lock()  # a pass puts hooks on the model, and decoders keep state
         self.pairs: Sequence[Table] = ()
         """Related pairs among the inputs, for a task that ranks them."""
         self.spans = SpanRules(saved.manifest.get("reading", {}).get("overlaps", "error"))
@@ -106,14 +113,20 @@ class Predictor:
             yield Predicted([record for record, _ in parts], [part for _, part in parts])
         else:
             yield Predicted.related(self.task, records, rows)
-        for finding in findings.entries():
-            log.warning("%s", finding)
+        _warn(findings)
 
     def embed(self, inputs: Inputs) -> np.ndarray:
         """[inputs, dimensions], of unit length, for a task that has embeddings. Nothing else is predicted."""
         if not isinstance(self.task, Pooled):
             raise ConfigError(f"task={self.task.name} has no embeddings. Use predict.")
-        return self.vectors_of(list(self.read(self.tables_of(inputs), Findings())), Findings())
+        findings = Findings()
+        vectors = self.vectors_of(list(self.read(self.tables_of(inputs), findings)), findings)
+        _warn(findings)
+        return vectors
+
+    def queries(self, records: Sequence[Record]) -> Sequence[Record]:
+        """As a search embeds them."""
+        return list(map(self.task.as_query, records)) if isinstance(self.task, Searchable) else records
 
     def vectors_of(self, records: Sequence[Record], findings: Findings) -> np.ndarray:
         for record in records:
@@ -158,15 +171,24 @@ class Predictor:
                     file, _, line = record.place.rpartition(":")
                     row |= {"line": int(line)} | ({"file": file} if len(tables) > 1 else {})
             yield part
-        for finding in findings.entries():
-            log.warning("%s", finding)
+        _warn(findings)
 
-    @preserving_process_state()
+    @library_settings
     def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
         return finish(self.steps(records, findings))
 
     def steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
         """The same, pausing after encoding and after each micro-batch."""
+        steps = self._steps(records, findings)
+        while True:
+            with self._turn:
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    return end.value
+            yield
+
+    def _steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
         rows = []
         for some, examples in self.encode(records, findings):
             yield

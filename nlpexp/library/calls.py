@@ -1,7 +1,9 @@
 """The commands as calls."""
 
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,25 @@ from nlpexp.cli.console import show_log
 from nlpexp.config.files import ConfigFiles
 from nlpexp.config.overrides import as_text, key_of, typed_value
 from nlpexp.data.cache import default_cache_dir
+from nlpexp.data.cache_budget import end_use
 from nlpexp.data.memory import as_file
 from nlpexp.errors import ConfigError, RunError, WorkerFailed
 from nlpexp.library.notebook import Caller
 from nlpexp.library.results import Run, Study
 from nlpexp.studies.application import run_one, run_sweep, understand
 from nlpexp.studies.sweep import Sweep
+
+_ONE_CALL = threading.RLock()
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """Calls from several threads run one after another: Hydra, the log and the random state are the whole process's."""
+    with _ONE_CALL, show_log():
+        try:
+            yield
+        finally:
+            end_use()
 
 
 def files(folder: str | os.PathLike[str] | None, name: str) -> ConfigFiles:
@@ -36,7 +51,7 @@ def _with_data(overrides: Sequence[str], data: Mapping[str, Any]) -> list[str]:
 
 
 def train(overrides: Sequence[str], data: Mapping[str, Any], files: ConfigFiles) -> Run:
-    with show_log():
+    with _in_turn():
         meant = understand(_with_data(overrides, data), files, multirun=False)
         if isinstance(meant, Sweep):
             raise ConfigError("dataset.folds makes a sweep. Call nlpexp.sweep.")
@@ -48,7 +63,7 @@ def train(overrides: Sequence[str], data: Mapping[str, Any], files: ConfigFiles)
 
 
 def sweep(overrides: Sequence[str], data: Mapping[str, Any], files: ConfigFiles) -> Study:
-    with show_log():
+    with _in_turn():
         study = run_sweep(Sweep(_with_data(overrides, data), files), Caller())
     failures = {ending.job.name: ending.error for ending in study.failures if ending.error}
     if study.report is None:

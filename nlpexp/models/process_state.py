@@ -1,15 +1,15 @@
-"""Called as a library, nlpexp leaves the process as it found it."""
+"""Called as a library, nlpexp leaves the process as it found it, and its threads do not disturb each other."""
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager
 
 import numpy as np
 import torch
 import transformers
 
 
-class _Settings:
+class _Settings(ContextDecorator):
     """Of the whole process. Threads may overlap, so the first one in makes them, and the last one out undoes them."""
 
     def __init__(self) -> None:
@@ -35,28 +35,54 @@ class _Settings:
                 self._undo.close()
 
 
+class _Turns:
+    """The random state is the whole process's too, so one thread at a time may use it."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Condition(threading.RLock())
+        self._waiting: set[int] = set()
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        self._waiting.add(thread := threading.get_ident())
+        with self._turn:
+            self._waiting.discard(thread)
+            yield
+
+    def let_others_in(self) -> None:
+        """During its turn, however often a thread has taken that."""
+        if self._waiting:
+            self._turn.wait(0.001)
+
+
 _NO_BAR = {"disable": True}
-_SETTINGS = _Settings()
+_TURNS = _Turns()
+
+library_settings = _Settings()
+"""Silences transformers, whose warnings are of things that nlpexp checks itself, and chooses among torch's attention
+kernels. It is a decorator too, and is enough for work that draws no random numbers."""
 
 
 @contextmanager
 def preserving_process_state() -> Iterator[None]:
-    """Silence transformers, whose warnings are of things that nlpexp checks itself, and give back torch's random state.
-
-    It also chooses among torch's attention kernels. It is a decorator too.
-    """
+    """With `library_settings`, and torch's random state is this thread's until it is given back. A decorator too."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with _SETTINGS, torch.random.fork_rng(gpus):
+    with library_settings, _TURNS.taken(), torch.random.fork_rng(gpus):
         yield
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch and NumPy, whose global generator transformers draws from. For use while the state is preserved."""
-    before = np.random.get_state()
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(before)
+    """Seed torch and NumPy, whose global generator transformers draws from. For use while the state is preserved.
+
+    Nothing that was drawn before matters here, so threads that wait for the random state go first.
+    """
+    with _TURNS.taken():
+        _TURNS.let_others_in()
+        before = np.random.get_state()
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(before)

@@ -21,6 +21,7 @@ from nlpexp.models.attention.packed import Layout
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.output_store import FrozenPart, OutputStore
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.tokens import moved
 
 
@@ -79,7 +80,8 @@ class CtcBackbone(Backbone):
         wanted = getattr(config, "apply_spec_augment", True)
         config.apply_spec_augment = wanted and clips.frames[0] > 2 * getattr(config, "mask_time_length", 0)
         try:
-            return [self.model(**inputs).logits[0]]
+            with preserving_process_state():  # it draws for layer drop even where that is off
+                return [self.model(**inputs).logits[0]]
         finally:
             config.apply_spec_augment = wanted
 

@@ -1,19 +1,46 @@
 """Tokenizers that models share. One takes half a second to load, and tens of megabytes to hold."""
 
 import hashlib
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+import transformers
+from tokenizers import normalizers
+
 
 class Loaded:
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer = _one_call_at_a_time(tokenizer)
         # Taken now, since calls leave their truncation settings in a tokenizer.
         described = tokenizer.backend_tokenizer.to_str() + repr(sorted(tokenizer.special_tokens_map.items()))
         self.digest = hashlib.sha256(described.encode()).hexdigest()
+
+
+def _one_call_at_a_time(tokenizer: Any) -> Any:
+    """A call first writes its options into the tokenizer, where another thread's call would meet them."""
+    kind, lock = type(tokenizer), threading.RLock()
+
+    def encode(self: Any, *given: Any, **named: Any) -> Any:
+        with lock:
+            return kind._encode_plus(self, *given, **named)
+
+    tokenizer.__class__ = type(kind.__name__, (kind,), {"_encode_plus": encode})
+    return tokenizer
+
+
+def lower_casing(tokenizer: Any) -> Any:
+    """Of the general class, since an architecture's own builds its normaliser anew whenever it is loaded."""
+    backend = tokenizer.backend_tokenizer
+    before = [] if backend.normalizer is None else [backend.normalizer]
+    if before and before[0].normalize_str("A") == before[0].normalize_str("a"):
+        return tokenizer
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *before])
+    kept = {key: getattr(tokenizer, key) for key in ("model_input_names", "model_max_length", "padding_side")}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **kept, **tokenizer.special_tokens_map)
 
 
 _IN_USE: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()

@@ -46,10 +46,16 @@ class Inputs(BaseModel):
 class Answer(BaseModel):
     predictions: list[dict[str, Any]]
     embeddings: list[list[float]] | None = None
+    warnings: list[str] | None = None
 
 
 class Found(BaseModel):
     results: list[dict[str, Any]]
+    warnings: list[str] | None = None
+
+
+def _response(content: dict[str, Any], found: Predicted) -> JSONResponse:
+    return JSONResponse(content | ({"warnings": found.warnings} if found.warnings else {}))
 
 
 def _index_of(predictor: Predictor) -> "Index | None":
@@ -169,13 +175,13 @@ def create_app(
         """One prediction for each input, in order: the rows that `nlpexp predict` writes."""
         async with answer_to(name, request) as found:
             vectors = {} if found.vectors is None else {"embeddings": found.vectors.tolist()}
-            return JSONResponse({"predictions": found.rows} | vectors)
+            return _response({"predictions": found.rows} | vectors, found)
 
     @app.post("/runs/{name}/align", response_model=Answer, **route)
     async def align(name: str, request: Request) -> JSONResponse:
         """For speech: the times of each input's own `text`, in the rows that `nlpexp align` writes."""
         async with answer_to(name, request, aligns=True) as found:
-            return JSONResponse({"predictions": found.rows})
+            return _response({"predictions": found.rows}, found)
 
     @app.post("/runs/{name}/search", response_model=Found, **route)
     async def search(name: str, request: Request, k: Annotated[int, Query(ge=1, le=MOST_RESULTS)] = 10) -> JSONResponse:
@@ -184,6 +190,6 @@ def create_app(
             raise HTTPException(404, "This run is no index. Make one with nlpexp index, and serve its folder.")
         async with answer_to(name, request, embeds_only=True) as found:
             rows = () if found.vectors is None else indexes[name].rows_for(found.records, found.vectors, k)
-            return JSONResponse({"results": await run_in_threadpool(lambda: list(rows))})
+            return _response({"results": await run_in_threadpool(lambda: list(rows))}, found)
 
     return app

@@ -44,6 +44,8 @@ class _Request:
     answer: Future[Predicted] = field(default_factory=Future)
     """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
+    read_as: Sequence[Record] = ()
+    """What the model gets of them."""
 
     def finish(self, result: Predicted | Exception) -> None:
         with suppress(InvalidStateError):
@@ -147,6 +149,7 @@ def _read(predictor: Predictor, request: _Request) -> bool:
     if request.embeds_only:
         for record in request.records:
             record.context = True
+    request.read_as = predictor.queries(request.records) if request.embeds_only else request.records
     if not request.records:
         request.finish(Predicted([], []))
     return bool(request.records)
@@ -158,15 +161,24 @@ def _related(predictor: Predictor, request: _Request, rows: list[Prediction]) ->
     return Predicted.related(predictor.task, request.records, rows)
 
 
+def _warnings(predictor: Predictor, request: _Request) -> list[str]:
+    deque(predictor.task.encode(request.read_as, findings := Findings()), maxlen=0)
+    return list(map(str, findings.entries()))
+
+
 def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
     """At its end every request of the group is finished."""
     group = [request for request in group if not request.answer.done() and _read(predictor, request)]
     try:
-        records = [record for request in group for record in request.records]
-        rows = iter((yield from predictor.steps(records, Findings())) if records else ())
+        records = [record for request in group for record in request.read_as]
+        findings = Findings()
+        rows = iter((yield from predictor.steps(records, findings)) if records else ())
         # Inputs are related within their own request only: one user's notes are not another's neighbours.
         parts: list[list[Prediction]] = [[next(rows) for _ in request.records] for request in group]
         answers = [_related(predictor, request, part) for request, part in zip(group, parts, strict=True)]
+        if found := list(map(str, findings.entries())):  # a request must not hear of another's inputs
+            for request, answer in zip(group, answers, strict=True):
+                answer.warnings = found if len(group) == 1 else _warnings(predictor, request)
     except Exception as error:
         if len(group) == 1:
             group[0].finish(error)

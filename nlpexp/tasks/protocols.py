@@ -69,6 +69,10 @@ class Searchable(Pooled):
     @abstractmethod
     def entries(self, records: Sequence[Any]) -> list[Entry]: ...
 
+    def as_query(self, record: Any) -> Any:
+        """What a search embeds for it."""
+        return record
+
     def candidates(self, wanted: int) -> int:
         """How many of the nearest vectors `rescore` should get."""
         return wanted

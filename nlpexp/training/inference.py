@@ -12,7 +12,7 @@ from nlpexp.data.cache import Examples
 from nlpexp.data.rows import Record
 from nlpexp.errors import Diverged
 from nlpexp.models.memory import is_out_of_memory
-from nlpexp.models.process_state import preserving_process_state
+from nlpexp.models.process_state import library_settings
 from nlpexp.tasks.base import Batch, Task
 from nlpexp.tasks.protocols import Generating, Pooled
 from nlpexp.tasks.shapes import Prediction
@@ -58,6 +58,8 @@ class Predicted:
     rows: list[Prediction]
     vectors: np.ndarray | None = None
     notes: Sequence[Any] = ()
+    warnings: Sequence[str] = ()
+    """For a caller who sees no log: what was cut, or read in parts."""
 
     @classmethod
     def related(cls, task: Task, records: Sequence[Record], rows: Sequence[Prediction]) -> "Predicted":
@@ -113,7 +115,7 @@ class Inference:
         is_alone = (np.diff(bounds) == 1)[examples.records] & ~context
         mine: dict[int, Any] = {}
         for batches in rounds:
-            with preserving_process_state(), torch.no_grad():
+            with library_settings, torch.no_grad():
                 if world.rank < len(batches):
                     for index, item in self._outputs(examples, batches[world.rank]).items():
                         mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item

@@ -207,7 +207,7 @@ class Index:
         if not isinstance(k, Integral) or k < 1:
             raise ConfigError(f"k={k!r}: ask for a whole number of notes, 1 or more.")
         for records in _parts(self.model.read(tables, findings := Findings()), CHUNK):
-            yield from self.rows_for(records, self.model.vectors_of(records, findings), int(k))
+            yield from self.rows_for(records, self.model.vectors_of(self.model.queries(records), findings), int(k))
 
     def rows_for(self, records: Sequence[Record], vectors: np.ndarray, k: int) -> Iterator[Prediction]:
         for record, entry, vector in zip(records, self._task.entries(records), vectors, strict=True):

@@ -89,6 +89,9 @@ class Formatter(ABC):
                 short = replace(short, title=self._shrink(short.title, excess))
         return short, short != whole
 
+    def cuts_title(self, note: Content) -> bool:
+        return self.title_tokens < self.body_tokens and self._cut(note.title, self.title_tokens) != note.title
+
     def _offsets(self, text: str) -> np.ndarray:
         return pieces_with_offsets(self.tokenizer, [text])[0][1]
 

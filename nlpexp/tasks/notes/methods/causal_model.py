@@ -1,5 +1,6 @@
 """A causal model with its marker and projection: the loss on its answers, and generation."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.models.causal import CausalBackbone
+from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.notes.models import Head, pooled
@@ -82,8 +84,9 @@ class CausalModel(TaskModel):
     def _write(self, request: Request | None) -> list[list[int]]:
         if request is None:
             return []
-        device, size = request.tokens.ids.device, self.backbone.model.config.vocab_size
+        size, samples = self.backbone.model.config.vocab_size, request.options.get("do_sample")
         unknown = list(range(self.marker_id, size)) or None  # rows that pad the table, and an export's marker
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(request.seed)
+        with preserving_process_state() if samples else nullcontext():
+            if samples:
+                torch.manual_seed(request.seed)
             return self.backbone.generate(request.tokens, suppress_tokens=unknown, **request.options).tolist()
