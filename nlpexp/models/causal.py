@@ -51,7 +51,7 @@ class CausalBackbone(Backbone):
             return (given[0].masked_fill(places[-1], 0),)
 
         def write(embedded: Tensor) -> Tensor:
-            return torch.where(places.pop()[..., None], row.to(embedded.dtype), embedded)
+            return torch.where(places.pop()[..., None], row.to(embedded), embedded)
 
         with embeddings.register_forward_pre_hook(hide), rewriting(embeddings, write):
             yield

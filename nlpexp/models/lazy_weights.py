@@ -59,6 +59,8 @@ class Stored(Tensor):
             like = operation(before(torch.empty(entry.shape, device="meta")), *rest, **named)
             if isinstance(like, Tensor):
                 return Stored(entry, like, lambda whole: operation(before(whole), *rest, **named))
+        if operation is torch.ops.aten._to_copy.default and first._entry.held is None:  # with no fp32 copy in between
+            return operation(first._view(first._entry.read()), **named | {"dtype": named.get("dtype") or first.dtype})
         keep = operation.is_view or operation._schema.is_mutable
         given, named = tree_map_only(Stored, lambda x: x._view(x._entry.value(keep=keep)), (given, named))
         return operation(*given, **named)

@@ -11,7 +11,6 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
-from nlpexp.models.placement import visiting
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.label_words import assign, ordinary_tokens
 
@@ -46,7 +45,7 @@ def search(
         inputs = collate(list(examples)).on(backbone.workplace)
         return head.all_logits(backbone(inputs["tokens"], inputs["masks"])).log_softmax(-1).cpu()
 
-    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+    with backbone.visiting(), VocabularyHead.lent(backbone) as head:
         for start in range(0, len(chosen), BATCH):
             examples = train.take(chosen[start : start + BATCH])
             targets = torch.tensor([int(example["target"]) for example in examples])

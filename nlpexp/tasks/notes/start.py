@@ -16,7 +16,6 @@ from nlpexp.models.memory import in_parts
 from nlpexp.tasks.notes.records import Content
 
 NOTES = 3000
-BATCH_TOKENS = 1024
 # These two give their values for few notes, whose variances are unsure, and for enough of them.
 DAMPING = (0.25, 0.4)  # the power of its variance by which a direction is divided; 0.5 would make all alike
 SHRINKAGE = (0.1, 0.02)  # of the mean variance; it keeps directions that few notes span from being blown up
@@ -26,11 +25,13 @@ NAME_SCALE, PENALTY, ITERATIONS = 15.0, 0.03, 40
 
 
 @torch.no_grad()
-def features_of(sequences: Sequence[list[int]], run: Callable[[Sequence[list[int]]], Tensor]) -> Tensor:
+def features_of(
+    sequences: Sequence[list[int]], run: Callable[[Sequence[list[int]]], Tensor], batch_tokens: int
+) -> Tensor:
     """Of unit length, in order. No setting changes the batches, or so the rounding."""
     order, batches = np.argsort(list(map(len, sequences)), kind="stable"), defaultdict(list)
     for index, done in zip(order, np.cumsum([len(sequences[index]) for index in order]), strict=True):
-        batches[done // BATCH_TOKENS].append(sequences[index])
+        batches[done // batch_tokens].append(sequences[index])
     found = torch.cat([part.float().cpu() for batch in batches.values() for part in in_parts(run, batch)])
     return F.normalize(found[np.argsort(order)].double())
 

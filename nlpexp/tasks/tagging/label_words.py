@@ -18,7 +18,6 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
-from nlpexp.models.placement import visiting
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.frame import pieces_of
 from nlpexp.tasks.label_words import (
@@ -162,7 +161,7 @@ def _typical_tokens(
     if outside is not None and mask is not None:
         examples = [*examples, *map(masked, examples)]
     labels, members = concatenate([example["labels"] for example in examples]).unique(return_inverse=True)
-    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+    with backbone.visiting(), VocabularyHead.lent(backbone) as head:
         sums, done = 0, 0
         for part in word_features(backbone, examples):
             classes, done = members[done : done + len(part)], done + len(part)
@@ -199,7 +198,7 @@ def _guesses(backbone: Backbone, examples: Sequence[Example], outside: int | Non
     guesses: defaultdict[int, Counter[int]] = defaultdict(Counter)
     inside = [example | {"starts": example["starts"][example["labels"] != outside]} for example in examples]
     labels = (label for example in examples for label in example["labels"].tolist() if label != outside)
-    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+    with backbone.visiting(), VocabularyHead.lent(backbone) as head:
         for part in word_features(backbone, inside):
             logits = head.all_logits(part)
             for best in logits.topk(min(TOP_GUESSES, logits.shape[1])).indices.tolist():
@@ -226,7 +225,7 @@ def fit_calibration(
     """The scale, and the biases of `earlier`'s labels, stay as they were."""
     examples: Sequence[Example] = train.take(sample(range(len(train)), size=CALIBRATION_EXAMPLES, seed=0))
     distinct = list(dict.fromkeys(map(tuple, words.values())))
-    with visiting(backbone, backbone.workplace), VocabularyHead.lent(backbone) as head:
+    with backbone.visiting(), VocabularyHead.lent(backbone) as head:
         rows = [torch.tensor(ids, device=backbone.workplace) for ids in distinct]
         features = torch.cat(list(word_features(backbone, examples)))
         logits = torch.stack([head.logits(features, ids).mean(1) for ids in rows], 1).cpu().double()
