@@ -8,4 +8,5 @@ padding_free: true  # where the architecture allows it
 fast_paths: true  # false runs the libraries' own modules, which is slower
 load_in_bits: null  # 8 or 4: quantize the frozen weights, on a GPU
 any_language: false  # true trains also on text for which the vocabulary has no words
+recipe: whole  # how much of a sentence encoder's files is followed: whole, pooling or none
 config_overrides: {}  # +model.config_overrides.<key>=<value>

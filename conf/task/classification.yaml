@@ -8,7 +8,7 @@ defaults:
 task:
   _target_: nlpexp.tasks.classification.Classification
   head: linear  # or label_words
-  max_length: null  # tokens; by default 256, or what the model has room for
+  max_length: null  # tokens; by default 256, or what the model was made for
   long_inputs: window  # or truncate
   lexicon: auto  # a file of names, each perhaps with a type after a tab; auto for a base run's graph
   problem: auto  # single_label, multi_label or regression
@@ -22,7 +22,8 @@ task:
   unknown_share: auto  # of inputs that fit no class, which the calibration allows for
   abstain_below: null  # under this confidence the label is null
   class_weights: null  # balanced, or a mapping such as {spam:3}
-  pooling: auto  # mean, as most sentence encoders have it; or head, the architecture's own
+  pooling: auto  # mean, as most sentence encoders have it; head, the architecture's own; or encoder, by a sentence encoder's files
+  encoder_prompt: null  # before each text; by default a sentence encoder's own
   head_start: auto  # features, for sentence encoders and up to 64 rows a class; or random
   start_rows: 0  # auto also takes features up to so many rows in all
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more

@@ -12,7 +12,7 @@ task:
   category_template: null  # your own, with {title}, {body}, {tags} and <TEXT_EMB>
   tags_template: null  # the same with {count}, and without {tags}
   encoder_prompt: null  # before each note; by default a sentence encoder's own
-  max_length: null  # tokens in a prompt; by default 256, or what the model has room for
+  max_length: null  # tokens in a prompt; by default 256, or what the model was made for
   title_tokens: 32
   body_tokens: 200
   # The data
@@ -24,7 +24,7 @@ task:
   hard_negatives: 0  # for each pair, notes that share its words and are no known partner
   # The losses
   contrastive: true
-  pooling: auto  # a sentence encoder's own; mean_and_input for a causal model with a fitted projection; else mean. Or first, or last
+  pooling: auto  # a sentence encoder's own; mean_and_input for a causal model with a fitted projection; else mean. Or first, last, max, weighted_mean, root_mean
   dimensions: auto  # of the embedding: the model's width, up to 768; null for no projection
   fitted_start: true  # fit the projection, and an encoder's heads, to the untuned model first
   keep_popularity: true  # a note in many pairs may lie near many notes

@@ -19,7 +19,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "cross_fit_below": 0,
             "draw_by": "position",
         },
-        "Pretrained": {"any_language": True},
+        "Pretrained": {"any_language": True, "recipe": "pooling"},
         "Prefix": {"length": 16, "key_gain": 1.0},
         "TrainerSettings": {"derive": [], "least_updates": 0},
         "Classification": {
@@ -30,6 +30,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "calibrated": False,
             "unknown_share": 0,
             "pooling": "head",
+            "encoder_prompt": "",
             "head_start": "random",
             "start_rows": 4000,
             "learn_names": False,

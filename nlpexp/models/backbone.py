@@ -22,10 +22,13 @@ from nlpexp.models.fast.last_layer import LastLayer
 from nlpexp.models.heads import pooling
 from nlpexp.models.inserts.base import Extension, Insert
 from nlpexp.models.lower_layers import LowerLayers
+from nlpexp.models.placement import visiting
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.tokens import Tokens, moved
 
 Reshape = Callable[[Tensor], Tensor]
+
+VISIT_TOKENS, BY_LAYERS_TOKENS = 1024, 16384
 
 
 def _same(hidden: Tensor) -> Tensor:
@@ -50,6 +53,8 @@ class Backbone(nn.Module):
     def __init__(self, model: Any, pretrained: Pretrained, head: Head, missing: set[str]) -> None:
         """`missing` names the weights that the checkpoint lacks. They and a classifier head always train."""
         super().__init__()
+        if head == "encoder" and getattr(model, "pooler", None) is not None:
+            model.pooler = None  # nothing reads it, and a masked LM's checkpoint has none
         self.model = model
         self.name = pretrained.name
         self.head = head
@@ -58,9 +63,12 @@ class Backbone(nn.Module):
         self.prompt: Any = None
         self.lower: LowerLayers | None = None
         self.pools_by_mean = False
+        self.head_reads = pooling.read_by_head(model) if head == "sequence_classifier" else None
+        """`mean` or `last`, where the model's own classifier would not find that among packed or padded tokens."""
         self.workplace: torch.device = model.device
         """The device that it may visit before training, as in `Task.calibrate`."""
-        self._visit_dtype: torch.dtype | None = None
+        self._visit_dtype = torch.float32
+        self._will_be_sharded = pretrained.will_be_sharded
         self.in_step = False
         """Its weights are sharded, so all processes must run it equally often."""
         self.pad_id: int = pretrained.pad_id
@@ -118,12 +126,21 @@ class Backbone(nn.Module):
 
     @contextmanager
     def multiplying_in(self, dtype: torch.dtype) -> Iterator[None]:
-        """For the passes before training, where no engine sets a CPU's precision. What they return stays fp32."""
-        self._visit_dtype = None if dtype == torch.float32 or self.workplace.type != "cpu" else dtype
+        """For the passes before training, where no engine sets the precision. What they return stays fp32."""
+        self._visit_dtype = dtype
         try:
             yield
         finally:
-            self._visit_dtype = None
+            self._visit_dtype = torch.float32
+
+    def visiting(self, root: nn.Module | None = None) -> AbstractContextManager[None]:
+        """At its `workplace`, with the model that it is part of. It takes no more room there than in training."""
+        return visiting(root or self, self.workplace, self._visit_dtype, by_layers=self._will_be_sharded)
+
+    @property
+    def visit_tokens(self) -> int:
+        """In a batch. Many make up for copying each layer anew."""
+        return BY_LAYERS_TOKENS if self._will_be_sharded and self.workplace.type != "cpu" else VISIT_TOKENS
 
     def set_packed(self, packed: bool) -> None:
         if packed:
@@ -207,12 +224,25 @@ class Backbone(nn.Module):
 
         `divert` gets the [1, positions, width] hidden states on their way to the head.
         """
+        if self._visit_dtype == torch.float32:
+            return self._pass(tokens, positions, divert)
+        with torch.autocast(tokens.ids.device.type, self._visit_dtype):
+            return self._pass(tokens, positions, divert).float()
+
+    def _pass(self, tokens: Tokens, positions: Tensor | None, divert: Reshape) -> Tensor:
         with self._inserting(tokens):
             if self.packed:
                 return self._run_packed(tokens, positions, divert)
             if positions is not None:
                 positions = moved(torch.from_numpy(_cells(tokens)), positions.device)[positions]
             return self.run_padded(*tokens.padded(self.pad_id), positions, divert)
+
+    @property
+    def _averages(self) -> bool:
+        return self.pools_by_mean or self.head_reads == "mean"
+
+    def _mean(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return pooling.normalised(sums) if self.pools_by_mean else sums / counts
 
     def run_padded(
         self, ids: Tensor, mask: Tensor, types: Tensor, cells: Tensor | None = None, divert: Reshape = _same
@@ -233,8 +263,12 @@ class Backbone(nn.Module):
         def choose(hidden: Tensor) -> Tensor:
             if cells is not None:
                 return divert(hidden[:, extra:].flatten(0, 1).index_select(0, cells)[None])
-            if self.pools_by_mean:
-                return pooling.normalised((hidden * mask[..., None])[:, extra:].sum(1, keepdim=True))
+            if self._averages:
+                real = mask[:, extra:, None]
+                return self._mean((hidden[:, extra:] * real).sum(1, keepdim=True), real.sum(1, keepdim=True))
+            if self.head_reads == "last":  # in every column, so that it does not matter where the head looks
+                last = (mask * torch.arange(mask.shape[1], device=mask.device)).argmax(1)
+                return hidden.gather(1, last[:, None, None].expand_as(hidden))
             # An encoder pools its first position, which must be the text's and not the prompt's.
             is_shifted = extra and type(self.model.config) in MODEL_FOR_MASKED_LM_MAPPING
             return hidden.roll(-extra, 1) if is_shifted else hidden
@@ -246,13 +280,14 @@ class Backbone(nn.Module):
         layout, pooled = attention.Layout.of_mask(mask), cells is None
         positions = mask.cumsum(1) - 1 + first_position(self.model.config)
         row, types, positions = (x.flatten().index_select(0, layout.scatter)[None] for x in (ids, types, positions))
-        by_mean = pooled and self.pools_by_mean
+        by_mean = pooled and self._averages
         chosen = layout.gather if by_mean else layout.bounds[:-1].long() if cells is None else layout.gather[cells]
 
         def choose(hidden: Tensor) -> Tensor:
             hidden = hidden.index_select(1, chosen)
             if by_mean:
-                return pooling.normalised((hidden.view(*mask.shape, -1) * mask[..., None]).sum(1, keepdim=True))
+                real = mask[..., None]
+                return self._mean((hidden.view(*mask.shape, -1) * real).sum(1, keepdim=True), real.sum(1, keepdim=True))
             return hidden.transpose(0, 1) if pooled else divert(hidden)
 
         reads_one_each = not by_mean if cells is None else statically_known_true(cells.shape[0] == ids.shape[0])
@@ -265,7 +300,7 @@ class Backbone(nn.Module):
         pooled = positions is None
         chosen = moved(torch.from_numpy(tokens.starts), device) if positions is None else positions
         members = None
-        if pooled and self.pools_by_mean:  # [sequences, tokens]; a product adds in a fixed order, on a GPU too
+        if pooled and self._averages:  # [sequences, tokens]; a product adds in a fixed order, on a GPU too
             members = moved(torch.from_numpy(np.arange(len(tokens.lengths))[:, None] == tokens.sequences()), device)
             chosen = torch.arange(len(tokens.ids), device=device)
         if self.prompt is not None:
@@ -282,7 +317,8 @@ class Backbone(nn.Module):
 
         def choose(hidden: Tensor) -> Tensor:
             hidden = hidden.index_select(1, chosen)
-            hidden = hidden if members is None else pooling.normalised(members.to(hidden.dtype) @ hidden)
+            if members is not None:
+                hidden = self._mean(members.to(hidden.dtype) @ hidden, members.sum(1, keepdim=True))
             return divert(hidden).transpose(0, int(pooled))  # pooled: a row each
 
         # Finding the distinct rows would wait for a GPU.
@@ -315,14 +351,12 @@ class Backbone(nn.Module):
             # BERT pools inside its base model, so there the choice comes one level deeper.
             last = base.encoder if pooled and getattr(base, "pooler", None) is not None else base
             stack.enter_context(rewriting(last, choose))
-            if self._visit_dtype:
-                stack.enter_context(torch.autocast("cpu", self._visit_dtype))
             logits = self._call_model(ids, inputs)
-        logits = logits.float() if self._visit_dtype else logits
         return logits if pooled else logits.squeeze(0)
 
     def _call_model(self, ids: Tensor, inputs: dict[str, Any]) -> Tensor:
-        return self.model(input_ids=ids, **inputs).logits
+        output = self.model(input_ids=ids, **inputs)
+        return output.last_hidden_state if self.head == "encoder" else output.logits
 
 
 @contextmanager

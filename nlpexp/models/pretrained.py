@@ -1,6 +1,7 @@
 """A Hugging Face checkpoint, by hub id or folder. This class is the `model` config node."""
 
 import copy
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +13,12 @@ from typing import Annotated, Any, Literal
 import torch
 import transformers
 from annotated_types import Interval
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
 
 from nlpexp.data.graph.linking import Linker
 from nlpexp.errors import ConfigError, MissingHead, suggest
 from nlpexp.io import names
-from nlpexp.io.files import read_json
 from nlpexp.io.reads import note_read
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
@@ -27,6 +27,10 @@ from nlpexp.models.inserts.base import Extension
 from nlpexp.models.lazy_weights import stored_weights
 from nlpexp.models.placement import read_all_but_layers
 from nlpexp.models.quantized import loading_options, require_gpu
+from nlpexp.models.sentence_encoders.files import SideFiles
+from nlpexp.models.sentence_encoders.recipe import Recipe, read_recipe
+
+log = logging.getLogger(__name__)
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm", "encoder"]
 
@@ -38,8 +42,6 @@ AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
     "encoder": "AutoModel",
 }
-
-POOLING = "1_Pooling/config.json"
 
 _DROPOUT = re.compile(r"dropout|pdrop")
 _OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
@@ -71,6 +73,8 @@ class Pretrained:
     config_overrides: dict[str, Any] = field(default_factory=dict)
     any_language: bool = False
     """Train also on text for which its vocabulary has no words."""
+    recipe: Literal["whole", "pooling", "none"] = "whole"
+    """How much of a sentence encoder's files counts. `pooling`: a classifier's mean; notes' pooling and prompt."""
     candidates: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     """The table from which the name `auto` chooses."""
 
@@ -81,6 +85,8 @@ class Pretrained:
         """Set for a saved model, which carries its own config and tokenizer."""
         self.is_export = False
         """Its weights are those of a trained run, as they stand."""
+        self.stored_length: int | None = None
+        """A saved model's `own_length`."""
         self.parent: Parent | None = None
         self.will_be_sharded = False
         """`load` then leaves the layers' matrices in the checkpoint, for `placement.cast_weights` to read."""
@@ -126,7 +132,8 @@ class Pretrained:
         folder = source  # a name that is not one fails in loading, with its message
         with suppress(ValueError):
             folder = self._downloaded(source) or source
-        return tokenizers.shared(tokenizers.folder_key(Path(folder)), self.load_tokenizer)
+        key = tokenizers.folder_key(Path(folder))
+        return tokenizers.shared(key and (key, self._lowers_case), self.load_tokenizer)
 
     @property
     def tokenizer(self) -> Any:
@@ -134,7 +141,7 @@ class Pretrained:
         return self._loaded.tokenizer
 
     def warm_up(self) -> None:
-        """Load the tokenizer for later models to share, unless that would need the network."""
+        """Load the tokenizer for later models to share, unless it would have to be downloaded."""
         source = self.tokenizer_name or self.name
         if Path(source).is_dir() or self._downloaded(source):
             self._loaded  # noqa: B018
@@ -148,7 +155,11 @@ class Pretrained:
             )
         if not self.config_from:
             self._require_rows_for(tokenizer)
-        return tokenizer
+        return tokenizers.lower_casing(tokenizer) if self._lowers_case else tokenizer
+
+    @property
+    def _lowers_case(self) -> bool:
+        return not self.tokenizer_name and bool(self.sentence_encoder and self.sentence_encoder.lower_case)
 
     def _require_rows_for(self, tokenizer: Any) -> None:
         """A special token that is never put into an input needs none."""
@@ -190,28 +201,50 @@ class Pretrained:
         file = transformers.utils.cached_file(self.name, "config.json", revision=self.revision, local_files_only=True)
         return Path(file).parent.name
 
-    def pools_by_mean(self) -> bool:
-        """Whether it is a sentence encoder of the sentence-transformers library that does."""
-        settings = self.side_file(POOLING) or {}
-        return bool(settings.get("pooling_mode_mean_tokens")) or settings.get("pooling_mode") == "mean"
+    @cached_property
+    def side_files(self) -> SideFiles:
+        return SideFiles(self.name, self.revision if self.config_from else self.commit())
 
-    def side_file(self, name: str) -> Any:
-        """The JSON of a file that only some checkpoints have, or None."""
-        if self.parent:
+    @cached_property
+    def sentence_encoder(self) -> Recipe | None:
+        """None also for a saved model, whose state has what it followed."""
+        kind = type(self.config)
+        other_uses = (transformers.MODEL_FOR_CTC_MAPPING, transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING)
+        if (
+            self.config_from
+            or self.recipe == "none"
+            or trained_labels(self.config)
+            or any(kind in m for m in other_uses)
+        ):
             return None
-        file: Any = Path(self.name, name)
-        if not Path(self.name).is_dir():
-            commit = self.commit()
-            file = try_to_load_from_cache(self.name, name, revision=commit)
-            if file is None:
-                with suppress(Exception):  # the client tells of a missing file in several ways
-                    # This asks once, where a download would wait for an absent network.
-                    get_hf_file_metadata(hf_hub_url(self.name, name, revision=commit), timeout=3)
-                    file = hf_hub_download(self.name, name, revision=commit)
-        if not isinstance(file, str | Path) or not Path(file).is_file():
-            return None
-        note_read([Path(file)])
-        return read_json(Path(file))
+        found = read_recipe(files := self.side_files)
+        if files.unknown:
+            self._say_what_is_unknown(files, is_recognised=bool(found))
+        if found and self.recipe == "pooling":
+            return found.pooling_and_prompts() if self.is_text_encoder else None
+        return found
+
+    def _say_what_is_unknown(self, files: SideFiles, *, is_recognised: bool) -> None:
+        problem = (
+            f"{self.name}: the cache lacks {', '.join(files.unknown)}, and the hub did not answer ({files.cause})."
+        )
+        advice = "Run nlpexp check once with a network, which keeps what there is in the cache"
+        # The library saves a model without a head, though its own older ones name the class that they were made from.
+        is_headless = self.is_text_encoder and any(name.endswith("Model") for name in self.config.architectures or ())
+        if is_recognised:
+            log.warning("%s Any prompt, dense stage, case or length in them is left out. %s", problem, advice)
+        elif is_headless or self.name.startswith("sentence-transformers/"):
+            raise ConfigError(
+                f"{problem} They say how a sentence encoder is used, and this looks like one. {advice}. Or train it "
+                "as a plain encoder, with model.recipe=none."
+            )
+        else:
+            log.warning("%s It is taken to be no sentence encoder. %s, or set model.recipe=none", problem, advice)
+
+    @property
+    def own_length(self) -> int | None:
+        """The most tokens that a sentence encoder was made for."""
+        return self.sentence_encoder.max_length if self.sentence_encoder else self.stored_length
 
     @property
     def is_text_encoder(self) -> bool:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from nlpexp.models.architectures import architecture
 from nlpexp.models.heads.relabel import trained_labels
-from nlpexp.models.pretrained import POOLING, Pretrained
+from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.sentence_encoders.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,7 @@ class ModelProfile:
     layers: int = 12
     positions: int | None = 512
     is_text_encoder: bool = True
-    pools_by_mean: bool = False
-    """It is a sentence encoder that does."""
+    sentence_encoder: Recipe | None = None
     is_classifier: bool = False
     """Its checkpoint has a trained head for labels."""
     predicts_words: bool = True
@@ -36,7 +36,8 @@ class ModelProfile:
 
     @classmethod
     def of(cls, pretrained: Pretrained, *, is_frozen: bool = False) -> "ModelProfile":
-        config = pretrained.config
+        config, encoder = pretrained.config, pretrained.sentence_encoder
+        is_followed = encoder and (pretrained.recipe == "whole" or encoder.pooling == "mean")
         return cls(
             name=pretrained.name,
             model_type=config.model_type,
@@ -45,7 +46,7 @@ class ModelProfile:
             layers=getattr(config, "num_hidden_layers", 0),
             positions=pretrained.max_length,
             is_text_encoder=pretrained.is_text_encoder,
-            pools_by_mean=pretrained.is_text_encoder and pretrained.pools_by_mean(),
+            sentence_encoder=encoder if is_followed else None,
             is_classifier=bool(trained_labels(config)),
             predicts_words=pretrained.is_text_encoder and _has_vocabulary_head(pretrained),
             is_frozen=is_frozen,
@@ -57,4 +58,4 @@ def _has_vocabulary_head(pretrained: Pretrained) -> bool:
     """A sentence encoder may name the class that it was made from."""
     names = pretrained.config.architectures
     is_masked_lm = not names or any(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in names)
-    return is_masked_lm and not pretrained.side_file(POOLING)
+    return is_masked_lm and not pretrained.sentence_encoder

@@ -35,7 +35,7 @@ class Workload:
 
 
 def plan_length(limit: int) -> Decision:
-    reason = "the usual limit, in tokens" if limit == DEFAULT_MAX_LENGTH else "all that the model has room for"
+    reason = "the usual limit, in tokens" if limit == DEFAULT_MAX_LENGTH else "all that the model was made for"
     return Decision("task.max_length", limit, reason)
 
 

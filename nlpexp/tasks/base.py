@@ -60,7 +60,7 @@ class Task(Generic[R], metaclass=ABCMeta):
     """`settle` is called also in a run of no updates."""
 
     max_length: PositiveInt | None = None
-    """Tokens in one example. By default 256, or what the model has room for."""
+    """Tokens in one example. By default 256, or what the model was made for."""
 
     # No keys: a run sets these before it reads.
     cache_dir = default_cache_dir()
@@ -340,8 +340,8 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _limit(wanted: int | None, pretrained: Pretrained, extra_tokens: int) -> int:
-    positions = pretrained.max_length
-    limit = wanted or (DEFAULT_MAX_LENGTH if positions is None else min(DEFAULT_MAX_LENGTH, positions - extra_tokens))
+    positions, usual = pretrained.max_length, min(DEFAULT_MAX_LENGTH, pretrained.own_length or DEFAULT_MAX_LENGTH)
+    limit = wanted or (usual if positions is None else min(usual, positions - extra_tokens))
     if positions is not None and not MIN_LENGTH <= limit <= positions - extra_tokens:
         taken = f" and adapter.length takes {extra_tokens}" if extra_tokens else ""
         raise ConfigError(

@@ -14,6 +14,7 @@ from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
 from nlpexp.data.language import is_unspaced
 from nlpexp.errors import ConfigError
+from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.relabel import trained_labels
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.tasks.base import Task
@@ -25,6 +26,8 @@ from nlpexp.tasks.tagging import Tagging
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme
 
 Made = tuple[Task, dict[str, Any]]
+
+LONGEST = 8192  # tokens; longer inputs are read in windows, whatever the model allows
 
 
 @dataclass(kw_only=True)
@@ -43,7 +46,14 @@ class ReadyClassifier(Classification):
         super().load_state(state | {"labels": list(map(name_of, spellings)), "spellings": spellings})
 
     def backbone_kind(self) -> tuple[Head, dict[str, Any]]:
-        return self.output_head.kind, {}
+        return self.output_head.kind, {"pad_token_id": self.pretrained.pad_id}
+
+    def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
+        backbone = super().make_backbone(model, missing)
+        # Without a padding id a decoder reads the last token, even if that is the one that we pad with.
+        if self.pretrained.config.pad_token_id is None and hasattr(model, "score"):
+            backbone.head_reads = "last"
+        return backbone
 
     @cached_property
     def _for_pairs(self) -> Classification:
@@ -77,25 +87,34 @@ def _recogniser(pretrained: Pretrained) -> Made:
     return Speech(), {"vocabulary": asdict(symbols), "unspaced": is_unspaced(symbols.spellings)}
 
 
+def _length(pretrained: Pretrained) -> int:
+    """An input that transformers would read whole is read whole."""
+    return min(pretrained.max_length or LONGEST, pretrained.tokenizer.model_max_length, LONGEST)
+
+
 def _classifier(pretrained: Pretrained, labels: list[str]) -> Made:
     several = pretrained.config.problem_type == "multi_label_classification"
     problem = "multi_label" if several else "regression" if len(labels) == 1 else "single_label"
     if pretrained.config.problem_type == "regression" and len(labels) > 1:
         raise ConfigError(f"{pretrained.name} predicts {len(labels)} numbers, and nlpexp reads only one.")
     labels = ["value"] if problem == "regression" else [re.sub(r"^LABEL_(?=\d+$)", "", name) for name in labels]
-    return ReadyClassifier(), {"labels": labels, "label_words": None, "problem": problem, "paired": False}
+    state = {"labels": labels, "label_words": None, "problem": problem, "paired": False}
+    return ReadyClassifier(max_length=_length(pretrained)), state | {"reads_types": True}
 
 
 def _tagger(pretrained: Pretrained, labels: list[str]) -> Made:
+    """A checkpoint does not say whether B- or I- opens its spans, so each word gets its best tag, whatever precedes."""
     types = sorted({label[2:] for label in labels if re.match("[BIESMLU]-", label)})
-    wanted = [OUTSIDE, *(BIO.spell(mark, kind) for mark in "BI" for kind in types)] if types else labels
+    spelt = (BIO.spell(mark, kind) for mark in "BI" for kind in types)
+    wanted = [OUTSIDE, *(label for label in spelt if label in labels)] if types else labels
     if set(wanted) != set(labels):
         raise ConfigError(
-            f"The tags of {pretrained.name} mark spans, but are not O with a B- and an I- for each type. "
+            f"The tags of {pretrained.name} mark spans, but are not O, B- and I-. "
             f"Train on from it, with model.name={pretrained.name} task.head=linear."
         )
     state = {"labels": wanted, "tags": sorted(labels), "label_words": None, "by_character": False}
-    return Tagging(head="linear"), state | {"scheme": asdict(BIO if types else Scheme("plain"))}
+    task = Tagging(head="linear", decoding="argmax", max_length=_length(pretrained))
+    return task, state | {"scheme": asdict(BIO if types else Scheme("plain"))}
 
 
 def task_for(pretrained: Pretrained) -> Made | None:

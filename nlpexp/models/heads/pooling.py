@@ -20,6 +20,14 @@ def normalised(sums: Tensor) -> Tensor:
     return F.layer_norm(sums.float(), sums.shape[-1:], eps=1e-12)
 
 
+def read_by_head(model: Any) -> str | None:
+    """ModernBERT's classifier may average the tokens. That of XLNet and XLM may too, or take a row's last column."""
+    if model.config.model_type == "modernbert":
+        return "mean" if model.config.classifier_pooling == "mean" else None
+    summary = getattr(getattr(model, "sequence_summary", None), "summary_type", None)
+    return {"mean": "mean", "last": "last", "cls_index": "last"}.get(str(summary))
+
+
 def head_layers(model: Any) -> tuple[list[nn.Linear], str]:
     """The square layers between the first position and the last layer, and the name of that one."""
     inside = {module for name, module in model.base_model.named_modules() if not name.startswith("pooler")}

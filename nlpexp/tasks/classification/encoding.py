@@ -35,7 +35,7 @@ _SLOTS: dict[str, str | int] = {
 class Template:
     """Segments of parts. A part is token ids, or 0 or 1 for the first or second text."""
 
-    def __init__(self, source: str, tokenizer: Any, *, pair: bool, masked: bool) -> None:
+    def __init__(self, source: str, tokenizer: Any, *, pair: bool, masked: bool, prompt: str = "") -> None:
         parts = [part for part in re.split(f"({'|'.join(map(re.escape, _SLOTS))})", source) if part]
         slots = [_SLOTS.get(part) for part in parts]
         for name, wanted in (("{mask}", masked), ("{text}", True), ("{text_pair}", pair)):
@@ -61,6 +61,9 @@ class Template:
                 self.segments[-1].append(
                     [tokenizer.mask_token_id] if slot else pieces_of(tokenizer, [part.rstrip()])[0]
                 )
+        if prompt:
+            self.segments[0].insert(0, pieces_of(tokenizer, [prompt.removesuffix(" ")])[0])
+            self.spaces[0] = " " * prompt.endswith(" ")
         self.frame = Frame.of(tokenizer, pair=pair)
         self.size = len(self.frame) + sum(len(p) for segment in self.segments for p in segment if isinstance(p, list))
 

@@ -7,6 +7,7 @@ A random head would spend a small run on finding that, and its first gradients w
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,18 @@ from nlpexp.models.memory import in_parts
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.losses import Loss
-from nlpexp.tasks.classification.models import Classifier
+from nlpexp.tasks.classification.models import INNER_SCALE, Classifier
 
 EXAMPLES = 4000  # in all, unless that leaves a class fewer than LEAST_PER_CLASS
 LEAST_PER_CLASS = 16
-BATCH_TOKENS = 1024
-INNER_SCALE = 0.25  # keeps the head's tanh nearly straight
 PROTOTYPE_SCALE = 20.0  # the logit of a cosine of 1
 INVERSE_PENALTY = 30.0  # on features of unit spread
 MEAN_INVERSE_PENALTY = 10.0  # with more, a head learns noisy labels by heart, and leaves the updates no loss
 ITERATIONS = 100
 NOISY_EXAMPLES = 512
 SCALES = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
+
+KnownFeatures = dict[tuple[int, bytes], Tensor]
 
 
 def clear_the_way(backbone: Backbone) -> None:
@@ -52,41 +53,57 @@ def clear_the_way(backbone: Backbone) -> None:
 
 
 def fit_head(
-    model: Classifier,
+    model: Any,
     train: Examples,
     collate: Callable[[list[Example]], Batch],
     problem: str,
     kept: int,
+    known: KnownFeatures,
     *,
     by_cosine: bool,
 ) -> dict[str, Tensor]:
     """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay.
 
     Only a sentence encoder's features go `by_cosine`. In those of other models, a few large ones hide the rest.
+    `known` keeps the untuned model's features, for later fits on the same examples.
     """
-    name = head_layers(model.backbone.model)[1]
-    last: Any = model.backbone.model.get_submodule(name)
+    last = model.get_submodule(name := model.last_layer)
     examples = train.take(sorted(_drawn(train, last.out_features), key=lambda index: train.lengths[index]))
-    features = _features(model, last, examples, collate)
+
+    def features_of(some: Sequence[Example], draw: int = 0) -> Tensor:
+        """Each `draw` but the first is with dropout."""
+        keys = [(draw, _input_of(example)) for example in some]
+        if new := {key: example for key, example in zip(keys, some, strict=True) if key not in known}:
+            if draw:
+                model.train()
+            known.update(zip(new, _features(model, last, list(new.values()), collate), strict=True))
+            model.eval()
+        return torch.stack([known[key] for key in keys])
+
+    features = features_of(examples)
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
     bias = torch.zeros(len(weight)) if last.bias is None else last.bias.detach().cpu().clone()
     if problem == "single_label" and (by_cosine or len(weight) > MANY_CLASSES):
         weight[kept:], bias[kept:] = _prototypes(features, targets, len(weight))[kept:], 0
     else:
-        noisy = features + _dropout_noise(model, last, examples, features, collate)
+        noisy = features + _dropout_noise(examples, features, partial(features_of, draw=1))
         copies = [features] if torch.equal(noisy, features) else [features, noisy]
         inputs, answers = torch.cat(copies), torch.cat([targets] * len(copies))
         old = F.linear(inputs, weight[:kept], bias[:kept])
-        freedom = (MEAN_INVERSE_PENALTY if model.backbone.pools_by_mean else INVERSE_PENALTY) / len(copies)
+        freedom = (MEAN_INVERSE_PENALTY if by_cosine or model.backbone.pools_by_mean else INVERSE_PENALTY) / len(copies)
         weight[kept:], bias[kept:] = _linear_model(
             inputs, answers, old, len(weight) - kept, model.terms.loss, problem, last.bias is not None, freedom
         )
         if len(copies) > 1 and not kept and last.bias is not None:
-            noisy = features + _dropout_noise(model, last, examples, features, collate)
+            noisy = features + _dropout_noise(examples, features, partial(features_of, draw=2))
             weight, bias = _shrunk(weight, bias, noisy, targets, model.terms.loss)
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
-    return {f"backbone.model.{name}.{part}": value for part, value in fitted.items()}
+    return {f"{name}.{part}": value for part, value in fitted.items()}
+
+
+def _input_of(example: Example) -> bytes:
+    return b"".join(example[key].tobytes() for key in ("ids", "types", "links", "marks") if key in example)
 
 
 def _drawn(train: Examples, classes: int) -> list[int]:
@@ -109,11 +126,11 @@ def _features(
     """[examples, width], as the last layer gets them. No setting changes the batches, or so the rounding."""
     batches: dict[int, list[Example]] = defaultdict(list)
     for example, done in zip(examples, np.cumsum([example["length"] for example in examples]), strict=True):
-        batches[done // BATCH_TOKENS].append(example)
+        batches[done // model.backbone.visit_tokens].append(example)
     seen: list[Tensor] = []
 
     def run(some: Sequence[Example]) -> Tensor:
-        model("outputs", collate(list(some)).on(last.weight.device))
+        model("outputs", collate(list(some)).on(model.backbone.workplace))
         return seen.pop().float().cpu()
 
     with last.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
@@ -121,19 +138,14 @@ def _features(
 
 
 def _dropout_noise(
-    model: Classifier,
-    last: nn.Linear,
-    examples: Sequence[Example],
-    features: Tensor,
-    collate: Callable[[list[Example]], Batch],
+    examples: Sequence[Example], features: Tensor, with_dropout: Callable[[Sequence[Example]], Tensor]
 ) -> Tensor:
     """[examples, width]: what dropout adds to the features, measured on some and dealt out to all.
 
     Where texts differ less than this noise, a head that was fitted without it starts training far worse than chance.
     """
     step = math.ceil(len(examples) / NOISY_EXAMPLES)
-    noise = _features(model.train(), last, examples[::step], collate) - features[::step]
-    model.eval()
+    noise = with_dropout(examples[::step]) - features[::step]
     return noise.repeat_interleave(step, 0)[: len(examples)]
 
 

@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,22 @@ from nlpexp.errors import ConfigError
 from nlpexp.io.files import write_text
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
+from nlpexp.models.heads.relabel import trained_labels
+from nlpexp.models.sentence_encoders.pooling import Pooler, Pooling, skipped_tokens
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.classification import planning
 from nlpexp.tasks.classification.encoding import Template
-from nlpexp.tasks.classification.head_start import clear_the_way, fit_head
+from nlpexp.tasks.classification.head_start import KnownFeatures, clear_the_way, fit_head
 from nlpexp.tasks.classification.losses import LossTerms
-from nlpexp.tasks.classification.models import Classifier, LabelWordClassifier, LinearClassifier
+from nlpexp.tasks.classification.models import Classifier, LabelWordClassifier, LinearClassifier, VectorClassifier
 from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.label_heads import TaskHead, WordsHead
 from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, token_ids, words_for
 
 log = logging.getLogger(__name__)
+
+UNDECLARED_TYPES = ("xlnet", "xlm", "flaubert", "funnel")  # they read token types, though their configs count none
 
 
 class ClassifierHead(TaskHead):
@@ -37,6 +42,10 @@ class ClassifierHead(TaskHead):
             "mean_pooling": self.setup.by_mean,
             "head_from_features": self.setup.from_features,
             "sentence_encoder": self.setup.sentence_encoder,
+            "prompt": self.setup.prompt,
+            "own_pooling": self.setup.own_pooling and asdict(self.setup.own_pooling),
+            "keeps_pooling": self.setup.keeps_pooling,
+            "reads_types": self.setup.reads_types,
         }
 
     @abstractmethod
@@ -57,33 +66,69 @@ class ClassifierHead(TaskHead):
 
 
 class LinearHead(ClassifierHead):
-    """The architecture's own classifier."""
+    """The architecture's own classifier, or one layer on a sentence encoder's vector."""
 
-    kind = "sequence_classifier"
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        self._features: KnownFeatures = {}
+
+    @property
+    def kind(self) -> Any:  # type: ignore[override]
+        return "encoder" if self.setup.own_pooling else "sequence_classifier"
 
     def idle_keys(self) -> dict[str, str]:
         return {"template": "it is for task.head=label_words"}
 
     def fit(self) -> None:
         task = self.task
+        prompt = task.setting("encoder_prompt") or ""
+        if task.earlier:
+            self.setup = replace(task.earlier.output_head.setup, prompt=prompt)
+            return
         self.setup = planning.HeadSetup(
             by_mean=task.setting("pooling") == "mean",
             from_features=task.setting("head_start") == "features",
             sentence_encoder=task.decided.get(planning.SENTENCE_ENCODER, False),
+            prompt=prompt,
+            own_pooling=self._own_pooling(prompt),
+            keeps_pooling=bool(trained_labels(task.pretrained.config)),
+            reads_types=True,
         )
 
+    def _own_pooling(self, prompt: str) -> Pooling | None:
+        pretrained, is_wanted = self.task.pretrained, self.task.setting("pooling") == "encoder"
+        if not (encoder := pretrained.sentence_encoder):
+            return None
+        if not encoder.pooling:
+            log.warning("%s pools in a way that nlpexp lacks, so it is used as a plain model", pretrained.name)
+        stages, left_out = encoder.stages_after(encoder.pooling if is_wanted else "another")
+        if left_out:
+            log.warning("%s has a %s stage, which is left out", pretrained.name, left_out)
+        return Pooling(encoder.pooling, skipped_tokens(pretrained, prompt), stages) if is_wanted else None
+
     def load_state(self, state: dict[str, Any]) -> None:
-        by_mean, from_features = state.get("mean_pooling", False), state.get("head_from_features", False)
-        self.setup = planning.HeadSetup(by_mean, from_features, state.get("sentence_encoder", by_mean))
+        by_mean, own = state.get("mean_pooling", False), state.get("own_pooling")
+        self.setup = planning.HeadSetup(
+            by_mean=by_mean,
+            from_features=state.get("head_from_features", False),
+            sentence_encoder=state.get("sentence_encoder", by_mean),
+            prompt=state.get("prompt", ""),
+            own_pooling=Pooling.from_json(**own) if own else None,
+            keeps_pooling=state.get("keeps_pooling", False),
+            reads_types=state.get("reads_types", False),
+        )
+
+    def inputs(self, tokens: Tokens) -> dict[str, Any]:
+        return self.setup.own_pooling.inputs(tokens) if self.setup.own_pooling else super().inputs(tokens)
 
     def template(self, paired: bool) -> Template:
         source = "{text}{text_pair}" if paired else "{text}"
-        return Template(source, self.task.pretrained.tokenizer, pair=paired, masked=False)
+        return Template(source, self.task.pretrained.tokenizer, pair=paired, masked=False, prompt=self.setup.prompt)
 
     def model_settings(self) -> dict[str, Any]:
         settings, pretrained, problem = super().model_settings(), self.task.pretrained, self.task.space.problem
         settings["problem_type"] = problem if problem == "regression" else f"{problem}_classification"
-        if hasattr(pretrained.config, "classifier_pooling"):
+        if hasattr(pretrained.config, "classifier_pooling") and not self.setup.keeps_pooling:
             settings["classifier_pooling"] = "cls"
         if getattr(pretrained.config, "pad_token_id", None) is None:  # a causal LM finds its last token by it
             settings["pad_token_id"] = pretrained.pad_id
@@ -91,10 +136,15 @@ class LinearHead(ClassifierHead):
 
     def prepare(self, backbone: Backbone) -> None:
         backbone.pools_by_mean = self.setup.by_mean
-        if self.setup.from_features and not self.task.pretrained.is_export:
+        if self.setup.reads_types and backbone.model.config.model_type in UNDECLARED_TYPES:
+            backbone.uses_types = "token_type_ids" in self.task.pretrained.tokenizer.model_input_names
+        if self.setup.from_features and not (self.task.pretrained.is_export or self.setup.own_pooling):
             clear_the_way(backbone)
 
     def build(self, backbone: Backbone, terms: LossTerms, temperature: float) -> Classifier:
+        if pooling := self.setup.own_pooling:
+            pooler = Pooler(pooling, self.task.pretrained)
+            return VectorClassifier(backbone, terms, temperature, pooler, len(self.task.labels))
         return LinearClassifier(backbone, terms, temperature)
 
     def start(self, model: Classifier, train: Examples) -> dict[str, Tensor]:
@@ -103,15 +153,23 @@ class LinearHead(ClassifierHead):
         if not setup.from_features or kept == len(task.labels):
             return {}
         pooled = ", pooled by their mean" if setup.by_mean else ""
-        log.info("The head starts from the untuned model's features%s", pooled)
+        if not self._features:
+            log.info("The head starts from the untuned model's features%s", pooled)
         collate = partial(task.collate, batch_rng=None)
-        return fit_head(model, train, collate, task.space.problem, kept, by_cosine=setup.sentence_encoder)
+        return fit_head(
+            model, train, collate, task.space.problem, kept, self._features, by_cosine=setup.sentence_encoder
+        )
 
     def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        return model.backbone.run_padded
+        return model.padded_logits if self.setup.own_pooling else model.backbone.run_padded
 
     def check_plain(self) -> None:
         model_type = self.task.pretrained.config.model_type
+        if self.setup.own_pooling:
+            raise ConfigError(
+                "No classifier of transformers reads this sentence encoder's own vector. Use format=onnx, or train "
+                "with task.pooling=head."
+            )
         if self.setup.by_mean and model_type not in PLAIN_LAYERS:
             raise ConfigError(
                 f"The classifier that transformers has for {model_type} cannot pool by the mean. Use format=onnx, or "
@@ -141,7 +199,9 @@ class LabelWordsHead(ClassifierHead, WordsHead):
             self.task.refuse_smoothing("task.objective=vocabulary")
 
     def idle_keys(self) -> dict[str, str]:
-        return super().idle_keys() | dict.fromkeys(["pooling", "head_start"], "it is for task.head=linear")
+        return super().idle_keys() | dict.fromkeys(
+            ["pooling", "head_start", "encoder_prompt"], "it is for task.head=linear"
+        )
 
     def fit(self) -> None:
         task, tokenizer = self.task, self.task.pretrained.tokenizer

@@ -7,6 +7,7 @@ from nlpexp.config.plan import Decision
 from nlpexp.errors import ConfigError
 from nlpexp.models.heads.pooling import PLAIN_LAYERS
 from nlpexp.models.profile import ModelProfile
+from nlpexp.models.sentence_encoders.pooling import Pooling
 from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
 from nlpexp.tasks.classification.labels import MANY_CLASSES, as_words
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
@@ -19,6 +20,12 @@ NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from
 FEW_SHOT_LENGTH = 5 / 3
 UNKNOWN_SHARE, OPEN_CLASSES = 0.03, 10
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
+
+OWN_POOLINGS = {
+    "mean": "this sentence encoder was trained to average a text's tokens",
+    "head": "this sentence encoder was trained to sum a text up in its first token",
+    "encoder": "this sentence encoder's files say how it makes a vector of a text",
+}
 
 SENTENCE_ENCODER, NAMES_AS_EXAMPLES = "sentence_encoder", "label_names_as_examples"
 
@@ -48,6 +55,17 @@ class HeadSetup:
     by_mean: bool = False
     from_features: bool = False
     sentence_encoder: bool = False
+    prompt: str = ""
+    own_pooling: Pooling | None = None
+    """A sentence encoder's, where the architecture's classifier cannot give it."""
+    keeps_pooling: bool = False
+    """The checkpoint's classifier is trained, so it goes on reading what its config says."""
+    reads_types: bool = False
+    """Up to release 2, a model got token types only if its config counted them."""
+
+    @property
+    def pooling(self) -> str:
+        return "encoder" if self.own_pooling else "mean" if self.by_mean else "head"
 
     @property
     def has_prototypes(self) -> bool:
@@ -131,29 +149,49 @@ def template(paired: bool) -> Choice:
 
 
 def _require_encoder(settings: Any, model: ModelProfile) -> None:
-    if not model.is_text_encoder and (settings.pooling == "mean" or settings.head_start == "features"):
+    if settings.pooling == "encoder" and not _own_pooling(model, ""):
+        raise ConfigError(f"task.pooling=encoder: {model.name} is no sentence encoder that nlpexp can follow. Drop it.")
+    by_own = _own_pooling(model, "") and settings.pooling in (AUTO, "encoder")
+    if not (model.is_text_encoder or by_own) and (settings.pooling == "mean" or settings.head_start == "features"):
         raise ConfigError(
             f"task.pooling=mean and task.head_start=features are for encoders, which {model.name} is not. Drop them."
         )
 
 
 def _inherit_setup(plan: Planner, earlier: HeadSetup) -> HeadSetup:
-    pooling, start = "mean" if earlier.by_mean else "head", "features" if earlier.from_features else "random"
-    for key, value in (("pooling", pooling), ("head_start", start)):
+    if earlier.prompt:
+        plan.choose("encoder_prompt", (earlier.prompt, INHERITED), unset=None)
+    start = "features" if earlier.from_features else "random"
+    for key, value in (("pooling", earlier.pooling), ("head_start", start)):
         if plan.choose(key, (value, INHERITED)) != value:
             raise ConfigError(f"task.{key} differs from that of init_from. Drop it.")
     return earlier
 
 
-def _choose_setup(plan: Planner, data: DataProfile, model: ModelProfile) -> HeadSetup:
-    settings = plan.settings
-    may_pool = settings.pooling == "mean" or (settings.pooling == AUTO and not _why_head_stays(model))
-    sentence_encoder = may_pool and model.pools_by_mean
-    start = plan.choose(
-        "head_start", _head_start(settings, data, model, sentence_encoder or settings.pooling == "mean")
+def _own_pooling(model: ModelProfile, prompt: str) -> str | None:
+    """The value of `task.pooling` that gives a sentence encoder's vector."""
+    if not (encoder := model.sentence_encoder) or not encoder.pooling:
+        return None
+    is_plain = model.is_text_encoder and not encoder.stages and (encoder.pools_prompt or not prompt)
+    return (
+        {"mean": "mean", "root_mean": "mean", "first": "head"}.get(encoder.pooling, "encoder")
+        if is_plain
+        else "encoder"
     )
-    pooling = plan.choose("pooling", _pooling(settings, data, model, start))
-    return HeadSetup(pooling == "mean", start == "features", sentence_encoder)
+
+
+def _choose_setup(plan: Planner, data: DataProfile, model: ModelProfile) -> HeadSetup:
+    """`LinearHead.fit` fills in the details from the plan."""
+    settings, prompt = plan.settings, plan.settings.encoder_prompt
+    if model.sentence_encoder and (named := model.sentence_encoder.classification_prompt):
+        prompt = plan.choose("encoder_prompt", (named, "the model's files name this prompt"), unset=None)
+    own = _own_pooling(model, prompt)
+    if own and settings.pooling in (AUTO, "encoder", own):
+        reason = "a sentence encoder's vector tells much already, so the head is fitted to it before training"
+        start = plan.choose("head_start", ("features", reason))
+        return HeadSetup(plan.choose("pooling", (own, OWN_POOLINGS[own])) == "mean", start == "features", True)
+    start = plan.choose("head_start", _head_start(settings, data, model))
+    return HeadSetup(plan.choose("pooling", _pooling(settings, data, model, start)) == "mean", start == "features")
 
 
 def _why_head_stays(model: ModelProfile) -> str | None:
@@ -162,10 +200,10 @@ def _why_head_stays(model: ModelProfile) -> str | None:
     return "the checkpoint has a trained classifier, which is kept" if model.is_classifier else None
 
 
-def _head_start(settings: Any, data: DataProfile, model: ModelProfile, by_mean: bool) -> Choice:
+def _head_start(settings: Any, data: DataProfile, model: ModelProfile) -> Choice:
     if reason := _why_head_stays(model):
         return "random", reason
-    if by_mean:
+    if settings.pooling == "mean":
         return "features", "the mean of the tokens tells much already, so the head is fitted to it before training"
     if len(data.labels) > MANY_CLASSES:
         return "random", f"{len(data.labels):,} labels are too many to fit the head beforehand"
@@ -180,8 +218,6 @@ def _head_start(settings: Any, data: DataProfile, model: ModelProfile, by_mean: 
 def _pooling(settings: Any, data: DataProfile, model: ModelProfile, start: str) -> Choice:
     if reason := _why_head_stays(model):
         return "head", reason
-    if model.pools_by_mean:
-        return "mean", "this sentence encoder was trained to average a text's tokens"
     if start != "features":
         return "head", "a head that starts at random reads the first token, as usual"
     if data.paired or settings.mark_spans:

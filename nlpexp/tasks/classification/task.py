@@ -65,7 +65,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
     unknown_share: Annotated[float, Interval(ge=0, le=0.5)] | Literal["auto"] = "auto"
     abstain_below: Share | None = None
     class_weights: str | dict[Label, PositiveFloat] | None = None
-    pooling: Literal["auto", "mean", "head"] = "auto"
+    pooling: Literal["auto", "mean", "head", "encoder"] = "auto"
+    encoder_prompt: str | None = None
+    """Goes before each text. By default it is the sentence encoder's own."""
     head_start: Literal["auto", "features", "random"] = "auto"
     start_rows: NonNegativeInt = 0
     """Up to so many rows, `head_start=auto` takes the features also where a class has many."""

@@ -8,8 +8,8 @@ import numpy as np
 from nlpexp.config.plan import Decision
 from nlpexp.data.language import HAN, is_written_in
 from nlpexp.errors import ConfigError
-from nlpexp.models.encoder import SentenceEncoder
 from nlpexp.models.profile import ModelProfile
+from nlpexp.models.sentence_encoders.recipe import Recipe
 from nlpexp.tasks.notes import labels, mining
 from nlpexp.tasks.notes.records import Note, distinct_notes
 from nlpexp.tasks.notes.settings import NoteSettings
@@ -51,11 +51,12 @@ def plan_notes(
     settings: NoteSettings,
     data: NoteProfile,
     model: ModelProfile,
-    encoder: SentenceEncoder | None = None,
+    encoder: Recipe | None = None,
     earlier: NoteState | None = None,
 ) -> Iterator[Decision]:
     """`encoder` is given for a model of the sentence-transformers library, and `earlier` under `init_from`."""
-    if model.is_text_encoder:
+    writes = not (model.is_text_encoder or encoder)
+    if not writes:
         kind = "sentence encoder" if encoder else "encoder"
         yield Decision("method", kind, "such a model chooses the category and tags among train's")
     else:
@@ -68,14 +69,14 @@ def plan_notes(
     if settings.pooling == "auto":
         is_fitted = bool(contrasts and settings.fitted_start and settings.dimensions)
         yield Decision("task.pooling", *_pooling(model, encoder, earlier, is_fitted=is_fitted))
-    if settings.encoder_prompt is None and model.is_text_encoder:
-        prompt = encoder.prompt if encoder else ""
+    if settings.encoder_prompt is None and not writes:
+        prompt = encoder.document_prompt if encoder else ""
         reason = "the model's files name this prompt for documents" if prompt else "the model's files name no prompt"
         yield Decision("task.encoder_prompt", prompt, reason)
     if settings.dimensions == "auto" and contrasts:
         reason = f"the model is {model.width:,} wide, and an embedding keeps up to {MOST_DIMENSIONS}"
         yield Decision("task.dimensions", usual_dimensions(model.width), reason)
-    yield from _tags(settings, data, model, earlier)
+    yield from _tags(settings, data, earlier, writes=writes)
     if settings.lexical_weight or settings.link_weight:
         if data.is_chinese:
             yield Decision("word_pairs", True, "the notes are Chinese, so the ranking also matches pairs of characters")
@@ -108,7 +109,7 @@ def _pairs(settings: NoteSettings, data: NoteProfile) -> tuple[str, str]:
 
 
 def _pooling(
-    model: ModelProfile, encoder: SentenceEncoder | None, earlier: NoteState | None, *, is_fitted: bool
+    model: ModelProfile, encoder: Recipe | None, earlier: NoteState | None, *, is_fitted: bool
 ) -> tuple[str, str]:
     if earlier and earlier.pooling:
         return earlier.pooling, "as in init_from"
@@ -121,9 +122,7 @@ def _pooling(
     return "mean", "the usual way for a model that was not trained to embed"
 
 
-def _tags(
-    settings: NoteSettings, data: NoteProfile, model: ModelProfile, earlier: NoteState | None
-) -> Iterator[Decision]:
+def _tags(settings: NoteSettings, data: NoteProfile, earlier: NoteState | None, *, writes: bool) -> Iterator[Decision]:
     count = settings.tag_count
     if count is None:
         count = usual_tag_count(settings, data, earlier)
@@ -131,7 +130,7 @@ def _tags(
         if data.median_tags:
             reason = f"the median note has {data.median_tags}, and task.max_tags is {settings.max_tags}"
         yield Decision("task.tag_count", count, reason)
-    if settings.constrain_tags == "auto" and count and not model.is_text_encoder:
+    if settings.constrain_tags == "auto" and count and writes:
         effect = "only those can be written" if data.tags_recur else "new ones may be written"
         reason = f"{data.recurring_tags:.0%} of train's tags recur, so {effect}"
         yield Decision("task.constrain_tags", data.tags_recur, reason)

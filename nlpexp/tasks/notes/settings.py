@@ -34,7 +34,7 @@ class NoteSettings:
     hard_negatives: NonNegativeInt = 0
 
     contrastive: bool = True
-    pooling: Literal["auto", "mean", "mean_and_input", "first", "last"] = "auto"
+    pooling: Literal["auto", "mean", "mean_and_input", "first", "last", "max", "weighted_mean", "root_mean"] = "auto"
     """`mean_and_input` joins the mean of the input embeddings to that of the last layer, which has lost many words."""
     dimensions: Literal["auto"] | PositiveInt | None = "auto"
     fitted_start: bool = True

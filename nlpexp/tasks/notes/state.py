@@ -28,4 +28,7 @@ class NoteState:
     """Empty in release 1, which took the last state."""
     dimensions: int | None = None
     prompt: str = ""
+    skipped: int = 0
+    stages: list[dict[str, Any]] = field(default_factory=list)
+    """These two are those of an encoder's `Pooling`."""
     sentence_encoder: bool = False

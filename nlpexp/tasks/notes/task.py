@@ -22,9 +22,10 @@ from nlpexp.data.sources import Source
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.choosing.candidates import Needs, Probe
-from nlpexp.models.encoder import SentenceEncoder
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
+from nlpexp.models.sentence_encoders.pooling import skipped_tokens
+from nlpexp.models.sentence_encoders.recipe import Recipe
 from nlpexp.tasks.base import Batch, Task, TaskModel
 from nlpexp.tasks.notes import baselines, corpus, labels, layouts, ranking, retrieval, scoring, start
 from nlpexp.tasks.notes.examples import encode_notes, unpack
@@ -80,6 +81,9 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
         note = record.content
         return {"id": record.id, "title": note.title, "body": note.body, "tags": note.tags, "category": note.category}
 
+    def input_text(self, record: Note) -> str:
+        return f"{record.content.title} {record.content.body}".strip()
+
     def stratum(self, record: Note) -> Hashable:
         return record.content.category
 
@@ -96,27 +100,45 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
     # Planning, and learning from train
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
-        self._method_class: type[Method] = EncoderMethod if pretrained.is_text_encoder else CausalMethod
+        self.pretrained, self._extra_tokens = pretrained, extra_tokens
+        if pretrained.is_text_encoder or not pretrained.config_from:  # or else a saved model's state tells
+            self._take_method(is_sentence_encoder=bool(self._sentence_encoder()))
+
+    def _take_method(self, *, is_sentence_encoder: bool) -> None:
+        pretrained, extra_tokens = self.pretrained, self._extra_tokens
+        encodes = pretrained.is_text_encoder or is_sentence_encoder
+        self._method_class: type[Method] = EncoderMethod if encodes else CausalMethod
         self._method_class.check(self, pretrained, extra_tokens, self.max_length)
         super().bind(pretrained, extra_tokens + self._method_class.answer_tokens(self))
 
     def inherit(self, earlier: Any) -> None:
         self.earlier = earlier.fitted
 
-    def _sentence_encoder(self) -> SentenceEncoder | None:
-        return SentenceEncoder.of(self.pretrained) if self.pretrained.is_text_encoder else None
+    def _sentence_encoder(self) -> Recipe | None:
+        return None if self.earlier and not self.earlier.sentence_encoder else self.pretrained.sentence_encoder
+
+    def _pooling_details(self) -> dict[str, Any]:
+        if self.earlier:
+            return {"skipped": self.earlier.skipped, "stages": self.earlier.stages}
+        if not (encoder := self._sentence_encoder()):
+            return {}
+        stages, left_out = encoder.stages_after(self.setting("pooling"))
+        if left_out:
+            log.warning("%s has a %s stage, which is left out", self.pretrained.name, left_out)
+        skipped = skipped_tokens(self.pretrained, self.setting("encoder_prompt"))
+        return {"skipped": skipped, "stages": list(map(asdict, stages))}
 
     def needs(self, train: Sequence[Note]) -> Needs:
         return Needs(use="notes", probes=[Probe(note.content.text()) for note in train])
 
     def plan(self, train: Sequence[Note], model: ModelProfile) -> Iterator[Decision]:
-        model = replace(model, width=self._method_class.width(self.pretrained))
-        return plan_notes(self, NoteProfile.of(train), model, self._sentence_encoder(), self.earlier)
+        encoder, width = self._sentence_encoder(), self._method_class.width(self.pretrained)
+        if encoder and encoder.stages and self.pooling in ("auto", encoder.pooling):
+            width = encoder.stages[-1].outputs
+        return plan_notes(self, NoteProfile.of(train), replace(model, width=width), encoder, self.earlier)
 
     def fit(self, train: Sequence[Note], findings: Findings) -> None:
         data, notes, earlier, plan = NoteProfile.of(train), distinct_notes(train), self.earlier, self.decided
-        if (encoder := self._sentence_encoder()) and encoder.more_stages:
-            log.warning("%s ends in a %s stage, which is left out", self.pretrained.name, encoder.more_stages[0])
         self.pairs = TrainingPairs(train, made=plan.get("pairs") == "made")
         ranker = (
             Ranker.fit(notes, self.pairs.links, word_pairs=plan.get("word_pairs")) if "word_pairs" in plan else None
@@ -140,7 +162,8 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
             pooling=self.setting("pooling"),
             dimensions=plan.get("task.dimensions"),
             prompt=self.setting("encoder_prompt") or "",
-            sentence_encoder=bool(encoder),
+            sentence_encoder=bool(self._sentence_encoder()),
+            **self._pooling_details(),
         )
         self.load_state(asdict(fitted))
         if not (fitted.contrasts or fitted.categories or data.median_tags):
@@ -159,6 +182,7 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
                 "Drop task.lexical_weight and task.link_weight, or train with them."
             )
         self.coupled = self.fitted.contrasts
+        self._take_method(is_sentence_encoder=self.fitted.sentence_encoder)
         self.method = self._method_class(self, self.pretrained, self.limit, self.fitted)
 
     def regrouped(self, train: Sequence[Note]) -> Sequence[Note]:
@@ -269,6 +293,12 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
 
     def entries(self, records: Sequence[Note]) -> list[Entry]:
         return ranking.index_entries([record.content for record in records], self.ranker)
+
+    def as_query(self, record: Note) -> Note:
+        """A lone text that is too long for a title is read as a body."""
+        note = record.content
+        is_long = not note.body and self.method.prompts.cuts_title(note)
+        return replace(record, content=replace(note, title="", body=note.title)) if is_long else record
 
     def candidates(self, wanted: int) -> int:
         return max(LEAST_CANDIDATES, 3 * wanted) if any(self.mix) else wanted

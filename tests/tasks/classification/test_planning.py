@@ -8,12 +8,16 @@ from nlpexp.config.compose import compose
 from nlpexp.config.plan import Plan
 from nlpexp.errors import ConfigError
 from nlpexp.models.profile import ModelProfile
+from nlpexp.models.sentence_encoders.recipe import Recipe, Stage
 from nlpexp.tasks.classification import Classification
 from nlpexp.tasks.classification.planning import DataProfile, HeadSetup, plan_classification
 
 BERT, DECODER = ModelProfile(), ModelProfile(model_type="llama", is_text_encoder=False)
-MINI, WIDE = ModelProfile(pools_by_mean=True, width=384), ModelProfile(pools_by_mean=True)
-TRAINED = ModelProfile(pools_by_mean=True, is_classifier=True)
+MINI, WIDE = ModelProfile(sentence_encoder=Recipe(), width=384), ModelProfile(sentence_encoder=Recipe())
+BY_FIRST = ModelProfile(sentence_encoder=Recipe(pooling="first"))
+DENSE = ModelProfile(sentence_encoder=Recipe(stages=(Stage("2_Dense", 768, 512),)))
+EMBEDDING_DECODER = ModelProfile(model_type="qwen3", is_text_encoder=False, sentence_encoder=Recipe(pooling="last"))
+TRAINED = ModelProfile(is_classifier=True)
 LONG = {"median_tokens": 64}
 
 
@@ -49,6 +53,10 @@ def planned(settings=None, data=None, model=BERT, earlier=None):
         ({"pooling": "mean"}, {"rows": 10**5}, BERT, None, "features"),
         ({}, {"rows": 10**5}, MINI, "mean", "features"),
         ({"pooling": "head"}, {"rows": 10**5}, MINI, None, "random"),
+        ({}, LONG | {"rows": 10**5}, BY_FIRST, "head", "features"),
+        ({}, {"rows": 10**5}, DENSE, "encoder", "features"),
+        ({}, {}, EMBEDDING_DECODER, "encoder", "features"),
+        ({"pooling": "head"}, {}, EMBEDDING_DECODER, None, "random"),
         ({}, {}, TRAINED, "head", "random"),
         ({}, {}, DECODER, "head", "random"),
         ({"head": "label_words"}, {}, MINI, None, None),

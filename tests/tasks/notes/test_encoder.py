@@ -44,9 +44,10 @@ def test_untuned_vectors_are_the_encoders_own(mode, place):
 
 
 def test_what_an_encoder_has_and_nlpexp_lacks_is_named():
-    keys = sentence_encoder("max_tokens", modules=[{"type": "sentence_transformers.models.Dense"}])
+    keys = sentence_encoder("max_tokens", modules=[{"type": "sentence_transformers.models.LayerNorm"}])
+    write("encoder/1_Pooling/config.json", json.dumps({"pooling_mode": ["cls", "mean"]}))
     assert "task.pooling=mean" in refusal("check", *keys)
-    assert "Dense stage" in succeed("check", *keys, "task.pooling=mean").err
+    assert "LayerNorm stage" in succeed("check", *keys, "task.pooling=mean").err
 
 
 def test_sentence_encoder_meets_its_untuned_self():

@@ -6,8 +6,8 @@ import pytest
 
 from nlpexp.config.plan import Plan
 from nlpexp.config.stored import resolve
-from nlpexp.models.encoder import SentenceEncoder
 from nlpexp.models.profile import ModelProfile
+from nlpexp.models.sentence_encoders.recipe import Recipe
 from nlpexp.tasks.notes import Notes
 from nlpexp.tasks.notes.planning import NoteProfile, plan_notes
 from nlpexp.tasks.notes.records import Content, Note
@@ -17,7 +17,7 @@ DATA = NoteProfile(pairs=72, median_tags=2, recurring_tags=0.8)
 CAUSAL = {"model": ModelProfile(is_text_encoder=False, width=576)}
 WIDE = {"model": ModelProfile(is_text_encoder=False, width=2048)}
 ENCODER = {"model": ModelProfile()}
-SENTENCES = ENCODER | {"encoder": SentenceEncoder("first", "passage: ", [])}
+SENTENCES = ENCODER | {"encoder": Recipe(pooling="first", prompts={"passage": "passage: "})}
 EARLIER = NoteState(language="zh", categories=[], usual_tags=3, contrasts=True, pool_size=0, vocabulary=9)
 CONTINUED = CAUSAL | {"earlier": replace(EARLIER, pooling="last")}
 UNPAIRED = {"pairs": 0, "can_make_pairs": True}

@@ -46,6 +46,8 @@ class CausalMethod(Method):
         pretrained.require("causal_lm")
         if settings.pooling == "first":
             raise ConfigError("task.pooling=first: a causal model's first token sees no text. Use mean.")
+        if settings.pooling in ("max", "weighted_mean", "root_mean"):
+            raise ConfigError(f"task.pooling={settings.pooling} is for encoders. Use mean.")
         if (pretrained.max_length or np.inf) - extra_tokens - settings.max_new_tokens < (max_length or 1):
             raise ConfigError(
                 f"A prompt and its answer do not fit in the {pretrained.max_length} positions of "
@@ -134,7 +136,7 @@ class CausalMethod(Method):
             return model.states(**Batch(inputs).on(model.backbone.workplace))
 
         built = (self.prompts.build(self.prompts.shorten(note)[0]) for note in notes)
-        features = features_of([ids[: position + 1] for ids, position in built], run)
+        features = features_of([ids[: position + 1] for ids, position in built], run, model.backbone.visit_tokens)
         return fit_projection(features, notes, known, len(model.head.projection), whiten=True, parts=model.parts)
 
     @torch.no_grad()

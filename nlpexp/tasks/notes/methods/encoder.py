@@ -16,13 +16,14 @@ from nlpexp.errors import ConfigError
 from nlpexp.io.files import write_json
 from nlpexp.models.encoder import EncoderBackbone
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.sentence_encoders.pooling import Pooler, Pooling
+from nlpexp.models.sentence_encoders.recipe import Recipe, Stage, write_recipe
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes.examples import asks_tags, unpack, views
 from nlpexp.tasks.notes.labels import log_odds
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
 from nlpexp.tasks.notes.methods.encoder_model import GAIN, KINDS, EncoderHead, EncoderModel, Scored
-from nlpexp.tasks.notes.models import pooling_shares
 from nlpexp.tasks.notes.prompts import Texts
 from nlpexp.tasks.notes.records import Content
 from nlpexp.tasks.notes.settings import DECODING, NoteSettings
@@ -70,10 +71,12 @@ class EncoderMethod(Method):
             row[[columns[name] for name in names if name in columns]] = 1
         return truth
 
+    @cached_property
+    def _pooling(self) -> Pooling:
+        return Pooling.from_json(self.fitted.pooling, self.fitted.skipped, self.fitted.stages)
+
     def _inputs(self, sequences: Sequence[list[int]]) -> dict[str, Any]:
-        part = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}[self.fitted.pooling]
-        embeds, shares = pooling_shares(tokens := Tokens.join(sequences), [range(len(ids))[part] for ids in sequences])
-        return {"tokens": tokens, "embeds": embeds, "shares": shares}
+        return self._pooling.inputs(Tokens.join(sequences))
 
     def _runs_twice(self, note: Content) -> bool:
         return bool(note.tags and self.tag_count)
@@ -120,20 +123,24 @@ class EncoderMethod(Method):
         raise ConfigError("engine=deepspeed is for generation, which an encoder does not do. Use nproc alone.")
 
     def build(self, backbone: Any) -> TaskModel:
-        head = EncoderHead(None, backbone.width, *self.head_settings(backbone.width))
+        width = self._pooling.width(backbone.width)
+        head = EncoderHead(None, width, *self.head_settings(width))
         for kind in KINDS:
-            head.add_labels(kind, len(self._labels[kind]), backbone.width)
-        return EncoderModel(backbone, head, self.settings.fitted_start)
+            head.add_labels(kind, len(self._labels[kind]), width)
+        return EncoderModel(backbone, Pooler(self._pooling, self.pretrained), head, self.settings.fitted_start)
 
     def start(
         self, model: Any, notes: Sequence[Content], known: Collection[frozenset[str]], earlier: NoteState | None
     ) -> dict[str, Tensor]:
+        def run(sequences: Sequence[list[int]]) -> Tensor:
+            return model.states(**Batch(self._inputs(sequences)).on(model.backbone.workplace))
+
         def features(some: Sequence[Content]) -> Tensor:
             sequences = [self.prompts.build(self.prompts.shorten(note)[0])[0] for note in some]
-            return features_of(
-                sequences, lambda part: model.states(**Batch(self._inputs(part)).on(model.backbone.workplace))
-            )
+            return features_of(sequences, run, model.backbone.visit_tokens)
 
+        if (model.head.centre is None or earlier) and not any(self._labels.values()):
+            return {}
         found, fitted = features(notes), {}
         if model.head.centre is not None and not earlier:
             whiten = not self.fitted.sentence_encoder
@@ -157,16 +164,31 @@ class EncoderMethod(Method):
         write_json(
             folder / "templates.json", {"prompt": self.fitted.prompt, "pooling": self.fitted.pooling} | self._labels
         )
+        self._write_recipe(model, folder)
+
+    def _write_recipe(self, model: Any, folder: Path) -> None:
+        """For sentence-transformers, to which the projection is one more dense stage."""
+        head, stages, weights = model.head, self._pooling.stages, model.pooler.weights()
+        if head.projection is not None:
+            matrix, path = head.projection.detach(), f"{len(stages) + 3}_Dense"
+            bias = {} if head.centre is None else {"linear.bias": -matrix @ head.centre.detach()}
+            weights[path] = {"linear.weight": matrix.contiguous()} | bias
+            stages += (Stage(), Stage(path, matrix.shape[1], len(matrix), bool(bias)))
+        recipe = Recipe(
+            pooling=self.fitted.pooling,
+            default_prompt=self.fitted.prompt,
+            pools_prompt=not self.fitted.skipped,
+            stages=stages,
+            max_length=self.limit,
+        )
+        write_recipe(recipe, model.backbone.width, weights, folder)
 
     def graph(self, model: Any) -> Graph:
         """Gives `embeddings`, and `logits` for the categories and then the tags, if there are any."""
         names = ("embeddings", "logits") if any(map(self._labels.get, KINDS)) else ("embeddings",)
 
         def embed(ids: Tensor, mask: Tensor, types: Tensor) -> Any:
-            hidden = model.backbone.run_padded(ids, mask, types, torch.arange(ids.shape[0] * ids.shape[1]))
-            places = mask.cumsum(1) * mask
-            wanted = {"mean": places > 0, "first": places == 1, "last": places == mask.sum(1, keepdim=True)}
-            found = model.scored((hidden.view(*ids.shape, -1) * wanted[self.fitted.pooling][..., None]).sum(1))
+            found = model.scored(model.pooler.of_padded(model.backbone, ids, mask, types))
             return (found.vectors, found.logits) if "logits" in names else found.vectors
 
         graph = Graph.of_tokens(embed, self.prompts.build(Content("", "a", "", (), ""))[0][0])

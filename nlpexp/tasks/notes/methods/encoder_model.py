@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nlpexp.models.encoder import EncoderBackbone
+from nlpexp.models.sentence_encoders.pooling import Pooler
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.notes.models import FITTED, Head, pooled
+from nlpexp.tasks.notes.models import FITTED, Head
 
 KINDS = ("categories", "tags")
 GAIN = 15.0  # so that the heads' rows are about as long as the projection's, and can share its rate
@@ -42,16 +43,16 @@ class EncoderHead(Head):
 class EncoderModel(TaskModel):
     backbone: EncoderBackbone
 
-    def __init__(self, backbone: EncoderBackbone, head: EncoderHead, fitted: bool) -> None:
+    def __init__(self, backbone: EncoderBackbone, pooler: Pooler, head: EncoderHead, fitted: bool) -> None:
         super().__init__()
-        self.backbone, self.head, self.fitted = backbone, head, fitted
+        self.backbone, self.pooler, self.head, self.fitted = backbone, pooler, head, fitted
 
     def group_of(self, name: str) -> str:
         is_label = name.startswith(tuple(f"head.{kind}_" for kind in KINDS))
         return FITTED if is_label and self.fitted else self.head.group_of(name)
 
     def states(self, tokens: Tokens, embeds: Tensor, shares: Tensor) -> Tensor:
-        return pooled(self.backbone(tokens, embeds), shares)
+        return self.pooler(self.backbone(tokens, embeds), shares)
 
     def losses(
         self, tokens: Tokens, embeds: Tensor, shares: Tensor, categories: Tensor, tags: Tensor, group: int

@@ -1,0 +1,1 @@
+"""Models of the sentence-transformers library, used as their files say."""
