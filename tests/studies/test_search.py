@@ -10,7 +10,7 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.studies.search import Search
 from nlpexp.studies.sweep import Sweep
-from tests.support.commands import unnamed
+from tests.support.commands import refusal, unnamed
 
 JOURNAL = Path("sweep/optuna.journal")
 
@@ -43,6 +43,12 @@ def test_space_is_as_hydra_means_it(given, expected):
 def test_scale_that_cannot_be_drawn_is_refused(given):
     with pytest.raises(ConfigError, match=r"adapter\.alpha="):
         search(f"adapter.alpha={given}")
+
+
+def test_fractions_for_a_whole_number_are_refused_before_any_trial():
+    keys = unnamed("hydra.sweep.dir=sweep", "sweep.search=tpe", "adapter.rank=interval(4,16)")
+    assert "adapter.rank=4.0" in refusal("train", "-m", *keys)
+    assert not JOURNAL.exists()
 
 
 @pytest.mark.parametrize("torn", [b'{"op_code":5,"wor', b'{"op_co{"op_code":5}\n{"op_code":5}\n'])
