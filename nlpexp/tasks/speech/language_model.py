@@ -3,18 +3,20 @@
 import hashlib
 import os
 import re
-import shutil
 import tempfile
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from io import TextIOWrapper
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nlpexp.data.text import open_text, read_lines
 from nlpexp.errors import DataError, import_extra
-from nlpexp.tasks.speech.ngrams import UNKNOWN, NgramModel, read_unigrams
+from nlpexp.tasks.speech.ngrams import UNKNOWN, NgramModel, read_unigrams, strict_arpa
 
 KEY = "task.language_model"
 FILE = "language_model.arpa"
@@ -51,10 +53,13 @@ def _without_chatter() -> Iterator[None]:
 
 
 class LanguageModel:
-    """It holds a plain copy of its file, since KenLM reads no packed or UTF-16 one, and the original may change."""
+    """It holds a copy of its file, since KenLM reads only one layout of plain text, and the original may change."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._file = name, tempfile.NamedTemporaryFile("w+", encoding="utf-8", suffix=".arpa", newline="")  # noqa: SIM115
+        descriptor, copy = tempfile.mkstemp(".arpa")
+        os.close(descriptor)  # on Windows, KenLM could not open a file that is held here
+        self.name, self.path, self._source = name, Path(copy), hashlib.sha256()
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
 
     @classmethod
     def read(cls, path: Path) -> "LanguageModel":
@@ -63,32 +68,34 @@ class LanguageModel:
         model = cls(str(path))
         try:
             model.unigrams = read_unigrams(read_lines(path, None), str(path))
-            with open_text(path, None) as text:
+            with open_text(path, None) as text, model.path.open("w", encoding="utf-8", newline="") as copy:
                 assert isinstance(text, TextIOWrapper)
                 text.reconfigure(newline=None)
                 # SRILM and others may put remarks first, which KenLM refuses.
-                model._file.write(next((line for line in text if line.strip() == "\\data\\"), "").strip() + "\n")
-                shutil.copyfileobj(text, model._file)
+                opening = next((line for line in text if line.strip() == "\\data\\"), "").strip() + "\n"
+                lines = model._digested(chain([opening], text, ["\n"]))
+                copy.write(next(lines))
+                copy.writelines(strict_arpa(lines, str(path)))
+                deque(lines, 0)  # what follows the end
         except Exception as error:  # each kind of packing raises its own
             if isinstance(error, UnicodeError) or "dataset.encoding" in str(error):
                 raise DataError(f"{KEY}: {path} is not UTF-8 text. Use the ARPA file, not KenLM's binary.") from error
             if isinstance(error, DataError):
                 raise
             raise DataError(f"{KEY}: {path} cannot be read: {error}.") from error
-        model._file.write("\n")
-        model._file.flush()
         return model
+
+    def _digested(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            self._source.update(line.encode())
+            yield line
 
     @classmethod
     def of_texts(cls, texts: Iterable[str], units: Units) -> "LanguageModel":
         model = cls("the model of train's transcripts")
-        estimate(texts, units).write(model._file)
-        model._file.flush()
+        with model.path.open("w", encoding="utf-8", newline="") as file:
+            estimate(texts, units).write(file)
         return model
-
-    @property
-    def path(self) -> Path:
-        return Path(self._file.name)
 
     @cached_property
     def unigrams(self) -> dict[str, float]:
@@ -107,8 +114,8 @@ class LanguageModel:
         return self.units == "words" and size <= FEW_WORDS and size * 10**log_chance < SELDOM
 
     def digest(self) -> str:
-        with self.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        """Of the text that `read` was given."""
+        return self._source.hexdigest()
 
     @cached_property
     def scorer(self) -> Any:
@@ -119,6 +126,7 @@ class LanguageModel:
                 return kenlm.KenLM(str(self.path), dictionary.Dictionary([*self.unigrams, UNKNOWN]))
         except (RuntimeError, ValueError) as error:
             reason = re.split(r"threw \w+.*\n", str(error))[-1]
+            reason = ".".join(part for part in reason.split(".") if "build_binary" not in part)
             raise DataError(f"{KEY}: {self.name} cannot be used: {' '.join(reason.split())[:300]}") from error
 
 

@@ -1,5 +1,6 @@
 """N-gram models by interpolated, modified Kneser-Ney (Chen and Goodman, 1998), and the ARPA format."""
 
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,11 @@ UNKNOWN, START, END = MARKS = ("<unk>", "<s>", "</s>")
 USUAL_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # where the counts are too few or too even to give any
 NEVER = -99.0
 BLOCK = 100_000
+ROUNDING = 0.1  # by which a log-probability may pass 0, as IRSTLM's do
+
+_CELL = re.compile(r"[^ \t\n]+")  # other white space may be a word
+_WORD = r"(?!</?S>)[^ \t\n]++"
+_MARKS_IN_CAPITALS = {START.upper(): START, END.upper(): END}
 
 
 @dataclass
@@ -121,7 +127,7 @@ def read_unigrams(lines: Iterable[tuple[int, str]], name: str) -> dict[str, floa
     if not any(line.strip() == "\\1-grams:" for _, line in rest):
         raise DataError(f"{name} is no ARPA file. To make one from text, run nlpexp lm input={name} output=lm.arpa.")
     for number, line in rest:
-        if line.startswith("\\"):
+        if line.lstrip(" \t").startswith("\\"):
             break
         if cells := [cell for cell in line.replace("\t", " ").split(" ") if cell]:
             try:
@@ -129,3 +135,34 @@ def read_unigrams(lines: Iterable[tuple[int, str]], name: str) -> dict[str, floa
             except (ValueError, IndexError) as error:
                 raise DataError(f"{name}:{number}: expected a number and a word; found {line!r:.60}.") from error
     return {word: chance for word, chance in found.items() if word.lower() not in MARKS}
+
+
+def strict_arpa(lines: Iterable[str], name: str) -> Iterator[str]:
+    """The lines after `\\data\\` as KenLM wants them, however another tool has laid them out."""
+    order = highest = 0
+    usual = None
+    for line in lines:
+        if usual and usual.fullmatch(line):  # most lines, of which there may be a hundred million
+            yield line
+        elif not (cells := _CELL.findall(line)):
+            continue
+        elif cells[0].startswith("\\"):
+            yield f"\n{cells[0]}\n"
+            if cells[0] == "\\end\\":
+                return
+            order += 1
+            usual = re.compile(r"-\S++\t" + " ".join([_WORD] * order) + r"(?:\t\S++)?" * (order < highest) + r"\n")
+        elif not order:
+            highest += cells[0] == "ngram"
+            yield f"{cells[0]} {''.join(cells[1:])}\n"
+        else:
+            chance = cells[0] if cells[0][0] == "-" else _no_more_than_certain(cells[0], name)
+            words = " ".join(_MARKS_IN_CAPITALS.get(word, word) for word in cells[1 : order + 1])
+            backoff = cells[order + 1 :] if order < highest else ()  # nothing backs off to the highest order
+            yield "\t".join([chance, words, *backoff]) + "\n"
+
+
+def _no_more_than_certain(log_chance: str, name: str) -> str:
+    if not float(log_chance) <= ROUNDING:
+        raise DataError(f"{name} has the log-probability {log_chance}, which is above 0. Build the model again.")
+    return "0"
