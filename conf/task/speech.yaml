@@ -9,6 +9,7 @@ task:
   _target_: nlpexp.tasks.speech.Speech
   vocabulary: auto  # the checkpoint's if it has a CTC head; or checkpoint, or train to build one from the transcripts
   normalize: true  # case and punctuation, to suit the vocabulary
+  orthography: auto  # for normalising: standard; turkic, where I is the capital of ı; or folded, which is plain NFKC
   min_seconds: 0  # these three skip training clips
   max_seconds: 20
   max_length: null  # symbols in a transcript; by default 512

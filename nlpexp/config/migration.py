@@ -48,6 +48,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "sentences": "whole",
             "cut": "words",
         },
+        "Speech": {"orthography": "folded"},
         "KnowledgePretraining": {"common_masks": False, "tag_weight": 0.0},
         "Notes": {
             "body_tokens": 80,

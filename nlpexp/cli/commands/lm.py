@@ -40,11 +40,10 @@ def main(arguments: Sequence[str]) -> None:
     output, files = Output(keys.output, (".arpa",)), find_files(keys.input, "input")
 
     from nlpexp.tasks.speech.lm_text import estimate_from_files
-    from nlpexp.tasks.speech.vocabulary import normalise_plainly
 
     with output.apart_from_inputs():
         note_read(files)
-        normalise = normalise_plainly if keys.run is None else _normaliser_of(keys.run)
+        normalise = None if keys.run is None else _normaliser_of(keys.run)
         model = estimate_from_files(files, normalise, units=keys.units, order=keys.order, encoding=keys.encoding)
     with output.open() as file:
         model.write(file)

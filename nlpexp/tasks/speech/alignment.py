@@ -18,26 +18,29 @@ from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed
 ANCHOR, MARGIN = 12, 2  # symbols in a row that must agree, and those at each end that are not trusted
 MOST_CELLS = 2 * 10**7  # frames times symbols, in one search
 UNWRITTEN = 3.0  # the price, for each frame, of speech between two words of the text
-ANYTHING, ANYTHING_IN_SILENCE = -1, 5.0  # the symbol of a word that cannot be spelt, such as a number
+ANYTHING = -1  # the symbol of what cannot be spelt, such as a number
+ANYTHING_IN_SILENCE = 0.3  # its price for a frame: it spans the blanks between its sounds, but no long pause
 
-_WORD = regex.compile(rf"{UNSPACED}\p{{P}}*|(?:(?!{UNSPACED})\S)+")
+_WORD = regex.compile(rf"{UNSPACED}\p{{P}}*|[^\s{UNSPACED[1:-1]}]+")
 
 Cut = tuple[int, int]  # a frame, and the symbol that begins there
 
 
 def words_of(text: str) -> list[str]:
     """As they are written. A character of a script without spaces is one, and a lone sign stays with its neighbour."""
-    words: list[str] = []
+    words: list[list[str]] = []
+    has_letters = False  # so far; until then, all joins the first word
     for word in _WORD.findall(text):
-        if words and not any(map(str.isalnum, word if any(map(str.isalnum, words[-1])) else "")):
-            words[-1] += " " + word
-        else:
-            words.append(word)
-    return words
+        is_spoken = any(map(str.isalnum, word))
+        if not words or (is_spoken and has_letters):
+            words.append([])
+        words[-1].append(word)
+        has_letters |= is_spoken
+    return list(map(" ".join, words))
 
 
 def joined(words: Sequence[str]) -> str:
-    return regex.sub(rf"(?<={UNSPACED}\p{{P}}*) (?={UNSPACED})", "", " ".join(words))
+    return regex.sub(rf" (?={UNSPACED})(?<={UNSPACED}\p{{P}}* )", "", " ".join(words))
 
 
 def _anchors(frames: Frames, labels: np.ndarray, blank: int) -> Iterator[Cut]:
@@ -60,7 +63,8 @@ def _search(frames: Frames, labels: np.ndarray, is_gap: np.ndarray, symbols: Voc
     """Each frame's place in `labels`, or -1 for a blank. `is_gap` marks the blanks, one more, that part two words."""
     scores, best = frames.dense(len(symbols.spellings)), frames.scores[:, 0]
     gaps = np.maximum(scores[:, symbols.blank], best - UNWRITTEN)
-    anything = best - ANYTHING_IN_SILENCE * (frames.ids[:, 0] == symbols.blank)
+    is_silent = np.array([not spelling.strip() for spelling in symbols.spellings])
+    anything = best - ANYTHING_IN_SILENCE * is_silent[frames.ids[:, 0]]
     scores = np.column_stack([scores, gaps, anything])
     columns = np.repeat(np.where(is_gap, -2, symbols.blank), 2)[:-1]
     columns[1::2] = labels
@@ -86,10 +90,10 @@ def align(frames: Frames, words: Sequence[str], symbols: Vocabulary) -> list[tup
     ids: list[int] = []
     bounds = []
     for before, word in pairwise(["", *words]):
-        spelling, unknown = symbols.encode(symbols.normalise(word))
+        spelling = symbols.encode(symbols.normalise(word), ANYTHING)[0] or [ANYTHING]
         if before and " " in joined([before[-1:], word[0]]):
             ids += space
-        spelling = [id for id in spelling if not (unknown and id == symbols.unknown)] or [ANYTHING]
+        spelling = [id for last, id in pairwise([None, *spelling]) if not id == last == ANYTHING]
         bounds.append((len(ids), len(ids) + len(spelling)))
         ids += spelling
     labels, is_gap = np.array(ids, int), np.zeros(len(ids) + 1, bool)

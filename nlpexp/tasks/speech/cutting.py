@@ -23,7 +23,7 @@ CUE_PAUSE, CUE_SECONDS, LEAST_SHOWN = 0.6, 7.0, 1.0
 CLIP_PAUSE, CLIP_SECONDS, PADDING = 1.0, 15.0, 0.2
 DOUBTFUL = 0.25  # the share of a clip's characters that were heard otherwise
 MOST_DIFFERENT = 12  # characters in a row, about two words, that may be missing or added
-PAUSE_OF = ((r"[.!?。！？]\W*$", 0.5), (r"[,;:，；：、]\W*$", 0.2))
+PAUSE_OF = ((r"[.!?。！？][^\w.!?。！？]*$", 0.5), (r"[,;:，；：、][^\w,;:，；：、]*$", 0.2))
 
 
 def text_of(words: Sequence[Word]) -> str:

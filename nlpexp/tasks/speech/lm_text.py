@@ -1,6 +1,7 @@
 """From a user's files of text to an n-gram model."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
@@ -13,23 +14,26 @@ from nlpexp.io.outputs import JSON, JSON_LINES, TABLES
 from nlpexp.tasks.speech.language_model import Units, estimate
 from nlpexp.tasks.speech.ngrams import NgramModel
 from nlpexp.tasks.speech.records import FIELDS
+from nlpexp.tasks.speech.vocabulary import is_turkic, normalise_plainly
 
 MANIFESTS = (*JSON, *JSON_LINES, *TABLES, ".xlsx", ".parquet")
 
 
 def estimate_from_files(
     files: Sequence[Path],
-    normalise: Callable[[str], str],
+    normalise: Callable[[str], str] | None,
     *,
     units: Units | Literal["auto"],
     order: int | None,
     encoding: str | None,
 ) -> NgramModel:
-    texts = (normalise(text) for file in files for text in _texts(file, encoding))
+    """Without `normalise`, the text is treated as transcripts are for a new vocabulary."""
+    texts = (text for file in files for text in _texts(file, encoding))
     first = list(islice(texts, TEXTS_READ))
+    normalise = normalise or partial(normalise_plainly, orthography="turkic" if is_turkic(first) else "standard")
     if units == "auto":
-        units = "characters" if is_unspaced(first) else "words"
-    return estimate(chain(first, texts), units, order)
+        units = "characters" if is_unspaced(map(normalise, first)) else "words"
+    return estimate(map(normalise, chain(first, texts)), units, order)
 
 
 def _texts(file: Path, encoding: str | None) -> Iterator[str]:

@@ -14,6 +14,7 @@ GUIDED_BEAM = 64
 @dataclass(frozen=True, kw_only=True)
 class SpeechProfile:
     unspaced: bool = False
+    turkic: bool = False
     has_hotwords: bool = False
     """Some rows bring their own."""
 
@@ -28,6 +29,11 @@ def plan_speech(
             yield Decision("task.vocabulary", "checkpoint", "the model has a trained CTC head, which is kept")
         else:
             yield Decision("task.vocabulary", "train", "the model has no CTC head, so the transcripts give the symbols")
+    if settings.orthography == "auto" and settings.normalize:
+        if data.turkic:
+            yield Decision("task.orthography", "turkic", "the transcripts tell ı from i, so I is the capital of ı")
+        else:
+            yield Decision("task.orthography", "standard", "the transcripts have few or no ı and İ")
     if max_length is None:
         yield Decision("task.max_length", MAX_SYMBOLS, "the usual limit, in symbols of a training transcript")
     if settings.beam_size == 1:

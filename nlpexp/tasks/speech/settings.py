@@ -15,6 +15,7 @@ FROM_TRAIN = "train"
 class SpeechSettings:
     vocabulary: Literal["auto", "checkpoint", "train"] = "auto"
     normalize: bool = True
+    orthography: Literal["auto", "standard", "turkic", "folded"] = "auto"
     min_seconds: NonNegativeFloat = 0
     max_seconds: PositiveFloat = 20
     speeds: Annotated[list[Annotated[float, Interval(ge=0.5, le=2)]], MinLen(1)] = field(default_factory=lambda: [1.0])

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -38,11 +37,13 @@ from nlpexp.tasks.speech.planning import MAX_SYMBOLS, SpeechProfile, plan_speech
 from nlpexp.tasks.speech.records import FIELDS, Utterance, read_utterance
 from nlpexp.tasks.speech.settings import FROM_TRAIN, SpeechSettings
 from nlpexp.tasks.speech.transcriber import Transcriber
-from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, normalise_plainly
+from nlpexp.tasks.speech.vocabulary import Vocabulary, frames_needed, is_turkic, normalise_plainly
 
 log = logging.getLogger(__name__)
 
 HELD_ROWS = 5000  # of dev, for tuning
+FASTEST_SPEECH = 100  # characters a second
+SPARE_CHARACTERS = 500_000  # beyond those, in a text to align, of which the recording may be a part
 GUIDES = ("language_model", "language_weight", "word_bonus", "hotwords", "hotword_weight")
 
 
@@ -112,8 +113,11 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         return Needs(use="speech", probes=[Probe(clip.text) for clip in train], is_tokenized=False, hint=hint)
 
     def plan(self, train: Sequence[Utterance], model: ModelProfile) -> Iterator[Decision]:
+        was_turkic = self.earlier is not None and self.earlier.orthography == "turkic"
         data = SpeechProfile(
-            unspaced=is_unspaced(record.text for record in train), has_hotwords=any(record.hotwords for record in train)
+            unspaced=is_unspaced(record.text for record in train),
+            turkic=was_turkic or is_turkic(record.text for record in train),
+            has_hotwords=any(record.hotwords for record in train),
         )
         names_tokenizer = bool(self.pretrained.tokenizer_name)
         return plan_speech(self, data, model, max_length=self.max_length, names_tokenizer=names_tokenizer)
@@ -122,11 +126,15 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         if self.max_seconds > self.chunk_seconds:
             raise ConfigError(f"A training clip is never cut, so raise task.chunk_seconds to {self.max_seconds}.")
         config, known = self.pretrained.config, self.earlier.spellings if self.earlier else []
+        orthography = self.setting("orthography")
         if new_head := self.setting("vocabulary") == "train":
-            texts = (normalise_plainly(r.text) if self.normalize else " ".join(r.text.split()) for r in train)
+            texts = (
+                normalise_plainly(r.text, orthography) if self.normalize else " ".join(r.text.split()) for r in train
+            )
             symbols = Vocabulary.of_texts(texts, known)
         else:
             symbols = Vocabulary.of_tokenizer(self._tokenizer(), config.vocab_size, config.pad_token_id)
+        symbols = replace(symbols, orthography=orthography)
         if known != symbols.spellings[: len(known)]:
             raise ConfigError("init_from has another vocabulary. Drop task.vocabulary, to go on with that one.")
         self.transcriber = transcriber = Transcriber(self, symbols, self.decided.get("scored_units") == "characters")
@@ -154,7 +162,8 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
 
     def load_state(self, state: dict[str, Any]) -> None:
         saved = Path(str(self.pretrained.config_from), FILE) if state.get("language_model") else None
-        symbols, model = Vocabulary(**state["vocabulary"]), self.training.language_model or saved
+        symbols = Vocabulary(**{"orthography": self.orthography} | state["vocabulary"])
+        model = self.training.language_model or saved
         self.transcriber = Transcriber(self, symbols, state["unspaced"], model, state.get("hotwords", []))
         self.calibration = Weights(*state["decoding_weights"]) if state.get("decoding_weights") else None
 
@@ -205,14 +214,10 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         return False
 
     def inspect(self, records: Sequence[Utterance], findings: Findings) -> None:
-        found, rate = self.transcriber.unknown_symbols(records)
-        common = " ".join(symbol for symbol, _ in Counter(c for _, some in found for c in some).most_common(10))
-        message = f"{rate:.2%} of the text is unknown symbols ({common}); spell them out, or set task.vocabulary=train"
-        for place, some in found:
-            findings.add("unknown_symbols", place, message, len(some))
+        self.transcriber.inspect(records, findings)
 
     def idle_keys(self) -> dict[str, str]:
-        idle = {}
+        idle = {} if self.normalize else {"orthography": "task.normalize is false"}
         if not self.transcriber.model_source:
             idle["language_weight"] = idle["word_bonus"] = f"there is no {KEY}"
         if self.train_convolutions or not is_batchable(self.pretrained.config):
@@ -276,6 +281,11 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         if not record.labelled:
             raise DataError(
                 f"{record.place}: there is no text to align. Give each recording its transcript, as `text`."
+            )
+        if len(record.text) > SPARE_CHARACTERS + FASTEST_SPEECH * record.sound.seconds:
+            raise DataError(
+                f"{record.place}: the text has {len(record.text):,} characters, far more than can be said in "
+                f"{record.sound.seconds:,.1f} s. Give each recording its own transcript."
             )
         return replace(record, aligned=True, segmented=segments)
 

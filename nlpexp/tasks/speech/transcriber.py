@@ -1,5 +1,6 @@
 """From frames to rows: decoding, the tuning of its weights, and alignment."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nlpexp.data.findings import Findings
 from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
 from nlpexp.tasks.shapes import Prediction
@@ -19,7 +21,7 @@ from nlpexp.tasks.speech.planning import GUIDED_BEAM
 from nlpexp.tasks.speech.records import Utterance
 from nlpexp.tasks.speech.scoring import error_tallies
 from nlpexp.tasks.speech.settings import SpeechSettings
-from nlpexp.tasks.speech.vocabulary import Vocabulary
+from nlpexp.tasks.speech.vocabulary import NOISE, Vocabulary
 
 if TYPE_CHECKING:
     from nlpexp.tasks.speech.guided import GuidedDecoder
@@ -54,6 +56,22 @@ class Transcriber:
             (r.place, some) for r, text in zip(records, texts, strict=True) if (some := self.symbols.encode(text)[1])
         ]
         return found, sum(len(some) for _, some in found) / max(1, sum(map(len, texts)))
+
+    def inspect(self, records: Sequence[Utterance], findings: Findings) -> None:
+        found, rate = self.unknown_symbols(records)
+        common = " ".join(symbol for symbol, _ in Counter(c for _, some in found for c in some).most_common(10))
+        message = f"{rate:.2%} of the text is unknown symbols ({common}); spell them out, or set task.vocabulary=train"
+        for place, some in found:
+            findings.add("unknown_symbols", place, message, len(some))
+        digits = set(filter(str.isdecimal, self.symbols.spellings))
+        for record in records:
+            if marks := sum(not self.plain(mark) for mark in NOISE.findall(record.text)):
+                findings.add(
+                    "noise_marks", record.place, "Marks such as [noise] and <unk> are no words, and are left out", marks
+                )
+            if digits and not digits.isdisjoint(self.plain(record.text)):
+                message = "Transcripts have digits, which a model must learn to write for number words; spell them out"
+                findings.add("digits", record.place, message)
 
     @cached_property
     def language_model(self) -> LanguageModel | None:
