@@ -1,9 +1,11 @@
 """The graph's side of a training run: what the user's files give, and what is derived from them and cached."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,32 +53,34 @@ class GraphSource:
         given = [x for x in (self.given_scores, *self.given_vectors.values()) if x is not None]
         return hashlib.sha256(b"".join([self.graph.digest.encode(), *map(bytes, given)])).hexdigest()
 
-    def survey(self, train: Sequence[Passage]) -> tuple[Knowledge, dict[str, float]]:
+    def survey(self, train: Sequence[Passage]) -> tuple[Knowledge, dict[str, Any]]:
         """The tables that follow from a corpus, with no infusion yet, and how much of the graph it mentions."""
         key = hashlib.sha256(f"{self.digest()} {self.settings.neighbours} {self.settings.ranking}".encode())
         for passage in train:
             key.update(passage.text.encode(errors="replace") + b"\n")
-        found = cached_arrays(self.cache_dir, f"ranking-{key.hexdigest()[:32]}", lambda: self._rank(train))
+        found = cached_arrays(self.cache_dir, f"survey-{key.hexdigest()[:32]}", lambda: self._rank(train))
         coverage = {
             "entities": len(self.graph.entities),
             "triples": len(self.graph.triples),
             "entities_mentioned": float(np.mean(found["counts"] > 0)),
-            "passages_with_a_mention": int(found["linked"][0]) / len(train),
+            "passages_with_a_mention": int(found["histogram"][1:].sum()) / len(train),
             "mentions_per_passage": int(found["counts"].sum()) / len(train),
+            "passages_by_mentions": found["histogram"].tolist(),
         }
         return Knowledge(self.graph, found["counts"], found["neighbours"], None), coverage
 
     def _rank(self, train: Sequence[Passage]) -> dict[str, np.ndarray]:
-        counts, linked = np.zeros(len(self.graph.entities), np.int64), 0
+        counts, sizes = np.zeros(len(self.graph.entities), np.int64), Counter[int]()
         for passage in train:
             mentions = self.graph.linker.link(passage.cleaned)
             np.add.at(counts, [mention.entity for mention in mentions], 1)
-            linked += bool(mentions)
+            sizes[len(mentions)] += 1
         scores = self.given_scores
         if scores is None and self.settings.ranking == "global":
             scores = ranking.pagerank(self.graph)
         best = ranking.best_neighbours(self.graph, self.settings.neighbours, counts, len(train), scores)
-        return {"counts": counts, "neighbours": best, "linked": np.array([linked])}
+        histogram = np.array([sizes[size] for size in range(max(sizes, default=0) + 1)])
+        return {"counts": counts, "neighbours": best, "histogram": histogram}
 
     def vectors(self) -> Mapping[str, np.ndarray]:
         width, epochs = self.settings.graph_width, self.settings.transr_epochs

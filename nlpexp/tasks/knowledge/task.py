@@ -163,7 +163,12 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
         return idle
 
     def describe(self) -> dict[str, Any]:
-        return {"labels": self.tables.graph.type_names if self.tables else [], "graph": self._state.get("coverage")}
+        if not self.tables:
+            return {"labels": [], "graph": None}
+        graph, counts = self.tables.graph, self.tables.counts
+        commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        mentions = {graph.entities[entity]: int(counts[entity]) for entity in commonest}
+        return {"labels": graph.type_names, "graph": self._state["coverage"] | {"mentions": mentions}}
 
     def encode(self, records: Sequence[Passage], findings: Findings) -> Iterator[Example]:
         for start in range(0, len(records), ENCODE_BATCH):
