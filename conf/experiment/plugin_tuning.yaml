@@ -1,12 +1,16 @@
 # @package _global_
-# Plugin-tuning on CoNLL-2003 with its published settings: python train.py experiment=plugin_tuning
+# Plugin-tuning's script on CoNLL-2003: python train.py experiment=plugin_tuning
+# It tunes LoRA of rank and alpha 8. Add adapter=plugin for its sibling with a prefix. See docs/originals.md.
 defaults:
   - override /task: tagging
   - override /model: roberta_base
-  - override /adapter: plugin
+  - override /adapter: lora
   - override /dataset: conll2003
 
+seed: 0
+
 task:
+  head: label_words
   label_words: conll2003
   objective: vocabulary
   decoding: argmax
@@ -22,3 +26,5 @@ trainer:
 
 optimizer:
   lr: 1.0e-3
+
+lora_targets: [query, value]

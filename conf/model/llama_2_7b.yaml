@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: meta-llama/Llama-2-7b-hf
