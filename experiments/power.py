@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from nlpexp.studies import advice, ranges, statistics
+from nlpexp.runs.scores import statistics
+from nlpexp.studies import advice, ranges
 
 ACCURACY = 0.85
 # Shares of the variance of an example's margin: common to all runs, a system's own, and a run's own.

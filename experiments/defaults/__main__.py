@@ -2,12 +2,11 @@
 
 Each work is trained with nothing but its task and its file, and then with each rival model that the default did not
 choose. The same command resumes, so after a change of code, delete `sweeps/defaults`.
- Judge a change of a default `--on dev`; the table on test is only reported.
+Judge a change of a default `--on dev`; the table on test is only reported.
 """
 
 import argparse
 import json
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,11 +60,7 @@ def frozen(splits: dict[str, Rows], home: Path) -> float:
 
 
 def play(work: Work, scored_on: str, folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
-    home, splits = folder / slug(work.name), work.splits(Path(os.environ["NLPEXP_DATA"]), scored_on)
-    home.mkdir(parents=True, exist_ok=True)
-    for split, rows in splits.items():
-        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        (home / f"{split}.jsonl").write_text("".join(lines), encoding="utf-8")
+    splits = work.write(home := folder / slug(work.name), scored_on)
     default = trained(work, DEFAULT, home, overrides)
     if work.name.startswith("sib200"):
         default["baselines"]["frozen"] = frozen(splits, home)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 from collections import defaultdict
 from collections.abc import Callable
@@ -52,11 +53,12 @@ class Work:
     by_class: bool = False
     """`rows` are drawn of each class."""
     most_held_out: int = MOST_HELD_OUT
+    draw: int = 1
 
     def splits(self, data: Path, scored_on: str) -> dict[str, Rows]:
         """`dev` scores on the rest of train and on any dev set that is not the test, so that it can choose defaults."""
         train = self.read(data / self.files.format("train"))
-        random.Random(1).shuffle(train)
+        random.Random(self.draw).shuffle(train)
         groups, rest = defaultdict[Any, Rows](list), []
         for row in train:
             group = groups[row["label"] if self.by_class else None]
@@ -68,6 +70,15 @@ class Work:
             held_out = rest + self.read(dev)
         random.Random(1).shuffle(held_out)
         return {"train": [row for group in groups.values() for row in group], "test": held_out[: self.most_held_out]}
+
+    def write(self, home: Path, scored_on: str) -> dict[str, Rows]:
+        """Its splits, which are also left in `home` as `train.jsonl` and `test.jsonl`."""
+        splits = self.splits(Path(os.environ["NLPEXP_DATA"]), scored_on)
+        home.mkdir(parents=True, exist_ok=True)
+        for split, rows in splits.items():
+            lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            (home / f"{split}.jsonl").write_text("".join(lines), encoding="utf-8")
+        return splits
 
 
 ENGLISH = ("all_distilroberta_v1", "all_minilm_l6_v2", "roberta_base")

@@ -11,6 +11,8 @@ from nlpexp.launch.jobs import Frontend
 from nlpexp.runs.outcome import Outcome
 from nlpexp.training.observers.base import Observer
 
+SPLITS = ("dev", "test")
+
 
 class Terminal(Frontend):
     def __init__(self) -> None:
@@ -31,10 +33,12 @@ class Terminal(Frontend):
             out.print("This run is already finished, so there is nothing to do.")
         if outcome.metrics:
             show_scores(outcome.metrics)
-        else:
-            out.print("There are no dev or test labels, so there is no score. To get one, add dataset.folds=5.")
         if outcome.baselines:
-            show_baselines(outcome.metrics, outcome.baselines)
+            show_baselines(
+                {name: outcome.metrics[name] for name in SPLITS if name in outcome.metrics}, outcome.baselines
+            )
+        for sentence in outcome.conclusions:
+            out.print(sentence)
         for sentence in outcome.cautions:
             out.print(sentence, style="yellow")
         if outcome.export:

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from nlpexp.config import migration, stages
+from nlpexp.config import editions, migration, stages
 from nlpexp.config.defaults import CONF, located
 from nlpexp.config.files import PRIMARY, ConfigFiles, Files, isolated_hydra
 from nlpexp.config.hydra_keys import Ambience, anchor_paths, require_obeyed
@@ -169,7 +169,7 @@ def compose_quoted(
         config.setdefault(STAGES, {})[name] = composed_stage | {key: config.get(key) for key in passed}
         chosen += tuple(f"{STAGES}.{name}.{key}" for key in set_there)
     named = _named_folder(config.get("run_dir"), run_dir, typed)
-    config["run_dir"] = named or f"{RUNS}/{run_name(config, choices)}"
+    config["run_dir"] = named or editions.newest(Path(RUNS, run_name(config, choices))).as_posix()
     if hydra.job.chdir:
         anchor_paths(config)
     return Composed(config, sweep_dir, subdir, bool(named), chosen, whole, overrides, ambience)

@@ -20,6 +20,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "draw_by": "position",
         },
         "Pretrained": {"any_language": True, "recipe": "pooling"},
+        "None_": {"rests": False},
         "Prefix": {"length": 16, "key_gain": 1.0},
         "TrainerSettings": {"derive": [], "least_updates": 0},
         "Classification": {

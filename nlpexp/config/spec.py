@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nlpexp.config import nodes
+from nlpexp.config import editions, nodes
 from nlpexp.config.compose import Config, digest, essentials, with_folder
 from nlpexp.config.defaults import Defaults, located
 from nlpexp.config.hydra_keys import Ambience
@@ -68,7 +68,7 @@ class RunSpec:
             prefix = f"{STAGES}.{name}."
             chosen = tuple(key.removeprefix(prefix) for key in self.chosen if key.startswith(prefix))
             stage = replace(self, config=config, chosen=chosen)
-            found[name] = stage.moved_to(home / f"{name}-s{config['seed']}-{stage.identity[:8]}")
+            found[name] = stage.moved_to(editions.newest(home / f"{name}-s{config['seed']}-{stage.identity[:8]}"))
         return found
 
     @property

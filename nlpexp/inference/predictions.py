@@ -77,6 +77,7 @@ class PredictionFile:
         if layout != ROWS and layout not in layouts:
             raise ConfigError(f"layout={layout} is not one of this task's. {suggest(layout, [ROWS, *layouts])}")
         self._output, self._layout, self._layout_name = output, layouts.get(layout), layout
+        self._text = task.input_text
         self._embedded: Predicted | None = None
         if isinstance(task, Pooled) and not output.is_stream:
             self._vector_files()
@@ -89,7 +90,9 @@ class PredictionFile:
 
         with self._output.open(before=self._write_vectors) as stream:
             if self._layout is None:
-                count = write_rows(stream, (row for part in each_part() for row in part.rows), self._output.ending)
+                count = write_rows(
+                    stream, (row for part in each_part() for row in self._rows(part)), self._output.ending
+                )
             else:
                 held = list(each_part())
                 count = len(rows := [row for part in held for row in part.rows])
@@ -97,6 +100,13 @@ class PredictionFile:
         if self._embedded and self._output.is_stream:
             log.warning("The embeddings are not written, since output=%s has no place beside it", self._output.path)
         return count
+
+    def _rows(self, part: Predicted) -> Iterator[Prediction]:
+        """A table is for people, who need to see each input and to find it again."""
+        for record, row in zip(part.records, part.rows, strict=True):
+            if self._output.ending in TABLES:
+                row = row | {"text": row["text"] if "text" in row else self._text(record), "place": record.place}
+            yield row
 
     def _fitting(self, text: str) -> str:
         is_json, ending = text.startswith(('{"', "[{")), self._output.ending
@@ -140,4 +150,4 @@ def reviews(task: Task, predicted: Predicted, metric: str) -> Iterator[dict[str,
     """Each labelled record's part in the score."""
     records, rows = labelled(predicted.records, predicted.rows)
     for record, review in zip(records, task.review(records, rows, metric) if records else (), strict=False):
-        yield {"id": record.id} | asdict(review) | {"text": review.text[:REVIEWED_CHARACTERS]}
+        yield {"id": record.id} | asdict(review) | {"text": review.text[:REVIEWED_CHARACTERS], "place": record.place}

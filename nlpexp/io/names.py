@@ -35,7 +35,8 @@ RUN = (
 )
 # Release 1 wrote none of these, so in a folder without a record they are someone else's.
 RUN_SINCE_1 = (
-    *("plan.json", "baselines.json", "drawn.jsonl", "predictions/dev_suspects.jsonl"),
+    *("plan.json", "baselines.json", "drawn.jsonl", "trained_rows.npy"),
+    *("predictions/dev_suspects.jsonl", "predictions/estimate_review.jsonl"),
     *(f"baselines/{split}_*.jsonl" for split in ("dev", "test")),
     *(f"predictions/{split}_{kind}" for split in ("dev", "test") for kind in ("errors.csv", "mistakes.txt")),
 )

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from nlpexp.config import editions
 from nlpexp.config.hydra_keys import FOR_SWEEPS
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stages import PREFIX, STAGES
+from nlpexp.config.stored import has_work
 from nlpexp.errors import UserError
+from nlpexp.io.files import writing
 from nlpexp.launch.jobs import Frontend, Work, launch
 from nlpexp.runs import unused_keys
 from nlpexp.runs.outcome import Outcome
@@ -56,15 +59,23 @@ def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
         log.warning("%s", sentence)
 
 
-def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
-    """All that can be wrong before weights load. Until a stage has run, its own base model stands in for it."""
+def check(spec: RunSpec, on_read: "OnRead | None" = None, *, will_train: bool = False) -> "Prepared":
+    """All that can be wrong before weights load. Until a stage has run, its own base model stands in for it.
+
+    With `will_train`, a stage whose data has changed gets a new folder.
+    """
     from nlpexp.runs.folder import RunFolder
     from nlpexp.runs.parent import require_base
     from nlpexp.runs.preparation import prepare
 
     for name, stage in spec.stages.items():
         try:
-            is_finished = RunFolder(stage.folder).is_finished(prepared := check(stage))
+            prepared, folder = check(stage, will_train=will_train), RunFolder(stage.folder)
+            is_outdated = folder.changed_data(prepared)
+            is_finished = not is_outdated and folder.is_finished(prepared)
+            if is_outdated and will_train:
+                with writing(stage.folder):
+                    editions.after(stage.folder).mkdir(exist_ok=True)
         except UserError as error:
             raise type(error)(f"{STAGES}.{name}: {error}") from error
         if spec.model_stage == name:
@@ -77,9 +88,18 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None) -> "Prepared":
     return prepared
 
 
+def has_other_data(spec: RunSpec) -> bool:
+    """Whether its folder holds a run on data that has changed since."""
+    if not has_work(spec.folder):
+        return False
+    from nlpexp.runs.folder import RunFolder
+
+    return bool(RunFolder(spec.folder).changed_data(check(spec, will_train=True)))
+
+
 def train(spec: RunSpec, frontend: Frontend | None = None) -> Outcome | None:
     """None on a node or process other than the job's first."""
     warn_of_idle_keys(spec)
     if spec.build("launcher").queues or spec.stages:  # a mistake should not wait for those to be found
-        check(spec)
+        check(spec, will_train=True)
     return Training(spec=spec).start(frontend or Frontend())

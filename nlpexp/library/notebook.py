@@ -51,5 +51,7 @@ class Caller(Frontend):
     def conclude(self, outcome: Outcome) -> None:
         if outcome.was_finished:
             log.info("%s is already finished", outcome.folder)
+        for sentence in outcome.conclusions:
+            log.info("%s", sentence)
         for sentence in outcome.cautions:
             log.warning("%s", sentence)

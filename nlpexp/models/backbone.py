@@ -172,18 +172,22 @@ class Backbone(nn.Module):
         """The modules whose weights a sharding engine gathers in one go. Each is called at most once in a pass."""
         return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
+    @property
+    def depth(self) -> int:
+        """The number of its layers, or 0 unless they are one stack of distinct ones."""
+        depth = getattr(self.model.config, "num_hidden_layers", 0)
+        return 0 if self.model.config.is_encoder_decoder or depth > len(self.sharding_units()) else depth
+
     def top_layers(self, count: int) -> list[nn.Module]:
-        config, units = self.model.config, self.sharding_units()
-        depth = getattr(config, "num_hidden_layers", 0)
-        if config.is_encoder_decoder or not 0 < depth <= len(units):
+        if not (depth := self.depth):
             raise ConfigError(f"adapter.layers needs one stack of distinct layers, which {self.name} lacks. Drop it.")
         if count > depth:
             raise ConfigError(f"adapter.layers={count}, but {self.name} has {depth} layers. Lower it, or drop it.")
-        return units[-count:]
+        return self.sharding_units()[-count:]
 
     def rest_below(self, count: int) -> None:
         """All that lies below the top `count` layers runs as in prediction from now on."""
-        layers = self.top_layers(self.model.config.num_hidden_layers)
+        layers = self.top_layers(self.depth)
         self.lower = LowerLayers(self.model, layers, len(layers) - count) if count < len(layers) else None
 
     def train(self, mode: bool = True) -> Self:

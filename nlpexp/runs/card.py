@@ -32,6 +32,8 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
     ]
     revision = f", at revision {commit}" if (commit := pretrained.commit()) else ""
     selected = f" Dev {prepared.metric} chose the checkpoint." if prepared.planned.select == "best" else ""
+    if prepared.folds:
+        selected = " Dev and the estimate are of models that each left out a fold of the training rows."
     parts = [
         f"---\n{yaml.safe_dump(front, allow_unicode=True)}---",
         f"# {markdown_text(base)} for {task.name}",
@@ -40,7 +42,7 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         '```python\nimport nlpexp\n\nnlpexp.load("path/to/this/folder").predict([...])\n```',
         "## Scores",
         markdown_table(scores) if metrics else "There were no labelled rows beside the training rows.",
-        f"Of this saved model, from one seed.{selected}",
+        f"From one seed.{selected}",
         "## Data",
         markdown_table(data),
         "## Settings",

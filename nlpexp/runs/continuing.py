@@ -5,16 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
+import yaml
 
-from nlpexp.errors import ConfigError
+from nlpexp.data.findings import Findings
+from nlpexp.data.sources import Files, Source
+from nlpexp.data.splitting.copies import fingerprints
+from nlpexp.errors import ConfigError, UserError
 from nlpexp.inference.assembly import has_base
 from nlpexp.inference.saved import SavedModel
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task, TaskModel, overrides
+from nlpexp.tasks.reader import Reader
 from nlpexp.training.engines.base import trainable
 
 log = logging.getLogger(__name__)
+
+TRAINED_ROWS = "trained_rows.npy"
+SCALING_KEYS = ("alpha", "rank", "key_gain")  # trained weights are multiplied by these, or divided
 
 
 @dataclass
@@ -31,12 +40,42 @@ class InitRun:
                     f"init_from={run} has {key}={old.name}, and this run {key}={new.name}. Drop {key}= to go on with "
                     "that run's, or export it with format=hf and give the export as model.name."
                 )
+        for key in SCALING_KEYS:
+            if (old_value := getattr(saved.adapter, key, None)) != getattr(adapter, key, None):
+                raise ConfigError(
+                    f"init_from={run} was trained with adapter.{key}={old_value:g}, and with another its weights "
+                    f"would give other answers. Drop adapter.{key}."
+                )
         task.inherit(saved.task)
         return cls(run, saved)
 
     @cached_property
     def digest(self) -> str:
         return self.saved.weights_digest()
+
+    def trained_rows(self, task: Task, source: Source) -> np.ndarray | None:
+        """The fingerprints of the rows that trained it, and the runs before it."""
+        if source.draw_by == "position":
+            return None
+        try:
+            if (self.run / TRAINED_ROWS).exists():
+                return np.load(self.run / TRAINED_ROWS, allow_pickle=False)
+            return self._read_again(task)
+        except (UserError, OSError, ValueError, KeyError, TypeError, EOFError, yaml.YAMLError) as error:
+            log.warning(
+                "The rows that trained %s are not known (%s). Any of them in this data will flatter the scores",
+                self.run,
+                error,
+            )
+            return None
+
+    def _read_again(self, task: Task) -> np.ndarray:
+        """Runs of releases 1 and 2 kept no fingerprints, so their training file stands in."""
+        keys = yaml.safe_load((self.run / "config.yaml").read_text(encoding="utf-8"))["dataset"]
+        names = ("train", "columns", "format", "encoding", "overlaps")
+        files = Files(**{name: keys[name] for name in names if name in keys}, skip_bad_rows=True)
+        records = Reader.of(task, files).read(files.tables("train", task.fields), Findings(), strict=False)
+        return fingerprints(map(task.input_text, records))
 
     def require_fit(self, task: Task) -> None:
         """After the task has learned from the new data."""

@@ -9,18 +9,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from filelock import FileLock, Timeout
 
-from nlpexp.config import defaults, plan
+from nlpexp.config import defaults, editions, plan
 from nlpexp.config.compose import differences, digest
 from nlpexp.config.stored import StoredRun, has_work
-from nlpexp.errors import RunError
+from nlpexp.data.splitting.copies import fingerprints
+from nlpexp.errors import DataChanged, RunError
 from nlpexp.inference.predictions import keep_rows
 from nlpexp.io import names
 from nlpexp.io.files import read_json, writing
 from nlpexp.io.owned import OwnFolder
+from nlpexp.runs.continuing import TRAINED_ROWS
 from nlpexp.runs.installation import version_of
 from nlpexp.runs.preparation import Prepared
 from nlpexp.training.world import World
@@ -97,13 +100,34 @@ class RunFolder(OwnFolder):
         if (train := prepared.splits["train"]).is_sample:
             drawn = ({"id": record.id, "place": record.place} for record in train.records if not record.context)
             keep_rows(self, self.path / "drawn.jsonl", drawn)
+        self._keep_trained_rows(prepared)
         self.write_json(self.path / defaults.FILE, prepared.spec.defaults.files)
         self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None
 
-    def _require_same(self, prepared: Prepared) -> None:
+    def _keep_trained_rows(self, prepared: Prepared) -> None:
+        """For a later run that starts from this one, to which they are not new."""
+        given = (record for record in prepared.splits["train"].records if not record.context)
+        prints = fingerprints(map(prepared.task.input_text, given))
+        if prepared.trained_before is not None:
+            prints = np.append(prints, prepared.trained_before)
+        with self.staged(self.path / TRAINED_ROWS) as partial, partial.open("wb") as stream:
+            np.save(stream, np.unique(prints), allow_pickle=False)
+
+    def changed_data(self, prepared: Prepared) -> list[str]:
+        """A phrase for each input that differs from what the stored run had."""
+        if not (has_work(self.path) and self.environment.exists()):
+            return []
         before, now = read_json(self.environment), _fingerprints(prepared)
-        if before.get("format_version", 0) > FORMAT_VERSION:
+        old, new = before.get("data", {}), now["data"]
+        changes = [f"the {name} data has changed" for name in old | new if old.get(name) != new.get(name)]
+        if before.get("tokenizer") != now["tokenizer"]:
+            side_files = [key for key in prepared.task.side_files if getattr(prepared.source, key)]
+            changes.append(" or ".join([*(f"dataset.{key}" for key in side_files), "the tokenizer has changed"]))
+        return changes
+
+    def _require_same(self, prepared: Prepared) -> None:
+        if read_json(self.environment).get("format_version", 0) > FORMAT_VERSION:
             raise RunError(f"{self.path} was written by a newer nlpexp. Upgrade nlpexp, or set another run_dir.")
         if (stored := StoredRun.read(self.path)) is None:
             raise RunError(f"{self.config} is missing or damaged. Restore it, or set another run_dir.")
@@ -112,15 +136,9 @@ class RunFolder(OwnFolder):
             for key, (old, new) in differences(stored.essentials, prepared.spec.essentials).items()
             if key not in prepared.data_keys
         ]
-        old_data, new_data = before.get("data", {}), now["data"]
-        changes += [
-            f"the {name} data has changed" for name in old_data | new_data if old_data.get(name) != new_data.get(name)
-        ]
-        if before.get("tokenizer") != now["tokenizer"]:
-            side_files = [key for key in prepared.task.side_files if getattr(prepared.source, key)]
-            changes.append(" or ".join([*(f"dataset.{key}" for key in side_files), "the tokenizer has changed"]))
-        if changes:
-            raise RunError(
+        error = RunError if changes else DataChanged
+        if changes := changes + self.changed_data(prepared):
+            raise error(
                 f"{self.path} holds another run: {'; '.join(changes)}. Undo that to resume it, or set another run_dir."
             )
 
@@ -145,9 +163,12 @@ def describe_environment(prepared: Prepared, world: World) -> dict[str, Any]:
 
 
 def _fingerprints(prepared: Prepared) -> dict[str, Any]:
+    stages = prepared.spec.stages.items()
     return {
         "tokenizer": prepared.task.processor_digest(),
         "data": {name: split.digest for name, split in prepared.splits.items()}
+        | ({"dev": prepared.folds.digest} if prepared.folds else {})
+        | {f"stages.{name}": stage.folder.name for name, stage in stages if editions.number_of(stage.folder) > 1}
         | ({"init_from": prepared.earlier.digest} if prepared.earlier else {})
         | {name: digest(content) for name, content in prepared.task.sources().items()},
     }

@@ -16,3 +16,5 @@ class Outcome:
     """By name, and then as `metrics`."""
     cautions: list[str] = field(default_factory=list)
     """That it loses to a baseline, or has learned nothing, with what to try."""
+    conclusions: list[str] = field(default_factory=list)
+    """Which score to believe, how it compares with the last run's, and whether more labels would help."""

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from nlpexp.config.plan import Decision, Plan
+from nlpexp.data.sources import Source
 from nlpexp.tasks.base import DEFAULT_MAX_LENGTH
 from nlpexp.training.optimizers import Schedule
 from nlpexp.training.settings import TrainerSettings
@@ -14,7 +15,11 @@ EVALUATIONS = 5
 LEAST_TO_SELECT = 50  # dev rows; with fewer, one row is two points of accuracy and the noise is seven
 DEV_TOKENS = 0.3  # for each trained token; a forward pass is about a third of the work, so this adds a tenth
 LEAST_WATCHED = 1000
-WATCHED = "dev_rows_in_training"
+FOLDS, FROZEN_FOLDS, FOLDS_WORK = 5, 10, 1.2  # brief folds have so many times the run's updates in all
+LONG_FOLDS, LONG_FOLD_SHARE = 2, 0.6
+
+WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
+FOLD_COUNT, FOLDS_SCORED, FOLD_UPDATES, CURVE_UPDATES = "folds", "folds_scored", "fold_updates", "curve_updates"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +51,58 @@ def plan_columns(found: Mapping[str, str], given: Mapping[str, object]) -> Itera
             yield Decision(f"dataset.columns.{field}", column, reason)
 
 
-def plan_dev(rows: int, *, share: float, least: int | None, folds: int | None) -> Decision:
-    """Where there is no dev file, the share of train's `rows` that becomes dev."""
-    if folds:
-        return Decision("dataset.dev_share", round(1 / folds, 4), f"one of {folds} folds")
-    if round(share * rows) < (least or 0):
-        return Decision("dataset.dev_share", 0, f"there is no dev file, and {rows} rows are too few to spare {least}")
-    return Decision("dataset.dev_share", share, "there is no dev file, so this share of train chooses the checkpoint")
+@dataclass(frozen=True, kw_only=True)
+class Spare:
+    """What train could hold out."""
+
+    rows: int
+    distinct_rows: int
+    new_share: float = 1.0
+    """Of a usual dev, what is left without the rows that trained `init_from`."""
+    can_cross_fit: bool = False
+    needs_dev: bool = False
+    """The settings watch one during training, or train on a sample that leaves rows to spare."""
+
+
+def plan_dev(source: Source, train: Spare) -> Iterator[Decision]:
+    """Where there is no dev file, the share of train that becomes dev, or else whether to cross-fit."""
+    key, share, least = "dataset.dev_share", source.dev_share, source.least_dev or 0
+    is_enough = round(share * train.rows * train.new_share) >= least and train.new_share > 0
+    is_small = train.distinct_rows < source.cross_fit_below or train.new_share < 0.5
+    prefers_folds = is_small and least and not train.needs_dev
+    if source.folds:
+        yield Decision(key, round(1 / source.folds, 4), f"one of {source.folds} folds")
+    elif not share:
+        yield Decision(key, 0, "you asked for no dev and no estimate")
+    elif train.can_cross_fit and source.cross_fit_below and (prefers_folds or not is_enough):
+        yield Decision(key, 0, "there is no dev file, and new rows are few, so all of them train")
+        yield Decision(CROSS_FIT, True, "models that leave a fold out predict it, for the estimate and the confidences")
+    elif is_enough:
+        yield Decision(key, share, "there is no dev file, so this share of train chooses the checkpoint")
+    else:
+        yield Decision(key, 0, f"there is no dev file, and too few of the {train.rows} rows can be spared for one")
+
+
+def plan_folds(groups: int, updates: int, *, starts_near_best: bool, is_frozen: bool) -> Iterator[Decision]:
+    """The folds and the learning curve get at most one and a half times the run's updates."""
+    if starts_near_best:
+        folds = scored = min(groups, FROZEN_FOLDS if is_frozen else FOLDS)
+        share, reason = FOLDS_WORK / (folds + 1), "the fitted head does most of the work, so each trains briefly"
+    else:
+        folds = min(groups, FOLDS)
+        scored, share, reason = (
+            LONG_FOLDS,
+            LONG_FOLD_SHARE,
+            "nearly as many epochs as the run, since this head needs them",
+        )
+    yield Decision(FOLD_COUNT, folds, f"each model trains on {1 - 1 / folds:.0%} of the rows")
+    yield Decision(FOLDS_SCORED, scored, "all" if scored == folds else "all of them would take too long")
+    yield Decision(FOLD_UPDATES, math.ceil(share * updates), reason)
+    yield Decision(
+        CURVE_UPDATES,
+        math.ceil(share * updates / (1 if starts_near_best else 2)),
+        "one more model, on half as many rows, shows what more labels would give",
+    )
 
 
 def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: Workload) -> Iterator[Decision]:

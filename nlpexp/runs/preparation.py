@@ -17,6 +17,7 @@ from nlpexp.data.cache import Example, cached
 from nlpexp.data.code import code_digest
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Choice, Record
+from nlpexp.data.splitting.by_content import NEVER_HELD, Groups, apart
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.models.adapters import None_
@@ -26,8 +27,18 @@ from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_
 from nlpexp.runs.continuing import InitRun
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.model_choice import OnMain, open_model_for
-from nlpexp.runs.planning import Workload, plan_columns, plan_length, plan_training, planned_settings
-from nlpexp.runs.reading import OnRead, Split, read_splits
+from nlpexp.runs.planning import (
+    CROSS_FIT,
+    FOLD_COUNT,
+    FOLDS_SCORED,
+    Workload,
+    plan_columns,
+    plan_folds,
+    plan_length,
+    plan_training,
+    planned_settings,
+)
+from nlpexp.runs.reading import Folds, OnRead, Split, read_splits
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Coupled, Pooled
@@ -50,6 +61,15 @@ class Prepared(Experiment):
     planned: TrainerSettings
     """`settings`, with what the plan has decided."""
     earlier: InitRun | None
+    trained_before: np.ndarray | None
+    """The fingerprints of the rows that trained it."""
+    folds: Folds | None
+
+    @property
+    def wants_estimate(self) -> bool:
+        """A labelled test set makes one needless, but not in a fold, where dev is what counts."""
+        has_test = "test" in self.splits and any(record.labelled for record in self.splits["test"].records)
+        return bool(self.source.folds) or (self.source.dev_share > 0 and not has_test)
 
     def columns_to_remember(self) -> dict[str, Choice]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
@@ -73,6 +93,8 @@ class Prepared(Experiment):
     def outline(self) -> str:
         settings, updates = self.planned, self.planned.updates(len(self.splits["train"].examples))
         kept = "the last is kept" if settings.select == "last" else f"the best by dev {self.metric} is kept"
+        if self.folds:
+            kept += f", and {self.folds.scored} folds give the estimate"
         work = f"{updates:,} updates of {settings.batch_size} at rate {self.optimizer.lr:g}"
         return f"Plan: {self.pretrained.name}, {work}; {kept}. plan.json has the reasons"
 
@@ -99,7 +121,8 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     task.decided = _stored_plan(experiment)
     earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
     reader = Reader.of(task, source)
-    data = read_splits(reader, source, experiment.seed, experiment.cache_dir, on_read)
+    trained = earlier.trained_rows(task, source) if earlier else None
+    data = read_splits(experiment, reader, trained, on_read)
     train, columns = data["train"], next(iter(reader.chosen.values()))
 
     task.decided = task.decided.extended([open_model_for(experiment, train, earlier, on_main)])
@@ -126,6 +149,9 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         plan = plan.extended([Decision("trainer.metric", metric, "the task's main score")])
     planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
     experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
+    folds = None
+    if CROSS_FIT in plan:
+        plan, folds = _cross_fitting(experiment, train, trained, plan, planned.updates(len(train.examples)))
     return Prepared(
         **vars(experiment),
         splits=data,
@@ -135,7 +161,25 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         plan=plan,
         planned=planned,
         earlier=earlier,
+        trained_before=trained,
+        folds=folds,
     )
+
+
+def _cross_fitting(
+    experiment: Experiment, train: Split, trained: np.ndarray | None, plan: Plan, updates: int
+) -> tuple[Plan, Folds | None]:
+    task, is_given = experiment.task, np.array([not record.context for record in train.records])
+    groups = Groups.of(apart(train.records, is_given)[1], task.input_text, task.stratum, trained)
+    if groups.new < 2:  # after `dataset.limit`, or without the rows that cannot train
+        return plan, None
+    traits = {"starts_near_best": task.starts_near_its_best(), "is_frozen": isinstance(experiment.adapter, None_)}
+    plan = plan.extended(plan_folds(groups.new, updates, **traits))
+    numbers = np.full(len(is_given), NEVER_HELD)
+    numbers[is_given] = groups.folds(min(groups.new, plan.get(FOLD_COUNT)), experiment.source.dev_seed)
+    folds = Folds(numbers, min(groups.new, plan.get(FOLDS_SCORED)), "")
+    folds.digest = _stream_digest(map(repr, apart(train.records, folds.is_scored)[1]))
+    return plan, folds
 
 
 def _stored_plan(experiment: Experiment) -> Plan:

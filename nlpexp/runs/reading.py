@@ -1,22 +1,28 @@
 """From a source's tables to each split's records."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from nlpexp.data import splits
 from nlpexp.data.cache import Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.data.sources import SPLITS, Source
+from nlpexp.data.splitting import by_position
+from nlpexp.data.splitting.by_content import Groups, apart
 from nlpexp.data.spool import Spool, keep
 from nlpexp.errors import ConfigError, DataError
-from nlpexp.runs.planning import plan_dev
+from nlpexp.runs.experiment import Experiment
+from nlpexp.runs.planning import CROSS_FIT, Spare, plan_dev
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.protocols import Pooled
 from nlpexp.tasks.reader import Reader
 
+Parts = tuple[Sequence[Record], Sequence[Record]]
 OnRead = Callable[[str, Sequence[Record]], None]
 """Gets each split's name and records, before any is drawn or moved."""
 
@@ -38,10 +44,27 @@ class Split:
         return sum(not record.context for record in self.records)
 
 
+@dataclass
+class Folds:
+    """Train's division for cross-fitting."""
+
+    numbers: np.ndarray
+    """Each training record's fold, or `NEVER_HELD`."""
+    scored: int
+    """The first so many are held out in turn."""
+    digest: str
+    """Of their records."""
+
+    @property
+    def is_scored(self) -> np.ndarray:
+        return (self.numbers >= 0) & (self.numbers < self.scored)
+
+
 def read_splits(
-    reader: Reader, source: Source, seed: int, cache_dir: Path, on_read: OnRead | None = None
+    experiment: Experiment, reader: Reader, trained: np.ndarray | None, on_read: OnRead | None = None
 ) -> dict[str, Split]:
-    task = reader.task
+    """`trained` has the fingerprints of the rows that trained `init_from`."""
+    task, source, seed, cache_dir = reader.task, experiment.source, experiment.seed, experiment.cache_dir
     if source.fold is not None and source.fold >= (source.folds or 0):
         raise ConfigError(f"dataset.fold={source.fold} counts from 0, and needs dataset.folds above it. Set that.")
     found: dict[str, Any] = {}
@@ -58,7 +81,7 @@ def read_splits(
     if found["train"]:
         # Groups and folds come first, since side files may tie records together.
         if "dev" not in found and (source.folds or source.group_by is not None):
-            _draw_dev(task, found, notes, source)
+            _draw_dev(experiment, found, notes, trained)
         task.arrange(found, notes, source)
     for name, records in found.items():
         for record in records:
@@ -69,8 +92,8 @@ def read_splits(
         if not found[name]:
             kind = "" if name == "test" else "labelled "
             raise DataError(f"dataset.{name}: {sources.get(name, 'the share drawn from train')} has no {kind}rows.")
-    if "dev" not in found and source.group_by is None:
-        _draw_dev(task, found, notes, source)
+    if "dev" not in found and source.group_by is None and not source.folds:
+        _draw_dev(experiment, found, notes, trained)
 
     data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
     train = data["train"]
@@ -94,28 +117,65 @@ def for_all_seeds(task: Task, train: Split, source: Source) -> Sequence[Record]:
     return drawn[-1] if drawn else train.undrawn
 
 
-def _draw_dev(task: Task, found: dict[str, Any], notes: Mapping[str, Findings], source: Source) -> None:
-    records, seed, stratum = found["train"], source.dev_seed, task.stratum
-    cause = "There is no dev file"
-    decision = plan_dev(len(records), share=source.dev_share, least=source.least_dev, folds=source.folds)
-    task.decided = task.decided.extended([decision])
-    share = task.decided.get(decision.key)
-    if source.folds:
+def _draw_dev(
+    experiment: Experiment, found: dict[str, Any], notes: Mapping[str, Findings], trained: np.ndarray | None
+) -> None:
+    task, source, records = experiment.task, experiment.source, found["train"]
+    groups = None
+    if source.draw_by == "content" and (source.dev_share or source.folds):
+        groups = Groups.of(records, task.input_text, task.stratum, trained)
+    if "dataset.dev_share" not in task.decided:
+        task.decided = task.decided.extended(plan_dev(source, _spare(experiment, len(records), groups)))
+    if share := task.decided.get("dataset.dev_share"):
+        parts = _by_content(records, groups, source, share) if groups else _by_position(task, records, source, share)
+        found["train"], found["dev"] = parts
         cause = f"They are fold {source.fold or 0} of dataset.folds={source.folds}"
-        parts = splits.fold(records, number=source.fold or 0, folds=source.folds, seed=seed, stratum=stratum)
-    elif not share:
-        message = (
-            "There is no dev file, and train is too small to spare one, so all its rows train and the last weights are "
-            "kept; for a score on these rows, add dataset.folds=5"
-        )
+        message = f"{cause if source.folds else 'There is no dev file'}, so these rows were moved from train"
+        notes["dev"].add("held_out", parts[1][0].place, message, len(parts[1]))
+    elif source.dev_share and CROSS_FIT not in task.decided:
+        cause = "train is too small to spare one"
+        if groups and groups.new < len(groups.keys):
+            cause = "train has too few rows that are new to init_from"
+        message = f"There is no dev file, and {cause}, so there is no estimate, and the last weights are kept"
         notes["train"].add("no_dev", records[0].place, message, len(records))
-        return
-    elif source.group_by is not None:
-        parts = splits.hold_out_groups(records, share=share, seed=seed)
-    else:
-        parts = splits.hold_out(records, share=share, seed=seed, stratum=stratum)
-    found["train"], found["dev"] = parts
-    notes["dev"].add("held_out", parts[1][0].place, f"{cause}, so these rows were moved from train", len(parts[1]))
+
+
+def _spare(experiment: Experiment, rows: int, groups: Groups | None) -> Spare:
+    source, settings = experiment.source, experiment.settings
+    if groups is None:
+        return Spare(rows=rows, distinct_rows=rows)
+    new_share = float(len(groups.keys) > 1)
+    if not groups.is_new.all():
+        usual = replace(groups, is_new=np.ones_like(groups.is_new))
+        held, usually_held = (some.hold_out(source.dev_share, source.dev_seed).sum() for some in (groups, usual))
+        new_share = min(1.0, held / max(1, usually_held))
+    selects = "trainer.select" in experiment.spec.chosen and settings.select == "best"
+    return Spare(
+        rows=rows,
+        distinct_rows=groups.distinct_rows,
+        new_share=new_share,
+        can_cross_fit=groups.new > 1 and not isinstance(experiment.task, Pooled),
+        needs_dev=bool(selects or settings.patience or settings.eval_every or source.limit or source.shots),
+    )
+
+
+def _by_content(records: Sequence[Record], groups: Groups, source: Source, share: float) -> Parts:
+    if not source.folds:
+        return apart(records, groups.hold_out(share, source.dev_seed))
+    if groups.new < source.folds:
+        kind = "groups" if source.group_by is not None else "distinct rows"
+        advice = ". Lower it." if groups.is_new.all() else " that did not train init_from. Drop init_from."
+        raise DataError(f"dataset.folds={source.folds}, and train has only {groups.new} {kind}{advice}")
+    return apart(records, groups.folds(source.folds, source.dev_seed) == (source.fold or 0))
+
+
+def _by_position(task: Task, records: Sequence[Record], source: Source, share: float) -> Parts:
+    seed, stratum = source.dev_seed, task.stratum
+    if source.folds:
+        return by_position.fold(records, number=source.fold or 0, folds=source.folds, seed=seed, stratum=stratum)
+    if source.group_by is not None:
+        return by_position.hold_out_groups(records, share=share, seed=seed)
+    return by_position.hold_out(records, share=share, seed=seed, stratum=stratum)
 
 
 def _narrow(split: Split, kept: Sequence[Record], cause: str) -> None:

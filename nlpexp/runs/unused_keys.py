@@ -37,7 +37,7 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
     spec, adapter = experiment.spec, experiment.adapter.name
     if experiment.pretrained.dropout == 0 and getattr(experiment.adapter, "dropout", 0) != 0:
         yield "adapter.dropout", "model.dropout=0 turns off all dropout"
-    if not getattr(experiment.adapter, "layers", None):
+    if not any(getattr(experiment.adapter, key, None) for key in ("layers", "rests")):
         yield "trainer.layer_cache_gb", "there is no adapter.layers"
     elif not experiment.pretrained.fast_paths:
         yield "trainer.layer_cache_gb", "model.fast_paths is false"
@@ -48,7 +48,9 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
     if dev is None:
         yield from ((f"trainer.{key}", "there is no dev split") for key in ("eval_every", "patience", "select"))
     elif not dev.findings.count("held_out"):
-        yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_share", "dev_seed", "least_dev"))
+        yield from ((f"dataset.{key}", "there is a dev split") for key in ("dev_seed", "least_dev", "cross_fit_below"))
+        if experiment.source.dev_share:  # 0 skips the estimate
+            yield "dataset.dev_share", "there is a dev split"
     settings = dict(flatten({node: spec.config[node] for node in NODES}))
     for key in own_keys(spec.config):
         alike = [name for name in settings if name.endswith(f".{key}")]

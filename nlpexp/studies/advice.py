@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from nlpexp.studies.statistics import Estimate
+from nlpexp.runs.scores.statistics import Estimate
 
 POWER = 0.8
 MOST_SEEDS = 100

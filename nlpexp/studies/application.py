@@ -3,6 +3,7 @@
 A command is composed and checked first, so that a mistake gets nlpexp's short message. Hydra then runs it.
 """
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import chdir, nullcontext, redirect_stderr
@@ -16,20 +17,23 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from nlpexp.config import nodes
+from nlpexp.config import editions, nodes
 from nlpexp.config.files import PRIMARY, VERSION_BASE, ConfigFiles, Files, isolated_hydra
 from nlpexp.config.hydra_keys import sweeper_params
 from nlpexp.config.overrides import as_text, key_of, quote
-from nlpexp.config.stored import Command, meant_by
-from nlpexp.errors import ConfigError
+from nlpexp.config.spec import RunSpec
+from nlpexp.config.stored import Command, has_work, meant_by
+from nlpexp.errors import ConfigError, DataChanged, UserError
 from nlpexp.io.environment import environment
 from nlpexp.launch.hydra_job import dev_score, hydras_logging, recorded
 from nlpexp.launch.jobs import Frontend
-from nlpexp.launch.training import train, warn_of_idle_keys
+from nlpexp.launch.training import has_other_data, train, warn_of_idle_keys
 from nlpexp.runs.outcome import Outcome
 from nlpexp.studies.batches import train_here
 from nlpexp.studies.running import Runner, Study, conclude
 from nlpexp.studies.sweep import PLUGINS, Sweep, as_folds
+
+log = logging.getLogger(__name__)
 
 RUNNER: ContextVar[Runner] = ContextVar("runner")
 """Where nlpexp's sweeper and launcher, which Hydra builds, find the sweep."""
@@ -93,10 +97,22 @@ def understand(overrides: Sequence[str], files: Files = (), *, multirun: bool | 
     return as_folds(overrides, files) if command.today.is_many_folds else command
 
 
+def _is_outdated(spec: RunSpec) -> bool:
+    try:
+        if is_outdated := has_other_data(spec):
+            log.info("The data has changed since %s, so this is a new run", spec.folder)
+        return is_outdated
+    except UserError:  # the stored plan does not fit the new data; or the new run meets this mistake again
+        return True
+
+
 def run_one(command: Command, frontend: Frontend) -> Outcome | None:
     """None on a node or process other than the job's first."""
     spec, whole, outcomes = meant_by(command), command.composed.whole, []
     nodes.validate(spec.config, ())
+    if not command.composed.is_named and _is_outdated(spec):
+        today = command.today
+        spec = today.moved_to(editions.after(today.folder) if has_work(today.folder) else today.folder)
 
     def job(_config: DictConfig) -> float | None:
         outcomes.append(train(spec, frontend))
@@ -119,6 +135,17 @@ def _unplanned(files: ConfigFiles, frontend: type[Frontend], _config: DictConfig
 
 def run_sweep(sweep: Sweep, frontend: Frontend | None = None) -> Study:
     """Check every job, run those that are not finished, and write the report."""
+    try:
+        return _run_sweep(sweep, frontend)
+    except DataChanged:
+        if sweep.first.composed.sweep_dir:
+            raise
+    log.info("The data has changed since %s, so this is a new sweep", sweep.folder)
+    sweep.move_to(editions.after(sweep.folder))
+    return _run_sweep(sweep, frontend)
+
+
+def _run_sweep(sweep: Sweep, frontend: Frontend | None) -> Study:
     runner, first = Runner(sweep, frontend or Frontend()), sweep.first.composed
     # nlpexp's sweeper has the jobs already. Hydra gets the first, since it cannot compose a key of a swept group.
     overrides = [*(sweep.typed if sweep.is_foreign else first.overrides), "hydra.mode=MULTIRUN"]

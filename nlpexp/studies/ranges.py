@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # with SciPy, which `--help` and a sweep's first job should not wait for
-    from nlpexp.studies.statistics import Estimate
+    from nlpexp.runs.scores.statistics import Estimate
 
 DEVIATIONS = 1.959964  # on each side of a 95% interval
 

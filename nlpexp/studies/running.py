@@ -17,9 +17,10 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from nlpexp.config import editions
 from nlpexp.config.overrides import key_of
 from nlpexp.config.stages import STAGES
-from nlpexp.errors import ConfigError, RunError, Stopped, UserError
+from nlpexp.errors import ConfigError, DataChanged, RunError, Stopped, UserError
 from nlpexp.io import names
 from nlpexp.io.files import writing
 from nlpexp.io.owned import OwnFolder
@@ -188,16 +189,21 @@ class Runner:
         from nlpexp.runs.folder import RunFolder
 
         try:
-            prepared = check(job.spec)
+            prepared = check(job.spec, will_train=True)
             export = prepared.export
             OwnFolder(job.folder).require_names([OUTPUT])
             is_whole = all(stage.is_finished for stage in job.spec.stages.values())  # else a stand-in was checked
+            has_new_stage = any(editions.number_of(stage.folder) > 1 for stage in job.spec.stages.values())
+            if has_new_stage and (changes := RunFolder(job.folder).changed_data(prepared)):
+                raise DataChanged(f"{job.folder} holds another run: {'; '.join(changes)}. Set another hydra.sweep.dir.")
             is_trained = is_whole and RunFolder(job.folder).is_finished(prepared)
             if is_trained and (not export.format or export.is_done(job.folder)):
                 self._finished.add(job.name)
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
         scored = {name for name, split in prepared.splits.items() if any(record.labelled for record in split.records)}
+        if prepared.folds:
+            scored.add("dev")
         task, metric = prepared.task, prepared.metric
         return Checked(metric, task.metrics()[metric], scored - {"train"}, task.definition(metric))
 

@@ -20,7 +20,7 @@ def find_suspects(
     overrides: Sequence[str], config_dirs: Files = (), frontend: Frontend | None = None
 ) -> list[dict[str, Any]]:
     """Every labelled training row, the likeliest mistake first. The folds are a sweep, so they resume."""
-    from nlpexp.runs.scoring import SUSPECTS
+    from nlpexp.runs.scores.saved import SUSPECTS
     from nlpexp.tasks.protocols import Doubting
 
     spec = resolve(overrides, config_dirs)
@@ -31,10 +31,9 @@ def find_suspects(
         usual.append("dataset.test=null")
     typed = set(map(key_of, overrides))
     sweep = as_folds([*overrides, *(item for item in usual if key_of(item) not in typed)], config_dirs)
-    jobs = sweep.grid()
-    if not isinstance(task := check(jobs[0].spec).task, Doubting):
+    if not isinstance(task := check(sweep.grid()[0].spec).task, Doubting):
         raise ConfigError(f"task={task.name} cannot rank its labels. Classification and tagging can.")
     if failures := run_sweep(sweep, frontend).failures:
         raise WorkerFailed("\n".join(f"{ending.job.name}: {ending.error}" for ending in failures))
-    rows = [row for job in jobs for row in read_rows(job.folder / SUSPECTS)]
+    rows = [row for job in sweep.grid() for row in read_rows(job.folder / SUSPECTS)]
     return sorted(rows, key=lambda row: -row["score"])

@@ -14,6 +14,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from pydantic import PositiveInt
 
+from nlpexp.config import editions
 from nlpexp.config.compose import INCIDENTAL, Composed, digest, slug
 from nlpexp.config.defaults import CONF
 from nlpexp.config.files import ConfigFiles, Files, isolated_hydra
@@ -89,12 +90,9 @@ class Sweep:
         deciding = sorted(text for text in self._fixed if not text.lstrip("+").startswith(UNDECIDING))
         if self.files.primary.parent != CONF.resolve():
             deciding.append(str(self.files.primary))
-        self.folder = Path(first.composed.sweep_dir or f"sweeps/{digest(deciding)[:8]}")
-        if first.composed.whole.hydra.job.chdir:
-            self.folder = self.folder.absolute()
+        folder = Path(first.composed.sweep_dir or editions.newest(Path("sweeps", digest(deciding)[:8])))
+        self.move_to(folder.absolute() if first.composed.whole.hydra.job.chdir else folder)
         self._advice = "set another hydra.sweep.dir" if first.composed.sweep_dir else "add keep_defaults=false"
-        self.forget_jobs()
-        self._defaults = defaults_under(self.folder) if first.keeps_defaults else []
         self._has_told = False
         if any(override.key_or_group == "dataset.folds" for override in self.swept):
             raise ConfigError("dataset.folds cannot be swept. Give it one value.")
@@ -141,6 +139,11 @@ class Sweep:
             self.swept.append(self.parsed[-1])
         else:
             self._fixed.append(override)
+
+    def move_to(self, folder: Path) -> None:
+        self.folder = folder
+        self._defaults = defaults_under(folder) if self.first.keeps_defaults else []
+        self.forget_jobs()
 
     def forget_jobs(self) -> None:
         """Those that were planned and never stored give up their names."""

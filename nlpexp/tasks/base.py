@@ -9,9 +9,10 @@ an export, stands in `protocols`.
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Self
 
 import torch
 from pydantic import PositiveInt
@@ -121,6 +122,11 @@ class Task(Generic[R], metaclass=ABCMeta):
         """What to keep in proportion when dev is drawn from train."""
         return None
 
+    def input_text(self, record: R) -> str:
+        """Its input. Rows in which it is nearly the same stay on one side of a split, and tables show it."""
+        value = self.content_of(record)[0]
+        return " ".join(_texts(value)) or repr(value)
+
     def labels_in(self, record: R) -> Iterable[Hashable]:
         """What `dataset.shots` counts."""
         return [self.stratum(record)]
@@ -129,8 +135,7 @@ class Task(Generic[R], metaclass=ABCMeta):
 
     def needs(self, train: Sequence[R]) -> Needs:
         """What `model=auto` chooses by, from a sample of train. By default, a model for the texts of its inputs."""
-        inputs = (self.content_of(record)[0] for record in train)
-        return Needs(use="texts", probes=[Probe(" ".join(_texts(value))) for value in inputs])
+        return Needs(use="texts", probes=[Probe(self.input_text(record)) for record in train])
 
     def bind(self, pretrained: Pretrained, extra_tokens: int) -> None:
         """Meet the model, whose weights are not loaded. The adapter takes `extra_tokens` positions."""
@@ -255,7 +260,7 @@ class Task(Generic[R], metaclass=ABCMeta):
         """In place of `optimizer.lr`, for groups of weights, in the update that ends this share of training."""
         return {}
 
-    # Fitting on dev
+    # Fitting on held-out rows
 
     def settling_rows(self) -> int:
         """How many dev records' outputs `settle` wants held at once."""
@@ -271,6 +276,17 @@ class Task(Generic[R], metaclass=ABCMeta):
         at the selected update is saved.
         """
         raise NotImplementedError
+
+    def starts_near_its_best(self) -> bool:
+        """`start` does most of the work, so a fold that is trained briefly still tells what the run will score."""
+        return False
+
+    def cross_fitted(self, folds: Sequence[tuple[Sequence[R], Sequence[R]]]) -> Self:
+        """A copy that settles on, decodes and scores rows of train. A fold is its trained rows and its held-out ones.
+
+        Whatever `fit` has learned from a held-out row's answer must not reach that row.
+        """
+        return copy(self)
 
     # Prediction and scores
 

@@ -41,8 +41,9 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._run = folder, OwnFolder(folder.parent)
+    def __init__(self, folder: Path, run: OwnFolder | None = None) -> None:
+        """By default `folder` lies directly in the run's."""
+        self.folder, self._run = folder, run or OwnFolder(folder.parent)
 
     def save(self, progress: Progress, tensors: dict[str, Weights]) -> None:
         with self._run.staged(self._step_folder(progress.step)) as partial:

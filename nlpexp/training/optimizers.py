@@ -4,8 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from annotated_types import Interval, Len
@@ -101,6 +102,14 @@ class Schedule:
 
     def plan(self, peak: float, total: int) -> None:
         """Called before `factor`, and before any weights load."""
+
+    def shortened(self, peak: float, total: int, updates: int) -> Self:
+        """The same shape in fewer updates, planned."""
+        short = copy(self)
+        if self.warmup_steps and total:
+            short.warmup_steps = round(self.warmup_steps * updates / total)
+        short.plan(peak, updates)
+        return short
 
     def factor(self, step: int, total: int) -> float:
         """The share of the peak rate for update `step` of 1 to `total`. No update is wasted on a rate of zero."""

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 
 from nlpexp.models.lazy_weights import Stored, stored_weights
 from nlpexp.runs import training
+from nlpexp.training.loop import Loop
 from tests.support.commands import short, write
 from tests.support.processes import forked
 from tests.support.tiny import SIZES, byte_pairs, save, tiny
@@ -34,14 +35,14 @@ def wide(layers):
 
 
 def watch_memory():
-    peaks, run, score = [], training.Loop.run, training.score_saved_model
+    peaks, run, score = [], Loop.run, training.score_saved_model
 
     def note():
         peaks.append(1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
         Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
         Path(f"peaks-{os.environ['RANK']}.json").write_text(json.dumps(peaks))
 
-    training.Loop.run = lambda loop: (note(), run(loop), note())[1]
+    Loop.run = lambda loop: (note(), run(loop), note())[1]
     training.score_saved_model = lambda *given: (score(*given), note())[0]
 
 

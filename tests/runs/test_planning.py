@@ -13,7 +13,7 @@ from nlpexp.config.stored import resolve
 from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_dev, plan_training, planned_settings
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES
-from tests.support.commands import Run, check, found, refusal, short, succeed, train, write
+from tests.support.commands import Run, check, refusal, short, succeed, train, write
 from tests.support.tiny import tiny
 
 
@@ -125,9 +125,9 @@ def test_fifty_rows_all_train_and_the_run_says_so():
     data = ["task=classification", "dataset=files", f"dataset.train={write('d.jsonl', rows(50))}"]
     result = succeed("train", *data, f"model.name={tiny()}", "trainer.least_updates=12", "run_dir=run", "export=hf")
     run = Run("run")
-    assert list(run.report["splits"]) == ["train"] and found(run.report, "train", "no_dev")[0]["count"] == 50
-    assert run.metrics == {} and len(run.column("loss")) == Plan.read(Path("run")).get("trainer.max_steps") == 12
-    assert "12 updates of 16" in result.err and "dataset.folds=5" in result.out
+    assert list(run.report["splits"]) == ["train"] and list(run.metrics) == ["dev", "estimate"]
+    assert len(run.column("loss")) == Plan.read(Path("run")).get("trainer.max_steps") == 12
+    assert "12 updates of 16" in result.err and "believe the estimate" in result.out
     assert check(*data, "dataset.dev_share=0.1")["splits"]["dev"]["examples"] == 5
 
 

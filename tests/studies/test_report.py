@@ -11,9 +11,9 @@ import pytest
 
 from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
+from nlpexp.runs.scores.statistics import FORMULAS
 from nlpexp.studies.report import naming
 from nlpexp.studies.report.changes import changes
-from nlpexp.studies.statistics import FORMULAS
 from tests.support.browser import page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, succeed, train, write

@@ -4,8 +4,8 @@ from scipy import stats
 from sklearn import metrics
 
 from experiments.power import advice_followed, coverage, share_called_different
+from nlpexp.runs.scores.statistics import FORMULAS, Estimate, Sample, difference, holm, mean
 from nlpexp.studies import ranges
-from nlpexp.studies.statistics import FORMULAS, Estimate, Sample, difference, holm, mean
 from tests.support.cases import first_quick
 
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from nlpexp.models.backbone import Backbone
-from nlpexp.runs import scoring
+from nlpexp.runs.scores import dev as scoring
 from nlpexp.tasks.tagging.models import Tagger
 from nlpexp.training import loop
 from nlpexp.training.checkpoints import Checkpoints

@@ -115,6 +115,9 @@ class None_(Adapter):
     name: ClassVar[str] = "none"
     mergeable: ClassVar[bool] = True
 
+    rests: bool = True
+    """The layers below the top one run without dropout, so that each text passes them only once."""
+
     def check(self, backbone: Backbone) -> None:
         if backbone.head == "masked_lm":
             raise ConfigError(
@@ -123,4 +126,5 @@ class None_(Adapter):
             )
 
     def attach(self, backbone: Backbone) -> None:
-        pass
+        if self.rests and backbone.depth:
+            backbone.rest_below(1)

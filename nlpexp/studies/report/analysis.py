@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.studies import ranges, statistics
+from nlpexp.runs.scores import statistics
+from nlpexp.studies import ranges
 from nlpexp.studies.report import comparing, naming
 from nlpexp.studies.report.baselines import baseline_rows
 from nlpexp.studies.report.changes import changes

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.studies import statistics
+from nlpexp.runs.scores import statistics
 from nlpexp.studies.report import comparing
 from nlpexp.studies.report.grouping import System, grouped
 

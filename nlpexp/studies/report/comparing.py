@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.studies import advice, ranges, statistics
+from nlpexp.runs.scores import statistics
+from nlpexp.studies import advice, ranges
 from nlpexp.studies.report.results import Result
 
 LEAST_SEEDS, FEW_SEEDS = 3, 5

@@ -13,6 +13,7 @@ from nlpexp.studies.report.results import Result
 T = TypeVar("T")
 
 TUNED = ("optimizer", "scheduler", "trainer")
+DRAWING = ("dataset.limit", "dataset.shots", "dataset.folds", "init_from")  # the data may follow the seed or fold
 # What names a difference best, where several keys change together.
 TELLING = ("dataset.name", "dataset.train", "task._target_", "model.name", "task.head", "adapter._target_")
 
@@ -94,9 +95,24 @@ def _definitions(runs: Sequence[Result], metric: str) -> list[str]:
     return [str(sorted(name for name in run.metrics[run.split] if name.endswith(f"_{metric}"))) for run in runs]
 
 
+def _number_the_data(results: Sequence[Result]) -> None:
+    """Runs with equal settings are no repeats if their file was edited in between."""
+    for alike in grouped(results, lambda run: repr(sorted(run.settings.items()))):
+        is_drawn = any(key in alike[0].settings for key in DRAWING) or "${seed}" in repr(alike[0].settings)
+        numbers: dict[Result, int] = {}
+        for runs in grouped(alike, lambda run: run.draw) if is_drawn else [alike]:
+            oldest_first = sorted(runs, key=lambda run: (run.folder / "metrics.json").stat().st_mtime_ns)
+            for number, same in enumerate(grouped(oldest_first, lambda run: repr(sorted(run.data.items()))), 1):
+                numbers |= dict.fromkeys(same, number)
+        if max(numbers.values()) > 1:
+            for run, number in numbers.items():
+                run.settings["dataset.version"] = number
+
+
 def group(results: Sequence[Result], tune: Sequence[str]) -> list[Block]:
     """Keys under `tune` are hyper-parameters. Those under `dataset` make tables, and the rest make systems."""
     _judge_alike(results)
+    _number_the_data(results)
     keys = sorted({key for run in results for key in run.settings})
     tuned = [key for key in keys if under(key, tune or TUNED)]
     data = [key for key in keys if under(key, ["dataset"]) and key not in tuned]

@@ -143,7 +143,7 @@ def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     results = [Result.read(path, names[path]) for path in finished]
     others |= {run.name: "no score" for run in results if run.split not in run.metrics}
     if not (results := [run for run in results if run.split in run.metrics]):
-        raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.folds=5.")
+        raise RunError(f"No run in {folder} has a score. Train with dataset.dev, dataset.test or dataset.dev_share.")
     return results, others
 
 

@@ -39,10 +39,11 @@ def gravest_first(
 
 
 def table(mistakes: Sequence[Mistake], *, paired: bool) -> str:
-    rows = [["id", *(["text", "text_pair"] if paired else ["text"]), "gold", "prediction", "confidence"]]
+    rows = [["id", *(["text", "text_pair"] if paired else ["text"]), "gold", "prediction", "confidence", "place"]]
     for error in mistakes:
         texts = [error.record.text, error.record.pair] if paired else [error.record.text]
-        rows.append(list(map(csv_cell, [error.record.id, *texts, error.gold, error.prediction, error.confidence])))
+        cells = [error.record.id, *texts, error.gold, error.prediction, error.confidence, error.record.place]
+        rows.append(list(map(csv_cell, cells)))
     csv.writer(text := io.StringIO()).writerows(rows)
     return text.getvalue()
 

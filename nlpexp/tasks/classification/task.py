@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -18,7 +17,6 @@ from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.tools.marked import Marked
 from nlpexp.data.rows import Row
-from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.choosing.candidates import Needs, Probe
@@ -33,10 +31,8 @@ from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of
-from nlpexp.tasks.classification.word_counts import WordCounts
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_task import LabelTask
-from nlpexp.tasks.lexical import MAX_FEATURES
 from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Prediction, Review, Scores, Share
 
 log = logging.getLogger(__name__)
@@ -89,8 +85,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
         self._ignored, self._has_lists = set(map(name_of, self.ignore_labels)), False
         self._model_temperature: float | None = None
         """The one that the model was built with, and divides its outputs by."""
-        self._counts: Callable[[], WordCounts] | None = None
-        """Fitted or loaded when first needed."""
+        self._counts: word_counts.CountsFor | None = None
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Summed over [examples, labels] logits. `targets` has a class for each example, or else the logits' shape."""
@@ -127,6 +122,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
 
     def labels_in(self, record: Text) -> list[str]:
         return [] if self.space.problem == "regression" else names_of(record)
+
+    def input_text(self, record: Text) -> str:
+        return record.both_texts
 
     def content_of(self, record: Text) -> tuple[Any, Any]:
         return (record.text, record.pair, record.spans), sorted(names_of(record))
@@ -183,8 +181,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
             covered = (bool(names.find(f"{record.text}\0{record.pair or ''}")) for record in train)
             self.lexicon_use.cover("lexicon", "rows", covered, findings, str(self.lexicon))
         if self.setting("word_counts"):
-            rows, most = sample(train, size=word_counts.MOST_ROWS, seed=0), word_counts.MOST_WEIGHTS // len(self.labels)
-            self._counts = cache(partial(WordCounts.fit, rows, self.space, min(most, MAX_FEATURES)))
+            self._counts = word_counts.fitted(train, self.space)
         self.output_head.fit()
         self._make_encoder()
 
@@ -214,7 +211,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
         self.space = LabelSpace(state["problem"], self.labels, spellings, positive, self.space.weights)
         self.calibration = Calibration(**{key: state[key] for key in asdict(Calibration()) if key in state})
         if self.calibration.word_weight and not self._counts:
-            self._counts = cache(partial(WordCounts.load, Path(str(self.pretrained.config_from))))
+            self._counts = word_counts.stored(Path(str(self.pretrained.config_from)))
         self._make_encoder()
 
     # The data report
@@ -282,7 +279,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
         logits = np.stack(list(map(answers.over_windows, outputs))) * built
         truth, exclusive = np.stack(list(map(self.space.truth_of, records))), self.space.is_exclusive
         if self._counts and len(records) >= word_counts.LEAST_DEV_ROWS:
-            scores = self._counts().scores(records)
+            scores = word_counts.scores_by(self._counts, records)
             weight = word_counts.fit_weight(logits, scores, records, self.space)
             logits = word_counts.blend(logits, scores, weight, self.space)
             self.calibration = replace(self.calibration, word_weight=weight)
@@ -293,13 +290,21 @@ class Classification(LabelTask[Text, ClassifierHead]):
             self.calibration = self.calibration.with_thresholds(logits, truth)
         return [{"id": record.id} | self.decode(record, items) for record, items in zip(records, outputs, strict=True)]
 
+    def starts_near_its_best(self) -> bool:
+        return self.output_head.setup.has_prototypes
+
+    def cross_fitted(self, folds: Sequence[tuple[Sequence[Text], Sequence[Text]]]) -> Self:
+        task = super().cross_fitted(folds)
+        task._counts = self._counts and word_counts.cross_fitted(folds, self.space)
+        return task
+
     def _logits(self, record: Text, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """At the temperature that holds now."""
         logits, built, now = answers.over_windows(outputs), self._model_temperature, self.calibration.temperature
         if built is not None and built != now:
             logits = logits * built / now
         if self._counts and (weight := self.calibration.word_weight):
-            logits = word_counts.blend(logits, self._counts().scores([record])[0] / now, weight, self.space)
+            logits = word_counts.blend(logits, self._counts(record).scores([record])[0] / now, weight, self.space)
         return logits
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
@@ -346,8 +351,8 @@ class Classification(LabelTask[Text, ClassifierHead]):
     def save_processor(self, folder: Path) -> None:
         super().save_processor(folder)
         if self._counts and self.calibration.word_weight:
-            log.info("Word counts clearly helped on dev, so they are part of the saved model")
-            self._counts().save(folder)
+            log.info("Word counts clearly helped on held-out rows, so they are part of the saved model")
+            self._counts(None).save(folder)
 
     def check_export(self, format: str) -> None:
         super().check_export(format)

@@ -2,8 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from safetensors.numpy import save_file
 from scipy import sparse
 from scipy.special import log_softmax
 
+from nlpexp.data.splits import sample
 from nlpexp.errors import RunError
 from nlpexp.tasks.classification.confidence import fit_temperature
 from nlpexp.tasks.classification.labels import LabelSpace, number_of
@@ -91,6 +93,38 @@ class WordCounts:
                 return cls(tfidf, file.get_tensor("weights"), file.get_tensor("bias"))
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise RunError(f"{folder / FILE} is missing or damaged: {error}. Copy the whole folder again.") from error
+
+
+CountsFor = Callable[[Text | None], WordCounts]
+"""The model for a record, or for new rows. It is fitted or loaded when first needed."""
+
+
+def fitted(train: Sequence[Text], space: LabelSpace) -> CountsFor:
+    rows, terms = sample(train, size=MOST_ROWS, seed=0), min(MAX_FEATURES, MOST_WEIGHTS // len(space.names))
+    model = cache(lambda: WordCounts.fit(rows, space, terms))
+    return lambda _: model()
+
+
+def stored(folder: Path) -> CountsFor:
+    model = cache(lambda: WordCounts.load(folder))
+    return lambda _: model()
+
+
+def cross_fitted(folds: Sequence[tuple[Sequence[Text], Sequence[Text]]], space: LabelSpace) -> CountsFor:
+    """Each held-out row gets a model that has not seen it."""
+    models: dict[int, CountsFor] = {}
+    for train, held in folds:
+        models |= dict.fromkeys(map(id, held), fitted(train, space))
+    return lambda record: models[id(record)](record)
+
+
+def scores_by(counts: CountsFor, records: Sequence[Text]) -> np.ndarray:
+    """`WordCounts.scores`, each record's from its own model."""
+    models, rows = list(map(counts, records)), dict[int, np.ndarray]()
+    for model in {id(model): model for model in models}.values():
+        some = [index for index, other in enumerate(models) if other is model]
+        rows |= zip(some, model.scores([records[index] for index in some]), strict=True)
+    return np.stack([rows[index] for index in range(len(records))])
 
 
 def blend(logits: np.ndarray, scores: np.ndarray, weight: float, space: LabelSpace) -> np.ndarray:

@@ -68,8 +68,9 @@ def _pair_up(settings: NoteSettings, splits: Splits, findings: Mapping[str, Find
     for notes in splits.values():
         require_unique(notes)
     pairs["train"] = list({pair[:2]: pair for pair in training}.values())
-    splits |= split_by_pairs(splits, pairs, findings, share=source.dev_share, seed=source.dev_seed)
-    pool_size = len(splits["dev"]) if any(note.related for note in splits["dev"]) else 0
+    splits |= split_by_pairs(splits, pairs, findings, source)
+    pool = splits.get("dev") or distinct_notes(splits["train"])
+    pool_size = len(pool) if "dev" not in splits or any(note.related for note in splits["dev"]) else 0
     return Corpus(bool(interactions), {frozenset(pair[:2]) for pair in training}, pool_size)
 
 

@@ -101,7 +101,8 @@ def among_notes(records: Sequence[Note], predictions: Sequence[Prediction]) -> L
 
 def among_bodies(records: Sequence[Note], predictions: Sequence[Prediction]) -> Lookup | None:
     """Of the records that seek their bodies, if any do. Tags are left out, or they would give the answer away."""
-    asked = [(record, row) for record, row in zip(records, predictions, strict=True) if "halves" in row]
+    rows = zip(records, predictions, strict=True)
+    asked = [(record, row) for record, row in rows if "halves" in row and not record.context]
     if not asked:
         return None
     titles, bodies = np.stack([row["halves"] for _, row in asked], 1)
@@ -136,7 +137,7 @@ def relate(
     found = bodies.results(0, ranker, mix) if bodies else iter(())
     for record, row in zip(records, predictions, strict=True):
         del row["vector"]
-        if row.pop("halves", None) is not None:
+        if row.pop("halves", None) is not None and not record.context:
             _, _, [mixed], [alone] = next(found)
             row["related"] = [ranked(record.id, mixed, alone)]
     return lookup.pool

@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
+
+import numpy as np
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.splits import hold_out
+from nlpexp.data.sources import Source
+from nlpexp.data.splitting.by_content import Groups
+from nlpexp.data.splitting.by_position import hold_out
 from nlpexp.errors import DataError
 from nlpexp.tasks.notes.pairs import Pair
 from nlpexp.tasks.notes.records import Note
@@ -23,7 +28,7 @@ def require_unique(notes: Sequence[Note]) -> None:
 
 
 def split_by_pairs(
-    notes: Splits, pairs: Mapping[str, Sequence[Pair]], findings: Mapping[str, Findings], *, share: float, seed: int
+    notes: Splits, pairs: Mapping[str, Sequence[Pair]], findings: Mapping[str, Findings], source: Source
 ) -> Splits:
     """`pairs` holds those given for each split. Train comes back as a record for each pair.
 
@@ -32,13 +37,12 @@ def split_by_pairs(
     """
     homes = {name: {note.content.key: note for note in notes.get(name, ())} for name in ("train", "dev", "test")}
     for name in ("test", "dev"):
-        _claim_queries(homes, name, pairs.get(name, ()), findings[name])
+        _claim_queries(homes, name, {pair.query for pair in pairs.get(name, ())}, findings[name])
     for key in (homes["dev"].keys() | homes["test"].keys()) & homes["train"].keys():
         findings["train"].add("held_out", homes["train"].pop(key).place, "Notes that are in dev or test do not train")
-    if not homes["dev"]:
-        queries = sorted({pair.query for pair in pairs["train"]} & homes["train"].keys())
-        drawn = set(hold_out(queries, share=share, seed=seed, stratum=lambda _: None)[1])
-        _claim_queries(homes, "dev", [pair for pair in pairs["train"] if pair.query in drawn], findings["dev"])
+    if not homes["dev"] and source.dev_share:
+        drawn = _drawn(homes["train"], {pair.query for pair in pairs["train"]}, source)
+        _claim_queries(homes, "dev", drawn, findings["dev"])
 
     train = homes["train"]
     result: Splits = {"train": []}
@@ -65,8 +69,20 @@ def split_by_pairs(
     return result
 
 
-def _claim_queries(homes: dict[str, dict[str, Note]], name: str, pairs: Sequence[Pair], findings: Findings) -> None:
-    wanted = {pair.query for pair in pairs}
+def _drawn(notes: Mapping[str, Note], queries: set[str], source: Source) -> set[str]:
+    """A share of the queries, with all their copies."""
+    share, seed = source.dev_share, source.dev_seed
+    if source.draw_by == "position":
+        return set(hold_out(sorted(queries & notes.keys()), share=share, seed=seed, stratum=lambda _: None)[1])
+    if not queries & notes.keys():
+        return set()
+    groups = Groups.of(list(notes.values()), lambda note: f"{note.content.title} {note.content.body}", lambda _: None)
+    has_query = np.isin(np.arange(len(groups.keys)), groups.of_rows[[key in queries for key in notes]])
+    drawn = set(compress(notes, replace(groups, is_new=has_query).hold_out(share, seed)))
+    return drawn if queries & notes.keys() - drawn else set()
+
+
+def _claim_queries(homes: dict[str, dict[str, Note]], name: str, wanted: set[str], findings: Findings) -> None:
     for key in [key for key in homes["train"] if key in wanted and key not in homes[name]]:
         homes[name][key] = homes["train"].pop(key)
         findings.add("held_out", homes[name][key].place, "The queries of held-out pairs were moved from train")

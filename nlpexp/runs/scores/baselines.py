@@ -4,20 +4,22 @@ import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import torch
 
+from nlpexp.data.spool import pick
 from nlpexp.inference.assembly import load_backbone
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictions import keep_rows, reviews
 from nlpexp.inference.predictor import MAX_TOKENS
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.preparation import Prepared
-from nlpexp.tasks.shapes import Baseline, Scores
+from nlpexp.runs.scores.cross_fitting import CrossFit
+from nlpexp.tasks.shapes import Baseline, Prediction, Scores
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.world import World
@@ -53,21 +55,35 @@ class Contest:
             self.task, model, self.world, min(MAX_TOKENS, self.prepared.settings.max_tokens)
         )
 
-    def enter(self, name: str, run: Predicted, scores: Scores) -> None:
-        """Score the baselines on a split, where the run has these rows and scores."""
+    def enter(self, name: str, run: Predicted, scores: Scores, crossed: CrossFit | None = None) -> None:
+        """Score the baselines on a split, where the run has these rows and scores. They leave out the same folds."""
         if not self.prepared.baselines:
             return
-        started, split = time.perf_counter(), self.prepared.splits[name]
+        started, split = time.perf_counter(), crossed.split if crossed else self.prepared.splits[name]
         needs_model = self.world.on_main(lambda: any(method.predict is None for method in self._methods.values()))
         untuned = self._untuned.predict(split.records, split.examples).rows if needs_model else []
 
         def score_all() -> None:
+            by_folds = self._cross_fit(crossed) if crossed else {}
             for method, baseline in self._methods.items():
-                rows = untuned if baseline.predict is None else list(baseline.predict(split.records, run.rows))
-                self._score(method, baseline, name, Predicted(run.records, rows), run, scores)
+                rows = untuned
+                if baseline.predict:
+                    rows = by_folds.get(method, []) if crossed else list(baseline.predict(split.records, run.rows))
+                if rows:
+                    self._score(method, baseline, name, Predicted(run.records, rows), run, scores)
 
         self.world.on_main(score_all)
         self.seconds += time.perf_counter() - started
+
+    def _cross_fit(self, crossed: CrossFit) -> dict[str, list[Prediction]]:
+        records, theirs = crossed.predicted.records, crossed.predicted.rows
+        found: dict[str, dict[int, Prediction]] = defaultdict(dict)
+        for train, positions in crossed.parts:
+            for method, baseline in self.task.baselines(train).items():
+                if baseline.predict:
+                    rows = baseline.predict(pick(records, positions), pick(theirs, positions))
+                    found[method] |= zip(positions.tolist(), rows, strict=True)
+        return {method: [rows[i] for i in sorted(rows)] for method, rows in found.items() if len(rows) == len(records)}
 
     def _score(
         self, method: str, baseline: Baseline, split: str, theirs: Predicted, run: Predicted, met: Scores
@@ -89,13 +105,13 @@ class Contest:
         if (met[metric] - scores[metric]) * (1 if directions[metric] else -1) < -1e-9:
             self.losses.append(f"{method} on {split} {metric} ({met[metric]:.4f} against {scores[metric]:.4f})")
 
-    def decide(self) -> dict[str, Any]:
+    def decide(self, other_cautions: Sequence[str]) -> dict[str, Any]:
         """Write `baselines.json`. Returns more entries for the run's summary."""
 
         def write() -> dict[str, Any]:
             if self.prepared.baselines:
                 self.folder.write_json(self.folder.baselines, self.scores)
-            cautions = list(self._cautions())
+            cautions = [*self._cautions(), *other_cautions]
             for sentence in cautions:
                 log.info("%s", sentence, extra={"shown_later": True})
             return {"baselines": self.compared, "baseline_seconds": round(self.seconds, 2), "cautions": cautions}

@@ -64,13 +64,20 @@ FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def resample(formula: str, runs: Sequence[np.ndarray], resamples: int = RESAMPLES) -> np.ndarray:
-    """[runs, resamples]: each run's score on the same resamples of the examples."""
-    rng, size, parts = np.random.default_rng(0), len(runs[0]), []
-    block = max(1, BLOCK_WEIGHTS // size)
+def score_of(formula: str, tallies: np.ndarray) -> float:
+    return float(FORMULAS[formula](tallies, np.ones((1, len(tallies))))[0])
+
+
+def resample(
+    formula: str, runs: Sequence[np.ndarray], resamples: int = RESAMPLES, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """[runs, resamples]: each run's score on the same resamples of the examples, or of their `groups`, from 0."""
+    groups = np.arange(len(runs[0])) if groups is None else groups
+    rng, size, parts = np.random.default_rng(0), int(groups.max()) + 1, []
+    block = max(1, BLOCK_WEIGHTS // len(groups))
     for start in range(0, resamples, block):
         drawn = rng.integers(size, size=(min(block, resamples - start), size))
-        weights = np.stack([np.bincount(row, minlength=size) for row in drawn]).astype(np.float64)
+        weights = np.stack([np.bincount(row, minlength=size) for row in drawn]).astype(np.float64)[:, groups]
         parts.append(np.stack([FORMULAS[formula](tallies, weights) for tallies in runs]))
     return np.concatenate(parts, 1)
 
@@ -140,6 +147,13 @@ def over_folds(scores: Sequence[float]) -> Estimate:
     values, count = np.array(scores), len(scores)
     widened = values.mean() + (values - values.mean()) * np.sqrt(1 + count / max(1, count - 1))
     return mean(Sample(widened, widened[:, None]))
+
+
+def paired(formula: str, system: np.ndarray, baseline: np.ndarray, groups: np.ndarray | None = None) -> Estimate:
+    """The gain of one run over another, from their tallies on the same examples."""
+    first, second = resample(formula, [system, baseline], groups=groups)
+    gain = score_of(formula, system) - score_of(formula, baseline)
+    return over_examples(Sample(np.array([gain]), (first - second)[None]))
 
 
 def holm(values: Sequence[float]) -> list[float]:

@@ -1,0 +1,1 @@
+"""Which rows of train are held out, as dev or in folds."""

@@ -1,0 +1,1 @@
+"""Which scores a run shows, and which of them to believe."""
