@@ -1,10 +1,12 @@
 """A linear model on TF-IDF. It is a baseline, and it joins the tuned model where dev shows that it knows more."""
 
+import hashlib
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from nlpexp.errors import RunError
 from nlpexp.tasks.classification.confidence import fit_temperature
 from nlpexp.tasks.classification.labels import LabelSpace, number_of
 from nlpexp.tasks.classification.records import Text
-from nlpexp.tasks.lexical import MAX_FEATURES, fit_tfidf, vectorizer
+from nlpexp.tasks.lexical import MAX_FEATURES, fit_tfidf, terms
 
 FILE = "word_counts.safetensors"
 MOST_ROWS, MOST_WEIGHTS = 20_000, 4_000_000  # of the one that is saved
@@ -31,13 +33,35 @@ LEAST_ROWS_GAINED, LEAST_SHARE_GAINED = 2, 0.01
 
 
 def features(tfidf: Any, records: Sequence[Text]) -> Any:
+    pairs = None if records[0].pair is None else [record.pair or "" for record in records]
+    return text_features(tfidf, [record.text for record in records], pairs)
+
+
+def text_features(tfidf: Any, texts: Sequence[str], pairs: Sequence[str] | None = None) -> Any:
     """For pairs: where they differ, what they share, and their cosine."""
-    first = tfidf.transform([record.text for record in records])
-    if records[0].pair is None:
+    first = tfidf.transform(texts)
+    if pairs is None:
         return first
-    second = tfidf.transform([record.pair or "" for record in records])
+    second = tfidf.transform(pairs)
     shared = first.multiply(second)
     return sparse.hstack([abs(first - second), shared, sparse.csr_matrix(shared.sum(1))], "csr")
+
+
+def digest(term: str) -> int:
+    return int.from_bytes(hashlib.blake2b(term.encode(errors="surrogatepass"), digest_size=8).digest())
+
+
+def tfidf_by_digests(digests: Iterable[int], idf: np.ndarray) -> Any:
+    """It knows words and word pairs by their digests alone, so a saved one holds no text."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    def analyse(text: str) -> list[int]:
+        words = terms(text.lower())
+        return list(map(digest, [*words, *map(" ".join, pairwise(words))]))
+
+    tfidf = TfidfVectorizer(analyzer=analyse, sublinear_tf=True, vocabulary=list(digests))
+    tfidf.idf_ = idf
+    return tfidf
 
 
 def fit_terms(train: Sequence[Text], most: int = MAX_FEATURES) -> Any:
@@ -58,6 +82,7 @@ class WordCounts:
 
         tfidf = fit_terms(train, most_terms)
         inputs = features(tfidf, train)
+        tfidf = tfidf_by_digests(map(digest, tfidf.get_feature_names_out()), tfidf.idf_)
         weights, bias = (
             np.zeros((inputs.shape[1], len(space.names)), np.float32),
             np.zeros(len(space.names), np.float32),
@@ -81,15 +106,16 @@ class WordCounts:
         return features(self.tfidf, records).astype(np.float32) @ self.weights + self.bias
 
     def save(self, folder: Path) -> None:
-        terms = json.dumps(self.tfidf.get_feature_names_out().tolist())
-        save_file({"idf": self.tfidf.idf_, "weights": self.weights, "bias": self.bias}, folder / FILE, {"terms": terms})
+        stored = {"digests": np.array(self.tfidf.vocabulary, np.uint64), "idf": self.tfidf.idf_}
+        save_file(stored | {"weights": self.weights, "bias": self.bias}, folder / FILE)
 
     @classmethod
     def load(cls, folder: Path) -> "WordCounts":
         try:
             with safe_open(folder / FILE, "numpy") as file:
-                tfidf = vectorizer(vocabulary=json.loads(file.metadata()["terms"]))
-                tfidf.idf_ = file.get_tensor("idf")
+                spelt = (file.metadata() or {}).get("terms")  # by release 2
+                digests = map(digest, json.loads(spelt)) if spelt else file.get_tensor("digests").tolist()
+                tfidf = tfidf_by_digests(digests, file.get_tensor("idf"))
                 return cls(tfidf, file.get_tensor("weights"), file.get_tensor("bias"))
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise RunError(f"{folder / FILE} is missing or damaged: {error}. Copy the whole folder again.") from error
