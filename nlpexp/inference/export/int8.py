@@ -7,8 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
+from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxscript import ir
 from torch import Tensor
@@ -37,6 +39,44 @@ def quantize(program: Any, file: Path, large: bool, rehearse: Callable[[Run], No
         weight_type=QuantType.QInt8,
         use_external_data_format=large,
     )
+    _scale_by_token((model := onnx.load(file, load_external_data=False)).graph)
+    onnx.save(model, file)
+
+
+def _scale_by_token(graph: Any) -> None:
+    """ONNX Runtime gives a product's whole input one scale, through which a row would depend on its batch mates.
+
+    Each token is divided by its own peak instead, quantized at a fixed scale, and its product multiplied by that peak.
+    """
+    constants = {"int8_step": np.float32(1 / 127), "int8_zero": np.uint8(128), "int8_least": np.float32(1e-20)}
+    constants["int8_axes"] = np.array([-1])
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    fixed, peaks, nodes = dict[str, str](), dict[str, str](), []
+    for node in graph.node:
+        node.input[:] = [fixed.get(name, name) for name in node.input]
+        if node.op_type == "DynamicQuantizeLinear":
+            [value], [levels, scale, zero] = node.input, node.output
+            size, top, peak, unit = (f"{levels}_{part}" for part in ("size", "top", "peak", "unit"))
+            nodes += [
+                helper.make_node("Abs", [value], [size]),
+                helper.make_node("ReduceMax", [size, "int8_axes"], [top]),
+                helper.make_node("Max", [top, "int8_least"], [peak]),
+                helper.make_node("Div", [value, peak], [unit]),
+                helper.make_node("QuantizeLinear", [unit, "int8_step", "int8_zero"], [levels]),
+            ]
+            fixed |= {scale: "int8_step", zero: "int8_zero"}
+            peaks[levels] = peak
+            continue
+        nodes.append(node)
+        # A product goes through MatMulInteger and Cast to the Mul that takes it back to the weights' size.
+        if node.input and (peak := peaks.get(node.input[0], "")):
+            if node.op_type == "Mul":
+                result, node.output[0] = node.output[0], f"{node.output[0]}_unit"
+                nodes.append(helper.make_node("Mul", [node.output[0], peak], [result]))
+            else:
+                peaks[node.output[0]] = peak
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _peaks(
