@@ -89,6 +89,13 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(autouse=True)
+def examples_in_this_process(monkeypatch):
+    from tests.support import examples
+
+    monkeypatch.setattr(examples.example, "run_script", examples.in_this_process)
+
+
+@pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     """Tests name their files by relative path, as users do."""
     monkeypatch.chdir(tmp_path)

@@ -80,6 +80,13 @@ class TaskHead:
     def check_plain(self) -> None:
         """Refuse an export to plain transformers that would not be the trained model."""
 
+    def check_peft(self) -> None:
+        """The same for the model that peft would load."""
+        self.check_plain()
+
+    def fold(self, model: Any) -> None:
+        """As `Exportable.fold`."""
+
     def write_plain(self, model: Any, folder: Path) -> None:
         Exportable.write_plain(self.task, model, folder)
 
@@ -140,7 +147,7 @@ class WordsHead(TaskHead):
         if self.task.train_label_words:
             raise ConfigError(
                 "With task.train_label_words the trained rows differ from the input embeddings that transformers ties "
-                "them to, so format=hf would not be the trained model. Use format=onnx."
+                "them to, so the export would not be the trained model. Use format=onnx."
             )
 
     def write_plain(self, model: Any, folder: Path) -> None:

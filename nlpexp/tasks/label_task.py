@@ -154,6 +154,11 @@ class LabelTask(Task[R], Traceable, Doubting, Generic[R, H]):
     def check_export(self, format: str) -> None:
         if format == "hf":
             self.output_head.check_plain()
+        elif format == "peft":
+            self.output_head.check_peft()
+
+    def fold(self, model: Any) -> None:
+        self.output_head.fold(model)
 
     def write_plain(self, model: Any, folder: Path) -> None:
         self.output_head.write_plain(model, folder)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,14 +16,46 @@ from nlpexp.errors import ConfigError
 from nlpexp.tasks.shapes import Batch, Doubt, Entry, Graph, Prediction, TaskModel
 
 
+@dataclass(kw_only=True)
+class Usage:
+    """How an export answers without nlpexp."""
+
+    script: str
+    """The module that becomes its `example.py`. See `tasks/standalone.py`."""
+    settings: dict[str, Any]
+    """As JSON, for the script's `setting`."""
+    input: str = "a text"
+    """What a line of the script's input holds."""
+    readme: list[str] = field(default_factory=list)
+    """Paragraphs of Markdown: how other libraries call the model, and what they cannot give."""
+    from_train: list[str] = field(default_factory=list)
+    """The text that the export needs of the training data, beside the labels."""
+    labels: Sequence[str] = ()
+    """The names of an ONNX graph's logits."""
+    tokenizer: dict[str, Any] = field(default_factory=dict)
+    """Added to `tokenizer_config.json`."""
+
+
 class Exportable:
-    """To plain transformers."""
+    """To plain transformers, and with a `usage` to peft."""
 
     def check_export(self, format: str) -> None:
-        """Raise ConfigError, with the reason, if this run cannot go to `hf` or `onnx`."""
+        """Raise ConfigError, with the reason, if this run cannot go to `hf`, `peft` or `onnx`."""
+
+    def usage(self, format: str) -> Usage | None:
+        """Without one, the export has no example."""
+        return None
+
+    def example_input(self: Any, record: Any) -> dict[str, Any]:
+        """The fields on which the check compares the example with `predict`."""
+        answers = {wanted.name for wanted in self.fields if wanted.target}
+        return {key: value for key, value in self.as_row(record).items() if key not in answers}
+
+    def fold(self, model: TaskModel) -> None:
+        """For `hf` and `peft`: put into the Hugging Face model's weights what the run does outside them."""
 
     def write_plain(self: Any, model: TaskModel, folder: Path) -> None:
-        """The adapter is already merged."""
+        """The adapter is already merged, and `fold` has been called."""
         model.backbone.plain().save_pretrained(folder)
         self.save_processor(folder)
 

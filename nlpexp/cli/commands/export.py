@@ -17,7 +17,7 @@ class Keys:
     """Export a saved run, and compare the export with it on real rows. predict and evaluate take the result as run=.
 
     run=DIR         a run folder
-    format=NAME     hf, for plain transformers, or onnx
+    format=NAME     hf, for plain transformers; onnx; or peft, for the adapter alone
     quantize=int8   with onnx: smaller and faster on a CPU, and a little less exact
     output=DIR      by default export/<format> in the run folder
     input=FILE      rows to compare on, in place of the run's dev rows
@@ -25,7 +25,7 @@ class Keys:
     """
 
     run: str
-    format: Literal["hf", "onnx"]
+    format: Literal["hf", "onnx", "peft"]
     quantize: Literal["int8"] | None = None
     output: str | None = None
     input: str | None = None
@@ -49,4 +49,8 @@ def show_comparison(comparison: Comparison) -> None:
     table.add_row("rows a second", *(f"{side.rows_per_second:,.1f}" for side in sides))
     out.print(table)
     out.print(f"Largest logit difference over {comparison.rows:,} rows: {comparison.largest_difference:.2g}")
+    if comparison.example_rows:
+        out.print(
+            f"example.py gives predict's row for {comparison.example_rows_equal} of {comparison.example_rows} inputs"
+        )
     out.print(f"Exported to {comparison.folder}")

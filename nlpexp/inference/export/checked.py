@@ -1,5 +1,9 @@
 """Writes an export, loads it back, and compares it with its source on real rows before it gets its name."""
 
+import hashlib
+import json
+import logging
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,20 +17,25 @@ import torch
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.errors import ConfigError, DataError, RunError
+from nlpexp.inference.export import readme
+from nlpexp.inference.export.adapter import write_adapter
 from nlpexp.inference.export.comparison import Comparison, Side
-from nlpexp.inference.export.onnx import write_onnx
+from nlpexp.inference.export.example import SCRIPT, check_example, write_example
+from nlpexp.inference.export.onnx import write_config, write_onnx
 from nlpexp.inference.export.request import Export
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictor import Predictor
 from nlpexp.inference.saved import MANIFEST, SavedModel
 from nlpexp.io import names
-from nlpexp.io.files import write_json
+from nlpexp.io.files import read_json, write_json, write_text
 from nlpexp.io.owned import OwnFolder
 from nlpexp.io.reads import about_to_replace
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.tasks.base import Batch
-from nlpexp.tasks.protocols import Exportable, Pooled
+from nlpexp.tasks.protocols import Exportable, Pooled, Usage
 from nlpexp.training.world import World
+
+log = logging.getLogger(__name__)
 
 DEV_ROWS = "dev_rows.jsonl"
 DEV_ROWS_KEPT = 1000
@@ -34,6 +43,7 @@ SINGLE_ROWS = 4
 SCALING_ROWS = 32
 # Relative to the largest logit, or to 10 if that is smaller. Rounding in fp32 stays some ten times below it.
 TOLERANCE = 1e-4
+EDITABLE = (readme.FILE, SCRIPT)
 
 
 @preserving_process_state()
@@ -67,8 +77,11 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
     saved.task.inspect(records, Findings())
     with folder.staged(output) as partial:
         partial.mkdir()
-        source_bytes = _write(SavedModel.open(run, base), request, partial, _alone(source, records[:SCALING_ROWS]))
-        copy = Predictor(SavedModel.open(partial), cpu)
+        usage = cast(Exportable, saved.task).usage(str(request.format))
+        batches = _alone(source, records[:SCALING_ROWS])
+        source_bytes = _write(SavedModel.open(run, base), request, usage, partial, batches)
+        _describe(source, request, usage, partial)
+        copy = Predictor(SavedModel.open(partial, base if request.format == "peft" else None), cpu)
         max_tokens = min(side.inference.max_tokens for side in (source, copy))
         before, expected = _measure(source, records, source_bytes, max_tokens)
         after, found = _measure(copy, records, sum(file.stat().st_size for file in partial.rglob("*")), max_tokens)
@@ -80,7 +93,11 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
                 f"{limit:.2g}, so it was not kept. Use the run folder itself, or the other format."
             )
         comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
+        del source, batches  # the example loads a model of its own
+        if usage:
+            comparison.example_rows, comparison.example_rows_equal = check_example(partial, copy, records)
         write_json(partial / "export_check.json", asdict(comparison))
+        _spare_edited_files(folder, partial)
     return comparison
 
 
@@ -91,19 +108,53 @@ def _alone(predictor: Predictor, records: list[Record]) -> Iterator[Batch]:
             yield predictor.task.collate([example], None)
 
 
-def _write(saved: SavedModel, request: Export, folder: Path, batches: Iterator[Batch]) -> int:
+def _write(saved: SavedModel, request: Export, usage: Usage | None, folder: Path, batches: Iterator[Batch]) -> int:
     """Returns the size of the source's weights, base included."""
-    model = saved.load()
+    task, model = saved.task, saved.load()
     size = sum(weight.numel() * weight.element_size() for weight in model.parameters())
+    if request.format == "peft":
+        write_adapter(saved, model, folder)
+        return size
     saved.adapter.merge(model.backbone)
     if request.format == "hf":
-        cast(Exportable, saved.task).write_plain(model, folder)
+        cast(Exportable, task).fold(model)
+        cast(Exportable, task).write_plain(model, folder)
     else:
-        write_onnx(saved.task, model, folder, int8=bool(request.quantize), batches=batches)
-        saved.task.pretrained.config.save_pretrained(folder)
-        saved.task.save_processor(folder)
-    write_json(folder / MANIFEST, saved.manifest | {"export": {"format": request.format, "quantize": request.quantize}})
+        task.save_processor(folder)
+        write_onnx(task, model, folder, int8=bool(request.quantize), batches=batches)
+        write_config(task, model, usage.labels if usage else (), folder)
     return size
+
+
+def _describe(source: Predictor, request: Export, usage: Usage | None, folder: Path) -> None:
+    """All that tells other programs, people and nlpexp how to use the weights."""
+    saved = source.saved
+    script = write_example(saved.task, source.model.backbone, usage, str(request.format), folder) if usage else ""
+    write_text(folder / readme.FILE, readme.readme(saved, request, usage, script))
+    if usage and usage.tokenizer:
+        write_json(file := folder / "tokenizer_config.json", read_json(file) | usage.tokenizer)
+    digests = {name: _digest(folder / name) for name in EDITABLE if (folder / name).exists()}
+    described = {"format": request.format, "quantize": request.quantize, "digests": digests}
+    write_json(folder / MANIFEST, saved.manifest | {"export": described})
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _spare_edited_files(folder: OwnFolder, partial: Path) -> None:
+    """A README or an example that the user has written or changed stays, and the new one goes beside it."""
+    earlier = {}
+    if names.is_export(folder.path):  # read_json would count it among the inputs, which are never replaced
+        earlier = json.loads((folder.path / MANIFEST).read_bytes())["export"].get("digests", {})
+    for old, new in ((folder.path / name, partial / name) for name in EDITABLE):
+        ours = {earlier.get(old.name), _digest(new) if new.exists() else None}
+        if old.is_file() and _digest(old) not in ours:
+            if new.exists():
+                beside = new.rename(new.with_stem(f"{new.stem}.new"))
+                log.warning("%s is not as nlpexp wrote it, so it stays. The new one is %s", old, beside.name)
+            if old in folder.files():  # or it would go with the earlier export
+                shutil.copy2(old, new)
 
 
 @torch.no_grad()

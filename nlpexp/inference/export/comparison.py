@@ -18,3 +18,6 @@ class Comparison:
     metric: str
     source: Side
     export: Side
+    example_rows: int = 0
+    """On which `example.py` was run."""
+    example_rows_equal: int = 0

@@ -9,13 +9,14 @@ from nlpexp.io import names
 from nlpexp.io.files import writing
 from nlpexp.io.owned import OwnFolder
 from nlpexp.models.adapters import Adapter
-from nlpexp.tasks.base import Task
+from nlpexp.models.adapters.lowrank import PeftAdapter
+from nlpexp.tasks.base import Task, overrides
 from nlpexp.tasks.protocols import Exportable, Traceable
 
 
 @dataclass(kw_only=True)
 class Export:
-    format: Literal["hf", "onnx"] | None = None
+    format: Literal["hf", "onnx", "peft"] | None = None
     quantize: Literal["int8"] | None = None
     output: str | None = None
 
@@ -46,6 +47,8 @@ class Export:
             return
         if not isinstance(task, Exportable):
             raise ConfigError(f"task={task.name} has no export to format={self.format}.")
+        if self.format == "peft":
+            _check_peft(task, adapter)
         task.check_export(self.format)
         if self.format == "onnx" and not isinstance(task, Traceable):
             raise ConfigError(f"task={task.name} has no export to format=onnx. Use format=hf.")
@@ -66,3 +69,16 @@ class Export:
         if self.format == "onnx":
             for module in ("onnxruntime", "onnxscript"):
                 import_extra(module, extra="onnx", needed_by="format=onnx")
+
+
+def _check_peft(task: Task, adapter: Adapter) -> None:
+    if not overrides(task, Exportable.usage):  # only its example would show that peft gives the run's answers
+        raise ConfigError(f"task={task.name} has no export to format=peft. Use format=hf.")
+    if not isinstance(adapter, PeftAdapter):
+        other = "hf" if adapter.mergeable else "onnx"
+        raise ConfigError(
+            f"peft cannot load what adapter={adapter.name} trains. Export to {other}, or train with lora, dora, "
+            "adalora or ia3."
+        )
+    if task.pretrained.parent:
+        raise ConfigError("The base model of this run is another run, which peft cannot load. Use format=hf.")

@@ -1,7 +1,7 @@
 """Texts to token sequences: the template, and what happens to inputs that are too long. Only the texts ever shrink."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import Any, Literal
 
@@ -81,6 +81,22 @@ def share_room(sizes: Sequence[int], room: int) -> list[int]:
     return [shorter, room - shorter] if sizes[0] <= sizes[1] else [room - shorter, shorter]
 
 
+def near_spans(text: str, spans: dict[str, Any], fits: Callable[[str], bool]) -> tuple[str, bool]:
+    """The text with its span marks, and whether it is cropped. That is done around the spans, so no mark is cut off."""
+    before, first, between, second, after = marked_parts(text, spans)
+
+    def crop(context: int) -> str:
+        middle = between if len(between) <= 2 * context else between[:context] + between[len(between) - context :]
+        return before[max(0, len(before) - context) :] + first + middle + second + after[:context]
+
+    low, high = 0, len(text)
+    if fits(crop(high)):
+        return crop(high), False
+    while high - low > 1:
+        low, high = (middle, high) if fits(crop(middle := (low + high) // 2)) else (low, middle)
+    return crop(low), True
+
+
 def median_tokens(train: Sequence[Text], tokenizer: Any, enough: int) -> float:
     """Of the first texts of a sample. They are read only far enough to tell whether they have `enough`."""
     texts = [record.text[: 20 * enough] for record in sample(train, size=MEASURED_ROWS, seed=0)]
@@ -133,22 +149,13 @@ class TextEncoder:
                 yield [text[part] for text, part in zip(texts, parts, strict=True)]
 
     def _first_text(self, record: Text, findings: Findings) -> str:
-        """With span marks, the text is cropped around the spans, so that no mark is cut off."""
         if record.spans is None:
             return record.text
-        before, first, between, second, after = marked_parts(record.text, record.spans)
 
-        def crop(context: int) -> str:
-            middle = between if len(between) <= 2 * context else between[:context] + between[len(between) - context :]
-            return before[max(0, len(before) - context) :] + first + middle + second + after[:context]
+        def fits(text: str) -> bool:
+            return len(pieces_of(self.tokenizer, [self.template.spaces[0] + text])[0]) <= self.room
 
-        def fits(context: int) -> bool:
-            return len(pieces_of(self.tokenizer, [self.template.spaces[0] + crop(context)])[0]) <= self.room
-
-        low, high = 0, len(record.text)
-        if fits(high):
-            return crop(high)
-        while high - low > 1:
-            low, high = (middle, high) if fits(middle := (low + high) // 2) else (low, middle)
-        findings.add("cropped", record.place, "Texts above task.max_length keep only what is near their two spans")
-        return crop(low)
+        text, is_cropped = near_spans(record.text, record.spans, fits)
+        if is_cropped:
+            findings.add("cropped", record.place, "Texts above task.max_length keep only what is near their two spans")
+        return text

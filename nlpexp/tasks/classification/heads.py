@@ -176,13 +176,20 @@ class LinearHead(ClassifierHead):
                 "train with task.pooling=head."
             )
 
-    def write_plain(self, model: Any, folder: Path) -> None:
+    def check_peft(self) -> None:
+        super().check_peft()
+        if self.setup.by_mean and self.task.pretrained.config.model_type != "bert":
+            raise ConfigError(
+                "This run pools by the mean, which takes one more layer, and peft adds layers only to BERT. Use "
+                "format=hf, or train with task.pooling=head."
+            )
+
+    def fold(self, model: Any) -> None:
         plain = model.backbone.plain()
         for weight in plain.get_submodule(head_layers(plain)[1]).parameters():
             weight.data /= model.temperature
         if self.setup.by_mean:
             append_averaging_layer(plain)
-        super().write_plain(model, folder)
 
     def read_plain(self, model: Any, folder: Path) -> None:
         model.temperature, model.backbone.pools_by_mean = 1.0, False  # both are in its weights

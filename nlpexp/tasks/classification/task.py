@@ -27,12 +27,14 @@ from nlpexp.tasks.classification import answers, checks, labels, layouts, losses
 from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.confidence import Calibration
 from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_tokens
+from nlpexp.tasks.classification.export.usage import usage_of
 from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_task import LabelTask
+from nlpexp.tasks.protocols import Usage
 from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Prediction, Review, Scores, Share
 
 log = logging.getLogger(__name__)
@@ -354,12 +356,12 @@ class Classification(LabelTask[Text, ClassifierHead]):
             log.info("Word counts clearly helped on held-out rows, so they are part of the saved model")
             self._counts(None).save(folder)
 
-    def check_export(self, format: str) -> None:
-        super().check_export(format)
+    def usage(self, format: str) -> Usage:
         if self.calibration.word_weight:
             log.warning(
-                "Outside nlpexp the export lacks the word counts of this run. To go without: task.word_counts=false"
+                "This run's word counts are in example.py, not in the model. To go without: task.word_counts=false"
             )
+        return usage_of(self, format)
 
     def graph(self, model: Any) -> Graph:
         """Gives [batch, labels]."""

@@ -10,6 +10,7 @@ from nlpexp.tasks.classification.labels import LabelSpace
 from nlpexp.tasks.classification.records import Text
 from nlpexp.tasks.classification.word_counts import FILE, fit_weight
 from tests.support.commands import refusal, train, write
+from tests.support.examples import assert_example_equals_predict
 
 LABELS = {
     "accuracy": lambda n: f"class{n % 3}",
@@ -32,7 +33,9 @@ def test_they_lift_a_model_that_knows_nothing_and_are_saved_with_it(metric):
     run = train(*data(LABELS[metric]), "export=hf")
     alone = train(*data(LABELS[metric]), "task.word_counts=false", "run_dir=alone")
     assert run.metrics["test"][metric] > 0.9 > alone.metrics["test"][metric]
-    assert not Path("alone/model/base", FILE).exists() and "lacks the word counts" in run.result.err
+    assert not Path("alone/model/base", FILE).exists() and "not in the model" in run.result.err
+    assert not [file for file in Path("run/export").rglob("*.*") if b"flag1" in file.read_bytes()]
+    assert_example_equals_predict("run/export/hf", "test.jsonl", "run")
     for folder in ("run", "run/export/hf"):
         assert nlpexp.load(folder).evaluate("test.jsonl")[metric] == pytest.approx(
             run.metrics["test"][metric], abs=0.02

@@ -1,0 +1,3 @@
+defaults: [none, _self_]
+
+format: peft

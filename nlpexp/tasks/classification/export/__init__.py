@@ -1,0 +1,1 @@
+"""An exported classifier, used without nlpexp."""
