@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict align lm index search export report runs serve doctor study scoreboard bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict suggest align lm index search export report runs serve doctor study scoreboard bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -43,6 +43,9 @@ evaluate: install ## ARGS="run=DIR input=FILE"
 
 predict: install ## ARGS="run=DIR input=FILE output=FILE"
 	$(BIN)/nlpexp predict $(ARGS)
+
+suggest: install ## choose the rows to label next: ARGS="run=DIR input=FILE output=FILE"
+	$(BIN)/nlpexp suggest $(ARGS)
 
 align: install ## ARGS="run=DIR input=MANIFEST output=FILE"
 	$(BIN)/nlpexp align $(ARGS)

@@ -39,13 +39,15 @@ def train(
     train: Data | None = None,
     dev: Data | None = None,
     test: Data | None = None,
+    unlabelled: Data | Iterable[str] | None = None,
     config_dir: str | PathLike[str] | None = None,
     config_name: str = "train",
 ) -> Run:
     """As `nlpexp train`: the same call again resumes, or returns the finished run. A mistake raises `UserError`."""
     from nlpexp.library import calls
 
-    return calls.train(overrides, {"train": train, "dev": dev, "test": test}, calls.files(config_dir, config_name))
+    data = {"train": train, "dev": dev, "test": test, "unlabelled": unlabelled}
+    return calls.train(overrides, data, calls.files(config_dir, config_name))
 
 
 def sweep(
@@ -53,13 +55,15 @@ def sweep(
     train: Data | None = None,
     dev: Data | None = None,
     test: Data | None = None,
+    unlabelled: Data | Iterable[str] | None = None,
     config_dir: str | PathLike[str] | None = None,
     config_name: str = "train",
 ) -> Study:
     """As `nlpexp train -m`. Jobs that fail are in `.failures`, unless none is left to report on."""
     from nlpexp.library import calls
 
-    return calls.sweep(overrides, {"train": train, "dev": dev, "test": test}, calls.files(config_dir, config_name))
+    data = {"train": train, "dev": dev, "test": test, "unlabelled": unlabelled}
+    return calls.sweep(overrides, data, calls.files(config_dir, config_name))
 
 
 def load(

@@ -17,6 +17,7 @@ from tests.support.cases import CASES
 from tests.support.commands import Run, succeed, train, write
 from tests.support.processes import ROOT
 from tests.support.tiny import SAMPLES, tiny
+from tests.support.topics import encoder
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG_PAGES = ("results", "sweeps", "export")
@@ -108,7 +109,8 @@ def test_commands(page, files):
     for name, *arguments in commands(page):
         keys = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
         case = CASES.get(keys.get("task", "tagging"), CASES["tagging"])
-        model = [] if keys.get("model.name") else [f"model.name={case.model()}"]
+        name_of_model = encoder() if "task.classes" in keys else case.model()  # names alone take a sentence encoder
+        model = [] if keys.get("model.name") else [f"model.name={name_of_model}"]
         layers = ["adapter.layers=1"] if "adapter.layers" in keys else []  # a tiny model has two
         # Launchers, sweeps, the server and ONNX have their own tests, so here their keys are only checked.
         if name == "serve":

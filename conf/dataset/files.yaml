@@ -4,6 +4,9 @@ _target_: nlpexp.data.sources.Files
 train: null
 dev: null
 test: null
+unlabelled: null  # files of texts without answers, to learn from; rows of train without one join them
+unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens
+hold_out_unsure: false  # let dev and folds take the rows that suggest chose for being hard, which lowers their scores
 optional_test: false  # presets only: go on without a test file that is absent
 format: auto
 encoding: null  # by default UTF-8, or what a byte-order mark says

@@ -6,6 +6,9 @@ revision: null
 train: train
 dev: auto  # a split's name, auto for the usual one, or null
 test: auto
+unlabelled: null  # files of texts without answers, to learn from; rows of train without one join them
+unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens
+hold_out_unsure: false  # let dev and folds take the rows that suggest chose for being hard, which lowers their scores
 overlaps: error  # or keep the longest or shortest of overlapping spans
 offsets: auto  # how spans count characters: characters, utf16, inclusive, ...
 limit: null  # train on a sample of this size, drawn by the seed

@@ -12,7 +12,7 @@ task:
   long_inputs: window  # or truncate
   lexicon: auto  # a file of names, each perhaps with a type after a tab; auto for a base run's graph
   problem: auto  # single_label, multi_label or regression
-  classes: null  # the labels and their order; by default those of train, sorted
+  classes: null  # the labels and their order, by default train's; also {label: description}, or a file with a label a line
   positive_label: null  # for binary F1
   ignore_labels: ["-"]  # rows with these have no label
   label_separator: auto  # between several labels in one cell; auto asks where it sees one
@@ -27,6 +27,7 @@ task:
   head_start: auto  # features, for sentence encoders and up to 64 rows a class; or random
   start_rows: 0  # auto also takes features up to so many rows in all
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
+  use_unlabelled: auto  # learn from dataset.unlabelled; auto does with a sentence encoder and up to 64 rows a class
   label_smoothing: 0  # the share of each target that is spread over all labels
   margin: auto  # logits by which the right class should lead in training
   word_counts: auto  # a linear model on TF-IDF joins the answer where dev shows that it helps; or false

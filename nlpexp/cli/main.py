@@ -20,6 +20,7 @@ COMMANDS = {
     "suspects": "rank the training rows whose labels are most likely wrong",
     "evaluate": "score a saved run on a labelled file",
     "predict": "write a saved run's predictions for a file",
+    "suggest": "choose the inputs that are most worth labelling next",
     "align": "give each word of a known transcript its times, or cut recordings into clips to train on",
     "lm": "build an n-gram language model for speech from plain text",
     "index": "embed notes into an index, add them to it, or remove some",

@@ -180,7 +180,8 @@ def _means_own_files(whole: DictConfig, overrides: Sequence[str], files: ConfigF
     typed = set(map(key_of, overrides))
     is_sample = str(whole.hydra.runtime.choices.get("dataset")).endswith("_sample") and "dataset" not in typed
     keys = typed | set(files.own_keys(whole.hydra.runtime.choices))
-    return is_sample and "dataset.train" in keys and whole.get(migration.KEY, 1) > 1
+    is_own = "dataset.train" in keys or {"dataset.unlabelled", "task.classes"} <= keys
+    return is_sample and is_own and whole.get(migration.KEY, 1) > 1
 
 
 def _named_folder(ours: str | None, hydras: str | None, typed: Sequence[str]) -> str | None:
@@ -305,7 +306,7 @@ def slug(text: str) -> str:
 def run_name(config: Config, choices: dict[str, str]) -> str:
     data = choices.get("dataset", "")
     if data in ("files", "hub"):
-        data = Path(str(config["dataset"].get("name") or config["dataset"].get("train") or "")).stem
+        data = Path(str(next(filter(None, map(config["dataset"].get, ("name", "train", "unlabelled"))), ""))).stem
     parts = [choices["task"], data.removeprefix(f"{choices['task']}_"), Path(str(config["model"].get("name"))).name]
     parts += [choices.get("adapter", ""), f"s{config['seed']}", digest(essentials(config))[:8]]
     return "-".join(part for part in map(slug, parts) if part)

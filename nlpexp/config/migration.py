@@ -35,6 +35,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "head_start": "random",
             "start_rows": 4000,
             "learn_names": False,
+            "use_unlabelled": False,
             "margin": 0,
             "word_counts": False,
         },

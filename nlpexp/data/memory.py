@@ -53,6 +53,13 @@ def rows_of(data: Any, name: str) -> Iterator[dict[str, Any]]:
         yield {str(column): _cell(value) for column, value in row.items()}
 
 
+def as_rows(data: Any) -> Any:
+    """A list or Series of texts as rows. Any other data is left as it is."""
+    if is_table(data) or isinstance(data, str | Mapping) or not isinstance(data, Iterable):
+        return data
+    return (item if isinstance(item, Mapping) else {"text": _cell(item) or ""} for item in data)
+
+
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else sorted(value) if isinstance(value, set) else str(value)
 

@@ -19,6 +19,8 @@ Header = bool | Literal["auto"] | None
 """Whether a first row without a usual name is a header. Where that is unclear, `auto` asks and None says yes."""
 
 SAMPLE_ROWS = 1000
+SUGGESTED, AS_UNSURE, AS_RANDOM = "suggested_as", "unsure", "random"
+"""The column in which `nlpexp suggest` says why it chose a row, and its values."""
 
 
 @dataclass(slots=True)
@@ -67,6 +69,8 @@ class Record:
     id: str | int
     place: str = field(repr=False)  # the repr is hashed as the content, and files may move
     labelled: bool
+    is_picked: bool = field(default=False, repr=False, compare=False)
+    """It was chosen for being hard, so a score on it would be biased, and it is never held out."""
     context: bool = False
     """It is there for others to be compared with, and gets no prediction of its own."""
     group: str | None = field(default=None, repr=False, compare=False)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Interval
 from pydantic import NonNegativeInt, PositiveInt
@@ -35,6 +35,11 @@ class Source(ABC):
     columns: dict[str, Choice] = field(default_factory=dict)
     limit: PositiveInt | None = None
     """Train on a sample of this size, drawn by the run's seed."""
+    unlabelled: Paths = None
+    """Files of texts without answers, in any format that `predict` reads."""
+    unlabelled_limit: PositiveInt | None = None
+    hold_out_unsure: bool = False
+    """Whether dev and folds may take the rows that `nlpexp suggest` chose for being hard."""
     skip_bad_rows: bool = False
     shots: PositiveInt | None = None
     """Train on this many examples of each label, drawn by the run's seed."""
@@ -74,6 +79,12 @@ class Source(ABC):
     def side_tables(self, key: str) -> list[Table]:
         return open_files(getattr(self, key, None), (), key=f"dataset.{key}", encoding=self.encoding)
 
+    def unlabelled_tables(self, fields: Sequence[Field]) -> list[Table]:
+        options: dict[str, Any] = {"encoding": self.encoding, "names": named_columns(self.columns)}
+        return open_files(
+            self.unlabelled, fields, key="dataset.unlabelled", may_be_raw=True, header=self.header, **options
+        )
+
     @abstractmethod
     def tables(self, split: str, fields: Sequence[Field]) -> list[Table]:
         """The tables of one split; none if the source lacks it."""
@@ -95,7 +106,7 @@ class Files(Source):
     test_values: list[str | int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not self.train:
+        if not (self.train or self.unlabelled):
             raise ConfigError("dataset.train is not set. Name your training file: dataset.train=<path or glob>.")
         if bool(self.split_by) != bool(self.dev_values or self.test_values):
             raise ConfigError("dataset.split_by names a column, and goes with dataset.dev_values or .test_values.")

@@ -1,10 +1,12 @@
 """Predictions in the layouts that annotation tools import, so that people can correct them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nlpexp.data.formats.tools import doccano, label_studio
-from nlpexp.data.formats.tools.marked import Project
+from nlpexp.data.formats.tools.marked import Marked, Project
+from nlpexp.data.rows import SUGGESTED
 from nlpexp.inference.saved import SavedModel
 from nlpexp.tasks.base import Task, overrides
 from nlpexp.tasks.shapes import Prediction
@@ -26,7 +28,11 @@ def project_of(saved: SavedModel, from_name: str | None, to_name: str | None) ->
 def tool_layouts(task: Task, project: Project) -> dict[str, Callable[[Sequence[Any], Sequence[Prediction]], str]]:
     if not overrides(task, Task.marked):
         return {}
+
+    def marked(record: Any, row: Prediction) -> Marked:
+        return replace(task.marked(record, row), notes={SUGGESTED: row[SUGGESTED]} if SUGGESTED in row else {})
+
     return {
-        "label_studio": lambda records, rows: label_studio.write(list(map(task.marked, records, rows)), project),
-        "doccano": lambda records, rows: doccano.write(list(map(task.marked, records, rows))),
+        "label_studio": lambda records, rows: label_studio.write(list(map(marked, records, rows)), project),
+        "doccano": lambda records, rows: doccano.write(list(map(marked, records, rows))),
     }

@@ -20,6 +20,7 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.inference.export.onnx import OnnxModel
 from nlpexp.inference.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.inference.saved import SavedModel
+from nlpexp.inference.suggesting import CANDIDATES, RANDOM_SHARE, ROWS, Wish, suggest
 from nlpexp.models.process_state import library_settings, preserving_process_state
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.protocols import Aligning, Pooled, Searchable
@@ -87,6 +88,24 @@ class Predictor:
     def predict(self, inputs: Inputs) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
         return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
+
+    def suggest(
+        self, inputs: Inputs, k: int = ROWS, *, random_share: float = RANDOM_SHARE, candidates: int = CANDIDATES
+    ) -> list[Prediction]:
+        """The `k` inputs most worth labelling, best first: the rows of `predict`, with `text` and `suggested_as`."""
+        return self.suggested(self.tables_of(inputs), Wish(k, random_share, candidates)).rows
+
+    def suggested(self, tables: Iterable[Table], wish: Wish) -> Predicted:
+        findings, folder = Findings(), self.saved.folder
+
+        def predict(records: list[Record]) -> list[Prediction]:
+            self.task.inspect(records, findings)
+            return self.decode(records, findings)
+
+        run = folder.parent if folder.name == "model" else folder
+        chosen = suggest(self.task, run, self.read(tables, findings), predict, wish)
+        _warn(findings)
+        return chosen
 
     def align(self, inputs: Inputs, *, segments: bool = False) -> list[Prediction]:
         """For speech: the rows of `predict`, with the times of the inputs' own text. Or its `segments`, to train on."""

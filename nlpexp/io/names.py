@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 LOCK = ".lock"
+TRAINED_ROWS = "trained_rows.npy"
 CHECKPOINT = (
     *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
+from annotated_types import Interval
 from pydantic import PositiveInt
 
 from nlpexp.data.formats.detection import Format
@@ -142,6 +143,31 @@ class Align(Predict):
 
     def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
         return predictor.aligned(tables, segments=self.segments)
+
+
+@dataclass(kw_only=True)
+class Suggest(Predict):
+    """Gives the number of rows."""
+
+    k: PositiveInt = 100
+    random_share: Annotated[float, Interval(ge=0, le=1)] = 0.1
+    candidates: PositiveInt = 20_000
+
+    def __post_init__(self) -> None:
+        if not self.output:
+            raise ConfigError("nlpexp suggest needs output=FILE.")
+        if self.layout not in ("rows", "label_studio", "doccano"):
+            raise ConfigError(f"layout={self.layout} would lose which rows are random. Use label_studio or doccano.")
+        if Path(self.output).suffix.lower() in (*COLUMNS, *TIMED):
+            raise ConfigError(f"output={self.output} should end in .jsonl, .json, .csv or .tsv.")
+        if self.pairs:
+            raise ConfigError("nlpexp suggest has no use for pairs=. Drop it.")
+        super().__post_init__()
+
+    def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
+        from nlpexp.inference.suggesting import Wish
+
+        yield predictor.suggested(tables, Wish(self.k, self.random_share, self.candidates))
 
 
 @dataclass(kw_only=True)

@@ -12,7 +12,7 @@ from nlpexp.config.files import ConfigFiles
 from nlpexp.config.overrides import as_text, key_of, typed_value
 from nlpexp.data.cache import default_cache_dir
 from nlpexp.data.cache_budget import end_use
-from nlpexp.data.memory import as_file
+from nlpexp.data.memory import as_file, as_rows
 from nlpexp.errors import ConfigError, RunError, WorkerFailed
 from nlpexp.library.notebook import Caller
 from nlpexp.library.results import Run, Study
@@ -45,6 +45,8 @@ def _with_data(overrides: Sequence[str], data: Mapping[str, Any]) -> list[str]:
     for split, given in ((split, given) for split, given in data.items() if given is not None):
         if f"dataset.{split}" in typed:
             raise ConfigError(f"dataset.{split} and {split}= both give the {split} rows. Drop one.")
+        if split == "unlabelled":
+            given = as_rows(given)
         path = os.fspath(given) if isinstance(given, str | os.PathLike) else as_file(given, split, cache_dir)
         added.append(f"dataset.{split}={as_text(path)}")
     return [*overrides, *added]

@@ -57,6 +57,10 @@ class Run:
         """Scores on inputs that hold the answers too."""
         return self.model.evaluate(inputs)
 
+    def suggest(self, inputs: "Inputs", k: int = 100, **options: Any) -> list[dict[str, Any]]:
+        """The `k` inputs most worth labelling, as `nlpexp suggest` writes them, with the `options` of its model."""
+        return self.model.suggest(inputs, k, **options)
+
     def align(self, inputs: "Inputs", *, segments: bool = False) -> list[dict[str, Any]]:
         """For speech: the times of the words of each input's own `text`, or its `segments` to train on."""
         return self.model.align(inputs, segments=segments)

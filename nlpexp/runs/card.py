@@ -17,7 +17,7 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
     front: dict[str, object] = {"library_name": "nlpexp", "tags": [task.name, prepared.adapter.name]}
     front |= {} if is_local else {"base_model": base}
     data = [["Split", "From", "Examples", "SHA-256 of the records"]]
-    for name, split in prepared.splits.items():
+    for name, split in prepared.all_data.items():
         source = Path(split.records[0].place.rpartition(":")[0]).name
         data.append([name, source, f"{split.size:,}", split.digest[:16]])
     names = dict.fromkeys(name for scores in metrics.values() for name in scores if "/" not in name)

@@ -15,6 +15,7 @@ from nlpexp.data.splitting.copies import fingerprints
 from nlpexp.errors import ConfigError, UserError
 from nlpexp.inference.assembly import has_base
 from nlpexp.inference.saved import SavedModel
+from nlpexp.io.names import TRAINED_ROWS
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task, TaskModel, overrides
 from nlpexp.tasks.reader import Reader
@@ -22,7 +23,6 @@ from nlpexp.training.engines.base import trainable
 
 log = logging.getLogger(__name__)
 
-TRAINED_ROWS = "trained_rows.npy"
 SCALING_KEYS = ("alpha", "rank", "key_gain")  # trained weights are multiplied by these, or divided
 
 

@@ -71,7 +71,7 @@ class Experiment:
     @property
     def data_keys(self) -> list[str]:
         """Those that say where data is. Data is compared by content, so its files may move."""
-        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, *self.task.side_files))]
+        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, "unlabelled", *self.task.side_files))]
 
 
 def _source(spec: RunSpec, task: Task) -> Source:

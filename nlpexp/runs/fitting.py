@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from nlpexp.data.cache import Examples
 from nlpexp.errors import RunError
 from nlpexp.inference.assembly import assemble, frozen_digest, has_base, keep_lower_layers, load_backbone, load_weights
 from nlpexp.io.files import read_json
@@ -16,10 +17,12 @@ from nlpexp.models.fast.compiling import compile_layers
 from nlpexp.models.layer_cache import STATE
 from nlpexp.models.placement import room_for_weights
 from nlpexp.runs.folder import RunFolder
+from nlpexp.runs.planning import GUESS_BATCH
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.scores.dev import DevScorer, Halves
-from nlpexp.runs.start import start
+from nlpexp.runs.start import guess, start
 from nlpexp.tasks.base import TaskModel
+from nlpexp.training.batching import UpdateOrder
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
 from nlpexp.training.inference import Inference
@@ -46,6 +49,8 @@ class Fitted:
     base_digest: str | None
     placement: InferencePlacement
     dtype: torch.dtype
+    remark: str
+    """On what became of the unlabelled texts."""
 
 
 @dataclass
@@ -81,7 +86,9 @@ class Fitter:
             log.warning("%s", prepared.pretrained.head_note)
         cache = keep_lower_layers(model, task.cache_dir, settings.layer_cache_gb, across_epochs=world.size == 1)
         # Folds reuse the features of earlier starts, so a resumed run must compute them in the same batches.
-        is_started = (prepared.folds or not progress.step) and start(prepared, model, world, self.dtype)
+        is_due = prepared.folds or prepared.unlabelled or not progress.step
+        is_started = is_due and start(prepared, model, world, self.dtype)
+        guesses = guess(prepared, model, world, self.dtype)
         if settings.compile and not home:  # a fold is too short to repay it
             compile_layers(model.backbone)
         if is_started and not stored and prepared.settings.derives_length:
@@ -107,7 +114,10 @@ class Fitter:
         max_tokens = min(settings.max_tokens, model.backbone.max_tokens)
         inference = Inference(task, engine.outputs, world, max_tokens, model.backbone.packed, engine.placement.sharded)
 
-        examples = prepared.splits["train"].examples
+        examples, guessed = prepared.splits["train"].examples, None
+        if guesses.examples:
+            examples = Examples.in_memory([*examples.take(range(len(examples))), *guesses.examples])
+            guessed = UpdateOrder(len(guesses.examples), prepared.plan.get(GUESS_BATCH), prepared.seed)
         loop = Loop(
             accumulator=Accumulator(task, adapter, engine, examples, max_tokens, prepared.seed),
             settings=settings,
@@ -119,6 +129,7 @@ class Fitter:
             history=history,
             observers=observers,
             progress=progress,
+            guessed=guessed,
         )
         if loop.total == 0 and not prepared.earlier and not home:
             log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")
@@ -130,7 +141,7 @@ class Fitter:
         if at_end:
             at_end(inference)
         engine.close()
-        return Fitted(weights, progress, trained, base_digest, engine.placement, engine.dtype)
+        return Fitted(weights, progress, trained, base_digest, engine.placement, engine.dtype, guesses.remark)
 
     def _announce(self, model: TaskModel, trained: int) -> None:
         log.info(

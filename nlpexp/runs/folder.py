@@ -23,7 +23,6 @@ from nlpexp.inference.predictions import keep_rows
 from nlpexp.io import names
 from nlpexp.io.files import read_json, writing
 from nlpexp.io.owned import OwnFolder
-from nlpexp.runs.continuing import TRAINED_ROWS
 from nlpexp.runs.installation import version_of
 from nlpexp.runs.preparation import Prepared
 from nlpexp.training.world import World
@@ -111,7 +110,7 @@ class RunFolder(OwnFolder):
         prints = fingerprints(map(prepared.task.input_text, given))
         if prepared.trained_before is not None:
             prints = np.append(prints, prepared.trained_before)
-        with self.staged(self.path / TRAINED_ROWS) as partial, partial.open("wb") as stream:
+        with self.staged(self.path / names.TRAINED_ROWS) as partial, partial.open("wb") as stream:
             np.save(stream, np.unique(prints), allow_pickle=False)
 
     def changed_data(self, prepared: Prepared) -> list[str]:
@@ -166,7 +165,7 @@ def _fingerprints(prepared: Prepared) -> dict[str, Any]:
     stages = prepared.spec.stages.items()
     return {
         "tokenizer": prepared.task.processor_digest(),
-        "data": {name: split.digest for name, split in prepared.splits.items()}
+        "data": {name: split.digest for name, split in prepared.all_data.items()}
         | ({"dev": prepared.folds.digest} if prepared.folds else {})
         | {f"stages.{name}": stage.folder.name for name, stage in stages if editions.number_of(stage.folder) > 1}
         | ({"init_from": prepared.earlier.digest} if prepared.earlier else {})

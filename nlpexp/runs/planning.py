@@ -19,6 +19,7 @@ FOLDS, FROZEN_FOLDS, FOLDS_WORK = 5, 10, 1.2  # brief folds have so many times t
 LONG_FOLDS, LONG_FOLD_SHARE = 2, 0.6
 
 WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
+GUESS_BATCH = "guesses_in_an_update"
 FOLD_COUNT, FOLDS_SCORED, FOLD_UPDATES, CURVE_UPDATES = "folds", "folds_scored", "fold_updates", "curve_updates"
 
 
@@ -103,6 +104,10 @@ def plan_folds(groups: int, updates: int, *, starts_near_best: bool, is_frozen: 
         math.ceil(share * updates / (1 if starts_near_best else 2)),
         "one more model, on half as many rows, shows what more labels would give",
     )
+
+
+def plan_guesses(batch_size: int) -> Decision:
+    return Decision(GUESS_BATCH, batch_size, "beside as many labelled examples, which train as they would without them")
 
 
 def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: Workload) -> Iterator[Decision]:

@@ -34,11 +34,13 @@ from nlpexp.runs.planning import (
     Workload,
     plan_columns,
     plan_folds,
+    plan_guesses,
     plan_length,
     plan_training,
     planned_settings,
 )
 from nlpexp.runs.reading import Folds, OnRead, Split, read_splits
+from nlpexp.runs.unlabelled.reading import Pool, require_use
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Coupled, Pooled
@@ -64,6 +66,12 @@ class Prepared(Experiment):
     trained_before: np.ndarray | None
     """The fingerprints of the rows that trained it."""
     folds: Folds | None
+    unlabelled: Split | None
+    """The texts without answers that it learns from."""
+
+    @property
+    def all_data(self) -> dict[str, Split]:
+        return self.splits | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
 
     @property
     def wants_estimate(self) -> bool:
@@ -87,7 +95,7 @@ class Prepared(Experiment):
             self.task.describe()
             | {"columns": self.columns, "max_length": self.task.limit, "idle_settings": self.idle_settings()}
             | {"formats": list(filter(None, self.reader.formats)), "plan": self.plan.to_json()}
-            | {"splits": {name: _describe(split) for name, split in self.splits.items()}}
+            | {"splits": {name: _describe(split) for name, split in self.all_data.items()}}
         )
 
     def outline(self) -> str:
@@ -99,14 +107,14 @@ class Prepared(Experiment):
         return f"Plan: {self.pretrained.name}, {work}; {kept}. plan.json has the reasons"
 
     def log_findings(self) -> None:
-        log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.splits.items()))
+        log.info("Data: %s", ", ".join(f"{split.size:,} {name}" for name, split in self.all_data.items()))
         read_as = f" (read as {', '.join(formats)})" if any(formats := self.reader.formats) else ""
         log.info("Columns: %s%s", ", ".join(f"{name}={column}" for name, column in self.columns.items()), read_as)
         for sentence in self.task.remarks():
             log.info("%s", sentence)
         for sentence in self.idle_settings():
             log.warning("%s", sentence)
-        for name, split in self.splits.items():
+        for name, split in self.all_data.items():
             for finding in split.findings.entries():
                 if finding.kind != "unknown_tokens" or _unknown_rate(split) >= NOTABLE_UNKNOWN_RATE:
                     log.warning("%s: %s", name, finding)
@@ -117,15 +125,18 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     """With `on_main`, `model=auto` may load weights to compare its candidates."""
     experiment = Experiment.of(spec)
     task, adapter, source = experiment.task, experiment.adapter, experiment.source
+    require_use(task, source)
     task.cache_dir = source.cache_dir = experiment.cache_dir
     task.decided = _stored_plan(experiment)
     earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
     reader = Reader.of(task, source)
     trained = earlier.trained_rows(task, source) if earlier else None
     data = read_splits(experiment, reader, trained, on_read)
-    train, columns = data["train"], next(iter(reader.chosen.values()))
+    train, pool = data["train"], Pool(reader, source, data)
+    typical = train if train.size or not pool.is_offered else pool.sample()
+    columns = next(iter(reader.chosen.values()))
 
-    task.decided = task.decided.extended([open_model_for(experiment, train, earlier, on_main)])
+    task.decided = task.decided.extended([open_model_for(experiment, typical, earlier, on_main)])
     pretrained = experiment.pretrained
     task.bind(pretrained, adapter.extra_tokens)
     model = ModelProfile.of(pretrained, is_frozen=isinstance(adapter, None_))
@@ -142,11 +153,16 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         train.records = [*train.records, *more]
     metric = _check_settings(experiment, model)
     _encode_splits(experiment, data)
+    task.decided = task.decided.extended(pool.plan(is_trained=experiment.settings.max_steps != 0))
+    if unlabelled := pool.split():
+        _encode_splits(experiment, {"unlabelled": unlabelled})
 
     usual, optimizer = experiment.settings, experiment.optimizer
     plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
     if usual.metric is None:
         plan = plan.extended([Decision("trainer.metric", metric, "the task's main score")])
+    if unlabelled:
+        plan = plan.extended([plan_guesses(planned_settings(usual, plan).batch_size)])
     planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
     experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
     folds = None
@@ -163,6 +179,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         earlier=earlier,
         trained_before=trained,
         folds=folds,
+        unlabelled=unlabelled,
     )
 
 

@@ -19,7 +19,7 @@ from nlpexp.errors import ConfigError, DataError
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.planning import CROSS_FIT, Spare, plan_dev
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Pooled
+from nlpexp.tasks.protocols import Guessing, Pooled
 from nlpexp.tasks.reader import Reader
 
 Parts = tuple[Sequence[Record], Sequence[Record]]
@@ -35,6 +35,8 @@ class Split:
     """`dataset.shots` or `.limit` has drawn it."""
     undrawn: Sequence[Record] = ()
     """Train's records before that."""
+    unanswered: Sequence[Record] = ()
+    """Its rows without an answer, for a task that may learn from them."""
     examples: Examples = field(init=False)
     digest: str = field(init=False)
     labels: Mapping[Hashable, tuple[int, str]] = field(init=False)
@@ -78,13 +80,33 @@ def read_splits(
                 task.survey(found[name], notes[name])
             if on_read:
                 on_read(name, found[name])
+    unanswered: Sequence[Record] = ()
+    if isinstance(task, Guessing):
+        unanswered = keep(found.setdefault("train", []), lambda record: not record.labelled)
+        if len(unanswered) == len(found["train"]) and (unanswered or source.unlabelled):
+            return _without_answers(task, found, notes, sources, source)
     if found["train"]:
         # Groups and folds come first, since side files may tie records together.
         if "dev" not in found and (source.folds or source.group_by is not None):
             _draw_dev(experiment, found, notes, trained)
         task.arrange(found, notes, source)
+    _keep_answered(task, found, notes, sources)
+    if "dev" not in found and source.group_by is None and not source.folds:
+        _draw_dev(experiment, found, notes, trained)
+
+    data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
+    train = data["train"]
+    train.undrawn, train.unanswered = train.records, unanswered
+    for cause, kept in _draws(task, train.records, source, seed):
+        _narrow(train, kept, cause)
+    return data
+
+
+def _keep_answered(
+    task: Task, found: dict[str, Any], notes: Mapping[str, Findings], sources: Mapping[str, str]
+) -> None:
     for name, records in found.items():
-        for record in records:
+        for record in () if name == "train" and isinstance(task, Guessing) else records:  # the plan decides on those
             if not record.labelled and not record.context:
                 fate = "get a prediction and no score" if name == "test" else "are skipped"
                 notes[name].add("unlabelled", record.place, f"Rows without a label {fate}")
@@ -92,14 +114,25 @@ def read_splits(
         if not found[name]:
             kind = "" if name == "test" else "labelled "
             raise DataError(f"dataset.{name}: {sources.get(name, 'the share drawn from train')} has no {kind}rows.")
-    if "dev" not in found and source.group_by is None and not source.folds:
-        _draw_dev(experiment, found, notes, trained)
 
+
+def _without_answers(
+    task: Any, found: dict[str, Any], notes: Mapping[str, Findings], sources: Mapping[str, str], source: Source
+) -> dict[str, Split]:
+    """Train has nothing to hold out or to draw from."""
+    unanswered = found["train"]
+    try:
+        found["train"] = task.in_place_of_rows()
+    except ConfigError as error:
+        cause = f": {sources['train']} has no labelled rows" if "train" in sources else " is not set"
+        raise ConfigError(f"dataset.train{cause}. {error}") from error
+    if not unanswered:
+        task.survey(found["train"], notes["train"])
+    for key in (key for key in ("folds", "shots", "limit") if getattr(source, key)):
+        raise ConfigError(f"dataset.{key} draws labelled rows, and train has none. Drop it.")
+    _keep_answered(task, found, notes, sources)
     data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
-    train = data["train"]
-    train.undrawn = train.records
-    for cause, kept in _draws(task, train.records, source, seed):
-        _narrow(train, kept, cause)
+    data["train"].unanswered = unanswered
     return data
 
 
@@ -135,7 +168,7 @@ def _draw_dev(
     elif source.dev_share and CROSS_FIT not in task.decided:
         cause = "train is too small to spare one"
         if groups and groups.new < len(groups.keys):
-            cause = "train has too few rows that are new to init_from"
+            cause = "train has too few rows that are new to init_from, and were not suggested for being hard"
         message = f"There is no dev file, and {cause}, so there is no estimate, and the last weights are kept"
         notes["train"].add("no_dev", records[0].place, message, len(records))
 
@@ -165,6 +198,8 @@ def _by_content(records: Sequence[Record], groups: Groups, source: Source, share
     if groups.new < source.folds:
         kind = "groups" if source.group_by is not None else "distinct rows"
         advice = ". Lower it." if groups.is_new.all() else " that did not train init_from. Drop init_from."
+        if any(record.is_picked for record in records):
+            advice = " that were not suggested for being hard. Lower it, or add dataset.hold_out_unsure=true."
         raise DataError(f"dataset.folds={source.folds}, and train has only {groups.new} {kind}{advice}")
     return apart(records, groups.folds(source.folds, source.dev_seed) == (source.fold or 0))
 

@@ -1,12 +1,19 @@
 """What a model's weights are before the first update."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
 
 import torch
 
 from nlpexp.runs.preparation import Prepared
 from nlpexp.tasks.base import Task, TaskModel, overrides
+from nlpexp.tasks.protocols import Guessing
+from nlpexp.tasks.shapes import Guesses
 from nlpexp.training.world import World
+
+T = TypeVar("T")
 
 
 def start(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype) -> bool:
@@ -15,13 +22,27 @@ def start(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype
     if prepared.earlier:
         prepared.earlier.load_into(model, task)
     is_due = overrides(task, Task.start) and prepared.planned.updates(len(train)) > 0
-    fitted = _fit(prepared, model, world, dtype) if is_due else {}
-    for name, value in fitted.items():
-        model.get_parameter(name).data.copy_(value)
+    fitted = _fit(partial(task.start, model, train), model, world, dtype) if is_due else {}
+    _put(model, fitted)
     return bool(fitted or prepared.earlier)
 
 
-def _fit(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+def guess(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype) -> Guesses:
+    """After `start`. They follow from the untuned model and the data, so a resumed run makes them again."""
+    if not (prepared.unlabelled and isinstance(task := prepared.task, Guessing)):
+        return Guesses()
+    work = partial(task.guess, model, prepared.splits["train"].examples, prepared.unlabelled.examples)
+    guesses = _fit(work, model, world, dtype)
+    _put(model, guesses.start)
+    return guesses
+
+
+def _put(model: TaskModel, weights: dict[str, torch.Tensor]) -> None:
+    for name, value in weights.items():
+        model.get_parameter(name).data.copy_(value)
+
+
+def _fit(fit: Callable[[], T], model: TaskModel, world: World, dtype: torch.dtype) -> T:
     """On the main process. The others hear from it at each pass, so that their wait never times out."""
     backbone, stack, is_there = model.backbone, ExitStack(), False
     backbone.workplace = world.device
@@ -33,12 +54,12 @@ def _fit(prepared: Prepared, model: TaskModel, world: World, dtype: torch.dtype)
             is_there = True
         world.gather(True)
 
-    def work() -> dict[str, torch.Tensor]:
+    def work() -> T:
         with stack, backbone.multiplying_in(dtype):
             stack.callback(world.gather, False)
             for module in (model, backbone):
                 stack.enter_context(module.register_forward_pre_hook(before_a_pass))
-            return prepared.task.start(model, prepared.splits["train"].examples)
+            return fit()
 
     while not world.is_main and world.gather(False)[0]:
         pass

@@ -22,6 +22,7 @@ from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.scores.cross_fitting import FOLDS, CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model
+from nlpexp.runs.unlabelled.without import apart_from_the_log, spec_without
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.checkpoints import Progress
 from nlpexp.training.determinism import deterministic_kernels
@@ -60,6 +61,10 @@ def train(
             stack.enter_context(deterministic_kernels())
         placement, crossed = _fit_and_save(prepared, folder, world, make_engine, observers)
         release()  # the engine's memory, before the saved model takes its own
+        if prepared.unlabelled and prepared.baselines and (crossed or len(prepared.splits) > 1):
+            log.info("The same run without the unlabelled texts, as a baseline")
+            with apart_from_the_log():
+                train(spec_without(spec), world, make_engine)
         metrics = score_saved_model(prepared, folder, world, placement, crossed)
         for observer in observers:
             observer.conclude(metrics)
@@ -136,7 +141,10 @@ def _fit_and_save(
             trained_in=trained_in | {"was_auto": prepared.planned.precision == "auto"},
         )
     )
-    world.on_main(lambda: folder.write_json(folder.summary, _summary(prepared, fitted.progress, fitted.trained)))
+    remarks = {"unlabelled": fitted.remark} if fitted.remark else {}
+    world.on_main(
+        lambda: folder.write_json(folder.summary, _summary(prepared, fitted.progress, fitted.trained) | remarks)
+    )
     return fitted.placement, crossed
 
 

@@ -41,6 +41,13 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
         yield "trainer.layer_cache_gb", "there is no adapter.layers"
     elif not experiment.pretrained.fast_paths:
         yield "trainer.layer_cache_gb", "model.fast_paths is false"
+    use = next((one for one in experiment.task.decided.decisions if one.key == "task.use_unlabelled"), None)
+    if use is None:
+        yield from (
+            (key, "there are no unlabelled texts") for key in ("task.use_unlabelled", "dataset.unlabelled_limit")
+        )
+    elif not use.value:
+        yield from ((f"dataset.{key}", use.reason) for key in ("unlabelled", "unlabelled_limit"))
     if not reader.spans.is_used:
         yield from ((f"dataset.{key}", "the data has no character spans") for key in ("overlaps", "offsets"))
     if not {"delimited", "excel"} & set(reader.formats) and not experiment.task.side_files:

@@ -26,7 +26,7 @@ def find_suspects(
     spec = resolve(overrides, config_dirs)
     if spec.fold is not None:
         raise ConfigError("nlpexp suspects needs every fold. Drop dataset.fold.")
-    usual = [f"dataset.folds={spec.folds or FOLDS}", "baselines=false"]
+    usual = [f"dataset.folds={spec.folds or FOLDS}", "dataset.hold_out_unsure=true", "baselines=false"]
     if spec.names_test:  # rows that `dataset.split_by` sets aside stay aside
         usual.append("dataset.test=null")
     typed = set(map(key_of, overrides))

@@ -19,7 +19,7 @@ from nlpexp.tasks.label_heads import TaskHead
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_words import SEARCH, WordMap
 from nlpexp.tasks.lexicon import FROM_GRAPH, Entities, LexiconUse, graph_folder
-from nlpexp.tasks.protocols import Doubting, Traceable
+from nlpexp.tasks.protocols import Doubting, Suggesting, Traceable
 from nlpexp.tasks.shapes import TOKEN_INPUTS, R
 
 H = TypeVar("H", bound=TaskHead)
@@ -28,7 +28,7 @@ LABELS_NAMED = 10
 
 
 @dataclass(kw_only=True)
-class LabelTask(Task[R], Traceable, Doubting, Generic[R, H]):
+class LabelTask(Task[R], Traceable, Doubting, Suggesting, Generic[R, H]):
     heads: ClassVar[Mapping[str, Any]]
     """The class for each value of `head`."""
 

@@ -1,4 +1,4 @@
-"""The six capabilities that a task may lack. It takes one by inheriting from it; without it, a command refuses."""
+"""The capabilities that a task may lack. It takes one by inheriting from it; without it, a command refuses."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from nlpexp.data.cache import Example
+from nlpexp.config.plan import Decision
+from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Table
 from nlpexp.errors import ConfigError
-from nlpexp.tasks.shapes import Batch, Doubt, Entry, Graph, Prediction, TaskModel
+from nlpexp.tasks.shapes import Batch, Doubt, Entry, Graph, Guesses, Prediction, TaskModel
 
 
 @dataclass(kw_only=True)
@@ -152,6 +153,34 @@ class Aligning:
     def segments(self, record: Any, row: Prediction) -> list[Prediction]:
         """The training rows that an aligned record is cut into."""
         raise NotImplementedError
+
+
+class Guessing:
+    """Learns from texts without answers, by guessing them. Its `collate` takes examples that `guesses` has marked."""
+
+    @abstractmethod
+    def without_answer(self, record: Any) -> Any: ...
+
+    @abstractmethod
+    def in_place_of_rows(self) -> Sequence[Any]:
+        """`context` records to train on where no row has an answer, or raise ConfigError."""
+
+    @abstractmethod
+    def plan_unlabelled(self, rows: int, *, is_asked: bool) -> Decision:
+        """`task.use_unlabelled`, after `fit` on so many labelled rows. It may refuse what `is_asked` for."""
+
+    @abstractmethod
+    def guess(self, model: TaskModel, train: Examples, unlabelled: Examples) -> Guesses:
+        """After `start`, on one process. A fold's `train` lacks its held-out rows, which must not guide the guesses."""
+
+
+class Suggesting:
+    """Can tell which inputs its model would learn most from, for `nlpexp suggest`. It has `Task.marked` too."""
+
+    def unsureness(self: Any, record: Any, prediction: Prediction) -> float:
+        """From 0 to 1. By default, of the least confident part of the answer."""
+        score = self.marked(record, prediction).score
+        return 0 if score is None else 1 - score
 
 
 class Doubting:

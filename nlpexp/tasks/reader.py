@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nlpexp.data.columns import choose_columns, find_column, several_columns, unread_flags, unread_texts
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import ID, Choice, Column, Record, Table
+from nlpexp.data.rows import AS_UNSURE, ID, SUGGESTED, Choice, Column, Record, Table
 from nlpexp.data.sources import Source
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import DataError, suggest
@@ -22,12 +22,12 @@ class Reader:
     group_by: Column | None = None
     spans: SpanRules = field(default_factory=SpanRules)
     numbered: bool = True
+    marks_picked: bool = False
 
     @classmethod
     def of(cls, task: Task, source: Source) -> "Reader":
-        return cls(
-            task, source.columns, source.skip_bad_rows, source.group_by, SpanRules(source.overlaps, source.offsets)
-        )
+        spans, marks = SpanRules(source.overlaps, source.offsets), not source.hold_out_unsure
+        return cls(task, source.columns, source.skip_bad_rows, source.group_by, spans, marks_picked=marks)
 
     def __post_init__(self) -> None:
         self.chosen: dict[tuple[str, ...], dict[str, str]] = {}
@@ -41,15 +41,18 @@ class Reader:
         position = 0
         for table in tables:
             group_column = self._group_column(table, needed=needs_groups)
-            found, start = self._choose(table, findings, strict, group_column), position
+            # A file from `suggest` has the fields' own names, whatever the other files call their columns.
+            suggested = {SUGGESTED: SUGGESTED} if SUGGESTED in table.columns else {}
+            found, start = self._choose(table, findings, strict and not suggested, group_column), position
             errors: list[DataError] = []
-            taken = found | ({GROUP: group_column} if group_column else {})
+            taken = found | suggested | ({GROUP: group_column} if group_column else {})
             selected = (row if row.problem else row.select(taken) for row in table.rows)
             for row in self.task.tidy(selected, self.spans, findings):
                 position += 1
                 try:
                     row.require_sound()
                     group, id = row.values.pop(GROUP, None), row.values.get("id")
+                    is_picked = row.values.pop(SUGGESTED, None) == AS_UNSURE
                     if not isinstance(id, str | int) or id == "":
                         id = position - 1 if self.numbered else ""
                     record = self.task.read(row, id, findings)
@@ -60,6 +63,7 @@ class Reader:
                     findings.add("bad_rows", row.place(), f"Bad rows are skipped, such as {errors[0]}")
                     continue
                 if record is not None:
+                    record.is_picked = is_picked and self.marks_picked
                     if group_column:
                         record.group = None if group is None else str(group).strip() or None
                         if record.group is None:

@@ -38,11 +38,11 @@ class ReadyClassifier(Classification):
 
     def load_state(self, state: dict[str, Any]) -> None:
         """`classes` renames the checkpoint's labels, in their order."""
-        if self.classes and len(set(map(name_of, self.classes))) != len(state["labels"]):
+        if self.classes and len(set(map(name_of, self.described))) != len(state["labels"]):
             raise ConfigError(
                 f"task.classes must give one name for each of {', '.join(state['labels'])}, in that order."
             )
-        spellings = self.classes or state["labels"]
+        spellings = list(self.described) or state["labels"]
         super().load_state(state | {"labels": list(map(name_of, spellings)), "spellings": spellings})
 
     def backbone_kind(self) -> tuple[Head, dict[str, Any]]:

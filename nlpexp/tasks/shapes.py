@@ -10,6 +10,7 @@ import torch
 from annotated_types import Interval
 from torch import Tensor, nn
 
+from nlpexp.data.cache import Example
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.models.backbone import Backbone
@@ -73,6 +74,17 @@ class Doubt:
     suggested: Any
     score: float
     """Higher for a likelier mistake."""
+
+
+@dataclass
+class Guesses:
+    """What a task makes of unlabelled examples before the first update."""
+
+    start: dict[str, Tensor] = field(default_factory=dict)
+    """Weights by name, in place of those of `Task.start`."""
+    examples: list[Example] = field(default_factory=list)
+    """To train on, each marked by `guesses.guessed`."""
+    remark: str = ""
 
 
 @dataclass

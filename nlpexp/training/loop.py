@@ -48,12 +48,15 @@ class Loop:
     history: History
     observers: Sequence[Observer]
     progress: Progress
+    guessed: UpdateOrder | None = None
+    """Of the last examples, whose answers are guesses. Each update gets some on top, and no epoch counts them."""
 
     def __post_init__(self) -> None:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
         self.task, self.world = self.accumulator.task, self.engine.world
-        self.order = UpdateOrder(len(self.accumulator.examples), self.settings.batch_size, self.accumulator.seed)
-        self.total = self.settings.updates(len(self.accumulator.examples))
+        examples = len(self.accumulator.examples) - (self.guessed.examples if self.guessed else 0)
+        self.order = UpdateOrder(examples, self.settings.batch_size, self.accumulator.seed)
+        self.total = self.settings.updates(examples)
 
     def run(self) -> Weights:
         """Train to the end. Returns the selected weights on the main process, and leaves the task with their state."""
@@ -102,6 +105,8 @@ class Loop:
     def _update(self) -> None:
         started, step = time.perf_counter(), self.progress.step + 1
         epoch, indices = self.order.update(step)
+        if self.guessed:
+            indices += [self.order.examples + index for index in self.guessed.update(step)[1]]
         loss, terms = self.accumulator.accumulate(step, epoch, indices)
         factor = self.schedule.factor(step, self.total)
         peaks = self.task.peak_rates(step / self.total)

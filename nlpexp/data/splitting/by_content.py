@@ -20,7 +20,7 @@ def apart(records: Sequence[T], is_held: np.ndarray) -> tuple[Sequence[T], Seque
     return pick(records, np.flatnonzero(~is_held)), pick(records, np.flatnonzero(is_held))
 
 
-def _lots(keys: np.ndarray, seed: int) -> np.ndarray:
+def lots(keys: np.ndarray, seed: int) -> np.ndarray:
     """Evenly from 0 to 1, by SplitMix64."""
     mixed = keys ^ hashes([str(seed)])
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -37,7 +37,7 @@ class Groups:
     keys: np.ndarray
     strata: np.ndarray
     is_new: np.ndarray
-    """None of its rows has trained the model that this run starts from."""
+    """None of its rows has trained the model that this run starts from, or was picked for being hard."""
     distinct_rows: int
 
     @classmethod
@@ -62,6 +62,7 @@ class Groups:
         is_new = np.ones(len(leaders), bool)
         if trained is not None:
             is_new[of_rows[np.isin(copies.fingerprints, trained)]] = False
+        is_new[of_rows[[record.is_picked for record in records]]] = False
         numbers: dict[Hashable, int] = {}
         strata = np.fromiter((numbers.setdefault(stratum(r), len(numbers)) for r in records), int, len(records))
         stratum_keys = hashes(map(str, numbers))[strata[leaders]]
@@ -73,22 +74,22 @@ class Groups:
 
     def hold_out(self, share: float, seed: int) -> np.ndarray:
         """For each row, whether it is dev. Each stratum keeps a group in train, unless that leaves dev empty."""
-        lots = np.where(self.is_new, _lots(self.keys, seed), np.inf)
-        order = np.argsort(-lots)
+        drawn = np.where(self.is_new, lots(self.keys, seed), np.inf)
+        order = np.argsort(-drawn)
         may_go = self.is_new.copy()
         may_go[order[np.unique(self.strata[order], return_index=True)[1]]] = False
-        is_held = may_go & (lots < min(share, MAX_HELD_OUT / len(self.of_rows)))
-        if not is_held.any() and self.new and len(lots) > 1:
-            is_held[(lots + ~may_go).argmin()] = True
+        is_held = may_go & (drawn < min(share, MAX_HELD_OUT / len(self.of_rows)))
+        if not is_held.any() and self.new and len(drawn) > 1:
+            is_held[(drawn + ~may_go).argmin()] = True
         return is_held[self.of_rows]
 
     def folds(self, count: int, seed: int) -> np.ndarray:
         """Each row's fold. With at least `count` new groups, none is empty."""
         new = np.flatnonzero(self.is_new)
-        new = new[np.lexsort((_lots(self.keys[new], seed), self.strata[new]))]
+        new = new[np.lexsort((lots(self.keys[new], seed), self.strata[new]))]
         _, starts, stratum, sizes = np.unique(self.strata[new], True, True, True)
         # Each stratum's groups are spaced evenly from 0 to 1, so any stretch of that line has its share of them.
-        places = (np.arange(len(new)) - starts[stratum] + _lots(self.strata[new], seed)) / sizes[stratum]
+        places = (np.arange(len(new)) - starts[stratum] + lots(self.strata[new], seed)) / sizes[stratum]
         new = new[np.argsort(places, kind="stable")]
         rows = np.bincount(self.of_rows)[new]
         dealt = (count * (rows.cumsum() - rows / 2) / rows.sum()).astype(int)

@@ -19,6 +19,7 @@ from nlpexp.inference.predictor import MAX_TOKENS
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.scores.cross_fitting import CrossFit
+from nlpexp.runs.unlabelled import without
 from nlpexp.tasks.shapes import Baseline, Prediction, Scores
 from nlpexp.training.inference import Inference, Predicted
 from nlpexp.training.inference_placement import InferencePlacement
@@ -71,6 +72,9 @@ class Contest:
                     rows = by_folds.get(method, []) if crossed else list(baseline.predict(split.records, run.rows))
                 if rows:
                     self._score(method, baseline, name, Predicted(run.records, rows), run, scores)
+            if self.prepared.unlabelled:
+                theirs = Predicted(run.records, without.rows_without(self.folder.path, name))
+                self._score(without.NAME, Baseline(None), name, theirs, run, scores)
 
         self.world.on_main(score_all)
         self.seconds += time.perf_counter() - started
@@ -134,4 +138,6 @@ class Contest:
             lr = prepared.optimizer.lr
             tries = [f"more updates (trainer.max_steps={max(4 * len(updates), 100)})"]
             tries += [f"other rates (-m optimizer.lr={lr / 3:.1g},{lr * 3:.1g})", task.advice]
+            if any(loss.startswith(without.NAME) for loss in self.losses):
+                tries.insert(0, f"task.use_unlabelled=false, whose model is in {self.folder.path / without.NAME}")
             yield from [*said, f"Try {'; or '.join(filter(None, tries))}."]

@@ -99,6 +99,11 @@ def what_to_believe(prepared: Prepared, metrics: Mapping[str, Scores], rows: Map
             f"For new rows, believe the estimate: {metric} {scores[ESTIMATE]:.3f}{interval}, on {rows[ESTIMATE]:,} "
             f"held-out rows that chose nothing.{low_side}"
         )
+    if not prepared.splits["train"].size:
+        return (
+            "There is no score yet, since no row of train has a label. To get one, label the rows that "
+            "`nlpexp suggest` chooses, and add them as dataset.train; or give labelled rows as dataset.test."
+        )
     if not prepared.source.dev_share and 0 not in rows.values():
         return "There is no score for new rows: dataset.dev_share=0 skips the estimate."
     if 0 in rows.values():

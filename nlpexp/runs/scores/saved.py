@@ -78,7 +78,10 @@ def score_saved_model(
 
 
 def _keep_rows_for_exports(prepared: Prepared, folder: RunFolder, task: Task) -> None:
-    records = keep((prepared.splits.get("dev") or prepared.splits["train"]).records, lambda record: not record.context)
+    given = (prepared.splits.get("dev") or prepared.splits["train"]).records
+    records = (
+        keep(given, lambda record: not record.context) or (prepared.unlabelled or prepared.splits["train"]).records
+    )
     keep_rows(folder, folder.path / DEV_ROWS, map(task.as_row, sample(records, size=DEV_ROWS_KEPT, seed=0)))
 
 
@@ -157,6 +160,8 @@ class ScoreSheet:
             found["learning_curve"] = learning_curve(crossed.task, prepared.metric, *crossed.curve)
         more = {key: entry for key, entry in found.items() if entry}
         conclusions = [what_to_believe(prepared, self.metrics, self.rows), *(x.pop("sentence") for x in more.values())]
+        if remark := read_json(folder.summary).get("unlabelled"):
+            conclusions.append(remark)
         for sentence in conclusions:
             log.info("%s", sentence, extra={"shown_later": True})
         folder.write_json(folder.summary, read_json(folder.summary) | verdict | more | {"conclusions": conclusions})

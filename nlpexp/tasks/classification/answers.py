@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.confidence import Calibration, with_floor
 from nlpexp.tasks.classification.labels import MANY_CLASSES, TOP_CLASSES, LabelSpace, number_of
 from nlpexp.tasks.classification.records import Text
@@ -52,6 +53,14 @@ def _several_labels(logits: np.ndarray, space: LabelSpace, thresholds: float | l
 def guess_of(row: Prediction) -> Any:
     """Its label, also where it abstains."""
     return row.get("guess", row["label"])
+
+
+def unsureness(row: Prediction, space: LabelSpace) -> float:
+    """By the margin between the two best classes, or else by the label that is most open."""
+    if space.problem == "regression":
+        raise ConfigError("This run predicts numbers, and cannot tell which it is unsure of. Label rows at random.")
+    chances = np.sort(list(row["probabilities"].values()))
+    return float(1 - (chances[-1] - chances[-2] if space.is_exclusive else np.abs(2 * chances - 1).min()))
 
 
 def doubt(record: Text, logits: np.ndarray, row: Prediction, space: LabelSpace) -> Doubt:

@@ -70,16 +70,7 @@ def fit_head(
     last = model.get_submodule(name := model.last_layer)
     examples = train.take(sorted(_drawn(train, last.out_features), key=lambda index: train.lengths[index]))
 
-    def features_of(some: Sequence[Example], draw: int = 0) -> Tensor:
-        """Each `draw` but the first is with dropout."""
-        keys = [(draw, _input_of(example)) for example in some]
-        if new := {key: example for key, example in zip(keys, some, strict=True) if key not in known}:
-            if draw:
-                model.train()
-            known.update(zip(new, _features(model, last, list(new.values()), collate), strict=True))
-            model.eval()
-        return torch.stack([known[key] for key in keys])
-
+    features_of = partial(known_features, model, collate, known)
     features = features_of(examples)
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
@@ -100,6 +91,20 @@ def fit_head(
             weight, bias = _shrunk(weight, bias, noisy, targets, model.terms.loss)
     fitted = {"weight": weight} | ({} if last.bias is None else {"bias": bias})
     return {f"{name}.{part}": value for part, value in fitted.items()}
+
+
+def known_features(
+    model: Any, collate: Callable[[list[Example]], Batch], known: KnownFeatures, some: Sequence[Example], draw: int = 0
+) -> Tensor:
+    """Each `draw` but the first is with dropout."""
+    keys = [(draw, _input_of(example)) for example in some]
+    if new := {key: example for key, example in zip(keys, some, strict=True) if key not in known}:
+        if draw:
+            model.train()
+        last = model.get_submodule(model.last_layer)
+        known.update(zip(new, _features(model, last, list(new.values()), collate), strict=True))
+        model.eval()
+    return torch.stack([known[key] for key in keys])
 
 
 def _input_of(example: Example) -> bytes:

@@ -21,13 +21,15 @@ from nlpexp.models.sentence_encoders.pooling import Pooler, Pooling, skipped_tok
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.classification import planning
 from nlpexp.tasks.classification.encoding import Template
-from nlpexp.tasks.classification.head_start import KnownFeatures, clear_the_way, fit_head
+from nlpexp.tasks.classification.head_start import KnownFeatures, clear_the_way, fit_head, known_features
 from nlpexp.tasks.classification.losses import LossTerms
 from nlpexp.tasks.classification.models import Classifier, LabelWordClassifier, LinearClassifier, VectorClassifier
 from nlpexp.tasks.classification.presets import PRESETS
 from nlpexp.tasks.classification.search import search
+from nlpexp.tasks.classification.unlabelled.guessing import Guesser
 from nlpexp.tasks.label_heads import TaskHead, WordsHead
 from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, token_ids, words_for
+from nlpexp.tasks.shapes import Guesses
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,9 @@ class ClassifierHead(TaskHead):
     def start(self, model: Classifier, train: Examples) -> dict[str, Tensor]:
         return {}
 
+    def guess(self, model: Any, train: Examples, unlabelled: Examples) -> Guesses:
+        return Guesses()
+
     @abstractmethod
     def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
         """From a graph's three inputs to [batch, labels]."""
@@ -71,6 +76,7 @@ class LinearHead(ClassifierHead):
     def __init__(self, task: Any) -> None:
         super().__init__(task)
         self._features: KnownFeatures = {}
+        self._guesser: Guesser | None = None
 
     @property
     def kind(self) -> Any:  # type: ignore[override]
@@ -159,6 +165,11 @@ class LinearHead(ClassifierHead):
         return fit_head(
             model, train, collate, task.space.problem, kept, self._features, by_cosine=setup.sentence_encoder
         )
+
+    def guess(self, model: Any, train: Examples, unlabelled: Examples) -> Guesses:
+        features = partial(known_features, model, partial(self.task.collate, batch_rng=None), self._features)
+        self._guesser = self._guesser or Guesser(unlabelled, features)
+        return self._guesser.guess(train, features, len(self.task.labels), model.last_layer)
 
     def padded_logits(self, model: Any) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
         return model.padded_logits if self.setup.own_pooling else model.backbone.run_padded

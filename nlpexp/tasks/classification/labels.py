@@ -34,11 +34,6 @@ def as_words(label: str) -> str:
     return "" if is_code else words
 
 
-def names_as_examples(labels: Sequence[str], place: str) -> list[Text]:
-    common: dict[str, Any] = {"place": place, "labelled": True, "context": True, "pair": None}
-    return [Text(id=label, text=text, label=label, **common) for label in labels if (text := as_words(label))]
-
-
 def as_number(label: Any) -> float | None:
     try:
         number = float(label)

@@ -11,8 +11,10 @@ from torch.nn import functional as F
 from nlpexp.models.tokens import moved
 from nlpexp.tasks.classification.labels import LabelSpace, number_of
 from nlpexp.tasks.classification.records import Text
+from nlpexp.tasks.guesses import GUESS, MixedTargets
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+Targets = Tensor | MixedTargets
 
 
 def summed_loss(space: LabelSpace, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
@@ -51,7 +53,9 @@ class LossTerms:
     def names(self) -> list[str]:
         return ["label", "margin"] if self.margin else ["label"]
 
-    def __call__(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def __call__(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
+        if isinstance(targets, MixedTargets):
+            return self(logits[: len(targets.answers)], targets.answers) | {GUESS: targets.loss(logits)}
         terms = {"label": self.loss(logits, targets)}
         if self.margin:
             handicapped = logits - self.margin * torch.zeros_like(logits).scatter_(1, targets[:, None], 1)

@@ -12,7 +12,7 @@ from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.sentence_encoders.pooling import Pooler
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
-from nlpexp.tasks.classification.losses import LossTerms
+from nlpexp.tasks.classification.losses import LossTerms, Targets
 
 INNER_SCALE = 0.25  # of the features that a fitted last layer gets; it keeps a head's tanh nearly straight
 
@@ -31,7 +31,7 @@ class LinearClassifier(Classifier):
     def last_layer(self) -> str:
         return f"backbone.model.{head_layers(self.backbone.model)[1]}"
 
-    def losses(self, tokens: Tokens, targets: Tensor) -> dict[str, Tensor]:
+    def losses(self, tokens: Tokens, targets: Targets) -> dict[str, Tensor]:
         return self.terms(self.backbone(tokens).float(), targets)
 
     def outputs(self, tokens: Tokens) -> Tensor:
@@ -51,7 +51,7 @@ class VectorClassifier(Classifier):
     def _logits(self, vectors: Tensor) -> Tensor:
         return self.classifier(F.normalize(vectors, dim=-1) * INNER_SCALE * self.classifier.in_features**0.5).float()
 
-    def losses(self, tokens: Tokens, embeds: Tensor, shares: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def losses(self, tokens: Tokens, embeds: Tensor, shares: Tensor, targets: Targets) -> dict[str, Tensor]:
         return self.terms(self._logits(self.pooler(self.backbone(tokens, embeds), shares)), targets)
 
     def outputs(self, tokens: Tokens, embeds: Tensor, shares: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ class LabelWordClassifier(Classifier):
         self.whole_vocabulary = whole_vocabulary
         self.head = LabelWordHead(backbone, words, train_rows=train_rows)
 
-    def losses(self, tokens: Tokens, masks: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def losses(self, tokens: Tokens, masks: Tensor, targets: Targets) -> dict[str, Tensor]:
         features = self.backbone(tokens, masks)
         logits = self.head.class_logits(features)
         if self.whole_vocabulary:

@@ -42,6 +42,8 @@ class DataProfile:
     separator: str | None = None
     has_lists: bool = False
     has_graph: bool = False
+    descriptions: tuple[str, ...] = ()
+    """Of those labels that have one."""
 
     @property
     def is_few_shot(self) -> bool:
@@ -234,7 +236,7 @@ def _pooling(settings: Any, data: DataProfile, model: ModelProfile, start: str) 
 
 def _names_as_examples(settings: Any, data: DataProfile) -> Choice:
     """To a sentence encoder a label's name is one more example, and a central one."""
-    names = list(filter(None, map(as_words, data.labels)))
+    names = [*data.descriptions, *filter(None, map(as_words, data.labels))]
     if data.paired or settings.mark_spans:
         return False, "a label's name is no example of a relation"
     if not data.is_few_shot:
@@ -242,6 +244,40 @@ def _names_as_examples(settings: Any, data: DataProfile) -> Choice:
     if 2 * len(names) <= len(data.labels):
         return False, "the labels are codes, and no words"
     return True, f"rows are few, so each label's name is one more, such as '{names[0]}' (task.learn_names)"
+
+
+def use_unlabelled(settings: Any, data: DataProfile, setup: HeadSetup, *, is_asked: bool, goes_on: bool) -> Choice:
+    """`is_asked`: the user has named unlabelled texts. `goes_on`: from `init_from`."""
+    given = settings.use_unlabelled
+    if not data.rows and not (setup.has_prototypes or given is True):
+        raise ConfigError(
+            "No row has a label, and only a sentence encoder under the usual head can start from the classes' names. "
+            "Drop the model and the head's settings, or label some rows."
+        )
+    if given is False:
+        return False, "you turned it off"
+    obstacles = {
+        f"the problem is {data.problem}": data.problem != "single_label",
+        "the label is about a relation": data.paired or settings.mark_spans,
+        f"there are over {MANY_CLASSES:,} classes": len(data.labels) > MANY_CLASSES,
+        "the run goes on from init_from": goes_on,
+        "task.head is label_words": settings.head != "linear",
+        "the head starts at random": given is True and not setup.from_features,
+    }
+    for obstacle in (obstacle for obstacle, holds in obstacles.items() if holds):
+        if is_asked or given is True:
+            raise ConfigError(
+                f"Unlabelled texts help where each text has one class and a new linear head starts from the model's "
+                f"features, but {obstacle}. Drop dataset.unlabelled, or add task.use_unlabelled=false."
+            )
+        return False, f"unlabelled texts cannot be used where {obstacle}"
+    if given is True:
+        return True, "you asked for it"
+    if not data.is_few_shot:
+        return False, f"with over {SMALL_PER_CLASS} rows a class, guesses would add nothing"
+    if not setup.has_prototypes:
+        return False, "guesses are known to help only where the head starts from a sentence encoder's features"
+    return True, "labels are few, so they spread to the unlabelled texts near them, if those cluster by class"
 
 
 def _word_counts(data: DataProfile) -> Choice:

@@ -102,7 +102,7 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
     label = listed(row.values.get("label"))
     if is_explicit := isinstance(label, dict):
         label = _applying(label, row)
-    label = list(map(_tidy, label)) if isinstance(label, list) else _tidy(label)
+    label = list(map(tidy, label)) if isinstance(label, list) else tidy(label)
     if separator and isinstance(label, str):
         label = [part.strip() for part in label.split(separator) if part.strip()]
     if not all(isinstance(item, Label | None) for item in (label if isinstance(label, list) else [label])):
@@ -155,7 +155,7 @@ def meant(given: Label, labels: Collection[str]) -> str:
     return alike[0] if len(alike) == 1 else name_of(given)
 
 
-def _tidy(label: Any) -> Any:
+def tidy(label: Any) -> Any:
     """Without what cannot be seen: spaces around it, and the two ways to store an accent."""
     return unicodedata.normalize("NFC", label).strip("\0\u200b").strip() if isinstance(label, str) else label
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -32,10 +33,12 @@ from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of
+from nlpexp.tasks.classification.unlabelled import classes as given_classes
+from nlpexp.tasks.guesses import GUESS, MixedTargets, is_guessed
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_task import LabelTask
-from nlpexp.tasks.protocols import Usage
-from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Prediction, Review, Scores, Share
+from nlpexp.tasks.protocols import Guessing, Usage
+from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Guesses, Prediction, Review, Scores, Share
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ SETTLING_LOGITS = 2**22
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text, ClassifierHead]):
+class Classification(LabelTask[Text, ClassifierHead], Guessing):
     name: ClassVar[str] = "classification"
     fields = FIELDS
     heads = HEADS
@@ -53,7 +56,8 @@ class Classification(LabelTask[Text, ClassifierHead]):
 
     head: Literal["label_words", "linear"] = "linear"
     problem: Problem = "auto"
-    classes: list[Label] | None = None
+    classes: given_classes.Given = None
+    """A list, a mapping from each label to its description, or a file with a label on each line."""
     positive_label: Label | None = None
     ignore_labels: list[Label] = field(default_factory=lambda: ["-"])
     label_separator: str | None = "auto"
@@ -70,6 +74,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
     start_rows: NonNegativeInt = 0
     """Up to so many rows, `head_start=auto` takes the features also where a class has many."""
     learn_names: bool = True
+    use_unlabelled: Literal["auto"] | bool = "auto"
     margin: NonNegativeFloat | Literal["auto"] = "auto"
     word_counts: Literal["auto"] | bool = "auto"
     """Whether a linear model on TF-IDF may join the answer, where dev shows that it helps."""
@@ -97,6 +102,11 @@ class Classification(LabelTask[Text, ClassifierHead]):
     def overrides_loss(self) -> bool:
         return type(self).loss is not Classification.loss
 
+    @cached_property
+    def described(self) -> dict[Label, str]:
+        """`classes`, each with its description or "". A trained model does not ask, so it needs no file."""
+        return given_classes.read_classes(self.classes)
+
     # Reading
 
     def read(self, row: Row, id: str | int, findings: Findings) -> Text:
@@ -109,7 +119,8 @@ class Classification(LabelTask[Text, ClassifierHead]):
     def survey(self, train: Sequence[Text], findings: Findings) -> None:
         self._has_lists = any(isinstance(record.label, list) for record in train)
         options: dict[str, Any] = {"finds_separator": self.label_separator == AUTO, "empty_lists": self.empty_lists}
-        self.form = infer_form(train, findings, problem=self._given_problem(), classes=self.classes, **options)
+        classes = self._new_classes() or (self.classes and self.earlier.labels) or None
+        self.form = infer_form(train, findings, problem=self._given_problem(), classes=classes, **options)
 
     def shorthand(self, value: Any) -> dict[str, Any]:
         is_pair = isinstance(value, list | tuple) and len(value) == 2 and self.paired
@@ -137,12 +148,17 @@ class Classification(LabelTask[Text, ClassifierHead]):
         return {"value": "value"} if problem == "regression" else labels.find_labels(train, self._new_classes())
 
     def _new_classes(self) -> list[Label] | None:
-        return None if self.earlier and self.classes == self.earlier.classes else self.classes
+        return None if self.earlier and self.classes == self.earlier.classes else list(self.described) or None
+
+    def _descriptions(self) -> dict[Label, str]:
+        return self.described if self._new_classes() else {}
 
     def needs(self, train: Sequence[Text]) -> Needs:
         problem = labels.detect_problem(train) if self.problem == AUTO else self.problem
         answers: list[Any] = list(map(labels.number_of if problem == "regression" else names_of, train))
-        probes = [Probe(row.text, [answer], pair=row.pair) for row, answer in zip(train, answers, strict=True)]
+        probes = [
+            Probe(row.text, [answer] * row.labelled, pair=row.pair) for row, answer in zip(train, answers, strict=True)
+        ]
         use = "pairs" if self.mark_spans or train[0].pair is not None else "texts"
         use = "masked_lm" if self.output_head.kind == "masked_lm" else use
         return Needs(use=use, probes=probes, has_classes=problem != "regression")
@@ -159,6 +175,7 @@ class Classification(LabelTask[Text, ClassifierHead]):
             separator=self.form.separator,
             has_lists=self._has_lists,
             has_graph=self.has_graph,
+            descriptions=tuple(filter(None, self._descriptions().values())),
         )
         return planning.plan_classification(self, data, model, earlier.output_head.setup if earlier else None)
 
@@ -195,8 +212,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
         self.encoder = TextEncoder(pretrained.tokenizer, template, self.limit, self.long_inputs, pretrained.linker)
 
     def more_records(self, train: Sequence[Text], findings: Findings) -> list[Text]:
-        is_wanted = self.decided.get(planning.NAMES_AS_EXAMPLES)
-        return labels.names_as_examples(self.labels, train[0].place) if is_wanted else []
+        if train[0].context or not self.decided.get(planning.NAMES_AS_EXAMPLES):
+            return []
+        return given_classes.as_examples(given_classes.wordings(self.labels, self._descriptions()), train[0].place)
 
     def state(self) -> dict[str, Any]:
         space = self.space
@@ -215,6 +233,26 @@ class Classification(LabelTask[Text, ClassifierHead]):
         if self.calibration.word_weight and not self._counts:
             self._counts = word_counts.stored(Path(str(self.pretrained.config_from)))
         self._make_encoder()
+
+    # Learning from unlabelled texts
+
+    def without_answer(self, record: Text) -> Text:
+        return replace(record, labelled=False, label=None)
+
+    def in_place_of_rows(self) -> list[Text]:
+        return given_classes.in_place_of_rows(self.described)
+
+    def plan_unlabelled(self, rows: int, *, is_asked: bool) -> Decision:
+        data = planning.DataProfile(
+            rows=rows, labels=tuple(self.labels), problem=self.space.problem, paired=self.paired
+        )
+        choice = planning.use_unlabelled(
+            self, data, self.output_head.setup, is_asked=is_asked, goes_on=bool(self.earlier)
+        )
+        return Decision("task.use_unlabelled", *choice)
+
+    def guess(self, model: Any, train: Examples, unlabelled: Examples) -> Guesses:
+        return self.output_head.guess(model, train, unlabelled)
 
     # The data report
 
@@ -245,11 +283,16 @@ class Classification(LabelTask[Text, ClassifierHead]):
         return losses.LossTerms(self.loss, margin if self.space.is_exclusive and margin != AUTO else 0)
 
     def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
-        inputs = self.output_head.inputs(Tokens.of(examples))
+        real, guessed = [one for one in examples if not is_guessed(one)], list(filter(is_guessed, examples))
+        inputs = self.output_head.inputs(Tokens.of([*real, *guessed]))
         if batch_rng is None:
             return Batch(inputs)
-        targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
-        return Batch(inputs | {"targets": targets}, dict.fromkeys(self._terms().names, targets.numel()))
+        targets = torch.from_numpy(np.stack([example["target"] for example in (*real, *guessed)])[: len(real)])
+        counts = dict.fromkeys(self._terms().names, targets.numel())
+        if not guessed:
+            return Batch(inputs | {"targets": targets}, counts)
+        mixed = MixedTargets.of(targets, guessed, len(self.labels))
+        return Batch(inputs | {"targets": mixed}, counts | {GUESS: len(guessed)})
 
     def term_weights(self) -> dict[str, float]:
         return {"label": 0.0} if self._terms().margin else {}
@@ -317,6 +360,9 @@ class Classification(LabelTask[Text, ClassifierHead]):
 
     def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
         return answers.doubt(record, self._logits(record, outputs), self.decode(record, outputs), self.space)
+
+    def unsureness(self, record: Text, prediction: Prediction) -> float:
+        return answers.unsureness(prediction, self.space)
 
     # Scores and files
 

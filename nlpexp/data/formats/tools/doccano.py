@@ -10,6 +10,7 @@ from nlpexp.data.offsets import UNITS_COLUMN, utf16_length
 
 def _row(row: Marked) -> dict[str, Any]:
     texts: dict[str, Any] = {"id": row.id, "text": row.text} | ({} if row.pair is None else {"text_pair": row.pair})
+    texts |= row.notes
     if row.spans is None:
         return texts | {"label": row.labels}
     spans = [[utf16_length(row.text[:start]), utf16_length(row.text[:end]), kind] for start, end, kind in row.spans]

@@ -167,7 +167,7 @@ def write(rows: Sequence[Marked], project: Project) -> str:
             {} if row.score is None else {"score": row.score}
         )
         data = {"id": row.id, project.text: row.text} | ({} if row.pair is None else {project.pair: row.pair})
-        return json.dumps({"data": data, "predictions": [prediction]}, ensure_ascii=False)
+        return json.dumps({"data": data | row.notes, "predictions": [prediction]}, ensure_ascii=False)
 
     return "[" + ",\n".join(map(task, rows)) + "]\n"
 

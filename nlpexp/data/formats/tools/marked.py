@@ -1,6 +1,6 @@
 """A prediction as annotation tools think of one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -22,6 +22,8 @@ class Marked:
     labels: list[str] | None = None
     pair: str | None = None
     score: float | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    """More keys, which the tools keep beside the text and export again."""
 
 
 @dataclass(frozen=True)

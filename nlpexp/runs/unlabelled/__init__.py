@@ -1,0 +1,1 @@
+"""Texts without answers in a run: reading them, planning their use, and showing what they gave."""

@@ -1,0 +1,1 @@
+"""What a classifier learns from texts without labels, and from the names of its classes."""
