@@ -17,6 +17,7 @@ from nlpexp.data.rows import Header, Record, Row, Table
 from nlpexp.data.sources import named_columns, open_files
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.inference.explanations import explaining, explanation
 from nlpexp.inference.export.onnx import OnnxModel
 from nlpexp.inference.extra_metrics import ExtraMetrics, score_labelled
 from nlpexp.inference.saved import SavedModel
@@ -85,9 +86,12 @@ class Predictor:
         self.inference.budget_key = "max_tokens"
         self.run: Callable[[Batch], Any] = self.inference.run
 
-    def predict(self, inputs: Inputs) -> list[Prediction]:
-        """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string."""
-        return [row for part in self.stream(self.tables_of(inputs)) for row in part.rows]
+    def predict(self, inputs: Inputs, *, explain: bool = False) -> list[Prediction]:
+        """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string.
+
+        With `explain`, a classifier adds the words that weighed most, as `explanation`.
+        """
+        return [row for part in self.stream(self.tables_of(inputs), explain=explain) for row in part.rows]
 
     def suggest(
         self, inputs: Inputs, k: int = ROWS, *, random_share: float = RANDOM_SHARE, candidates: int = CANDIDATES
@@ -170,8 +174,12 @@ class Predictor:
         reader = Reader(self.task, self.saved.manifest["columns"], spans=self.spans, numbered=numbered)
         return reader.read(tables, findings, strict=False)
 
-    def stream(self, tables: Iterable[Table], *, with_lines: bool = False, scored: bool = False) -> Iterator[Predicted]:
+    def stream(
+        self, tables: Iterable[Table], *, with_lines: bool = False, scored: bool = False, explain: bool = False
+    ) -> Iterator[Predicted]:
         """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""
+        if explain:
+            explaining(self.task)
         findings, tables = Findings(), list(tables)
         with_lines = with_lines and any(table.blank_lines is not None for table in tables)
         records = self.read(tables, findings)
@@ -184,7 +192,7 @@ class Predictor:
             elif self.pairs:
                 raise ConfigError(f"task={self.task.name} has no use for pairs=. Drop it.")
             self.task.inspect(chunk, findings)
-            part = Predicted.related(self.task, chunk, self.decode(chunk, findings))
+            part = Predicted.related(self.task, chunk, self.decode(chunk, findings, explain=explain))
             if with_lines:
                 for record, row in zip(part.records, part.rows, strict=True):
                     file, _, line = record.place.rpartition(":")
@@ -193,12 +201,14 @@ class Predictor:
         _warn(findings)
 
     @library_settings
-    def decode(self, records: Sequence[Record], findings: Findings) -> list[Prediction]:
-        return finish(self.steps(records, findings))
+    def decode(self, records: Sequence[Record], findings: Findings, *, explain: bool = False) -> list[Prediction]:
+        return finish(self.steps(records, findings, explain=explain))
 
-    def steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
+    def steps(
+        self, records: Sequence[Record], findings: Findings, *, explain: bool = False
+    ) -> Generator[None, None, list[Prediction]]:
         """The same, pausing after encoding and after each micro-batch."""
-        steps = self._steps(records, findings)
+        steps = self._steps(records, findings, explain)
         while True:
             with self._turn:
                 try:
@@ -207,11 +217,15 @@ class Predictor:
                     return end.value
             yield
 
-    def _steps(self, records: Sequence[Record], findings: Findings) -> Generator[None, None, list[Prediction]]:
+    def _steps(
+        self, records: Sequence[Record], findings: Findings, explain: bool
+    ) -> Generator[None, None, list[Prediction]]:
         rows = []
         for some, examples in self.encode(records, findings):
             yield
             rows += yield from self.inference.steps(some, examples)
+        for record, row in zip(records, rows, strict=True) if explain else ():
+            row |= yield from explanation(self.inference, record)
         return rows
 
     def encode(self, records: Sequence[Record], findings: Findings) -> Iterator[tuple[Sequence[Record], Examples]]:

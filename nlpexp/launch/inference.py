@@ -94,10 +94,13 @@ class Predict(OnFile[int]):
     layout: str = "rows"
     from_name: str | None = None
     to_name: str | None = None
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if not self.output:
             raise ConfigError("nlpexp predict needs output=FILE.")
+        if self.explain and self.layout != "rows":
+            raise ConfigError(f"layout={self.layout} has no place for explain=true. Drop one.")
         if self.layout != "conll" and Path(self.output).suffix.lower() in COLUMNS:
             raise ConfigError(f"output={self.output} is named as a column file. Add layout=conll, or use .jsonl.")
         if (ending := Path(self.output).suffix.lower()) in TIMED:
@@ -123,7 +126,7 @@ class Predict(OnFile[int]):
         return 0
 
     def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
-        return predictor.stream(tables, with_lines=True)
+        return predictor.stream(tables, with_lines=True, explain=self.explain)
 
 
 @dataclass(kw_only=True)
@@ -135,6 +138,8 @@ class Align(Predict):
     def __post_init__(self) -> None:
         if not self.output:
             raise ConfigError("nlpexp align needs output=FILE.")
+        if self.explain:
+            raise ConfigError("explain has no part in aligning. Drop it.")
         super().__post_init__()
         if self.segments and self.layout != "rows":
             raise ConfigError("segments=true writes a manifest. Give the output the ending .jsonl, .csv or .tsv.")

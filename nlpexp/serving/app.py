@@ -5,6 +5,7 @@ import hmac
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,16 +19,21 @@ from starlette.requests import ClientDisconnect
 
 import nlpexp
 from nlpexp.errors import UserError, suggest
+from nlpexp.inference.explanations import explaining
 from nlpexp.inference.predictor import Predictor
+from nlpexp.pages.rendering import render
 from nlpexp.serving.batching import Batcher, Busy
-from nlpexp.serving.inputs import Limits, parse_inputs
-from nlpexp.tasks.protocols import Searchable
+from nlpexp.serving.inputs import AUDIO_ENDINGS, Limits, parse_inputs
+from nlpexp.serving.uploads import ENDINGS, read_upload
+from nlpexp.tasks.protocols import Explaining, Searchable
 from nlpexp.training.inference import Predicted
 
 if TYPE_CHECKING:
     from nlpexp.inference.index.index import Index
 
 MOST_RESULTS = 1000
+BASE64_GROWTH = 4 / 3
+SCRIPTS = ("api.js", "inputs.js", "answers.js", "code.js", "page.js")
 LOCAL_NAMES = ["127.0.0.1", "localhost"]
 REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The API key is missing or wrong."},
@@ -71,7 +77,11 @@ def _index_of(predictor: Predictor) -> "Index | None":
     return index
 
 
-def _describe(name: str, predictor: Predictor, searchable: bool) -> dict[str, Any]:
+def _hears(predictor: Predictor) -> bool:
+    return any(field.name == "audio" for field in predictor.task.fields)
+
+
+def _describe(name: str, predictor: Predictor, searchable: bool, limits: Limits) -> dict[str, Any]:
     task = predictor.task
     return {
         "name": name,
@@ -82,15 +92,19 @@ def _describe(name: str, predictor: Predictor, searchable: bool) -> dict[str, An
         "paired": getattr(task, "paired", False),
         "labels": task.describe().get("labels", []),
         "searchable": searchable,
+        "explains": isinstance(task, Explaining),
+        "endings": AUDIO_ENDINGS if _hears(predictor) else ENDINGS,
+        "limits": asdict(limits),
     }
 
 
-async def _body(request: Request, limit: float) -> bytes:
-    body = bytearray()
+async def _body(request: Request, limit: float, *, in_base64: bool = False) -> bytes:
+    """The limit is on the files as the user has them, so what base64 adds does not count."""
+    body, most = bytearray(), limit * 1e6 * BASE64_GROWTH + 1000 if in_base64 else limit * 1e6
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > limit * 1e6:
+            if len(body) > most:
                 raise HTTPException(413, f"The body is above the limit of {limit:g} MB. Send less at once.")
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
@@ -117,7 +131,8 @@ def create_app(
     limits = limits or Limits()
     batcher = Batcher(predictors, limits.max_queue)
     indexes = {name: index for name, one in predictors.items() if (index := _index_of(one)) is not None}
-    runs = [_describe(name, predictor, name in indexes) for name, predictor in predictors.items()]
+    runs = [_describe(name, predictor, name in indexes, limits) for name, predictor in predictors.items()]
+    html = render(Path(__file__).with_name("page"), SCRIPTS)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -140,7 +155,7 @@ def create_app(
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
-        return HTMLResponse(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+        return HTMLResponse(html)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -152,17 +167,22 @@ def create_app(
 
     body = {"requestBody": {"required": True, "content": {"application/json": {"schema": Inputs.model_json_schema()}}}}
 
-    @asynccontextmanager
-    async def answer_to(name: str, request: Request, **way: bool) -> AsyncIterator[Predicted]:
+    @app.exception_handler(UserError)
+    async def refuse(_: Request, error: UserError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 422)
+
+    def named(name: str) -> Predictor:
         if name not in predictors:
             raise HTTPException(404, f"There is no such run. {suggest(name[:100], predictors)}")
-        audio = any(field.name == "audio" for field in predictors[name].task.fields)
+        return predictors[name]
+
+    @asynccontextmanager
+    async def answer_to(name: str, request: Request, **way: bool) -> AsyncIterator[Predicted]:
+        audio = _hears(named(name))
         try:
-            sent = await _body(request, limits.max_megabytes)
+            sent = await _body(request, limits.max_megabytes, in_base64=audio)
             inputs = await run_in_threadpool(parse_inputs, sent, limits, audio=audio)
             yield await _unless_abandoned(request, batcher.submit(name, inputs, **way))
-        except UserError as error:
-            raise HTTPException(422, str(error)) from None
         except Busy:
             raise HTTPException(
                 429, f"{limits.max_queue} requests are waiting. Try again.", {"Retry-After": "1"}
@@ -171,9 +191,11 @@ def create_app(
     route: dict[str, Any] = {"dependencies": guarded, "responses": REFUSALS, "openapi_extra": body}
 
     @app.post("/runs/{name}/predict", response_model=Answer, **route)
-    async def predict(name: str, request: Request) -> JSONResponse:
+    async def predict(name: str, request: Request, explain: bool = False) -> JSONResponse:
         """One prediction for each input, in order: the rows that `nlpexp predict` writes."""
-        async with answer_to(name, request) as found:
+        if explain:
+            explaining(named(name).task)
+        async with answer_to(name, request, explains=explain) as found:
             vectors = {} if found.vectors is None else {"embeddings": found.vectors.tolist()}
             return _response({"predictions": found.rows} | vectors, found)
 
@@ -191,5 +213,13 @@ def create_app(
         async with answer_to(name, request, embeds_only=True) as found:
             rows = () if found.vectors is None else indexes[name].rows_for(found.records, found.vectors, k)
             return _response({"results": await run_in_threadpool(lambda: list(rows))}, found)
+
+    @app.post("/runs/{name}/read", dependencies=guarded, responses=REFUSALS)
+    async def read(name: str, request: Request, file: Annotated[str, Query(max_length=255)]) -> JSONResponse:
+        """The body is a file of texts with this name. Gives each row's `line`, and the `input` to send for it."""
+        if _hears(predictor := named(name)):
+            raise HTTPException(422, "This run takes recordings. Send each to predict.")
+        content = await _body(request, limits.max_megabytes)
+        return JSONResponse({"rows": await run_in_threadpool(read_upload, predictor, content, file, limits)})
 
     return app

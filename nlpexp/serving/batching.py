@@ -17,6 +17,7 @@ import numpy as np
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
+from nlpexp.inference.explanations import MOST_TRIED
 from nlpexp.inference.predictor import Predictor
 from nlpexp.tasks.protocols import Pooled
 from nlpexp.tasks.shapes import Prediction
@@ -41,6 +42,7 @@ class _Request:
     tokens: float
     embeds_only: bool = False
     aligns: bool = False
+    explains: bool = False
     answer: Future[Predicted] = field(default_factory=Future)
     """It stays pending until the end, so that its client can cancel it at any time."""
     records: list[Record] = field(default_factory=list)
@@ -73,10 +75,18 @@ class Batcher:
             return sum(not other.answer.done() for other in (*self._waiting, *(request for request, _ in self._large)))
 
     def submit(
-        self, run: str, inputs: Sequence[Any], *, embeds_only: bool = False, aligns: bool = False
+        self,
+        run: str,
+        inputs: Sequence[Any],
+        *,
+        embeds_only: bool = False,
+        aligns: bool = False,
+        explains: bool = False,
     ) -> Future[Predicted]:
         """Cancelling the result drops the work, at the end of the micro-batch at hand."""
-        request = _Request(run, inputs, _tokens(inputs), embeds_only, aligns)
+        request = _Request(
+            run, inputs, _tokens(inputs) * (MOST_TRIED if explains else 1), embeds_only, aligns, explains
+        )
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
@@ -120,7 +130,7 @@ class Batcher:
             fitting = (
                 group
                 for group in groups
-                if group[0].run == request.run
+                if (group[0].run, group[0].explains) == (request.run, request.explains)
                 and request.tokens + sum(other.tokens for other in group) <= self._room(request)
             )
             if group := next(fitting, None):
@@ -172,7 +182,7 @@ def _answer(predictor: Predictor, group: Sequence[_Request]) -> Steps:
     try:
         records = [record for request in group for record in request.read_as]
         findings = Findings()
-        rows = iter((yield from predictor.steps(records, findings)) if records else ())
+        rows = iter((yield from predictor.steps(records, findings, explain=group[0].explains)) if records else ())
         # Inputs are related within their own request only: one user's notes are not another's neighbours.
         parts: list[list[Prediction]] = [[next(rows) for _ in request.records] for request in group]
         answers = [_related(predictor, request, part) for request, part in zip(group, parts, strict=True)]

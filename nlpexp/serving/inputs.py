@@ -12,6 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from nlpexp.errors import DataError
 
+AUDIO_ENDINGS = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 MAX_SAMPLES_A_SECOND = 2 * 192_000  # over all channels
 
 
@@ -26,6 +27,13 @@ class Limits:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key != "id"]
+    parts = value if isinstance(value, list | tuple) else [value]
+    return all(part in (None, [], (), {}) or (isinstance(part, str) and not part.strip()) for part in parts)
 
 
 def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
@@ -47,10 +55,12 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
             raise DataError(
                 f"The inputs are above the limit of {limits.max_characters:,} characters. Send less at once."
             )
+        for number in (number for number, value in enumerate(inputs) if is_blank(value)):
+            raise DataError(f"input:{number}: it is empty. Type a text, or leave this input out.")
         return inputs
     seconds, clips = limits.max_audio_seconds, []
     for number, value in enumerate(inputs):
-        clips.append({"audio": (clip := _clip(value, f"input:{number}", seconds))})
+        clips.append({"audio": (clip := _clip(value, f"input:{number}", seconds, limits))})
         clips[-1] |= shared | {key: value[key] for key in ("id", "text", "hotwords") if key in value}
         seconds -= len(clip["array"]) / clip["sampling_rate"]
     if len(json.dumps([{**clip, "audio": None} for clip in clips], ensure_ascii=False)) > limits.max_characters:
@@ -58,7 +68,7 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
     return clips
 
 
-def _clip(value: Any, place: str, seconds: float) -> dict[str, Any]:
+def _clip(value: Any, place: str, seconds_left: float, limits: Limits) -> dict[str, Any]:
     encoded = value.get("audio") if isinstance(value, dict) else None
     if not isinstance(encoded, dict) or not isinstance(encoded.get("base64"), str):
         raise DataError(f'{place}: send audio as {{"audio": {{"base64": "<the file>"}}}}. The server reads no paths.')
@@ -67,9 +77,14 @@ def _clip(value: Any, place: str, seconds: float) -> dict[str, Any]:
     try:
         with soundfile.SoundFile(io.BytesIO(base64.b64decode(encoded["base64"], validate=True))) as file:
             # Checked before decoding: a small file can hold hours of silence.
-            if file.frames > seconds * file.samplerate or file.samplerate * file.channels > MAX_SAMPLES_A_SECOND:
-                raise DataError(f"{place}: the audio is too long, or has too many channels. Send less at once.")
+            if file.frames > seconds_left * file.samplerate:
+                raise DataError(
+                    f"{place}: the audio is too long. It lasts {file.frames / file.samplerate:,.1f} seconds, and the "
+                    f"limit is {limits.max_audio_seconds:g} seconds for one request. Cut it into parts."
+                )
+            if file.samplerate * file.channels > MAX_SAMPLES_A_SECOND:
+                raise DataError(f"{place}: the audio has too many channels, or too high a rate. Save it as mono.")
             samples: np.ndarray = file.read(dtype="float32", always_2d=True)
             return {"array": samples, "sampling_rate": file.samplerate}
     except (binascii.Error, ValueError, soundfile.SoundFileError) as error:
-        raise DataError(f"{place}: this is not the base64 of a WAV, FLAC, OGG or MP3 file.") from error
+        raise DataError(f"{place}: this is no WAV, FLAC, OGG or MP3 file, or not the base64 of one.") from error

@@ -188,3 +188,19 @@ class Doubting:
 
     @abstractmethod
     def doubt(self, record: Any, outputs: Sequence[Any]) -> Doubt: ...
+
+
+class Explaining:
+    """Its answer can be weighed against that for the same input with some words left out, for `explain`."""
+
+    @abstractmethod
+    def texts_of(self, record: Any) -> dict[str, str]:
+        """By field."""
+
+    @abstractmethod
+    def without(self, record: Any, field: str, start: int, end: int) -> Any | None:
+        """A copy that lacks these characters of one text. None if they cannot be left out."""
+
+    @abstractmethod
+    def losses(self, records: Sequence[Any], outputs: Sequence[Sequence[Any]]) -> list[float]:
+        """For each record but the first, how much less it speaks for the first one's answer."""

@@ -96,6 +96,8 @@ class Entry:
     """Changes when the vector would."""
     traits: bytes
     """For `Searchable.rescore`."""
+    opening: str = ""
+    """The first words of its text, for a search's results."""
 
 
 @dataclass

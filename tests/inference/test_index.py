@@ -18,7 +18,7 @@ from nlpexp.errors import DataError
 from nlpexp.inference.index import vectors
 from nlpexp.inference.index.vectors import Vectors
 from nlpexp.inference.predictor import Predictor
-from tests.support.browser import page_at
+from tests.support.browser import chromium, page_at
 from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
 from tests.support.notes import NOTES, ROWS, encoder
@@ -182,11 +182,10 @@ def test_served_index_answers_its_route_and_its_search_box(run):
             paths = ("/indexed/search", "/index/search?k=0")
             assert [client.post(path, json={"inputs": ["Rye"]}).status_code for path in paths] == [404, 422]
         index.add([{"id": "x", "title": "<img src=x onerror=alert(1)>"}])
-        with page_at(address) as (page, problems, _):
-            page.get_by_label("Search the index").fill("<img src=x onerror=alert(1)>")
+        with chromium() as browser, page_at(browser, address) as page:
+            page.get_by_label("Search the notes").fill("<img src=x onerror=alert(1)>")
             page.get_by_role("button", name="Search").click()
-            assert "<img src=x" in page.locator("#result tr").first.inner_text()
-            assert (page.locator("#result tr").count(), page.locator("img").count()) == (10, 0)
-            page.get_by_label("Run").select_option("indexed")
-            assert page.get_by_label("Search the index").is_hidden()
-        assert not problems
+            assert "<img src=x" in page.locator("#result tbody tr").first.inner_text()
+            assert (page.locator("#result tbody tr").count(), page.locator("img").count()) == (10, 0)
+            page.get_by_label("Model").select_option("indexed")
+            assert page.get_by_label("Search the notes").is_hidden()

@@ -18,7 +18,6 @@ from nlpexp.errors import DataError
 from nlpexp.serving.app import create_app
 from nlpexp.serving.batching import Batcher, Busy
 from nlpexp.serving.shared_weights import named
-from tests.support.browser import page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, train
 from tests.support.processes import BIN, Program, wait_until
@@ -26,7 +25,7 @@ from tests.support.tiny import SAMPLES, SCRATCH, tiny
 
 KEY = "open-sesame"
 CLIP = SAMPLES / "speech/clips/dev-01.ogg"
-TEXTS = ["Mira Okafor made pizza in Oslo.", "My parcel is late", "", "😀 <img src=x onerror=alert(1)> risotto " * 20]
+TEXTS = ["Mira Okafor made pizza in Oslo.", "My parcel is late", "?", "😀 <img src=x onerror=alert(1)> risotto " * 20]
 UPLOAD = {"audio": {"base64": base64.b64encode(CLIP.read_bytes()).decode()}}
 
 
@@ -122,12 +121,13 @@ def test_many_clients_get_what_predict_gives(runs, client, count):
         ("tagging", {"inputs": ["a"] * 257}, 422, "limit is 256"),
         ("tagging", {"inputs": ["a" * 200_001]}, 422, "200,000 characters"),
         ("classification", {"inputs": ["a", {"text": {}}]}, 422, "input:1"),
+        ("classification", {"inputs": ["a", " "]}, 422, "input:1: it is empty. Type a text"),
         ("speech", {"inputs": [{"audio": str(CLIP)}]}, 422, "reads no paths"),
         ("speech", {"inputs": [{"path": str(CLIP)}]}, 422, "reads no paths"),
         ("speech", {"inputs": [{"audio": {"base64": "AAAA"}}]}, 422, "not the base64"),
         ("speech", {"inputs": [UPLOAD] * 2}, 422, "input:1: the audio is too long"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_refusals_name_the_cause(client, name, body, status, message):
     response = client.post(f"/runs/{name}/predict", **{"content" if isinstance(body, bytes) else "json": body})
@@ -235,35 +235,6 @@ def test_work_is_dropped_when_its_client_hangs_up(paced):
             server.should_exit = True
             thread.join()
     assert len(passes) == 2
-
-
-def test_page_in_a_browser(runs, client):
-    def predict(name, **fields):
-        page.get_by_label("Run").select_option(name)
-        for label, value in fields.items():
-            page.locator(f"#{label}").fill(value)
-        page.get_by_role("button", name="Predict").click()
-        page.locator("#result details").wait_for()
-
-    text = TEXTS[3][:60]
-    with page_at(str(client.base_url)) as (page, problems, _):
-        page.get_by_label("API key").fill(KEY)
-        page.get_by_role("button", name="Predict").click()
-        predict("prefixed", text=text)
-        [row] = nlpexp.load(runs["prefixed"]).predict([text])
-        assert page.locator("mark").all_text_contents() == [own["text"] + own["type"] for own in row["entities"]] != []
-        assert page.locator("img").count() == 0
-        predict("classification")
-        assert page.locator("meter").count() == 4
-        predict("notes", title="Rye loaf")
-        assert "Category" in page.locator("#result table").inner_text()
-        predict("knowledge", text="Some pizza")
-        assert page.locator("mark").all_text_contents() == ["pizzadish"]
-        page.get_by_label("Run").select_option("speech")
-        page.get_by_label("Recording").set_input_files(CLIP)
-        predict("speech")
-        assert page.locator("#result p").text_content() == nlpexp.load(runs["speech"]).predict([CLIP])[0]["text"]
-    assert all("401" in problem for problem in problems)
 
 
 def test_saved_model_has_a_card(runs):

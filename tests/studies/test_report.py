@@ -14,7 +14,7 @@ from nlpexp.runs.preparation import prepare
 from nlpexp.runs.scores.statistics import FORMULAS
 from nlpexp.studies.report import naming
 from nlpexp.studies.report.changes import changes
-from tests.support.browser import page_at
+from tests.support.browser import chromium, page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, succeed, train, write
 from tests.support.processes import Program
@@ -189,7 +189,7 @@ def test_printed_table_keeps_its_figures_whole_in_80_columns(sweep, monkeypatch)
 
 def test_page_in_a_browser(sweep):
     report(sweep)
-    with page_at((sweep / "report.html").as_uri()) as (page, problems, requests):
+    with chromium() as browser, page_at(browser, (sweep / "report.html").as_uri()) as page:
         assert page.title() == "reported: report"
         assert page.locator("script, b").count() == 0
         assert page.locator(".main tr").count() == 5
@@ -199,7 +199,7 @@ def test_page_in_a_browser(sweep):
         assert page.locator(".examples td:visible").first.inner_text().startswith(SCRIPT)
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert (problems, len(requests)) == ([], 1)
+    assert len(page.requested) == 1
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -4,19 +4,50 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+PHONE = {"width": 390, "height": 800}
 
 
 @contextmanager
-def page_at(url):
-    """The page, the errors that it logs, and the requests that it makes."""
+def chromium():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("needs Chromium")
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        page, problems, requests = playwright.chromium.launch(executable_path=program).new_page(), [], []
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@contextmanager
+def page_at(browser, url):
+    """The page, with the URLs that it asks for as `requested`. No script may fail, or be refused."""
+    with browser.new_page() as page:
+        problems, page.requested = [], []
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("request", lambda request: requests.append(request.url))
+        page.on("request", lambda request: page.requested.append(request.url))
         page.goto(url)
-        yield page, problems, requests
+        yield page
+    assert [problem for problem in problems if not problem.startswith("Failed to load resource")] == []
+
+
+def broken_words(page, selector):
+    """Those of ordinary length that lie on two lines."""
+    return page.evaluate(
+        r"""selector => [...document.querySelectorAll(selector)].flatMap(root => {
+            const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), found = [];
+            while (walker.nextNode()) for (const word of walker.currentNode.data.matchAll(/\w[\w.%]{1,15}/g)) {
+                const range = new Range();
+                range.setStart(walker.currentNode, word.index);
+                range.setEnd(walker.currentNode, word.index + word[0].length);
+                if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) found.push(word[0]);
+            }
+            return found;
+        })""",
+        selector,
+    )
+
+
+def is_too_wide(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")

@@ -1,7 +1,7 @@
 """An index's files.
 
-    notes.sqlite       each note's id, title and traits; the run that made the index; the name of its vectors' file;
-                       from the first removal on, the next id for a note without one
+    notes.sqlite       each note's id, title, opening and traits; the run that made the index; the name of its
+                       vectors' file; from the first removal on, the next id for a note without one
     vectors-N.faiss    the vectors, under the notes' row numbers
     model/             a copy of the run's model, so that the index outlives the run
 
@@ -55,6 +55,10 @@ def sole_writer(path: Path) -> Iterator[None]:
         lock = FileLock(path / f"{SCRATCH}lock").acquire()
     with lock:
         yield
+
+
+def _shown(id: Id, entry: Entry) -> str:
+    return json.dumps({"id": id, "title": entry.title} | ({"text": entry.opening} if entry.opening else {}))
 
 
 class Store:
@@ -136,7 +140,7 @@ class Store:
             return list(islice((id for id in following if str(id) not in given and not _is_taken(database, id)), size))
 
     def nearest(self, query: np.ndarray, count: int) -> tuple[np.ndarray, list[str], list[bytes]]:
-        """Cosines, and for each the JSON of its id and title, and its traits."""
+        """Cosines, and for each the JSON that a search shows, and its traits."""
         with self._transaction() as database:
             numbers, cosines = self._current(database).nearest(query, count)
             rows = database.execute(
@@ -170,7 +174,7 @@ class Store:
                 database.executemany(
                     "INSERT INTO notes VALUES (?, ?, ?, ?, ?)",
                     (
-                        (number, key_of(id), entry.digest, json.dumps({"id": id, "title": entry.title}), entry.traits)
+                        (number, key_of(id), entry.digest, _shown(id, entry), entry.traits)
                         for number, (id, entry) in enumerate(new, first)
                     ),
                 )

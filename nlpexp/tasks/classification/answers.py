@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.classification.confidence import Calibration, with_floor
 from nlpexp.tasks.classification.labels import MANY_CLASSES, TOP_CLASSES, LabelSpace, number_of
-from nlpexp.tasks.classification.records import Text
+from nlpexp.tasks.classification.records import Text, name_of
 from nlpexp.tasks.shapes import Doubt, Prediction
 
 
@@ -77,3 +77,16 @@ def _disbelief(logits: np.ndarray, given: np.ndarray, *, exclusive: bool) -> flo
         return float(np.abs(expit(logits) - given).max())
     # By the ratio of the chances: a hard row's label is the runner-up, and a wrong one is nowhere near.
     return float(expit(logits[~given].max() - logits[given].max(initial=-np.inf)))
+
+
+def odds_lost(logits: np.ndarray, row: Prediction, space: LabelSpace) -> list[float]:
+    """`logits` is [1 + others, labels], with the whole input first. Each other's fall in the log odds of `row`."""
+    if space.problem == "regression":
+        return np.abs(logits[0, 0] - logits[1:, 0]).tolist()
+    guess = guess_of(row)
+    chosen = [space.names.index(name_of(label)) for label in (guess if isinstance(guess, list) else [guess])]
+    if space.is_exclusive:
+        odds = logits[:, chosen[0]] - logsumexp(np.delete(logits, chosen[0], 1), 1)
+    else:  # where no label is chosen, the odds against the nearest
+        odds = logits[:, chosen].mean(1) if chosen else -logits[:, logits[0].argmax()]
+    return (odds[0] - odds[1:]).tolist()

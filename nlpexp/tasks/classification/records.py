@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -197,3 +197,20 @@ def marked_parts(text: str, spans: dict[str, Any]) -> list[str]:
         (*place, marks) for place, marks in zip(_ranges(spans), ("__", "[]"), strict=True)
     )
     return [text[:a], first[0] + text[a:b] + first[1], text[b:c], second[0] + text[c:d] + second[1], text[d:]]
+
+
+def without(record: Text, side: str, start: int, end: int) -> Text | None:
+    """None where that would touch a marked span."""
+    text = record.text if side == "text" else record.pair or ""
+    before, after = text[:start], text[end:]
+    # One space stays between the neighbours, since a tokenizer may make a token of a second.
+    before, after = (before.removesuffix(" "), after) if before else ("", after.removeprefix(" "))
+    if side != "text":
+        return replace(record, pair=before + after)
+    spans, cut = dict(record.spans or {}), len(text) - len(before) - len(after)
+    for name in ("span1", "span2") if spans else ():
+        index = spans[f"{name}_index"]
+        if index < len(before) + cut and len(before) < index + len(spans[f"{name}_text"]):
+            return None
+        spans[f"{name}_index"] -= cut * (index >= len(before))
+    return replace(record, text=before + after, spans=spans or None)

@@ -32,12 +32,12 @@ from nlpexp.tasks.classification.export.usage import usage_of
 from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
-from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of
+from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of, without
 from nlpexp.tasks.classification.unlabelled import classes as given_classes
 from nlpexp.tasks.guesses import GUESS, MixedTargets, is_guessed
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_task import LabelTask
-from nlpexp.tasks.protocols import Guessing, Usage
+from nlpexp.tasks.protocols import Explaining, Guessing, Usage
 from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Guesses, Prediction, Review, Scores, Share
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ SETTLING_LOGITS = 2**22
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text, ClassifierHead], Guessing):
+class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     name: ClassVar[str] = "classification"
     fields = FIELDS
     heads = HEADS
@@ -363,6 +363,16 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing):
 
     def unsureness(self, record: Text, prediction: Prediction) -> float:
         return answers.unsureness(prediction, self.space)
+
+    def texts_of(self, record: Text) -> dict[str, str]:
+        return {"text": record.text} | ({} if record.pair is None else {"text_pair": record.pair})
+
+    def without(self, record: Text, field: str, start: int, end: int) -> Text | None:
+        return without(record, field, start, end)
+
+    def losses(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[float]:
+        logits = np.stack(list(map(self._logits, records, outputs)))
+        return answers.odds_lost(logits, self.decode(records[0], outputs[0]), self.space)
 
     # Scores and files
 

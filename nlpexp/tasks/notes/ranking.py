@@ -26,6 +26,7 @@ BUCKETS = 2**18  # words are hashed, so a saved model holds none of train's
 NOTES_COUNTED = 50_000
 LENDERS, SHARPNESS = 30, 10.0  # so many of the nearest notes lend their links, by a softmax of their scores
 _TERM = np.dtype([("bucket", "<i4"), ("weight", "<f4")])
+OPENING = 160  # characters of a body that an index keeps
 
 
 class Mix(NamedTuple):
@@ -141,7 +142,7 @@ def index_entries(notes: Sequence[Content], ranker: Ranker | None) -> list[Entry
     traits = ranker.traits(notes).packed() if ranker else [b""] * len(notes)
     texts = (repr((note.title, note.body, note.tags)).encode() for note in notes)
     return [
-        Entry(note.title, hashlib.blake2b(text, digest_size=16).digest(), packed)
+        Entry(note.title, hashlib.blake2b(text, digest_size=16).digest(), packed, note.body[:OPENING])
         for note, text, packed in zip(notes, texts, traits, strict=True)
     ]
 
