@@ -8,6 +8,7 @@ defaults:
 task:
   _target_: nlpexp.tasks.tagging.Tagging
   head: auto  # label_words where the model has a vocabulary head, and else linear; or spans, which may overlap
+  head_start: auto  # the linear head starts from the labels' shares of train, or at random
   max_length: null  # tokens in a window; by default 256, or what the model has room for
   overlap: 0.25  # the share of a window that is context
   context: 0  # tokens of the same document that are read on each side of a sentence

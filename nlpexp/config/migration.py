@@ -49,6 +49,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "span_bonus": 0.0,
             "sentences": "whole",
             "cut": "words",
+            "head_start": "random",
         },
         "Speech": {"orthography": "folded"},
         "KnowledgePretraining": {"common_masks": False, "tag_weight": 0.0},

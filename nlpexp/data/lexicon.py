@@ -24,6 +24,9 @@ PLACES = 8  # a byte for each kind: first, inner, last and only token of any mat
 SHARED = 0
 COLUMNS = (Field("name", ("entity", "pattern", "实体")), Field("type", ("label", "category", "类型")))
 
+Entities = Iterable[tuple[str, list[tuple[str, str]]]]
+"""Texts, each with the type and the name of its entities."""
+
 _GAP = regex.compile(r"\s+")
 
 
@@ -83,6 +86,13 @@ class Lexicon:
         for kind, name in entities:
             if (names := self.learned.setdefault(kind, {})).setdefault(name, owner) != owner:
                 names[name] = SHARED
+
+    def relearned(self, entities: Entities, old: "Lexicon | None") -> "Lexicon":
+        """The same kinds and listed names, with these entities and what `old` has learned."""
+        names = Lexicon(self.kinds, self.listed, {kind: dict(own) for kind, own in old.learned.items()} if old else {})
+        for text, found in entities:
+            names.learn(text, found)
+        return names
 
     @cached_property
     def _index(self) -> tuple[Linker, list[tuple[set[int], int]]]:

@@ -11,8 +11,9 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from pydantic import PositiveInt
@@ -34,6 +35,8 @@ from nlpexp.models.profile import ModelProfile
 from nlpexp.tasks.shapes import Baseline, Batch, BatchRng, Prediction, R, Review, Scores, TaskModel
 
 __all__ = ["Batch", "Task", "TaskModel"]
+
+T = TypeVar("T")
 
 DEFAULT_MAX_LENGTH = 256
 MIN_LENGTH = 4
@@ -284,7 +287,8 @@ class Task(Generic[R], metaclass=ABCMeta):
     def cross_fitted(self, folds: Sequence[tuple[Sequence[R], Sequence[R]]]) -> Self:
         """A copy that settles on, decodes and scores rows of train. A fold is its trained rows and its held-out ones.
 
-        Whatever `fit` has learned from a held-out row's answer must not reach that row.
+        Whatever `fit` has learned from a held-out row's answer must not reach that row; `by_fold` keeps it away. The
+        copy for a single fold also decodes for that fold's model, and encodes for it if `regrouped` gives a new list.
         """
         return copy(self)
 
@@ -345,6 +349,13 @@ class Task(Generic[R], metaclass=ABCMeta):
 def overrides(task: Task, method: Callable[..., Any]) -> bool:
     """Whether the task has its own version of a method of `Task`."""
     return getattr(type(task), method.__name__) is not method
+
+
+def by_fold(folds: Sequence[tuple[Sequence[R], Sequence[R]]], learn: Callable[[Sequence[R]], T]) -> Callable[[R], T]:
+    """For a held-out record, what `learn` makes of its fold's trained rows. A single fold's stands for any record."""
+    learned = cache(lambda number: learn(folds[number][0]))
+    numbers = {id(record): number for number, (_, held) in enumerate(folds) for record in held}
+    return lambda record: learned(numbers[id(record)] if len(folds) > 1 else 0)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.findings import Findings
+from nlpexp.data.lexicon import Entities
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.pretrained import Head, Pretrained
@@ -18,7 +19,7 @@ from nlpexp.tasks.base import Batch, Task
 from nlpexp.tasks.label_heads import TaskHead
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_words import SEARCH, WordMap
-from nlpexp.tasks.lexicon import FROM_GRAPH, Entities, LexiconUse, graph_folder
+from nlpexp.tasks.lexicon import FROM_GRAPH, LexiconUse, graph_folder
 from nlpexp.tasks.protocols import Doubting, Suggesting, Traceable
 from nlpexp.tasks.shapes import TOKEN_INPUTS, R
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.tables import NAMES, Knowledge
-from nlpexp.data.lexicon import KEY, LEARNED, LISTED, PLACES, Lexicon, names_of, read_names
+from nlpexp.data.lexicon import KEY, LEARNED, LISTED, PLACES, Entities, Lexicon, names_of, read_names
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone, rewriting
 from nlpexp.models.inserts.lexicon import LexiconInput, features_of
@@ -27,9 +27,6 @@ FILE = "lexicon.safetensors"
 TRAIN_ALONE, FROM_GRAPH = "train", "auto"
 MOST_TYPES = 100
 RATE = 3e-3  # under any adapter, the vectors must grow from zero to an embedding's size within a short run
-
-Entities = Iterable[tuple[str, list[tuple[str, str]]]]
-"""Texts, each with the type and the name of its entities."""
 
 
 def graph_folder(pretrained: Pretrained) -> Path | None:
@@ -62,10 +59,7 @@ class LexiconUse:
     ) -> None:
         """`source` is the value of `task.lexicon`, and `old` the lexicon of `init_from`."""
         old = old or Lexicon()
-        learned = {kind: dict(entries) for kind, entries in old.learned.items()}
-        self.names = names = Lexicon([], _listed(source, pretrained), learned)
-        for text, found in entities:
-            names.learn(text, found)
+        self.names = names = Lexicon([], _listed(source, pretrained)).relearned(entities, old)
         if not (names.listed or names.learned):
             raise ConfigError(f"{KEY}={TRAIN_ALONE} needs a tagger that adds train's entities to it. Name a file.")
         if len(names.listed) > MOST_TYPES:

@@ -23,6 +23,7 @@ from nlpexp.tasks.classification.records import Text, name_of
 from nlpexp.tasks.speech import Speech
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 from nlpexp.tasks.tagging import Tagging
+from nlpexp.tasks.tagging.cutting import Cut
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme
 
 Made = tuple[Task, dict[str, Any]]
@@ -112,7 +113,7 @@ def _tagger(pretrained: Pretrained, labels: list[str]) -> Made:
             f"The tags of {pretrained.name} mark spans, but are not O, B- and I-. "
             f"Train on from it, with model.name={pretrained.name} task.head=linear."
         )
-    state = {"labels": wanted, "tags": sorted(labels), "label_words": None, "by_character": False}
+    state = {"labels": wanted, "tags": sorted(labels), "label_words": None, "by_character": False, "cut": asdict(Cut())}
     task = Tagging(head="linear", decoding="argmax", max_length=_length(pretrained))
     return task, state | {"scheme": asdict(BIO if types else Scheme("plain"))}
 

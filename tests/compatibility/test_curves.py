@@ -19,6 +19,7 @@ def files(task, ending):
 
 
 TAGGING = [*files("tagging", "txt"), "model.name=models/roberta-0"]
+LINEAR = [*TAGGING, "task.head=linear", "task.head_start=random"]
 CLASSIFICATION = [*files("classification", "tsv"), "model.name=models/bert-0"]
 RANDOM_HEAD = [*CLASSIFICATION, "adapter.targets=[query,value]", "task.head_start=random"]
 KNOWLEDGE = [*files("knowledge", "txt"), "model.name=models/bert-0", "task.graph_width=16", "task.transr_epochs=5"]
@@ -32,7 +33,7 @@ SPEECH = [*files("speech", "tsv"), "model.name=models/wav2vec2-True"]
 WORKS = {
     "tagging, label words": [*TAGGING, "task.objective=restricted"],
     "tagging, calibrated label words": TAGGING,
-    "tagging, CRF": [*TAGGING, "task.head=linear", "task.crf=true"],
+    "tagging, CRF": [*LINEAR, "task.crf=true"],
     "tagging, spans": [*TAGGING, "task.head=spans"],
     "tagging, whole vocabulary": [
         *TAGGING,
@@ -41,9 +42,9 @@ WORKS = {
         "adapter.length=16",
         "adapter.key_gain=1",
     ],
-    "tagging, linear": [*TAGGING, "task.head=linear", "task.boundaries=learned"],
-    "tagging, implied boundaries": [*TAGGING, "task.head=linear", "task.boundaries=implied"],
-    "tagging, on a knowledge run": [*TAGGING, "task.head=linear", "task.boundaries=learned", *ON_A_RUN],
+    "tagging, linear": [*LINEAR, "task.boundaries=learned"],
+    "tagging, implied boundaries": [*LINEAR, "task.boundaries=implied"],
+    "tagging, on a knowledge run": [*LINEAR, "task.boundaries=learned", *ON_A_RUN],
     "classification, linear": RANDOM_HEAD,
     "classification, from features": CLASSIFICATION,
     "classification, from prototypes": [*CLASSIFICATION, "model.name=encoder", "task.learn_names=false"],

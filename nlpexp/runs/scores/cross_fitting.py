@@ -63,7 +63,7 @@ class Untrained:
         """After the run's own training, on every process. Leaves the task settled on all that was held out."""
         prepared, numbers, is_scored = self.prepared, self.folds.numbers, self.folds.is_scored
         task, train, state = prepared.task, prepared.splits["train"], deepcopy(prepared.task.state())
-        split, sides = self._part(is_scored), numbers[is_scored]
+        split, sides = self._part(task, is_scored), numbers[is_scored]
         parts = [(apart(train.records, numbers == n)[0], np.flatnonzero(sides == n)) for n in range(self.folds.scored)]
         rows, outputs = dict[int, Prediction](), dict[int, Sequence[Any]]()
         for number, (_, positions) in enumerate(parts):
@@ -93,8 +93,8 @@ class Untrained:
         rows = apart(held.rows, is_asked[self.folds.is_scored])[1]
         return Predicted(half.records, list(half.rows)), Predicted(half.records, list(rows))
 
-    def _part(self, is_in: np.ndarray, *, to_train: bool = False) -> Split:
-        task, train = self.prepared.task, self.prepared.splits["train"]
+    def _part(self, task: Task, is_in: np.ndarray, *, to_train: bool = False) -> Split:
+        train = self.prepared.splits["train"]
         part = Split(apart(train.records, is_in)[1], Findings())
         if task.regrouped(train.records) is train.records:
             part.examples = train.examples.of_records(np.flatnonzero(is_in))
@@ -107,19 +107,22 @@ class Untrained:
         """`length` is the plan's key for its updates."""
         prepared, updates = self.prepared, self.prepared.plan.get(length)
         prepared.task.load_state(deepcopy(self.state))
+        trained, held = (apart(prepared.splits["train"].records, is_in)[1] for is_in in (is_trained, is_asked))
+        encoding = prepared.task.cross_fitted([(trained, held)])
         run_updates = prepared.planned.updates(len(prepared.splits["train"].examples))
         fold = replace(
             prepared,
-            splits={"train": self._part(is_trained, to_train=True)},
+            splits={"train": self._part(encoding, is_trained, to_train=True)},
             adapter=deepcopy(self.adapter),
             schedule=prepared.schedule.shortened(prepared.optimizer.lr, run_updates, updates),
             planned=replace(prepared.planned, max_steps=updates, select="last", patience=None),
         )
-        asked, found = self._part(is_asked), []
+        asked, found = self._part(encoding, is_asked), []
         room = -(-prepared.task.settling_rows() // self.folds.scored)
 
         def predict(inference: Inference) -> None:
-            found.append(HeldOut.predict(inference, asked.records, asked.examples, room))
+            decoding = inference.task.cross_fitted([(trained, asked.records)])  # anew: training has changed the task
+            found.append(HeldOut.predict(replace(inference, task=decoding), asked.records, asked.examples, room))
 
         release()  # the memory of the model before
         with _only_warnings():

@@ -93,7 +93,7 @@ def align(frames: Frames, words: Sequence[str], symbols: Vocabulary) -> list[tup
         spelling = symbols.encode(symbols.normalise(word), ANYTHING)[0] or [ANYTHING]
         if before and " " in joined([before[-1:], word[0]]):
             ids += space
-        spelling = [id for last, id in pairwise([None, *spelling]) if not id == last == ANYTHING]
+        spelling = spelling[:1] + [id for last, id in pairwise(spelling) if not id == last == ANYTHING]
         bounds.append((len(ids), len(ids) + len(spelling)))
         ids += spelling
     labels, is_gap = np.array(ids, int), np.zeros(len(ids) + 1, bool)

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 import transformers
@@ -24,7 +24,7 @@ from nlpexp.models.output_store import OutputStore
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
-from nlpexp.tasks.base import Batch, Task, TaskModel
+from nlpexp.tasks.base import Batch, Task, TaskModel, by_fold
 from nlpexp.tasks.protocols import Aligning, Traceable
 from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores
 from nlpexp.tasks.speech import cutting, scoring
@@ -144,8 +144,7 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
                 f"{self.pretrained.name}. Build one from the transcripts with task.vocabulary=train."
             )
         if self.language_model == FROM_TRAIN:
-            model = LanguageModel.of_texts((transcriber.plain(record.text) for record in train), transcriber.units)
-            transcriber = replace(transcriber, model_source=model)
+            transcriber = transcriber.with_model_of(train)
         else:
             transcriber = transcriber.with_language_model(self.language_model)
         self.transcriber = transcriber.with_hotwords(self.hotwords)
@@ -194,6 +193,10 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
 
     def as_row(self, record: Utterance) -> dict[str, Any]:
         return record.as_row()
+
+    def input_text(self, record: Utterance) -> str:
+        """Only the same sound is a copy. Unhashed, the parts of one recording would look like near copies."""
+        return hashlib.sha256(repr(record.sound).encode()).hexdigest()
 
     def content_of(self, record: Utterance) -> tuple[Any, Any]:
         return record.sound, record.text
@@ -273,6 +276,12 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         self.calibration = self.transcriber.tune(records, outputs, next(iter(self.metrics())))
         log.debug("Decoding weights, from dev: %s", self.calibration)
         return list(map(self.decode, records, outputs))
+
+    def cross_fitted(self, folds: Sequence[tuple[Sequence[Utterance], Sequence[Utterance]]]) -> Self:
+        task = super().cross_fitted(folds)
+        if self.language_model == FROM_TRAIN:
+            task.transcriber = replace(self.transcriber, in_fold=by_fold(folds, self.transcriber.with_model_of))
+        return task
 
     def layouts(self) -> dict[str, Callable[[Sequence[Utterance], Sequence[Prediction]], str]]:
         return {"srt": cutting.srt, "vtt": cutting.vtt, "ctm": cutting.ctm}

@@ -1,7 +1,7 @@
 """From frames to rows: decoding, the tuning of its weights, and alignment."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -40,6 +40,8 @@ class Transcriber:
     model_source: LanguageModel | Path | None = None
     """A saved model's file is read only when it is needed, since `predict` may name another."""
     hotwords: Sequence[str] = ()
+    in_fold: "Callable[[Utterance], Transcriber] | None" = None
+    """For a held-out row of train, the one whose language model has not read that row."""
 
     @property
     def units(self) -> Units:
@@ -90,6 +92,10 @@ class Transcriber:
             other._decoder.require_fit()
         return other
 
+    def with_model_of(self, train: Sequence[Utterance]) -> "Transcriber":
+        texts = (self.plain(record.text) for record in train)
+        return replace(self, model_source=LanguageModel.of_texts(texts, self.units))
+
     def with_hotwords(self, given: str | list[str] | None) -> "Transcriber":
         return replace(self, model_source=self.language_model, hotwords=self._spellable(read_hotwords(given), KEY))
 
@@ -135,6 +141,8 @@ class Transcriber:
         return best
 
     def _path(self, record: Utterance, frames: Frames, tuned: Weights | None) -> np.ndarray:
+        if self.in_fold:
+            return self.in_fold(record)._path(record, frames, tuned)
         hot = [*self.hotwords, *self._spellable(record.hotwords, record.place)]
         if hot or self.language_model:
             return self._decoder.path(frames, self.weights(tuned), hot)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,11 +12,12 @@ from pydantic import NonNegativeInt
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.layers import NESTED
 from nlpexp.data.formats.tools.marked import Marked, Stretch
-from nlpexp.data.lexicon import Lexicon
+from nlpexp.data.lexicon import Entities, Lexicon
 from nlpexp.data.rows import Row
 from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
+from nlpexp.tasks.base import by_fold
 from nlpexp.tasks.label_task import LabelTask
 from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
 from nlpexp.tasks.tagging import baselines, layouts
@@ -58,7 +58,7 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         self.cutter = Cutter(Cut(), self.tagset, None)
         self.has_documents = True
         self.seen: Mentions | None = None
-        self.scores_novelty = True
+        self._seen_in_fold: Callable[[Sentence], Mentions] | None = None
 
     # Reading
 
@@ -112,33 +112,40 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
             raise DataError("Of these tags and those of init_from, only one side marks spans. Check task.scheme.")
         self.cutter = self.cutter_for(self.setting("cut"), train, tagset)
         labels = tags = sorted({tag for sentence in train for layer in sentence.layers for tag in layer})
-        mentions = []
         if tagset.has_spans:
-            spans = [(sentence, span) for sentence in train for span in tagset.gold_spans(sentence)]
-            inside = {BIO.spell(mark, kind) for _, (kind, start, end) in spans for mark in "BI"[: end - start]}
+            spans = (span for sentence in train for span in tagset.gold_spans(sentence))
+            inside = {BIO.spell(mark, kind) for kind, start, end in spans for mark in "BI"[: end - start]}
             views = (view for sentence in train if (view := self.cutter.view(sentence)) is not sentence)
             cut = (span for view in views for span in tagset.gold_spans(view))
             inside |= {BIO.spell("I", kind) for kind, start, end in cut if end - start > 1}
             labels = [OUTSIDE, *sorted(inside)]
-            mentions = [sentence.tokens[span.start : span.end] for sentence, span in spans]
         self.labels = self.after_earlier(labels, findings, place)
         self.tags = sorted({*tags, *(earlier.tags if earlier else ())})
         if len(self.labels) < 2:
             raise DataError(
                 f"Every training word is tagged {self.tags[0]}. Check dataset.columns.tags and dataset.limit."
             )
-        before = earlier.seen.checksums if earlier and earlier.seen else frozenset()
-        self.seen = Mentions(Mentions.of(mentions).checksums | before)
+        self.seen = self._mentions(train)
         self.has_documents = any(sentence.words_before for sentence in train)
         if all(tag.isdecimal() for tag in self.tags):
             message = (
                 "The tags are numbers, so spans cannot be read or scored; name them with task.tag_names=[O,B-X,...]"
             )
             findings.add("numeric_tags", place, message)
-        adds = self.lexicon_adds_train and tagset.has_spans and self.setting("lexicon")
-        self.fit_lexicon(map(tagset.entities, self.regrouped(train)) if adds else (), findings)
+        self.fit_lexicon(self.entities_to_add(train), findings)
         if tagset.has_spans:
             self._measure_coverage(train, findings)
+
+    def _mentions(self, train: Sequence[Sentence]) -> Mentions:
+        before = self.earlier.seen.checksums if self.earlier and self.earlier.seen else frozenset()
+        rows = train if self.tagset.has_spans else ()
+        own = Mentions.of(row.tokens[span.start : span.end] for row in rows for span in self.tagset.gold_spans(row))
+        return Mentions(own.checksums | before)
+
+    def entities_to_add(self, train: Sequence[Sentence]) -> Entities:
+        """To the lexicon."""
+        adds = self.lexicon_adds_train and self.tagset.has_spans and self.setting("lexicon")
+        return map(self.tagset.entities, self.regrouped(train)) if adds else ()
 
     def cutter_for(self, name: CutName, train: Sequence[Sentence], tagset: TagSet) -> Cutter:
         cut = Cut(name, has_raw_text(train)) if tagset.has_spans and not tagset.by_character else Cut()
@@ -247,11 +254,14 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
 
     def score(self, records: Sequence[Sentence], predictions: Sequence[Prediction]) -> Scores:
         tokens, gold, found = zip(*map(self.aligned, records, predictions), strict=True)
-        return score_layers(self.tagset.scheme, gold, found, tokens, self.seen if self.scores_novelty else None)
+        seen = [self.seen] * len(records) if self.seen else []
+        if self._seen_in_fold:
+            seen = list(map(self._seen_in_fold, records))
+        return score_layers(self.tagset.scheme, gold, found, tokens, seen)
 
     def cross_fitted(self, folds: Sequence[tuple[Sequence[Sentence], Sequence[Sentence]]]) -> Self:
-        other = copy(self)
-        other.scores_novelty = False  # train's own entities have all been seen
+        other = super().cross_fitted(folds)
+        other._seen_in_fold = by_fold(folds, self._mentions)
         return other
 
     def review(self, records: Sequence[Sentence], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:

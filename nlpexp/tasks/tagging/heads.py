@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
+from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.io.files import write_json
 from nlpexp.models.backbone import Backbone
+from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.tokens import concatenate
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.label_heads import WORDS_FILE, TaskHead, WordsHead
@@ -23,13 +26,14 @@ from nlpexp.tasks.label_words import SEARCH
 from nlpexp.tasks.tagging import label_words, span_head
 from nlpexp.tasks.tagging.decoding import Item, TagDecoder, same_type
 from nlpexp.tasks.tagging.label_words import Calibration
-from nlpexp.tasks.tagging.models import CalibratedTagger, LabelWordTagger, LinearTagger, Tagger
+from nlpexp.tasks.tagging.models import CalibratedTagger, LabelWordTagger, LinearTagger, Tagger, TypeTagger
 from nlpexp.tasks.tagging.planning import CALIBRATED
 from nlpexp.tasks.tagging.records import Sentence
-from nlpexp.tasks.tagging.schemes import OUTSIDE
+from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE
 from nlpexp.tasks.tagging.spans import Span
 
 IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
+EXAMPLES_COUNTED = 10_000
 
 
 class TaggerHead(TaskHead):
@@ -37,6 +41,8 @@ class TaggerHead(TaskHead):
 
     tags_words = True
     calibration: Calibration | None = None
+    by_type = False
+    """Under implied boundaries, the linear head's output for a type's I stands for its B too."""
 
     def span_finders(self) -> list[str]:
         """The settings that each find spans in a way of their own."""
@@ -45,7 +51,7 @@ class TaggerHead(TaskHead):
 
     def idle_keys(self) -> dict[str, str]:
         idle = super().idle_keys() | {"search_by": "no label words are searched"}
-        return idle | {"dataset.columns.nested": "task.head is not spans"}
+        return idle | {"dataset.columns.nested": "task.head is not spans", "head_start": "task.head is not linear"}
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"calibration": self.calibration and asdict(self.calibration)}
@@ -86,15 +92,23 @@ class TaggerHead(TaskHead):
     @abstractmethod
     def build(self, backbone: Backbone) -> Tagger: ...
 
+    def start(self, model: Any, train: Examples) -> dict[str, Tensor]:
+        return {}
+
+    def shared_types(self) -> list[str]:
+        """Those whose B and I have one logit."""
+        words = self.words
+        return [label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])]
+
     @cached_property
     def tag_decoder(self) -> TagDecoder:
-        task, words, scheme = self.task, self.words, self.task.tagset.scheme
+        task, scheme = self.task, self.task.tagset.scheme
         return TagDecoder(
             task.labels,
             has_spans=scheme.has_spans,
             search=task.decoding == "viterbi",
             implied=task.rules.implied,
-            shared={label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])},
+            shared=self.shared_types(),
             joined=task.rules.spans.joined,
             merging=task.types if scheme.name == "IO" else (),
             bonus=task.bonus if scheme.has_spans else 0.0,
@@ -113,12 +127,68 @@ class LinearHead(TaggerHead):
 
     kind = "token_classifier"
 
+    def idle_keys(self) -> dict[str, str]:
+        return {key: why for key, why in super().idle_keys().items() if key != "head_start"}
+
+    def fit(self) -> None:
+        task = self.task
+        may_share = task.setting("head_start") == "shares"
+        self.by_type = may_share and task.tagset.has_spans and task.setting("boundaries") == "implied"
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | ({"by_type": True} if self.by_type else {})
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.by_type = state.get("by_type", False)
+
+    def shared_types(self) -> list[str]:
+        return [kind for kind in self.task.types if self.by_type and BIO.spell("I", kind) in self.task.labels]
+
+    def _rows(self, mark: str, kinds: Iterable[str]) -> list[int]:
+        return [self.task.labels.index(BIO.spell(mark, kind)) for kind in kinds]
+
+    def _output_of(self) -> list[int]:
+        """For each label."""
+        shared = dict(zip(*(self._rows(mark, self.shared_types()) for mark in "BI"), strict=True))
+        return [shared.get(label, label) for label in range(len(self.task.labels))]
+
     def terms(self) -> dict[str, float]:
-        return {"tags": IMPLIED_TAG_WEIGHT, "types": 1.0} if self.task.rules.implied else super().terms()
+        has_both = self.task.rules.implied and not self.by_type
+        return {"tags": IMPLIED_TAG_WEIGHT, "types": 1.0} if has_both else super().terms()
 
     def build(self, backbone: Backbone) -> Tagger:
         task = self.task
+        if self.by_type:
+            return TypeTagger(backbone, task.loss, self._output_of())
         return LinearTagger(backbone, task.loss, same_type(task.labels) if task.rules.implied else None)
+
+    def start(self, model: Any, train: Examples) -> dict[str, Tensor]:
+        """The biases say how common each label is.
+
+        A head that has to learn that first gets it from the encoder, by making all words' features alike. Where nearly
+        all are `O`, a short run may never undo that.
+        """
+        name = f"backbone.model.{head_layers(model.backbone.model)[1]}"
+        rows = {f"{name}.{part}": x.detach().cpu().clone() for part, x in model.get_submodule(name).named_parameters()}
+        if self.task.earlier:
+            return self._with_earlier_rows(rows)
+        if self.task.setting("head_start") != "shares" or f"{name}.bias" not in rows:
+            return {}
+        examples = train.take(sample(range(len(train)), size=EXAMPLES_COUNTED, seed=0))
+        outputs = torch.tensor(self._output_of())[concatenate([example["labels"] for example in examples])]
+        counts = outputs.bincount(minlength=len(self.task.labels)) + 1
+        return {f"{name}.bias": (counts / counts.max()).log()}
+
+    def _with_earlier_rows(self, rows: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What `init_from` learned of a type lies in one output, and both of this run's start from it."""
+        earlier = self.task.earlier
+        shared = earlier.output_head.shared_types()
+        grown = [kind for kind in self.shared_types() if kind in earlier.types and kind not in shared]
+        for weight in rows.values():
+            weight[self._rows("B", shared)] = weight[self._rows("I", shared)]
+            weight[self._rows("I", grown)] = weight[self._rows("B", grown)]
+        return rows if shared or grown else {}
 
 
 class LabelWordsHead(TaggerHead, WordsHead):
@@ -241,7 +311,7 @@ class SpanHead(TaggerHead):
 
     def idle_keys(self) -> dict[str, str]:
         idle = dict.fromkeys(["decoding", "boundaries"], "task.head is spans")
-        return idle | {"search_by": "no label words are searched"}
+        return idle | {"search_by": "no label words are searched", "head_start": "task.head is not linear"}
 
     def fit(self) -> None:
         if not self.task.tagset.has_spans:

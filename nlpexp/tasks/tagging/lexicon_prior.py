@@ -57,7 +57,7 @@ class Prior:
     def _rows(self) -> np.ndarray:
         return np.array(self.rows)
 
-    def added_to(self, outputs: Sequence[Item], marks: Sequence[int]) -> list[Item]:
+    def added_to(self, outputs: Sequence[Item], marks: Sequence[int], weight: float) -> list[Item]:
         """A sentence's windows as one."""
         odds = _features(marks, len(self.rows) // PLACES) @ self._rows[:-1] + self._rows[-1]
-        return [outputs[0]._replace(logits=np.concatenate([item.logits for item in outputs]) + self.weight * odds)]
+        return [outputs[0]._replace(logits=np.concatenate([item.logits for item in outputs]) + weight * odds)]

@@ -95,6 +95,27 @@ class LinearTagger(Tagger):
         return terms
 
 
+class TypeTagger(Tagger):
+    """A linear head whose labels may share an output. The other outputs are not read."""
+
+    outputs_read: Tensor
+    columns: Tensor
+
+    def __init__(self, backbone: Backbone, loss: Loss, output_of: Sequence[int]) -> None:
+        super().__init__(backbone)
+        read, columns = torch.tensor(output_of).unique(return_inverse=True)
+        self.register_buffer("outputs_read", read, persistent=False)
+        self.register_buffer("columns", columns, persistent=False)
+        self.loss = loss
+
+    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        options = self.backbone(tokens, positions).float().index_select(1, self.outputs_read)
+        return {"tags": self.loss(options, self.columns[labels])}
+
+    def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
+        return features.index_select(1, self.outputs_read).index_select(1, self.columns)
+
+
 class LabelWordTagger(Tagger):
     """A word with a label should turn into that label's word, and an `O` word should stay itself.
 

@@ -53,6 +53,7 @@ class Inherited:
     lexicon_input: bool | None = None
     """None if it had no lexicon."""
     cut: CutName = "words"
+    by_type: bool = False
 
 
 def plan_cut(reach: Reach, earlier: Inherited | None = None) -> Decision:
@@ -67,6 +68,8 @@ def plan_tagging(
     plan.choose("scheme", _scheme(data))
     head = plan.choose("head", _head(settings, model, earlier))
     can_imply = head == "linear"
+    if head == "linear":
+        plan.choose("head_start", _head_start(model, earlier))
     if head == "label_words":
         can_imply = is_calibrated = plan.choose("objective", _objective(model, earlier)) == CALIBRATED
         if settings.label_words == SEARCH:
@@ -123,6 +126,14 @@ def _head(settings: Any, model: ModelProfile, earlier: Inherited | None) -> Choi
     if model.is_classifier:
         return "linear", "the checkpoint has a trained head, whose rows are kept by their labels"
     return "linear", "the model has no vocabulary head to read label words off"
+
+
+def _head_start(model: ModelProfile, earlier: Inherited | None) -> Choice:
+    if earlier:
+        return "shares" if earlier.by_type else "random", INHERITED
+    if model.is_classifier:
+        return "random", "the checkpoint's trained rows are kept, and only those of new labels are drawn"
+    return "shares", "a head that knows how common each label is leaves the first updates to tell them apart"
 
 
 # Label words

@@ -77,9 +77,9 @@ def score_layers(
     gold: Sequence[Layers],
     predicted: Sequence[Layers],
     tokens: Sequence[list[str]] = (),
-    seen: Mentions | None = None,
+    seen: Sequence[Mentions] = (),
 ) -> Scores:
-    """With the sentences' `tokens`, entities that were `seen` in train and the others are also scored apart."""
+    """With the sentences' `tokens`, entities that each one's model has `seen` and the others are scored apart."""
     hits = [a == b for true, found in zip(gold, predicted, strict=True) for a, b in zip(true[0], found[0], strict=True)]
     accuracy = {"accuracy": sum(hits) / len(hits)}
     if not scheme.has_spans:
@@ -91,7 +91,7 @@ def score_layers(
         errors += errors_by_kind(true, found)
         inner += [span in found for span in spans_in(scheme, sides[0][1:])]
         for span in true | found:
-            novelty = [by_novelty[tokens[index][span.start : span.end] in seen]] if seen else []
+            novelty = [by_novelty[tokens[index][span.start : span.end] in seen[index]]] if seen else []
             for tally in (total, by_type[span.type or "span"], *novelty):
                 tally.hits += span in true and span in found
                 tally.true += span in true

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -16,8 +15,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.config.plan import Decision
-from nlpexp.data.cache import Example
+from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
+from nlpexp.data.lexicon import Lexicon
 from nlpexp.data.splits import sample
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
@@ -25,11 +25,11 @@ from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
-from nlpexp.tasks.base import Batch, TaskModel
+from nlpexp.tasks.base import Batch, TaskModel, by_fold
 from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Prediction
 from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
-from nlpexp.tasks.tagging.cutting import Reach
+from nlpexp.tasks.tagging.cutting import CutName, Reach
 from nlpexp.tasks.tagging.decoding import DecodingRules, Item
 from nlpexp.tasks.tagging.documents import Passage, sentence_starts, share_of_several
 from nlpexp.tasks.tagging.encoding import WindowEncoder
@@ -55,6 +55,8 @@ class Tagging(TaggedCorpus):
     advice = "another task.head, a larger model that keeps letter case, or more labelled sentences"
 
     head: Literal["auto", "label_words", "linear", "spans"] = "auto"
+    head_start: Literal["auto", "shares", "random"] = "auto"
+    """Of the linear head. `shares`: from how common each label is, with one output a type if boundaries are implied."""
     objective: Literal["auto", "restricted", "vocabulary"] = "auto"
     search_by: Literal["auto"] | Evidence = "auto"
     words_per_label: PositiveInt | None = None
@@ -74,6 +76,7 @@ class Tagging(TaggedCorpus):
         super().__post_init__()
         self.rules = DecodingRules()
         self.prior: Prior | None = None
+        self._lexicon_in_fold: Callable[[Sentence], tuple[Lexicon | None, Prior | None]] | None = None
         if len(finders := self.output_head.span_finders()) > 1:
             raise ConfigError(f"{' and '.join(finders)} each find spans in their own way. Keep one.")
         if self.crf:
@@ -107,10 +110,11 @@ class Tagging(TaggedCorpus):
         if self.head == "auto" and model.predicts_words and not model.surely_predicts_words:
             model = replace(model, predicts_words=not self.pretrained.missing_for_words)
         if tagset.has_spans and not tagset.by_character:
-            if self.cut == "auto":
+            if (cut := self.cut) == "auto":
                 reach = Reach.of(sample(train, size=ROWS_FOR_THE_CUT, seed=0), tagset, self.pretrained.tokenizer)
                 decisions = [planning.plan_cut(reach, earlier)]
-            train = list(map(self.cutter_for(decisions[0].value if decisions else self.cut, train, tagset).view, train))
+                cut = decisions[0].value
+            train = list(map(self.cutter_for(cast(CutName, cut), train, tagset).view, train))
         data = self._profile(train, tagset, self._span_stats(train, tagset))
         return decisions + planning.plan_tagging(self, data, model, earlier)
 
@@ -138,6 +142,7 @@ class Tagging(TaggedCorpus):
             span_bonus=earlier.rules.bonus,
             lexicon_input=earlier.lexicon_use.is_fed if earlier.lexicon_use.names else None,
             cut=earlier.cutter.cut.name,
+            by_type=earlier.output_head.by_type,
         )
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
@@ -158,7 +163,26 @@ class Tagging(TaggedCorpus):
         )
         if self.lexicon_use.names:
             self.lexicon_use.is_fed = self.setting("lexicon_input")
-            self.prior = self._fit_prior(train)
+            self.prior = self._fit_prior(self.lexicon_use.names, train)
+
+    def cross_fitted(self, folds: Sequence[tuple[Sequence[Sentence], Sequence[Sentence]]]) -> Self:
+        task, names = super().cross_fitted(folds), self.lexicon_use.names
+
+        def learn(train: Sequence[Sentence]) -> tuple[Lexicon | None, Prior | None]:
+            own = names and names.relearned(
+                self.entities_to_add(train), self.earlier and self.earlier.lexicon_use.names
+            )
+            return own, self._fit_prior(own, train)
+
+        task._lexicon_in_fold = by_fold(folds, learn)
+        return task
+
+    def _lexicon_for(self, record: Sentence) -> tuple[Lexicon | None, Prior | None]:
+        return self._lexicon_in_fold(record) if self._lexicon_in_fold else (self.lexicon_use.names, self.prior)
+
+    def regrouped(self, train: Sequence[Sentence]) -> Sequence[Sentence]:
+        has_other_marks = self._lexicon_in_fold and self.lexicon_use.fed_names
+        return super().regrouped(list(train) if has_other_marks else train)
 
     def _take_head(self, name: str) -> None:
         if type(self.output_head) is not HEADS[name]:
@@ -167,8 +191,8 @@ class Tagging(TaggedCorpus):
         self.output_head.bind(self.pretrained)
         self.head_name = name
 
-    def _fit_prior(self, train: Sequence[Sentence]) -> Prior | None:
-        if not (names := self.lexicon_use.names) or not self.output_head.tags_words:
+    def _fit_prior(self, names: Lexicon | None, train: Sequence[Sentence]) -> Prior | None:
+        if not names or not self.output_head.tags_words:
             return None
         index_of, tagset = {label: index for index, label in enumerate(self.labels)}, self.tagset
         words = (
@@ -204,7 +228,6 @@ class Tagging(TaggedCorpus):
 
     def encode(self, records: Sequence[Sentence], findings: Findings) -> Iterator[Example]:
         index_of, tagset = {label: index for index, label in enumerate(self.labels)}, self.tagset
-        names = self.lexicon_use.fed_names
         for first in range(0, len(records), ENCODE_BATCH):
             batch = [(record, self.cutter.spelt_in_context(record)) for record in records[first : first + ENCODE_BATCH]]
             self.encoder.learn(unit for _, units in batch for part in units for unit in part)
@@ -212,6 +235,7 @@ class Tagging(TaggedCorpus):
                 view = self.cutter.view(record)
                 labels = [index_of.get(label, -1) for label in tagset.model_labels(view)] or [-1] * len(view.tokens)
                 cuts = self._sentence_starts(record, view)
+                names = self._lexicon_for(record)[0] if self.lexicon_use.is_fed else None
                 examples = self.encoder.encode(view, units, labels, findings, tagset.by_character, cuts, names)
                 for example in self.output_head.finish(examples, view, findings):
                     yield example | {"record": number}
@@ -248,6 +272,9 @@ class Tagging(TaggedCorpus):
             model.learn_transitions(len(self.labels))
         return model
 
+    def start(self, model: TaskModel, train: Examples) -> dict[str, Tensor]:
+        return self.output_head.start(model, train)
+
     def carry(self, name: str, old: Tensor, new: Tensor) -> Tensor:
         if name == TRANSITIONS:
             old = F.pad(old, (0, len(new) - len(old)))
@@ -258,7 +285,7 @@ class Tagging(TaggedCorpus):
             return {}
         return self.output_head.chance(list(map(self.cutter.view, sample(train, size=BASELINE_SENTENCES, seed=0))))
 
-    # Fitting on dev, and prediction
+    # Fitting on held-out rows, and prediction
 
     def settling_rows(self) -> int:
         return SETTLING_ROWS if self.prior else 0
@@ -268,10 +295,11 @@ class Tagging(TaggedCorpus):
         if self.prior and len(records) >= LEAST_TO_SETTLE:
             metric = next(iter(self.metrics()))
 
-            def score(prior: Prior) -> float:
-                return self.score(records, list(map(partial(self._decode, prior=prior), records, outputs)))[metric]
+            def score(weight: float) -> float:
+                rows = [self._decode(record, items, weight) for record, items in zip(records, outputs, strict=True)]
+                return self.score(records, rows)[metric]
 
-            self.prior = max((replace(self.prior, weight=weight) for weight in WEIGHTS), key=score)
+            self.prior = replace(self.prior, weight=max(WEIGHTS, key=score))
         return list(map(self.decode, records, outputs))
 
     def split(self, examples: Sequence[Example], outputs: Any) -> Sequence[Item]:
@@ -283,18 +311,22 @@ class Tagging(TaggedCorpus):
     def bonus(self) -> float:
         return self.rules.bonus if self.span_bonus == "auto" else self.span_bonus
 
-    def _with_prior(self, view: Sentence, outputs: Sequence[Item], prior: Prior | None) -> Sequence[Item]:
-        names = self.lexicon_use.names
-        if not (names and prior and prior.weight):
+    @property
+    def prior_weight(self) -> float:
+        return self.prior.weight if self.prior else 0
+
+    def _with_prior(self, record: Sentence, view: Sentence, outputs: Sequence[Item], weight: float) -> Sequence[Item]:
+        names, prior = self._lexicon_for(record)
+        if not (names and prior and weight):
             return outputs
-        return prior.added_to(outputs, word_marks(names, view, self.tagset.by_character))
+        return prior.added_to(outputs, word_marks(names, view, self.tagset.by_character), weight)
 
     def decode(self, record: Sentence, outputs: Sequence[Item]) -> Prediction:
-        return self._decode(record, outputs, self.prior)
+        return self._decode(record, outputs, self.prior_weight)
 
-    def _decode(self, record: Sentence, outputs: Sequence[Item], prior: Prior | None) -> Prediction:
+    def _decode(self, record: Sentence, outputs: Sequence[Item], weight: float) -> Prediction:
         view = self.cutter.view(record)
-        outputs = self._with_prior(view, outputs, prior)
+        outputs = self._with_prior(record, view, outputs, weight)
         if self.tagset.has_spans:
             return self.row_of(record, view, self._spans(outputs, self.cutter.line_starts(record, view)))
         tags, chances = self.output_head.tag_decoder.tags(outputs)
@@ -302,7 +334,7 @@ class Tagging(TaggedCorpus):
 
     def _spans(self, outputs: Sequence[Item], line_starts: Sequence[int]) -> dict[Span, float]:
         """Each line is decoded by itself, so no span crosses a line end."""
-        logits, found = np.concatenate([item.logits for item in outputs]), {}
+        logits, found = np.concatenate([item.logits for item in outputs]), dict[Span, float]()
         for first, stop in pairwise([0, *line_starts, len(logits)]):
             line = self.output_head.spans([outputs[0]._replace(logits=logits[first:stop])])
             found |= {Span(kind, first + start, first + end): chance for (kind, start, end), chance in line.items()}
@@ -311,7 +343,7 @@ class Tagging(TaggedCorpus):
     def doubt(self, record: Sentence, outputs: Sequence[Item]) -> Doubt:
         """By the word whose tag is believed least, or the span."""
         view = self.cutter.view(record)
-        belief = self.output_head.least_belief(self._with_prior(view, outputs, self.prior), view)
+        belief = self.output_head.least_belief(self._with_prior(record, view, outputs, self.prior_weight), view)
         _, gold, found = self.aligned(record, self.decode(record, outputs))
         return Doubt(record.spelled_out(self.tagset.by_character)[0], gold[0], found[0], round(float(1 - belief), 6))
 

@@ -130,6 +130,22 @@ def test_type_with_only_single_words_in_train_can_have_two(head):
     assert not found(run.report, "test", "unseen_labels")
 
 
+def test_the_linear_head_starts_from_how_common_each_label_is():
+    keys = (*own("Mira/B-PER Okafor/I-PER " + " ".join(["the/O"] * 29)), "task.head=linear", "optimizer.lr=1e-9")
+    for boundaries, odds in (("learned", [1, 2 / 30, 2 / 30]), ("implied", [1, 1 / 30, 3 / 30])):
+        weights = train(*keys, f"task.boundaries={boundaries}", f"run_dir={boundaries}").weights
+        assert weights["backbone.model.classifier.bias"].exp().tolist() == pytest.approx(odds, abs=1e-4)
+
+
+def test_a_head_with_one_output_a_type_can_be_trained_on_to_tell_where_spans_start():
+    train(*own("Mira/B-PER Okafor/I-PER left/O Oslo/B-LOC"), "task.head=linear", *LEARN, "run_dir=first")
+    more = (*own("Mira/B-PER Okafor/I-PER left/O Oslo/B-LOC", "New/B-LOC York/I-LOC"), "task.head=linear")
+    for boundaries in ("implied", "learned"):
+        still = ("optimizer.lr=1e-9", "adapter=full", "init_from=first", f"task.boundaries={boundaries}")
+        [row, _] = train(*more, *still, f"run_dir={boundaries}").predictions("dev")
+        assert [tag[2:] for tag in row["tags"]] == ["PER", "PER", "", "LOC"]
+
+
 @pytest.mark.parametrize(
     "keys", [HEADS, ["task.crf=true", "task.boundaries=implied"], ["task.crf=true", "task.objective=vocabulary"]]
 )

@@ -59,6 +59,10 @@ def test_the_head_follows_the_model(settings, predicts_words, earlier, head):
     ("settings", "data", "earlier", "key", "value"),
     [
         ({}, {"scheme": "BMES"}, None, "scheme", "BMES"),
+        ({}, {}, None, "head_start", None),
+        ({"head": "linear"}, {}, None, "head_start", "shares"),
+        ({"head": "linear"}, {}, Inherited(head="linear"), "head_start", "random"),
+        ({"head": "linear"}, {}, Inherited(head="linear", by_type=True), "head_start", "shares"),
         ({}, {"spans": 500}, None, "boundaries", "implied"),
         ({}, {"spans": 501}, None, "boundaries", "learned"),
         ({}, {"touches": 5}, None, "boundaries", "implied"),
