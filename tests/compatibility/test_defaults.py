@@ -46,7 +46,7 @@ def later_release():
     edit("later/conf/task/tagging.yaml", "lora: 2.0e-3", "lora: 7.0e-3")
     edit("later/conf/scheduler/linear.yaml", "warmup_ratio: 0.1", "warmup_ratio: 0.3")
     Path("later/nlpexp/tasks/classification").rename("later/nlpexp/tasks/sorting")
-    for file in [*Path("later/nlpexp/tasks/sorting").glob("*.py"), Path("later/conf/task/classification.yaml")]:
+    for file in [*Path("later/nlpexp/tasks/sorting").rglob("*.py"), Path("later/conf/task/classification.yaml")]:
         file.write_text(file.read_text().replace("tasks.classification", "tasks.sorting"))
     Path("later/nlpexp/launch/local.py").rename("later/nlpexp/launch/here.py")
     edit("later/conf/launcher/local.yaml", "launch.local", "launch.here")

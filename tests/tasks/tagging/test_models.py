@@ -37,5 +37,7 @@ def test_a_sentence_encoder_that_kept_its_vocabulary_head_may_use_it():
 
 @pytest.mark.parametrize("task", ["tagging", "classification", "notes"])
 def test_a_tokenizer_with_more_tokens_than_the_model_has_rows_is_refused(task):
-    keys = short(f"task={task}", f"model.name={tiny('bert')}", f"model.tokenizer_name={tiny()}")
+    (tokenizer := transformers.AutoTokenizer.from_pretrained(tiny())).add_tokens(["one-more"])
+    tokenizer.save_pretrained("larger")
+    keys = short(f"task={task}", "model.tokenizer_name=larger")
     assert "has embeddings for only" in refusal("check", *keys)
