@@ -152,7 +152,8 @@ def test_own_task_learns(files):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, heading in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+    prose = re.sub(r"`[^`\n]+`", "", page.read_text())
+    for target, heading in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
         file = page.parent / (target or page.name)
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []

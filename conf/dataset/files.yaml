@@ -21,6 +21,7 @@ dev_seed: 0
 least_dev: 20  # no dev is drawn if it would have fewer rows, unless you set dev_share or dev_seed
 cross_fit_below: 2000  # with fewer distinct rows, all of them train, and folds give the estimate
 draw_by: content  # a row's side follows from its text; runs of release 2 have position
+read_by: content  # columns are checked against what they hold; runs of release 2 have layout
 group_by: null  # a column; rows that share its value stay on one side
 folds: null  # cross-validate on train, as a sweep
 fold: null  # only this one, from 0

@@ -17,6 +17,7 @@ task:
   ignore_labels: ["-"]  # rows with these have no label
   label_separator: auto  # between several labels in one cell; auto asks where it sees one
   empty_lists: auto  # negative: no label applies; or unlabelled
+  checks_numbers: true  # 1.1 and 1.10 may be codes, and NA among numbers is no label
   threshold: auto  # with several labels: tuned on dev, or a number
   calibrated: true  # fit the confidences to dev
   unknown_share: auto  # of inputs that fit no class, which the calibration allows for

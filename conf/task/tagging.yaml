@@ -21,6 +21,7 @@ task:
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain
   tag_names: null  # names for tags that are numbers
   merge_types: null  # give all spans this one type
+  empty_lists: auto  # a text without spans: negative, it has no entity; or unlabelled, nobody has opened it
   boundaries: auto  # learned, or implied by the types where spans are few and never touch
   crf: false  # learn the transitions between tags
   label_smoothing: 0  # the share of each target that is spread over all tags

@@ -18,6 +18,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "offsets": "characters",
             "cross_fit_below": 0,
             "draw_by": "position",
+            "read_by": "layout",
         },
         "Pretrained": {"any_language": True, "recipe": "pooling"},
         "None_": {"rests": False},
@@ -27,6 +28,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "lexicon": None,
             "label_separator": None,
             "empty_lists": "negative",
+            "checks_numbers": False,
             "threshold": 0.5,
             "calibrated": False,
             "unknown_share": 0,
@@ -41,6 +43,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
         },
         "Tagging": {
             "head": "label_words",
+            "empty_lists": "negative",
             "lexicon": None,
             "objective": "restricted",
             "words_per_label": 1,

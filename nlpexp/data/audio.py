@@ -1,4 +1,4 @@
-"""Audio files and arrays, as mono samples at any rate, and the two inputs that only speech has."""
+"""Audio files and arrays, as mono samples at any rate. libsndfile decodes those that it knows, and PyAV the others."""
 
 import hashlib
 import math
@@ -7,17 +7,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nlpexp.data.rows import Reading, Row, Table
-from nlpexp.data.text import read_lines
+from nlpexp.data.rows import Row
 from nlpexp.errors import DataError
 from nlpexp.io.reads import note_read
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".opus")
+SUFFIXES: tuple[str, ...] = (
+    ".wav",
+    ".flac",
+    ".ogg",
+    ".mp3",
+    ".opus",
+    ".oga",
+    ".m4a",
+    ".webm",
+    ".aac",
+    ".aiff",
+    ".aif",
+    ".caf",
+)
+SUFFIXES += (".sph", ".wma", ".amr", ".3gp", ".mp4", ".mov", ".mka", ".mkv")
+# Not FFmpeg's playlists, which would have it open other files and URLs.
+CONTAINERS = "mov,matroska,ogg,aac,asf,amr,caf"
+LEAD = 0.5  # seconds that a decoder needs to settle after a seek
 # Beside the manifest, then where Common Voice and LJSpeech keep their clips.
 FOLDERS = ("", "clips", "wavs")
 BLOCK = 2**18
@@ -39,8 +56,7 @@ class Sound:
         if isinstance(self.source, np.ndarray):
             whole = f"{self.rate}:{hashlib.sha256(self.source.tobytes()).hexdigest()}"
         else:
-            state = self.source.stat()
-            whole = _digest(self.source.absolute(), state.st_ino, state.st_ctime_ns, state.st_size)
+            whole = _digest(self.source.absolute(), *_state(self.source))
         return whole if self.start is None else f"{whole}:{self.start}+{self.samples}"
 
     @property
@@ -67,12 +83,11 @@ class Sound:
             raise DataError(f"{row.place()}: the audio is {value!r:.60}, not a path. Check dataset.columns.audio.")
         path = _find(str(value).strip(), row)
         note_read([path])
-        with _opened(path, row.place()) as file:
-            if file.frames > MAX_HOURS * 3600 * file.samplerate:
-                raise DataError(
-                    f"{row.place()}: {path} is longer than the limit of {MAX_HOURS} hours. Cut it into parts."
-                )
-            return cls(path, file.samplerate, file.frames, row.place())
+        with _decoding(path, row.place()):
+            rate, samples = _extent(path.absolute(), *_state(path))
+        if samples > MAX_HOURS * 3600 * rate:
+            raise DataError(f"{row.place()}: {path} is longer than the limit of {MAX_HOURS} hours. Cut it into parts.")
+        return cls(path, rate, samples, row.place())
 
     @classmethod
     def _of_array(cls, value: dict[str, Any], place: str) -> "Sound":
@@ -97,13 +112,24 @@ class Sound:
         if isinstance(self.source, np.ndarray):
             yield self.source[self.start or 0 :][: self.samples]
             return
-        with _opened(self.source, self.place) as file:
+        with _decoding(self.source, self.place):
             left = math.inf if self.start is None else self.samples
-            if self.start:
-                file.seek(self.start)
-            while left and len(block := file.read(int(min(BLOCK, left)), dtype="float32", always_2d=True)):
-                left -= len(block)
-                yield block
+            if (file := _sound_file(self.source)) is None:
+                for _, block in _container_blocks(self.source, self.start or 0):
+                    yield block[: int(min(len(block), left))]
+                    if (left := left - len(block)) <= 0:
+                        break
+                return
+            with file:
+                if self.start:
+                    file.seek(self.start)
+                while left and len(block := file.read(int(min(BLOCK, left)), dtype="float32", always_2d=True)):
+                    left -= len(block)
+                    yield block
+
+
+def _state(path: Path) -> tuple[int, int, int]:
+    return (state := path.stat()).st_ino, state.st_ctime_ns, state.st_size
 
 
 @lru_cache(1024)
@@ -113,8 +139,21 @@ def _digest(path: Path, *state: int) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-@contextmanager
-def _opened(path: Path, place: str) -> Iterator[Any]:
+@lru_cache(1024)
+def _extent(path: Path, *state: int) -> tuple[int, int]:
+    """The rate and the number of samples. A container's are counted, since a browser's recording states none."""
+    if (file := _sound_file(path)) is not None:
+        with file:
+            return file.samplerate, file.frames
+    rate = samples = 0
+    for rate, block in _container_blocks(path, 0):
+        if (samples := samples + len(block)) > MAX_HOURS * 3600 * rate:
+            break
+    return rate, samples
+
+
+def _sound_file(path: Path) -> Any:
+    """None if libsndfile does not know its kind."""
     import soundfile
 
     class Sequential(soundfile.SoundFile):
@@ -122,11 +161,41 @@ def _opened(path: Path, place: str) -> Iterator[Any]:
             return False  # soundfile would seek after each read, and that upsets the MP3 decoder
 
     try:
-        with Sequential(path) as file:
-            yield file
-    except (soundfile.SoundFileError, OSError, TypeError) as error:
+        return Sequential(path)
+    except soundfile.SoundFileError:
+        return None
+
+
+def _container_blocks(path: Path, start: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The rate, and [samples, channels] of the first audio track, from the sample `start`."""
+    import av
+
+    with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": CONTAINERS}) as container:
+        track = container.streams.audio[0]
+        frames = container.decode(track)
+        first = next(frames)
+        rate, origin = first.sample_rate, first.time
+        if origin is not None and track.time_base and start > 4 * LEAD * rate:
+            container.seek(int((origin + start / rate - LEAD) / track.time_base), stream=track)
+            frames = container.decode(track)
+            first = next(frames)
+            start -= round(((first.time or origin) - origin) * rate)
+        floats = av.AudioResampler("fltp", frame_size=BLOCK // 16)
+        for frame in chain([first], frames, [None]):
+            for block in (converted.to_ndarray().T for converted in floats.resample(frame)):
+                if start < len(block):
+                    yield rate, block[max(0, start) :]
+                start -= len(block)
+
+
+@contextmanager
+def _decoding(path: Path, place: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each library and each codec raises its own
         raise DataError(
-            f"{place}: {path} is damaged, or is not WAV, FLAC, OGG or MP3 audio. Convert it, or remove its row."
+            f"{place}: {path} is damaged, or is not audio such as WAV, FLAC, OGG, MP3, M4A or WebM. "
+            "Convert it, or remove its row."
         ) from error
 
 
@@ -138,28 +207,3 @@ def _find(name: str, row: Row) -> Path:
             if os.path.isfile(path := home / folder / f"{os.path.expanduser(name)}{suffix}"):  # noqa: PTH111, PTH113 (pathlib raises on a name that is too long)
                 return path
     raise DataError(f"{row.place()}: there is no audio file {home / name}. Paths start from the manifest's folder.")
-
-
-def read_audio_files(path: Path, reading: Reading) -> Table:
-    """One audio file, or all those under a folder in the order of their names."""
-    if not path.is_dir():
-        return Table(str(path), ["audio"], [Row({"audio": path.name}, str(path), 1)])
-    files = sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in SUFFIXES)
-    if not files:
-        raise DataError(f"{path} holds no {', '.join(SUFFIXES)} file. Name a folder of audio, or a manifest.")
-    return Table(str(path), ["audio"], [Row({"audio": str(file)}, str(path), n) for n, file in enumerate(files, 1)])
-
-
-def read_ljspeech(path: Path, reading: Reading) -> Table:
-    """`name|text` or `name|text|text with its numbers spelt out`, with no header and no quoting."""
-
-    def rows() -> Iterator[Row]:
-        for number, line in read_lines(path, reading.encoding):
-            name, *texts = line.split("|")
-            if line.strip() and len(texts) not in (1, 2):
-                yield Row.bad(str(path), number, f"expected `name|text|normalised text`, found {line[:80]!r}.")
-            elif texts:
-                values = {"id": name, "raw": texts[0], "text": texts[-1] or texts[0], "audio": name}
-                yield Row(values, str(path), number)
-
-    return Table(str(path), ["id", "raw", "text", "audio"], rows())

@@ -5,7 +5,8 @@ import json
 import os
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 from nlpexp.data.audio import SUFFIXES
 from nlpexp.data.cache_budget import note_use
 from nlpexp.data.hub import dataset_rows
+from nlpexp.data.rows import Row, Table
+from nlpexp.data.text import HALF_A_CHARACTER, SURROGATE
 from nlpexp.errors import DataError
 from nlpexp.io.files import writing
 
@@ -28,8 +31,12 @@ def is_table(value: Any) -> bool:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.datetime64):  # as a list it would be a count of nanoseconds
+        value = None if np.isnat(value) else str(value)
+    elif isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    elif isinstance(value, list) and any(isinstance(item, np.generic) for item in value):
+        value = list(map(_cell, value))
     is_missing = (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
     return None if is_missing else value
 
@@ -58,6 +65,26 @@ def as_rows(data: Any) -> Any:
     if is_table(data) or isinstance(data, str | Mapping) or not isinstance(data, Iterable):
         return data
     return (item if isinstance(item, Mapping) else {"text": _cell(item) or ""} for item in data)
+
+
+def _has_half_a_character(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.isascii() and bool(SURROGATE.search(value))
+    return isinstance(value, list | tuple | dict) and any(
+        map(_has_half_a_character, value.values() if isinstance(value, dict) else value)
+    )
+
+
+def input_tables(inputs: Any, shorthand: Callable[[Any], dict[str, Any]], *, may_name_files: bool) -> list[Table]:
+    """For a table, or for inputs that are dicts or a task's `shorthand`. Those with the same keys make a table."""
+    if isinstance(inputs, str | Mapping) or not isinstance(inputs, Iterable):
+        raise DataError("Pass a file that exists, a table, or a list of inputs, even for one: predict([text]).")
+    given = inputs if is_table(inputs) else (one if isinstance(one, Mapping) else shorthand(one) for one in inputs)
+    rows = [
+        Row(values, "input", number, (), HALF_A_CHARACTER if _has_half_a_character(values) else None, may_name_files)
+        for number, values in enumerate(rows_of(given, "input"))
+    ]
+    return [Table("input", keys, list(alike)) for keys, alike in groupby(rows, lambda row: list(row.values))]
 
 
 def _plain(value: Any) -> Any:

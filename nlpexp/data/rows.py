@@ -13,8 +13,10 @@ from nlpexp.errors import DataError
 
 Column = str | int
 Choice = Column | list[Column] | None
-"""The user's, for a field. Several columns each say whether one label applies."""
+"""The user's, for a field. Several columns are joined into a text, or each say whether one label applies."""
 Answer = Literal["labels", "spans", "text"]
+EmptyLists = Literal["auto", "negative", "unlabelled"]
+"""Whether an empty list says that nothing applies, or that nobody has answered."""
 Header = bool | Literal["auto"] | None
 """Whether a first row without a usual name is a header. Where that is unclear, `auto` asks and None says yes."""
 
@@ -87,8 +89,10 @@ class Field:
     fallbacks: tuple[str, ...] = ()
     """Names that count, in this order, only where no other does."""
     required: bool = False
-    content: Literal["text", "second_text", "label", "audio"] | None = None
-    """What its column looks like, for a table that does not name it."""
+    content: Literal["text", "second_text", "label", "audio", "words", "tags", "layers"] | None = None
+    """What its column holds. A column is checked against it, and found by it where no name helps."""
+    unless: str = ""
+    """Another field, of which a row needs one or the other."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
     answer: Answer | None = None
@@ -113,6 +117,8 @@ class Reading:
     """Whether a first row with none of those names may be a header too."""
     header: Header = None
     fields: Sequence[Field] = ()
+    by_layout: bool = False
+    """`dataset.read_by=layout`."""
 
 
 @dataclass
@@ -132,6 +138,8 @@ class Table:
     rivals: dict[str, list[str]] = field(default_factory=dict)
     """For a field, columns that the format has for it and between which only the user can choose."""
     format: str = ""
+    is_short: bool = False
+    """Its `sample` has all its rows."""
 
     def remark(self, message: str) -> None:
         self.findings.add("layout", self.source, message)
@@ -148,7 +156,7 @@ class Table:
         """The first sound rows, which `rows` still gives."""
         rest = iter(self.rows)
         first = list(islice(rest, SAMPLE_ROWS))
-        self.rows = chain(first, rest)
+        self.rows, self.is_short = chain(first, rest), len(first) < SAMPLE_ROWS
         return [row for row in first if not row.problem]
 
 

@@ -53,6 +53,8 @@ class Source(ABC):
     """With fewer distinct rows no dev is drawn: all rows train, and the estimate comes from folds."""
     draw_by: Literal["content", "position"] = "content"
     """`position` is how release 2 drew dev and folds. It parts copies of a row, and lets that release's runs resume."""
+    read_by: Literal["content", "layout"] = "content"
+    """`layout` trusts names and places as release 2 did, and lets that release's runs resume."""
     group_by: Column | None = None
     """Rows that share this column's value stay on one side, when dev or a fold is drawn."""
     folds: Annotated[int, Ge(2)] | None = None
@@ -154,6 +156,7 @@ class Files(Source):
             encoding=self.encoding,
             names=named_columns(self.columns),
             header=self.header,
+            by_layout=self.read_by == "layout",
         )
 
 
@@ -185,10 +188,12 @@ def open_files(
     names: Sequence[str] = (),
     may_be_raw: bool = False,
     header: Header = None,
+    by_layout: bool = False,
 ) -> list[Table]:
     """`names` are columns that the user named. `may_be_raw` admits plain text, which only prediction can use."""
     usual = [name for wanted in (*fields, ID) for name in (wanted.name, *wanted.aliases, *wanted.fallbacks)]
-    reading = Reading(encoding, set(map(plain_name, (*usual, *names))) - {""}, header=header, fields=fields)
+    known = set(map(plain_name, (*usual, *names))) - {""}
+    reading = Reading(encoding, known, header=header, fields=fields, by_layout=by_layout)
     may_be_raw = may_be_raw or [wanted.name for wanted in fields] == ["text"]
     tables, opened_by = [], dict[str, Path]()
     for path in _all_files(patterns, key):

@@ -1,14 +1,15 @@
-"""Character spans as tools write them, made into sorted stretches that count as Python does."""
+"""Spans as tools count them, made into sorted stretches that count as Python does, or into tags for given words."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from nlpexp.data.findings import Findings
+from nlpexp.data.formats.layers import NESTED
 from nlpexp.data.formats.tools.marked import Stretch
 from nlpexp.data.offsets import (
     CUTS_WORD,
@@ -17,21 +18,21 @@ from nlpexp.data.offsets import (
     UNITS_COLUMN,
     USUAL,
     Evidence,
-    Given,
     Marking,
     Units,
     is_inside_word,
 )
-from nlpexp.data.rows import Row, listed
+from nlpexp.data.rows import EmptyLists, Row, listed
+from nlpexp.data.span_cells import are_spans as are_spans
+from nlpexp.data.span_cells import given_spans, without_unopened
+from nlpexp.data.word_spans import WORD_UNITS, WordMarking, WordUnits, units_of
 from nlpexp.errors import DataError
 
 Overlaps = Literal["longest", "shortest", "error"]
-Offsets = Literal["auto"] | Units
+Offsets = Literal["auto"] | Units | WordUnits
 
 ROWS_WEIGHED = 5000  # before any of them is read
-STARTS = ("start", "start_offset", "start_idx", "start_index", "startOffset", "start_pos", "start_char", "begin")
-TYPES = ("label", "labels", "type", "entity_type", "entity_group", "label_type", "tag", "category", "entity")
-QUOTES = ("text", "word", "mention", "span", "entity")
+WORDS = "tokens"
 
 
 @dataclass
@@ -41,103 +42,119 @@ class SpanRules:
     is_used: bool = field(default=False, init=False)
 
 
-def are_spans(value: Any) -> bool:
-    """An empty list is a text that was looked at and holds no entity."""
-    is_list = isinstance(value, list | tuple) and all(isinstance(item, list | tuple | dict) for item in value)
-    return is_list or isinstance(value, dict)
-
-
-def _of_item(item: Any) -> list[Given]:
-    if type(item) is list and list(map(type, item)) == [int, int, str] and item[2].strip():  # the usual, quickly
-        return [Given(item[0], item[1], item[2].strip(), None)]
-    start = end = kinds = quote = None
-    if isinstance(item, dict) and (key := next((key for key in STARTS if key in item), None)):
-        start, end = item[key], item.get(key.replace("start", "end").replace("begin", "end"))
-        named = next((key for key in TYPES if key in item), "")
-        kinds, quote = item.get(named), next((item[key] for key in QUOTES if key in item and key != named), None)
-    elif not isinstance(item, dict) and len(item) in (3, 4):
-        start, end, kinds = item[:3]
-    start, end = (int(float(str(at))) if re.fullmatch(r"\d{1,9}(\.0)?", str(at)) else None for at in (start, end))
-    kinds = str(kinds) if type(kinds) is int else kinds  # as early doccano numbers them
-    kinds = kinds if isinstance(kinds, list) and kinds else [kinds]
-    if not (isinstance(start, int) and isinstance(end, int) and all(isinstance(k, str) and k.strip() for k in kinds)):
-        raise DataError(f"a span needs a start, an end and a label, not {item!r:.80}.")
-    return [Given(start, end, kind.strip(), quote if isinstance(quote, str) and quote else None) for kind in kinds]
-
-
-def _given(cell: Any) -> list[Given]:
-    if isinstance(cell, dict) and isinstance(cell.get("entities"), list) and are_spans(cell["entities"]):
-        cell = cell["entities"]
-    if isinstance(cell, dict):  # CLUENER's {type: {words: [[start, end]]}}
-        try:
-            cell = [
-                {"start": start, "end": end, "type": kind, "text": words}
-                for kind, mentions in cell.items()
-                for words, places in mentions.items()
-                for start, end in places
-            ]
-        except (AttributeError, TypeError, ValueError) as error:
-            raise DataError(
-                f"expected a list of spans, each with a start, an end and a label: {cell!r:.80}."
-            ) from error
-    return [span for item in cell for span in _of_item(item)]
-
-
 class SpanReader:
-    """For one file. A row's `cell` is replaced, if it has spans and its `text` is one.
+    """For one file. A row's `cell` is replaced, if it has spans: by stretches of its `text`, or by its words' tags.
 
     With `may_overlap`, spans that do are all kept, unless the rules choose among them.
     """
 
     def __init__(
-        self, rules: SpanRules, findings: Findings, *, text: str, cell: str, may_overlap: bool = False
+        self,
+        rules: SpanRules,
+        findings: Findings,
+        *,
+        text: str,
+        cell: str,
+        may_overlap: bool = False,
+        empty_lists: EmptyLists = "auto",
     ) -> None:
         self._rules, self._findings, self._text, self._cell = rules, findings, text, cell
-        self._evidence, self._may_overlap = Evidence(), may_overlap
+        self._evidence, self._may_overlap, self._empty_lists = Evidence(), may_overlap, empty_lists
+        self._has_spans = self._is_checked = False
+        self._word_units: WordUnits | None = None
 
     def read(self, rows: Iterable[Row]) -> Iterator[Row]:
-        rest, is_first = iter(rows), True
+        rest = without_unopened(rows, self._cell, self._empty_lists, self._findings)
         while some := list(islice(rest, ROWS_WEIGHED)):
-            marked = [(row, marking) for row in some if (marking := self._marking(row))]
-            open_cases = [(row, marking) for row, marking in marked if not self._stated(row)]
-            self._evidence.weigh([marking for _, marking in open_cases])
-            self._require_fit(open_cases[:ENOUGH] if is_first else ())
-            is_first = is_first and not open_cases
-            for row, marking in marked:
-                units = self._stated(row) or self._units(row, marking)
-                try:
-                    row.values[self._cell] = self._apart(row, marking.text, self._stretches(row, marking, units))
-                except DataError as error:
-                    row.problem = str(error)
+            given = [(row, marking) for row in some if (marking := self._marking(row))]
+            if not self._has_spans and (marked := [pair for pair in given if pair[1].spans]):
+                self._has_spans, self._word_units = True, self._counted_words(marked)
+            if self._word_units:
+                self._tag_words(given, self._word_units)
+            else:
+                self._place_spans([pair for pair in given if isinstance(pair[0].values.get(self._text), str)])
             yield from some
 
     def _marking(self, row: Row) -> Marking | None:
-        text = row.values.get(self._text)
-        if not isinstance(text, str) or not are_spans(cell := listed(row.values.get(self._cell))):
+        if not are_spans(cell := row.values.get(self._cell)):
             return None
-        self._rules.is_used, row.values[self._cell] = True, []
+        text = row.values.get(self._text)
+        text = text if isinstance(text, str) else " ".join(self._words(row))
         try:
-            return Marking(text, spans) if (spans := _given(cell)) else None
+            return Marking(text, given_spans(cell, text))
         except DataError as error:
             row.problem = str(error)
             return None
 
     def _stated(self, row: Row) -> Units | None:
-        stated = row.values.get(UNITS_COLUMN)
-        return self._rules.offsets if self._rules.offsets != "auto" else stated if stated in UNITS else None
+        stated = self._rules.offsets if self._rules.offsets != "auto" else row.values.get(UNITS_COLUMN)
+        return next((units for units in UNITS if units == stated), None)
+
+    def _words(self, row: Row) -> list[str]:
+        cells = (listed(row.values.get(WORDS)), row.values.get(self._text))
+        words = next((cell for cell in cells if isinstance(cell, list)), [])
+        return list(map(str, words)) if all(isinstance(word, str | int | float) for word in words) else []
+
+    def _counted_words(self, marked: Sequence[tuple[Row, Marking]]) -> WordUnits | None:
+        """None if the spans count characters. Where rows have both a text and its words, the better fit decides."""
+        first = marked[0][0]
+        stated = self._rules.offsets if self._rules.offsets != "auto" else first.values.get(UNITS_COLUMN)
+        if stated in WORD_UNITS or self._stated(first) or not self._words(first):
+            return next((units for units in WORD_UNITS if units == stated), None)
+        by_word = [WordMarking(self._words(row), marking.spans) for row, marking in marked[:ENOUGH]]
+        if isinstance(first.values.get(self._text), str):
+            fitting = max(sum(own.fits(units) for own in by_word) for units in WORD_UNITS)
+            as_characters = Counter(
+                u for _, own in marked[:ENOUGH] for u, misfit in own.misfits().items() if not misfit
+            )
+            if fitting <= max(0.9 * len(by_word), *as_characters.values(), 0):
+                return None
+        units = units_of(by_word, first.place())
+        self._findings.add("offsets", first.place(), f"Offsets are read as {units}")
+        return units
+
+    def _tag_words(self, given: Sequence[tuple[Row, Marking]], units: WordUnits) -> None:
+        for row, marking in given:
+            self._rules.is_used, own = True, WordMarking(self._words(row) or marking.text.split(), marking.spans)
+            try:
+                tags, *nested = own.layers(self._apart(row, own.text, own.stretches(units)))
+                row.values |= {WORDS: own.words, self._text: None, self._cell: tags, NESTED: nested}
+            except DataError as error:
+                row.problem = str(error)
+
+    def _place_spans(self, given: Sequence[tuple[Row, Marking]]) -> None:
+        for row, marking in given:
+            self._rules.is_used, row.values[self._cell] = True, []
+            if self._has_spans and not marking.spans:  # words without tags would make the row unlabelled
+                row.values[WORDS] = None
+        marked = [(row, marking) for row, marking in given if marking.spans]
+        open_cases = [(row, marking) for row, marking in marked if not self._stated(row)]
+        self._evidence.weigh([marking for _, marking in open_cases])
+        if open_cases and not self._is_checked:
+            self._require_fit(open_cases[:ENOUGH])
+            self._is_checked = True
+        for row, marking in marked:
+            units = self._stated(row) or self._units(row, marking)
+            try:
+                row.values[self._cell] = self._apart(row, marking.text, self._stretches(row, marking, units))
+            except DataError as error:
+                row.problem = str(error)
 
     def _require_fit(self, cases: Sequence[tuple[Row, Marking]]) -> None:
-        units = self._evidence.best[0]
+        """Names with suffixes cut words only at their ends, and those with prefixes only at their starts."""
+        units, count = self._evidence.best[0], sum(len(marking.spans) for _, marking in cases)
         cuts = [
-            row
+            (row, edges)
             for row, marking in cases
             for span, place in zip(marking.spans, marking.placed(units), strict=True)
-            if span.quote is None and any(is_inside_word(marking.text, at) for at in place)
+            if span.quote is None and any(edges := [is_inside_word(marking.text, at) for at in place])
         ]
-        if len(cuts) > 3 and 2 * len(cuts) > sum(len(marking.spans) for _, marking in cases):
+        at_both_edges = all(10 * sum(edges[edge] for _, edges in cuts) > count for edge in (0, 1))
+        if len(cuts) > 3 and 2 * len(cuts) > count and at_both_edges:
             raise DataError(
-                f"{cuts[0].place()}: most spans cut a word, however characters are counted. They may count words, or "
-                "belong to another text. Only if they do mark parts of words, set dataset.offsets to characters."
+                f"{cuts[0][0].place()}: most spans cut a word, however characters are counted. They may count words, "
+                "or belong to another text. For words between spaces, set dataset.offsets to words, or to "
+                "words_inclusive if the end is a span's last; only if they do mark parts of words, to characters."
             )
 
     def _units(self, row: Row, marking: Marking) -> Units:
@@ -184,7 +201,7 @@ class SpanReader:
             start, end = end - len(words.lstrip()), start + len(words.rstrip())
             if is_inside_word(text, start) or is_inside_word(text, end):
                 whole = [*text[max(0, start - 30) : start].split(" ")[-1:], words, text[end : end + 30].split(" ")[0]]
-                message = "Spans start or end inside a word, which is cut there; mend them unless that is meant"
+                message = "Spans start or end inside a word; mend them unless that is meant"
                 self._findings.add(
                     "cut_words", row.place(), message, example=f"{words!r:.40} of {''.join(whole)!r:.80}"
                 )

@@ -16,8 +16,12 @@ from nlpexp.errors import DataError
 Lines = Iterator[tuple[int, str]]
 
 MAX_LINE = 2**24  # characters
+MAX_BLANK_LINES = 2**20  # as many as a spreadsheet has rows
 SAMPLE_CHARACTERS = 2**20
 SAMPLE_LINES = 2000
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+HALF_A_CHARACTER = r"half of a character is left, as an escape from \ud800 to \udfff. Remove it."
 
 _LINE_END = re.compile(r"\r\n?|\n")
 # UTF-16 without its mark is valid UTF-8, with a NUL beside each letter.
@@ -69,7 +73,10 @@ def _pieces(path: Path, encoding: str | None, size: int) -> Lines:
 
 def read_lines(path: Path, encoding: str | None, *, keep_ends: bool = False, limit: int = MAX_LINE) -> Lines:
     """Yield (line number, text). Only CR and LF end a line: U+2028 and its kin occur inside sentences."""
+    blank = 0
     for number, line in _pieces(path, encoding, limit + 1):
+        if not line.lstrip(" \t\r\n,;") and (blank := blank + 1) > max(MAX_BLANK_LINES, 0.9 * number):
+            raise DataError(f"{path}:{number}: over {MAX_BLANK_LINES:,} lines are blank, and few are not. Remove them.")
         if len(line) > limit:
             raise DataError(f"{path}:{number} is longer than the limit of {limit:,} characters. Split the line.")
         text = line.removeprefix("\ufeff").removesuffix("\x1a")  # files that were joined, and DOS's end of file

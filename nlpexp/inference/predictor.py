@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.detection import Format
-from nlpexp.data.memory import is_table, rows_of
-from nlpexp.data.rows import Header, Record, Row, Table
+from nlpexp.data.memory import input_tables
+from nlpexp.data.rows import Header, Record, Table
 from nlpexp.data.sources import named_columns, open_files
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import ConfigError, DataError
@@ -252,11 +252,4 @@ class Predictor:
     def tables_of(self, inputs: Inputs, *, may_name_files: bool = True) -> Sequence[Table]:
         if may_name_files and (isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and os.path.exists(inputs))):  # noqa: PTH110 (pathlib raises on a long text)
             return self.open(os.fspath(inputs))
-        if is_table(inputs):
-            held = [Row(values, "input", number) for number, values in enumerate(rows_of(inputs, "input"))]
-            return [Table("input", list(held[0].values), held)] if held else []
-        if isinstance(inputs, str | dict) or not isinstance(inputs, Iterable):
-            raise DataError("Pass a file that exists, a table, or a list of inputs, even for one: predict([text]).")
-        given = [value if isinstance(value, dict) else self.task.shorthand(value) for value in inputs]
-        rows = (Row(values, "input", number, may_name_files=may_name_files) for number, values in enumerate(given))
-        return [Table("input", keys, list(alike)) for keys, alike in groupby(rows, lambda row: list(row.values))]
+        return input_tables(inputs, self.task.shorthand, may_name_files=may_name_files)

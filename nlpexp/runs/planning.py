@@ -1,7 +1,7 @@
 """The decisions that every task shares. Each is a pure function of the settings and of a few numbers on the data."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
 from nlpexp.config.plan import Decision, Plan
@@ -43,13 +43,6 @@ class Workload:
 def plan_length(limit: int) -> Decision:
     reason = "the usual limit, in tokens" if limit == DEFAULT_MAX_LENGTH else "all that the model was made for"
     return Decision("task.max_length", limit, reason)
-
-
-def plan_columns(found: Mapping[str, str], given: Mapping[str, object]) -> Iterator[Decision]:
-    for field, column in found.items():
-        if given.get(field) is None:
-            reason = "by what it holds" if column.isdecimal() else "by the column's name, or else by what it holds"
-            yield Decision(f"dataset.columns.{field}", column, reason)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from nlpexp.data.rows import Choice, Record
 from nlpexp.data.splitting.by_content import NEVER_HELD, Groups, apart
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
+from nlpexp.inference.corrections import control_to_remember
 from nlpexp.models.adapters import None_
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.profile import ModelProfile
@@ -32,7 +33,6 @@ from nlpexp.runs.planning import (
     FOLD_COUNT,
     FOLDS_SCORED,
     Workload,
-    plan_columns,
     plan_folds,
     plan_guesses,
     plan_length,
@@ -85,7 +85,9 @@ class Prepared(Experiment):
         return found | {name: column for name, column in self.source.columns.items() if column is not None}
 
     def reading_to_remember(self) -> dict[str, str]:
-        return {"format": self.reader.formats[0], "overlaps": self.source.overlaps}
+        format = self.reader.formats[0]
+        control = control_to_remember(format, self.source, self.task, self.columns)
+        return {"format": format, "overlaps": self.source.overlaps} | control
 
     def idle_settings(self) -> list[str]:
         return idle_settings(self, self.reader, self.splits.get("dev"))
@@ -140,7 +142,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     pretrained = experiment.pretrained
     task.bind(pretrained, adapter.extra_tokens)
     model = ModelProfile.of(pretrained, is_frozen=isinstance(adapter, None_))
-    decisions = [*plan_columns(columns, source.columns), *task.plan(train.records, model)]
+    decisions = [*reader.decisions, *task.plan(train.records, model)]
     if task.max_length is None:
         decisions.append(plan_length(task.limit))
     task.decided = task.decided.extended(decisions)

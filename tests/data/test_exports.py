@@ -13,6 +13,7 @@ from tests.support.tiny import tiny, tiny_ctc
 EXPORTS = Path(__file__).parent / "exports"
 CASES = {case["file"]: case for case in json.loads((EXPORTS / "cases.json").read_text(encoding="utf-8"))}
 ASKED = {"no_header.csv": "dataset.header=false", "doccano_joined.csv": "task.label_separator=#"}
+ASKED["votes_and_topic.csv"] = "dataset.columns.label=topic"
 
 
 def overrides(task, file):
@@ -40,7 +41,8 @@ def test_each_export_is_read_as_it_is_meant_and_what_was_read_is_read_again(name
     elif "labels" in case:
         assert [row["label"] for row in rows] == case["labels"]
     elif "seconds" in case:
-        assert [(row["offset"], row["duration"]) for row in rows] == list(enumerate(case["seconds"]))
+        assert [row["duration"] for row in rows] == case["seconds"]
+        assert [row["offset"] for row in rows] == case.get("offsets", list(range(len(rows))))
     else:
         assert case["mentions"] in said
     assert prepared(case["task"], "read.jsonl", output="again.jsonl")[0] == rows
@@ -83,8 +85,8 @@ def test_span_keys_without_spans_are_reported():
     ("name", "content"),
     [
         ("a.xml", '<?xml version="1.0"?>\n<sentences><s>Mira left</s></sentences>\n'),
-        ("a.tsv", "#FORMAT=WebAnno TSV 3.3\n#Text=Mira\n1-1\t0-4\tMira\tPER\n"),
-        ("a.arff", "% made by Weka\n@relation reviews\n@attribute text string\n"),
+        ("a.tsv", "#FORMAT=WebAnno TSV 2\n#Text=Mira\n1-1\t0-4\tMira\tPER\n"),
+        ("a.rtf", "{\\rtf1 Mira left}\n"),
         ("a.txt", "Mira left for Oslo on Monday.\nNobody knew.\nThe ferry was late again, as ever.\n"),
         ("a.txt", "Mira left for Oslo on Monday"),
     ],

@@ -10,7 +10,7 @@ from nlpexp.config.compose import compose
 from nlpexp.config.nodes import build
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.stored import resolve
-from nlpexp.runs.planning import WATCHED, Workload, plan_columns, plan_dev, plan_training, planned_settings
+from nlpexp.runs.planning import WATCHED, Workload, plan_dev, plan_training, planned_settings
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES
 from tests.support.commands import Run, check, refusal, short, succeed, train, write
@@ -88,11 +88,6 @@ def test_the_length_leaves_room_for_the_adapter():
 )
 def test_dev_is_drawn_where_train_can_spare_it(rows, least, folds, share):
     assert plan_dev(rows, share=0.1, least=least, folds=folds).value == share
-
-
-def test_a_column_that_the_user_chose_is_no_decision():
-    decisions = plan_columns({"text": "review", "label": "stars"}, {"text": None, "label": "stars"})
-    assert [(decision.key, decision.value) for decision in decisions] == [("dataset.columns.text", "review")]
 
 
 def test_an_earlier_decision_stands():

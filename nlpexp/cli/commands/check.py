@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from nlpexp.runs.preparation import Prepared
 
 RECORDS_SHOWN, LOOKED_AT = 3, 200
+COLUMNS_SHOWN = 30
+PROBLEMS = {
+    "single_label": "one of {:,} classes for each row",
+    "multi_label": "several labels for each row, out of {:,}",
+    "regression": "a score for each row (regression)",
+}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -38,6 +44,7 @@ def main(arguments: Sequence[str]) -> None:
         if output.is_stream:  # its reader wants the report alone
             return
     _show_records(prepared)
+    _show_reading(prepared)
     _show_splits(prepared.report())
     _show_plan(prepared.plan)
     out.print("The config and the data are fit for training.")
@@ -52,6 +59,24 @@ def _show_records(prepared: "Prepared") -> None:
         record = rest.pop(max(range(len(rest)), key=lambda index: min(2, len(set(labels_in(rest[index])) - seen))))
         seen.update(labels_in(record))
         out.print(Text(f"{record.place}\n  {prepared.task.portray(record)}"))
+
+
+def _show_reading(prepared: "Prepared") -> None:
+    report = prepared.report()
+    count = len(report["splits"]["train"]["label_counts"])
+    if scheme := report.get("scheme"):
+        kind = (
+            f"a tag for each word, out of {count:,}"
+            if scheme == "plain"
+            else f"spans, of {count:,} type(s), in {scheme}"
+        )
+    else:
+        kind = PROBLEMS.get(report.get("problem", ""), "").format(count)
+    if kind:
+        out.print(Text(f"The problem: {kind}"))
+    if unread := prepared.reader.unread:
+        more = ", ..." if len(unread) > COLUMNS_SHOWN else ""
+        out.print(Text(f"Columns that are not read: {', '.join(unread[:COLUMNS_SHOWN])}{more}"))
 
 
 def _show_plan(plan: Plan) -> None:

@@ -18,7 +18,7 @@ SEPARATORS = "\t,;|"
 TITLE_ROWS = 20
 VALUES = 20
 
-Stage = Literal["path", "json", "lines"]
+Stage = Literal["path", "mark", "json", "lines"]
 
 
 @dataclass
@@ -83,4 +83,4 @@ class FileFormat:
     fits: Callable[[Glimpse], object] | None = None
     """Without it, the format is read only by name. It may raise DataError where the user has to choose."""
     stages: tuple[Stage, ...] = ("lines",)
-    """When `fits` is asked: before the file is opened, or of text that is JSON, or of other text."""
+    """When `fits` is asked: before the file is opened; of any text, for its own mark; of JSON; of the rest."""

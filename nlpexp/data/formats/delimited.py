@@ -1,6 +1,7 @@
 """CSV and TSV, with any usual separator and quoting."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,10 +11,12 @@ from typing import Any
 
 from nlpexp.data.formats.base import SEPARATORS, TITLE_ROWS
 from nlpexp.data.formats.grids import Cells, table_of
+from nlpexp.data.profile import DATE, NUMBER
 from nlpexp.data.rows import Reading, Row, Table, plain_name
-from nlpexp.data.text import MAX_LINE, first_lines, read_lines
+from nlpexp.data.text import MAX_LINE, Lines, first_lines, read_lines
 
 NOTE_COLUMNS = ("id", "title", "body", "image", "category")
+LINES_AFTER_FAULT = 100_000  # quotings are compared no further, so that a large broken file is refused soon
 
 _HINT = re.compile(r'"?sep=(.)"?\s*')  # Excel's first line
 
@@ -34,7 +37,10 @@ def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[Cells]:
 
 
 def _grid(path: Path, encoding: str | None, **dialect: Any) -> Iterator[Cells]:
-    lines = read_lines(path, encoding, keep_ends=True)
+    return _cells(read_lines(path, encoding, keep_ends=True), **dialect)
+
+
+def _cells(lines: Lines, **dialect: Any) -> Iterator[Cells]:
     return _parse(("\n" if number == 1 and _HINT.fullmatch(line) else line for number, line in lines), **dialect)
 
 
@@ -46,11 +52,10 @@ def _separator(sample: list[str], reading: Reading, usual: str) -> str:
 
     def merit(separator: str) -> tuple[int, float, bool]:
         named = [[plain_name(cell) in reading.names for cell in line.split(separator)] for line in lines[:TITLE_ROWS]]
-        quoted = [
-            cells for _, cells in _parse(lines, delimiter=separator, skipinitialspace=True) if isinstance(cells, list)
-        ]
+        grids = (_parse(lines, delimiter=separator, skipinitialspace=True, quotechar=mark) for mark in "\"'")
+        double, single = ([cells for _, cells in grid if isinstance(cells, list)] for grid in grids)
         evenness = 0.0
-        for rows in (quoted, [line.split(separator) for line in lines]):
+        for rows in (double, single if len(single) == len(lines) else [], [line.split(separator) for line in lines]):
             width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
             evenness = max(evenness, count / len(rows) if width > 1 else 0)
         # Tabs seldom occur by chance, where every sentence may well hold one comma.
@@ -63,41 +68,80 @@ def _separator(sample: list[str], reading: Reading, usual: str) -> str:
     return best if names or evenness > 0.6 else usual
 
 
-def _quoting(path: Path, encoding: str | None, separator: str, sample: list[str]) -> dict[str, Any]:
-    """Whether quotes are CSV's (as in RTE), escaped by a backslash, or part of the text (as in MRPC)."""
+def _quotings(separator: str, sample: list[str]) -> list[dict[str, Any]]:
+    """Quotes may be CSV's (as in RTE), single, escaped by a backslash, or part of the text (as in MRPC)."""
     filled = [line for line in sample if line.strip()]
     cut = re.escape(separator)
-    single_quoted = sum(bool(re.match(rf"'.*'{cut}|.*{cut}'.*'$", line)) for line in filled)
-    mark = "'" if 2 * single_quoted > len(filled) else '"'
-    spaced = any(f"{separator} " in line for line in filled[:1]) or any(f"{separator} {mark}" in x for x in filled)
-    usual = {"quotechar": mark, "skipinitialspace": spaced and separator != "\t"}
-    choices: list[Any] = [usual, usual | {"escapechar": "\\", "doublequote": False}, {"quoting": csv.QUOTE_NONE}]
+    bare = (re.sub(rf'(?<![^{cut}]) ?"(?:[^"]|"")*+"(?![^{cut}])', "", line) for line in filled)
+    single_quoted = sum(bool(re.search(rf"(^|{cut} ?)'", line) and re.search(rf"'({cut}|$)", line)) for line in bare)
+    marks = ["'"] if 2 * single_quoted > len(filled) else ['"', "'"] if single_quoted else ['"']
+    choices: list[dict[str, Any]] = []
+    for mark in marks:
+        spaced = any(f"{separator} " in line for line in filled[:1]) or any(f"{separator} {mark}" in x for x in filled)
+        choices.append({"quotechar": mark, "skipinitialspace": spaced and separator != "\t"})
+        if any(f"\\{mark}" in line for line in filled):
+            choices.append(choices[-1] | {"escapechar": "\\", "doublequote": False})
+        # Without quoting, a broken row of a CSV file would pass as sound, with its quotes left in the text.
+        if mark == marks[0] and separator in "\t|":
+            choices.append({"quoting": csv.QUOTE_NONE})
+    return choices
 
-    def faults(choice: dict[str, Any]) -> tuple[int, bool]:
-        widths, joined = Counter[int](), False
-        for _, cells in _grid(path, encoding, delimiter=separator, **choice):
-            if isinstance(cells, str) or any(cells):
-                widths[len(cells) if isinstance(cells, list) else -1 - widths.total()] += 1
-                joined = joined or any("\n" in cell for cell in cells)
-        # Two stray quotes can swallow the rows between them and still leave a row of the right width.
-        return widths.total() - max((n for width, n in widths.items() if width > 0), default=0), joined
 
-    found = [faults(choices[0])]
-    escapes = any(f"\\{mark}" in line for line in filled)
-    if found[0] == (0, False) and not escapes:
-        return choices[0]
-    found += [faults(choices[1]) if escapes else (MAX_LINE, True)]
-    # Without quoting, a broken row of a CSV file would pass as sound, with its quotes left in the text.
-    found += [faults(choices[2])] if separator in "\t|" else []
-    return choices[found.index(min(found))]
+def _faults(grid: Iterable[Cells], bound: float | None) -> tuple[int, bool, float]:
+    """How many rows are broken or of another width, whether a cell has several lines, and the bound for the next."""
+    widths, broken, joined, last_line = Counter[int](), 0, False, bound or math.inf
+    for number, cells in grid:
+        if number > last_line:
+            break
+        if isinstance(cells, str):
+            broken += 1
+            if broken == 1 and bound is None:
+                last_line = number + LINES_AFTER_FAULT
+        elif any(cells):
+            widths[len(cells)] += 1
+            joined = joined or "\n" in "".join(cells)
+    # Two stray quotes can swallow the rows between them and still leave a row of the right width.
+    return broken + widths.total() - max(widths.values(), default=0), joined, last_line
+
+
+def _quoting(path: Path, encoding: str | None, separator: str, sample: list[str]) -> dict[str, Any]:
+    """The first of those under which the fewest rows are broken."""
+    choices, found, last_line = _quotings(separator, sample), [], None
+    for choice in choices if len(choices) > 1 else ():
+        *faults, last_line = _faults(_grid(path, encoding, delimiter=separator, **choice), last_line)
+        found.append(faults)
+        if faults == [0, False]:
+            break
+    return choices[found.index(min(found)) if found else 0]
+
+
+def _is_from_r(sample: list[str], separator: str) -> bool:
+    """R quotes every text, so that a bare NA is none."""
+    bare = "".join((text := "\n".join(sample)).replace('\\"', "").split('"')[::2])
+    cells = {cell.strip() for cell in re.split(f"[{separator}\n]", bare)} - {"", "NA", "TRUE", "FALSE"}
+    return text.startswith('"') and all(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) for cell in cells)
+
+
+def _without_na(lines: Lines, separator: str, *, escaped: bool) -> Lines:
+    bare_na, is_quoted = re.compile(rf"(?<![^{separator}])NA(?![^{separator}\r\n])"), False
+    for number, line in lines:
+        parts = re.split(r'(?<!\\)"', line) if escaped else line.split('"')
+        if "NA" in line:
+            parts[is_quoted::2] = [bare_na.sub("", part) for part in parts[is_quoted::2]]
+            line = '"'.join(parts)
+        is_quoted ^= len(parts) % 2 == 0
+        yield number, line
 
 
 def read_delimited(path: Path, reading: Reading) -> Table:
     sample = first_lines(path, reading.encoding)
     separator = _separator(sample, reading, "," if ".csv" in path.name.lower() else "\t")
-    grid = _grid(path, reading.encoding, delimiter=separator, **_quoting(path, reading.encoding, separator, sample))
+    quoting = _quoting(path, reading.encoding, separator, sample)
+    lines = read_lines(path, reading.encoding, keep_ends=True)
+    if quoting.get("quotechar") == '"' and not reading.by_layout and _is_from_r(sample, separator):
+        lines = _without_na(lines, separator, escaped="escapechar" in quoting)
     advice = f"Put quotes around a cell that holds {separator!r}, and give every row all its cells."
-    return table_of(str(path), grid, reading, advice)
+    return table_of(str(path), _cells(lines, delimiter=separator, **quoting), reading, advice)
 
 
 def are_note_rows(sample: list[str]) -> bool:

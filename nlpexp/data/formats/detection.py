@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nlpexp.data import audio
 from nlpexp.data.formats import delimited, excel, objects, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse, Stage
+from nlpexp.data.formats.corpora import ljspeech, recordings
 from nlpexp.data.formats.tools import label_studio
 from nlpexp.data.rows import Field, Table
 from nlpexp.data.text import opening_bytes
@@ -40,8 +40,8 @@ COMMON = (
     FileFormat("columns", sentences.read_columns),
     FileFormat("conllu", sentences.read_conllu),
     FileFormat("inline", sentences.read_inline),
-    FileFormat("audio", audio.read_audio_files),
-    FileFormat("ljspeech", audio.read_ljspeech),
+    FileFormat("audio", recordings.read),
+    FileFormat("ljspeech", ljspeech.read),
     FileFormat("notes", delimited.read_note_rows),
 )
 PICKLE = "a pickle, which could run code. Write it as JSON Lines or Parquet"
@@ -56,9 +56,9 @@ FOREIGN_BYTES = {
 }
 FOREIGN_TEXT = {
     r"<\?xml|<!(?i:doctype)|<(?i:html)": "XML or HTML",
-    r"#FORMAT=WebAnno": "WebAnno's TSV. Export it as CoNLL",
-    r"(%.*\n)*(?i:@relation) ": "Weka's ARFF. Save it as CSV",
-    r"(version: .*\n)?nlu:\n": "Rasa's YAML",
+    r"#FORMAT=WebAnno": "WebAnno's TSV, of which tagging reads version 3",
+    r"(%.*\n)*(?i:@relation) ": "Weka's ARFF, which classification reads",
+    r"(version: .*\n)?nlu:\n": "Rasa's YAML, which classification and tagging read",
     r"\{\\rtf": "rich text. Save it as plain text",
     r'File type = "ooTextFile"': "a Praat file",
 }
@@ -102,6 +102,8 @@ def detect(file: Glimpse) -> FileFormat:
         raise unknown_format(path, fields, "a folder. To read its files, end the path with /*")
     for what in (what for mark, what in FOREIGN_BYTES.items() if _starts_with(file, mark)):
         raise unknown_format(path, fields, what)
+    if found := _fitting(file, "mark"):
+        return found
     opening = "\n".join(file.filled[:100])
     for what in (what for mark, what in FOREIGN_TEXT.items() if not file.may_be_raw and re.match(mark, opening)):
         raise unknown_format(path, fields, what)

@@ -3,7 +3,9 @@
 import datetime
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,10 @@ from typing import Any
 from nlpexp.data.formats.base import TITLE_ROWS
 from nlpexp.data.formats.grids import Cells, table_of
 from nlpexp.data.rows import Reading, Table, plain_name
+from nlpexp.data.text import MAX_LINE
 from nlpexp.errors import DataError, suggest
+
+MAX_PACKING = 300
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -28,15 +33,39 @@ def _text(value: Any) -> str:
 
 
 def _grid(sheet: Any) -> Iterator[Cells]:
+    """The rows that have something."""
+    from openpyxl.utils import get_column_letter
+
     sheet.reset_dimensions()  # some writers state them wrongly
+    # openpyxl would pad each row up to its last styled cell, which may be thousands of columns away.
+    sheet._get_row = lambda cells, *_: [cell for cell in cells if cell["value"] is not None]
     width = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        if errors := [cell for cell in cells if cell.data_type == "e"]:
-            yield number, f"the cell {errors[0].coordinate} holds the error {errors[0].value}. Mend it in the workbook."
+        if not cells:
             continue
-        texts = [_text(cell.value) for cell in cells]
-        width = max(width, len(texts))  # a row ends at its last filled cell
-        yield number, texts + [""] * (width - len(texts))
+        if error := next((cell for cell in cells if cell["data_type"] == "e"), None):
+            place = f"{get_column_letter(error['column'])}{number}"
+            yield number, f"the cell {place} holds the error {error['value']}. Mend it in the workbook."
+        elif filled := {cell["column"]: text for cell in cells if (text := _text(cell["value"]))}:
+            width = max(width, *filled)
+            texts = [""] * width
+            for column, text in filled.items():
+                texts[column - 1] = text
+            yield number, texts
+
+
+def _require_small_cells(file: Path) -> None:
+    """Before openpyxl reads one whole. A workbook is packed XML, so a small file can hold a vast text."""
+    with zipfile.ZipFile(file) as archive:
+        for part in (part for part in archive.infolist() if part.file_size > MAX_LINE and ".xml" in part.filename):
+            with archive.open(part) as stream:
+                blocks = iter(partial(stream.read, MAX_LINE), b"")
+                is_bloated = part.file_size > MAX_PACKING * part.compress_size
+                if is_bloated or any(len(block) == MAX_LINE and b"<" not in block for block in blocks):
+                    raise DataError(
+                        f"{file} unpacks to {part.file_size:,} bytes, most of it in vast cells; the limit for one is "
+                        f"{MAX_LINE:,} characters. Split them, or save the sheet as CSV."
+                    )
 
 
 def read_excel(path: Path, reading: Reading) -> Table:
@@ -44,10 +73,13 @@ def read_excel(path: Path, reading: Reading) -> Table:
 
     file, wanted = split_sheet(path)
     try:
+        _require_small_cells(file)
         with warnings.catch_warnings(action="ignore"):  # about styles
             # As a stream, since openpyxl judges a path by its extension. Formulas give their last results.
             book = openpyxl.load_workbook(file.open("rb"), read_only=True, data_only=True)
             tops = {sheet.title: list(islice(_grid(sheet), TITLE_ROWS)) for sheet in book.worksheets}
+    except DataError:
+        raise
     except Exception as error:  # zip, XML and openpyxl each raise their own
         raise DataError(
             f"{file} is not a readable Excel workbook ({error}). Unpack it, or save it as .xlsx."

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 from nlpexp.data import language
 from nlpexp.data.formats.base import TITLE_ROWS
+from nlpexp.data.profile import DATE, FEW_ROWS, MISSING, NUMBER, Profile, count_words
 from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, plain_name
 from nlpexp.errors import DataError
 
@@ -38,6 +39,29 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
+def _is_typed(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell)) or cell.casefold() in ("true", "false")
+
+
+def _names_its_columns(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row has words above all columns of numbers, dates or truths, or counts the columns as pandas does."""
+    columns = [[cell.strip() for cell in column if cell.strip()] for column in zip_longest(*rest, fillvalue="")]
+    typed = [len(column) >= FEW_ROWS and all(map(_is_typed, column)) for column in columns]
+    counted = first[not first[0] :]
+    if len(counted) > 1 and counted == list(map(str, range(len(counted)))):
+        return any(Profile(column).kind == "text" for column in columns)
+    above = [cell for cell, is_typed in zip(first, typed, strict=False) if is_typed and cell]
+    is_record = any(re.fullmatch(r".*\w ?[.!。！]", cell) or len(cell) > 100 for cell in first)
+    return bool(above) and not is_record and not any(_is_typed(cell) or cell in MISSING for cell in above)
+
+
+def _is_odd(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row of single words stands above a column in which every cell has several."""
+    if len(rest) < FEW_ROWS or not all(re.fullmatch(r"[A-Za-z_]+", cell) for cell in first):
+        return False
+    return any(all(count_words(cell) > 2 for cell in column) for column in zip(*rest, strict=False))
+
+
 def _traits(cell: str) -> tuple[bool, ...]:
     """What cells often have, and the name of a column does not."""
     words = len(cell.split()) + language.count(language.HAN, cell) // 5
@@ -45,7 +69,11 @@ def _traits(cell: str) -> tuple[bool, ...]:
 
 
 def _is_header(first: list[str], rest: list[list[str]], reading: Reading) -> bool:
-    """Whether a row that does not look like a record is set apart from those below it, or speaks as headers do."""
+    """Whether a row is set apart from those below it, or speaks as headers do."""
+    if _names_its_columns(first, rest):
+        return True
+    if _is_data(first, rest):
+        return False
     if not first[0] or (any(re.fullmatch(r"[a-z]+(_[a-z]+)+", cell) for cell in first) and " " not in "".join(first)):
         return True
     for index, cell in enumerate(first):
@@ -61,7 +89,10 @@ def _is_header(first: list[str], rest: list[list[str]], reading: Reading) -> boo
 
 def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
     """How many rows are a title, and whether the next is a header."""
-    usual = Counter(map(_filled, rows)).most_common(1)[0][0]
+    filled = list(map(_filled, rows))
+    usual = Counter(filled).most_common(1)[0][0]
+    if not _filled(rows[0][:1]) and all(_filled(cells[:1]) for cells in rows[1:]):
+        filled[0] += 1  # pandas and R leave their index without a name
     for index, cells in enumerate(rows[:TITLE_ROWS]):
         cells = [cell.strip() for cell in cells]
         known = [column for column, cell in enumerate(cells) if plain_name(cell) in reading.names]
@@ -70,18 +101,40 @@ def _find_start(rows: list[list[str]], reading: Reading) -> tuple[int, bool]:
         known = [n for n in known if len(known) > 1 or not any(row[n : n + 1] == [cells[n]] for row in repeats)]
         # Beside a clip it is a transcript, such as "start".
         is_alone = len(known) == 1 and any(re.fullmatch(r".*\.(wav|flac|mp3|ogg)", cell) for cell in cells)
-        if len(known) > 1 or (known and _filled(cells) >= usual and not is_alone):
+        if len(known) > 1 or (known and filled[index] >= usual and not is_alone):
             return index, True
-        if _filled(cells) >= usual and not cells[0].startswith("#") and _is_data(cells, rows[index + 1 :]):
+        if filled[index] >= usual and not cells[0].startswith("#") and _is_data(cells, rows[index + 1 :]):
             break
-    start = next(index for index, cells in enumerate(rows) if _filled(cells) >= usual)
+    start = next(index for index, count in enumerate(filled) if count >= usual)
     is_header = reading.header
     if not isinstance(is_header, bool):
-        is_header = reading.other_headers and not _is_data([cell.strip() for cell in rows[start]], rows[start + 1 :])
+        first, rest = [cell.strip() for cell in rows[start]], rows[start + 1 :]
+        is_doubtful = reading.header == "auto" and _is_odd(first, rest)
+        is_header = reading.other_headers and (
+            is_doubtful or not _is_data(first, rest) or _names_its_columns(first, rest)
+        )
     if not is_header and usual > 2 and 0 < start < TITLE_ROWS and all(_filled(cells) == 1 for cells in rows[:start]):
         return start, False
     # With no header, a short first row is more likely a record with an empty cell than a title.
     return (start, True) if is_header and start < TITLE_ROWS else (0, False)
+
+
+def _lacks_row_names(header: list[str], rest: list[list[str]]) -> bool:
+    """R's write.table numbers the rows, in a column that its header leaves out."""
+    is_wider = len(rest) > 1 and all(len(cells) == len(header) + 1 and cells[0].isdecimal() for cells in rest)
+    return is_wider and len({cells[0] for cells in rest}) == len(rest) and any(cells[-1].strip() for cells in rest)
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Up to the last that is filled."""
+    blank = next((count for count, cell in enumerate(reversed(cells)) if cell.strip()), len(cells))
+    return cells[: len(cells) - blank]
+
+
+def column_names(header: list[str]) -> list[str]:
+    """A column without a name is called by its index, which also tells apart two of one name."""
+    counts = Counter(names := [name or str(index) for index, name in enumerate(header)])
+    return [f"{name} ({index})" if counts[name] > 1 else name for index, name in enumerate(names)]
 
 
 def ask_about_header(place: str, cells: list[str]) -> DataError:
@@ -108,10 +161,10 @@ def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) 
     if not has_header:
         header = [""] * Counter(len(cells) for _, cells in sound).most_common(1)[0][0]
     # A separator at the end of each line makes no column.
-    while not header[-1] and not any(_filled(cells[len(header) - 1 : len(header)]) for _, cells in sound[start:]):
-        header.pop()
-    columns = [name or str(index) for index, name in enumerate(header)]
-    columns = [f"{name} ({index})" if columns.count(name) > 1 else name for index, name in enumerate(columns)]
+    header = header[: max(len(trimmed(cells[: len(header)])) for _, cells in sound[start:]) or 1]
+    if has_header and _lacks_row_names(header, below):
+        header = ["", *header]
+    columns = column_names(header)
 
     def rows() -> Iterator[Row]:
         for number, cells in chain(sample, grid):

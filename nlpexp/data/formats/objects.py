@@ -1,6 +1,7 @@
 """Readers for formats whose rows name their own fields: JSON Lines, JSON arrays, Parquet. And raw text."""
 
 import json
+import math
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -8,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from nlpexp.data.rows import Reading, Row, Table
-from nlpexp.data.text import first_lines, read_lines
+from nlpexp.data.text import HALF_A_CHARACTER, SURROGATE, first_lines, read_lines
 from nlpexp.errors import DataError
 
 MAX_DEPTH = 100
+ROWS_AFTER_FAULT = 100_000
 MAX_DOCUMENT = 2**29  # characters; JSON Lines has no such limit
 
 _GAP = re.compile(r"[\s,]*")
 _WRAPPER = re.compile(r'\s*\{\s*"(data|rows|records|items|examples|results)"\s*:\s*\[(?=\s*\{)')
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPED_HALF = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def json_values(path: Path, encoding: str | None) -> Iterator[tuple[Row, Any]]:
@@ -43,7 +45,15 @@ def json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
 
 def table_of_objects(path: Path, rows: Callable[[], Iterable[Row]]) -> Table:
     # A first pass over the whole file: a column, such as the label, may be missing from the early rows.
-    columns = list(dict.fromkeys(key for row in rows() for key in row.values))
+    keys: dict[str, Any] = {}
+    last = math.inf
+    for count, row in enumerate(rows()):
+        keys |= row.values
+        if row.problem:  # it will most likely stop the command, which should not wait for the rest of a large file
+            last = min(last, count + ROWS_AFTER_FAULT)
+        if count > last:
+            break
+    columns = list(keys)
     if not columns and (first := next(iter(rows()), None)):
         first.require_sound()
     return Table(str(path), columns, rows())
@@ -102,8 +112,8 @@ def _problem(value: Any, text: str) -> str | None:
         level = [item for item in inner if isinstance(item, dict | list)]
     if level:
         return _invalid(RecursionError())
-    if _SURROGATE.search(text) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
-        return r"half of a character is left, as an escape from \ud800 to \udfff. Remove it."
+    if _ESCAPED_HALF.search(text) and SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+        return HALF_A_CHARACTER
     return None
 
 

@@ -1,12 +1,15 @@
 """Readers for formats that give a sentence word by word: column files, CoNLL-U, inline tags, parallel files."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from nlpexp.data.formats.layers import SPAN_TAG, choose_layer
+from nlpexp.data.formats.grids import ask_about_header, column_names
+from nlpexp.data.formats.layers import TYPED_TAG, is_span_tag
+from nlpexp.data.profile import Profile
 from nlpexp.data.rows import Field, Reading, Row, Table, plain_name
 from nlpexp.data.text import first_lines, read_lines
 from nlpexp.errors import DataError
@@ -19,7 +22,9 @@ SENTENCE_NAMES = {"sentence", "sentenceid", "sentid", "sentenceidx", "sentenceno
 Block = list[tuple[int, list[str] | str]]
 """The lines of a sentence, each with its cells or with what is wrong there."""
 
-_METADATA = re.compile(r"# ?[\w.-]+ = ")
+COMMENTS = ("#", "%%", "//", ";;")
+_METADATA = re.compile(r"#+ ?[\w.:-]+ = ")
+_OPENING = re.compile(r"#+ ?(sent_id|id|text) ?=")  # of a sentence, also where no blank line is before it
 
 
 def split_words(text: str) -> list[str]:
@@ -38,35 +43,80 @@ def split_cells(line: str, tabs: bool) -> list[str]:
 def column_shape(sample: list[str]) -> tuple[int, bool]:
     """The usual number of cells in a line, and whether tabs separate them."""
     lines = [line for line in sample if line.strip(" \t") and not line.startswith("-DOCSTART-")]
-    lines = [line for line in lines if not line.startswith("#")] or lines
+    lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
     tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
     widths = Counter(len(split_cells(line, tabs)) for line in lines)
     return (widths.most_common(1)[0][0] if widths else 1), tabs
 
 
-def _word_and_tag_columns(rows: list[list[str]]) -> dict[str, str]:
-    """Usually the first and the last. A column that counts the words is passed over, and tags may come first."""
-    columns = list(zip(*rows, strict=True))
-    if len(columns) < 2:
-        return {"tokens": "0"}
-    counts = len(columns) > 2 and all(cell.isdecimal() for cell in columns[0])
-    first, last = int(counts), len(columns) - 1
-    tagged = [sum(bool(SPAN_TAG.fullmatch(cell)) for cell in columns[end]) >= 0.95 * len(rows) for end in (first, last)]
-    few = len(rows) >= 20 and 2 * len(set(columns[first])) <= len(set(columns[last]))
-    if not tagged[1] and (tagged[0] or few):
-        return {"tokens": str(first + 1), "tags": str(first)}
-    return {"tokens": str(first), "tags": str(last)}
+class _Layout:
+    """How the lines of a column file are to be read, as its first lines show."""
+
+    def __init__(self, sample: list[str], reading: Reading, source: str) -> None:
+        self.width, self.tabs = column_shape(sample)
+        lines = [(number, line) for number, line in enumerate(sample, 1) if not line.startswith((*COMMENTS, "-DOC"))]
+        split = [(number, split_cells(line, self.tabs)) for number, line in lines]
+        usual = [cells for _, cells in split if len(cells) == self.width]
+        columns = [Profile([[cell] for cell in column]) for column in zip(*usual[1:] or usual, strict=True)]
+        schemes = [index for index, column in enumerate(columns) if column.kind == "tags"]
+        self.anchor = next((index for index in reversed(schemes) if all(map(is_span_tag, columns[index].items))), None)
+        """A column that has nothing but tags of a scheme. It tells a word's line from any other."""
+        self.tags = set() if self.anchor is None else set(columns[self.anchor].items)
+        self.words = next((n for n, own in enumerate(columns) if n not in schemes and not own.is_positions), 0)
+        self.longer = Counter(tuple(cells[self.width - 1 :]) for _, cells in split if len(cells) > self.width)
+        number, first = next(((number, cells) for number, cells in split if cells), (0, []))
+        is_header = len(first) == self.width > 1 and self._is_header(first, reading, f"{source}:{number}")
+        self.header = first if is_header else None
+
+    def _is_header(self, cells: list[str], reading: Reading, place: str) -> bool:
+        known = sum(plain_name(cell) in reading.names for cell in cells)
+        if known > 1 or reading.header is True:
+            return not any(cell in self.tags for cell in cells)
+        if self.anchor is None or is_span_tag(cells[self.anchor]) or reading.header is False:
+            return False
+        if not known and reading.header == "auto" and all(cell[0].isalpha() for cell in cells if cell):
+            raise ask_about_header(place, cells)
+        return bool(known)
+
+    def is_comment(self, line: str, cells: list[str], *, in_sentence: bool) -> bool:
+        """`# O` is the token `#` with its tag, and `#news O` a hashtag."""
+        if not line.startswith(COMMENTS):
+            return False
+        is_bare = not cells[0].partition(" ")[0].strip("#%/;")
+        if len(cells) != self.width:
+            is_spaced = len(cells) > 1 or " " in line.strip()
+            return len(cells) > self.width or (is_bare and (is_spaced or not in_sentence))
+        if _METADATA.match(line) or (self.tabs and "\t" not in line) or (self.width == 1 and " " in line):
+            return True
+        if self.anchor is not None:
+            return not is_span_tag(cells[self.anchor]) and (is_bare or not in_sentence)
+        return is_bare and " " in cells[0]
+
+    def rejoined(self, cells: list[str]) -> list[str] | None:
+        """For a line with too many cells, if spaces in its word or in its type explain them."""
+        if self.tabs or self.anchor is None or len(cells) < self.width:
+            return None
+        last = self.width - 1
+        typed = [index for index in range(last, len(cells) - 1) if TYPED_TAG.fullmatch(cells[index])]
+        if self.anchor == last and typed and not (cells[-1] == "O" or TYPED_TAG.fullmatch(cells[-1])):
+            if cells[typed[-1]] in self.tags and self.longer[tuple(cells[typed[-1] :])] < 2:
+                return None  # a whole tag, and a stray cell
+            cells = [*cells[: typed[-1]], " ".join(cells[typed[-1] :])]
+        stop = self.words + len(cells) - last
+        if any(cell == "O" or cell in self.tags for cell in cells[self.words + 1 : stop]):
+            return None  # two lines in one
+        cells = [*cells[: self.words], " ".join(cells[self.words : stop]), *cells[stop:]]
+        return cells if is_span_tag(cells[self.anchor]) else None
 
 
 def read_columns(path: Path, reading: Reading) -> Table:
     """A word a line and a blank line between sentences."""
     sample = first_lines(path, reading.encoding)
-    width, tabs = column_shape(sample)
     if not any(line.strip() for line in sample):
         return Table(str(path), [], [])
-    names = [str(index) for index in range(width)]
-    usual = [cells for line in sample if len(cells := split_cells(line, tabs)) == width and line[0] not in "#-"]
-    header = usual.pop(0) if usual and width > 1 and sum(plain_name(c) in reading.names for c in usual[0]) > 1 else None
+    layout = _Layout(sample, reading, str(path))
+    width, tabs, header = layout.width, layout.tabs, layout.header
+    table = Table(str(path), column_names(header or [""] * width), (), headerless=header is None)
 
     def rows() -> Iterator[Row]:
         block: Block = []
@@ -74,37 +124,53 @@ def read_columns(path: Path, reading: Reading) -> Table:
         for number, line in read_lines(path, reading.encoding):
             cells = split_cells(line, tabs)
             if not cells or "-DOCSTART-" in cells[:2]:
-                yield from _sentence(block, names, path, document)
+                yield from _sentence(block, table.columns, path, document)
                 block, document = [], document + bool(cells)
-            elif cells == header or (line.startswith("#") and not block and _is_comment(line, cells, width, tabs)):
+            elif len(cells) == width and cells != header and line[0] not in "#%/;":
+                block.append((number, cells))
+            elif cells == header:
                 continue
-            elif len(cells) != width:
+            elif layout.is_comment(line, cells, in_sentence=bool(block)):
+                if _OPENING.match(line):
+                    yield from _sentence(block, table.columns, path, document)
+                    block = []
+                elif block or re.match(r"#\w", line):
+                    message = "Lines that have no tag are read as comments"
+                    table.findings.add("comments", f"{path}:{number}", message, example=repr(line[:40]))
+            elif len(cells) == width:
+                block.append((number, cells))
+            elif rejoined := layout.rejoined(cells):
+                message = "Lines with more cells are read as a word or a type that holds a space"
+                example = repr(next(cell for cell in rejoined if " " in cell))
+                table.findings.add("spaced_cells", f"{path}:{number}", message, example=example)
+                block.append((number, rejoined))
+            else:
                 advice = "Give each word one line with all its columns, and leave a blank line between sentences."
                 block.append((number, f"{len(cells)} column(s) where the file has {width}: {line[:80]!r}. {advice}"))
-            else:
-                block.append((number, cells))
-        yield from _sentence(block, names, path, document)
+        yield from _sentence(block, table.columns, path, document)
 
-    table = Table(str(path), names, rows(), _word_and_tag_columns(usual or [names]))
-    choose_layer(table, usual)
+    table.rows = rows()
     return table
+
+
+def _has_a_word_a_row(table: Table, fields: Sequence[Field]) -> bool:
+    tokens = {plain_name(name) for field in fields if field.name == "tokens" for name in (field.name, *field.aliases)}
+    columns = {name: [row.values[name] for row in table.sample()] for name in table.columns}
+
+    def is_single(name: str) -> bool:
+        return 10 * sum(bool(re.search(r"\S \S|^\[.+\]$", cell)) for cell in columns[name]) <= len(columns[name])
+
+    if named := [name for name in columns if plain_name(name) in tokens]:
+        return is_single(named[0])
+    profiles = {name: Profile(cells) for name, cells in columns.items()}
+    if any(own.is_marked and max(own.lengths) == 1 for own in profiles.values()):
+        return True
+    return table.headerless and len(columns) > 1 and all(map(is_single, columns))
 
 
 def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
     """A table with a word in each row, as sentences. An empty row ends one, and so does a new sentence number."""
-    tokens = {plain_name(name) for field in fields if field.name == "tokens" for name in (field.name, *field.aliases)}
-    words = next((column for column in table.columns if plain_name(column) in tokens), None)
-    sample = table.sample()
-    if table.headerless and len(table.columns) > 1 and sample:
-        table.defaults = _word_and_tag_columns(
-            [[row.values[c].strip().partition(" ")[0] for c in table.columns] for row in sample]
-        )
-        words = table.defaults["tokens"]
-    if (
-        words is None
-        or not sample
-        or 10 * sum(bool(re.search(r"\S \S|^\[.+\]$", row.values[words])) for row in sample) > len(sample)
-    ):
+    if not (sample := table.sample()) or not _has_a_word_a_row(table, fields):
         return table
     marks = next((column for column in table.columns if plain_name(column) in SENTENCE_NAMES), None)
     if marks is None and len(sample) > 200 and all(b.line == a.line + 1 for a, b in pairwise(sample)):
@@ -126,17 +192,7 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
         yield from _sentence(block, names, Path(table.source))
 
-    grouped = Table(table.source, names, rows(), table.defaults, findings=table.findings, rivals=table.rivals)
-    if table.headerless:
-        choose_layer(grouped, [[row.values[column].strip() for column in table.columns] for row in sample])
-    return grouped
-
-
-def _is_comment(line: str, cells: list[str], width: int, tabs: bool) -> bool:
-    """`# O` is the token `#` with its tag, and `#news O` a hashtag."""
-    if len(cells) != width:
-        return cells[0] == "#" or len(cells) > width
-    return bool(_METADATA.match(line)) or (tabs and "\t" not in line) or (width == 1 and " " in line)
+    return replace(table, columns=names, rows=rows())
 
 
 def _sentence(block: Block, names: list[str], path: Path, document: int = 0) -> Iterator[Row]:
@@ -147,8 +203,27 @@ def _sentence(block: Block, names: list[str], path: Path, document: int = 0) -> 
         yield Row(values, str(path), block[0][0], [number for number, _ in block], document=document)
 
 
+def _features(cell: str) -> dict[str, str]:
+    """From `name=B-PER|SpaceAfter=No`. A value may stand without a key."""
+    return {key: value for key, _, value in (part.rpartition("=") for part in cell.split("|")) if value != "_"}
+
+
+def _entity_keys(path: Path, encoding: str | None) -> list[str]:
+    """Those under which MISC has tags of a scheme. They may be rare, so the whole file is seen."""
+    values = defaultdict(list)
+    for cell in {line.rstrip().rpartition("\t")[2] for _, line in read_lines(path, encoding) if line[:1].isdigit()}:
+        for key, value in _features(cell).items():
+            values[key].append(value)
+    return sorted(key for key, some in values.items() if Profile([some]).is_marked)
+
+
 def read_conllu(path: Path, reading: Reading) -> Table:
-    """Universal Dependencies. Multiword ranges (`3-4`) and empty nodes (`8.1`) are not words."""
+    """Universal Dependencies. Multiword ranges (`3-4`) and empty nodes (`8.1`) are not words.
+
+    Where MISC has entities, the column `misc` is their tags. Several layers of them are `misc.<key>`.
+    """
+    keys = _entity_keys(path, reading.encoding)
+    layers = {"misc" if len(keys) == 1 else f"misc.{key}": key for key in keys}
 
     def rows() -> Iterator[Row]:
         block: Block = []
@@ -156,6 +231,8 @@ def read_conllu(path: Path, reading: Reading) -> Table:
 
         def close() -> Iterator[Row]:
             for row in _sentence(block, CONLLU_COLUMNS, path, document):
+                misc = list(map(_features, row.values["misc"])) if layers else []
+                row.values |= {name: [word.get(key, "O") for word in misc] for name, key in layers.items()}
                 row.values["sent_id"] = sent_id
                 yield row
 
@@ -175,7 +252,9 @@ def read_conllu(path: Path, reading: Reading) -> Table:
                 block.append((number, cells))
         yield from close()
 
-    return Table(str(path), [*CONLLU_COLUMNS, "sent_id"], rows(), {"tokens": "form", "tags": "upos"})
+    columns = list(dict.fromkeys([*CONLLU_COLUMNS, "sent_id", *layers]))
+    rivals = {"tags": [*layers, "upos"]} if layers else {}
+    return Table(str(path), columns, rows(), {"tokens": "form", "tags": "upos"}, rivals=rivals)
 
 
 def read_inline(path: Path, reading: Reading) -> Table:

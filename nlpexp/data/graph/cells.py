@@ -20,6 +20,7 @@ TRIPLE = (
     Field("tail", ("object", "target", "entity2", "tail_entity", "node2", "obj", "尾实体", "实体2"), required=True),
 )
 TYPED = (Field("entity", ("name", "实体"), required=True), Field("type", ("类型",), required=True))
+SCORED = (TYPED[0], Field("score", ("pagerank", "rank", "weight"), required=True))
 LEAST_ROWS = 20  # to judge a column by
 
 

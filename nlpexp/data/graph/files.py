@@ -1,21 +1,27 @@
-"""Graph files: triples and types as tables, and the id tables, JSON dumps and pickles of SMedBERT's own code."""
+"""Graph files: triples and types as tables or RDF, and the id tables, JSON dumps and pickles of SMedBERT's own code."""
 
 import collections
+import json
+import math
 import pickle
+import re
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nlpexp.data.findings import Findings
-from nlpexp.data.graph.cells import TRIPLE, TYPED, read_cells
+from nlpexp.data.formats.base import Glimpse
+from nlpexp.data.formats.corpora import rdf
+from nlpexp.data.graph.cells import SCORED, TRIPLE, TYPED, read_cells
 from nlpexp.data.graph.tables import Graph
-from nlpexp.data.rows import Header
-from nlpexp.data.text import read_lines
-from nlpexp.errors import DataError, RunError
-from nlpexp.io.files import read_json
+from nlpexp.data.rows import Field, Header, Reading
+from nlpexp.data.text import open_text, opening_bytes, read_lines
+from nlpexp.errors import DataError
 
 UNTYPED = "untyped"
 
@@ -30,15 +36,31 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names {module}.{name}, and only plain containers are loaded")
 
 
-def _read_mapping(path: Path) -> dict[Any, Any]:
+def _kind(path: Path, encoding: str | None) -> Literal["pickle", "json", "rdf", "table"]:
+    """`json` is one document that maps names. Rows in JSON are a table."""
+    file = Glimpse(path, Reading(encoding), may_be_raw=False)
+    if {".pkl", ".pickle"} & file.suffixes or re.match(b"\x80[\x02-\x05]", opening_bytes(path)):
+        return "pickle"
+    if opening_bytes(path).startswith((b"PK\x03\x04", b"PAR1")):
+        return "table"
+    if not file.is_json:
+        return "rdf" if rdf.fits(file) else "table"
+    opening = "\n".join(file.filled)
+    are_rows = re.match(r'\s*(\[|\{\s*"\w+"\s*:\s*\[\s*\{)', opening) or re.search(r"\},?\n\{", opening)
+    return "table" if are_rows else "json"
+
+
+def _read_mapping(path: Path, encoding: str | None) -> dict[Any, Any] | None:
+    """None for another kind of file."""
+    if (kind := _kind(path, encoding)) not in ("pickle", "json"):
+        return None
     try:
-        if path.suffix == ".json":
-            value = read_json(path)
+        if kind == "pickle":
+            with path.open("rb") as file:
+                value = _PlainUnpickler(file).load()
         else:
-            with path.open("rb") as stream:
-                value = _PlainUnpickler(stream).load()
-    except RunError as error:
-        raise DataError(str(error)) from error
+            with open_text(path, encoding) as stream:
+                value = json.load(stream)
     except Exception as error:  # a damaged pickle raises all sorts
         raise DataError(f"{path} cannot be read: {error}. Give the graph as tab-separated text instead.") from error
     if not isinstance(value, dict):
@@ -49,11 +71,11 @@ def _read_mapping(path: Path) -> dict[Any, Any]:
 def _triples(
     path: Path, encoding: str | None, header: Header, findings: Findings
 ) -> Iterator[tuple[str, Sequence[str]]]:
-    if path.suffix not in (".pkl", ".pickle", ".json"):
+    if (mapping := _read_mapping(path, encoding)) is None:
         yield from read_cells(path, TRIPLE, encoding, header, findings)
         return
     inward = "inrel" in path.name.lower()  # ent2inRel.pkl is keyed by the tail
-    for name, edges in _read_mapping(path).items():
+    for name, edges in mapping.items():
         if not isinstance(edges, list | set | tuple) or any(
             not isinstance(e, list | tuple) or len(e) != 2 for e in edges
         ):
@@ -62,12 +84,21 @@ def _triples(
             yield str(path), [str(item) for item in ((other, relation, name) if inward else (name, relation, other))]
 
 
+def _pairs(
+    path: Path, fields: Sequence[Field], encoding: str | None, findings: Findings
+) -> Iterator[tuple[str, Sequence[Any]]]:
+    if (mapping := _read_mapping(path, encoding)) is None:
+        return read_cells(path, fields, encoding, None, findings)
+    return ((str(path), item) for item in mapping.items())
+
+
 def _read_ids(path: Path, encoding: str | None) -> list[str]:
-    """The names in the order of their ids. The first line holds their number."""
-    rows = [line.rpartition("\t") for number, line in read_lines(path, encoding) if number > 1 and line.strip()]
-    names = {id.strip(): name.strip() for name, _, id in rows}
+    """The names in the order of their ids. The first line may hold their number."""
+    rows = [line.rsplit(maxsplit=1) for _, line in read_lines(path, encoding) if line.strip()]
+    rows = rows[1:] if rows and not (len(rows[0]) > 1 and rows[0][-1].isdecimal()) else rows
+    names = {row[-1]: row[0].strip() for row in rows if len(row) > 1}
     if names.keys() != set(map(str, range(len(rows)))) or len(set(names.values())) < len(rows):
-        raise DataError(f"{path}: after its first line, each name must have its own id, from 0 to {len(rows) - 1}.")
+        raise DataError(f"{path}: each name must have its own id, from 0 to {len(rows) - 1}.")
     return [names[str(id)] for id in range(len(rows))]
 
 
@@ -98,9 +129,11 @@ def read_graph(
     header: Header = None,
 ) -> Graph:
     entities, relations, flat = _Ids(entity_ids, encoding), _Ids(relation_ids, encoding), array("q")
-    for path in triples:
-        for place, (head, relation, tail) in _triples(path, encoding, header, findings):
-            flat.extend((entities.of(head, place), relations.of(relation, place), entities.of(tail, place)))
+    in_rdf = [path for path in dict.fromkeys([*triples, *types]) if _kind(path, encoding) == "rdf"]
+    named = rdf.read(in_rdf, encoding, findings) if in_rdf else rdf.Named()
+    given = (row for path in triples if path not in in_rdf for row in _triples(path, encoding, header, findings))
+    for place, (head, relation, tail) in chain(given, ((str(in_rdf[0]), triple) for triple in named.triples)):
+        flat.extend((entities.of(head, place), relations.of(relation, place), entities.of(tail, place)))
     if not flat:
         raise DataError(f"{triples[0]} holds no triple. Write head, relation and tail, separated by tabs.")
     (names, entity_of), (relation_names, relation_of) = entities.final(), relations.final()
@@ -110,12 +143,10 @@ def read_graph(
         findings.add("repeated_triples", str(triples[0]), "Repeated triples count once", repeats)
 
     type_of: dict[str, str] = {}
-    for path in types:
-        is_mapping = path.suffix in (".pkl", ".pickle", ".json")
-        rows = ((str(path), item) for item in _read_mapping(path).items()) if is_mapping else None
-        for place, (name, kind) in rows or read_cells(path, TYPED, encoding, None, findings):
-            if type_of.setdefault(str(name), str(kind)) != str(kind):
-                findings.add("several_types", place, "Entities with several types keep their first")
+    typed = (row for path in types if path not in in_rdf for row in _pairs(path, TYPED, encoding, findings))
+    for place, (name, kind) in chain(typed, ((str(in_rdf[0]), pair) for pair in named.types)):
+        if type_of.setdefault(str(name), str(kind)) != str(kind):
+            findings.add("several_types", place, "Entities with several types keep their first")
     for name in names:
         if name not in type_of:
             findings.add("untyped", repr(name), "Entities without a type share one; give theirs in dataset.types")
@@ -124,9 +155,12 @@ def read_graph(
 
 
 def read_scores(path: Path, graph: Graph) -> np.ndarray:
-    scores = _read_mapping(path)
+    scores = {}
+    for _, (name, score) in _pairs(path, SCORED, None, Findings()):
+        with suppress(TypeError, ValueError):
+            scores[name] = float(score)
     for name in graph.entities:
-        if not isinstance(scores.get(name), int | float):
+        if not math.isfinite(scores.get(name, math.nan)):
             raise DataError(
                 f"{path} has no score for {name!r}. Add it, or drop dataset.pagerank to have them computed."
             )
@@ -135,7 +169,7 @@ def read_scores(path: Path, graph: Graph) -> np.ndarray:
 
 def read_vectors(path: Path, graph: Graph, width: int) -> dict[str, np.ndarray]:
     """An OpenKE dump of TransR, whose rows are in the order of the id tables."""
-    dump, count = _read_mapping(path), len(graph.relations)
+    dump, count = _read_mapping(path, None) or {}, len(graph.relations)
     try:
         entities, relations, maps = (
             np.array(dump[f"{key}.weight"], np.float32)

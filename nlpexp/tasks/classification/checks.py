@@ -6,7 +6,7 @@ from typing import Any
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.tasks.classification.labels import LabelSpace, names_of
-from nlpexp.tasks.classification.records import Label, Text, name_of
+from nlpexp.tasks.classification.records import Label, Text, meant, name_of
 from nlpexp.tasks.shapes import note_unseen
 
 TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")
@@ -48,7 +48,16 @@ def inspect(records: Sequence[Text], findings: Findings, space: LabelSpace, *, p
         if space.problem != "regression":
             for label in names_of(record):
                 if label not in space.spellings:
-                    note_unseen(findings, record.place, f"label {label}")
+                    _respell(record, label, space, findings)
+
+
+def _respell(record: Text, label: str, space: LabelSpace, findings: Findings) -> None:
+    """A truth is `true` in JSON, `True` in pandas' CSV and `TRUE` in a spreadsheet's."""
+    known = meant(label, space.names) if label.lower() in ("true", "false") else label
+    if known in space.spellings and not isinstance(record.label, list):
+        record.label = space.spellings[known]
+    else:
+        note_unseen(findings, record.place, f"label {label}")
 
 
 def idle_keys(task: Any) -> dict[str, str]:

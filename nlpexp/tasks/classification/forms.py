@@ -1,20 +1,23 @@
-"""How a file spells its labels, where only the whole training set shows it: in lists, by position, or joined."""
+"""How a file spells its labels, where only the whole training set shows it: in lists, joined, or as codes."""
 
 import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from nlpexp.data.findings import Findings
+from nlpexp.data.profile import FEW_ROWS, MANY_ROWS, MISSING, Profile
+from nlpexp.data.rows import EmptyLists
 from nlpexp.errors import DataError
-from nlpexp.tasks.classification.records import Label, Text, name_of
-
-EmptyLists = Literal["auto", "negative", "unlabelled"]
+from nlpexp.tasks.classification.records import Code, Label, Text, name_of
 
 JOINTS = "#|;,"
 BITS = {"0": False, "1": True, "false": False, "true": True}
+
+_DECIMAL = re.compile(r"\d+\.(\d+)")
+_DOTTED_CODE = re.compile(r"[A-Z]\d+(\.\d+)?|\d+(\.\d+){2,}|0\d+\.\d+")  # V70.0, 1.2.3 or 01.1
+_VALUE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?|(?i:true|false)")
 
 
 @dataclass
@@ -25,13 +28,22 @@ class LabelForm:
     is_single: bool = False
     """A list holds a row's one label."""
     skips_empty: bool = False
+    has_codes: bool = False
+    skips_missing: bool = False
+    """The labels are numbers or truths, so `NA` is none."""
 
     def apply(self, record: Text) -> Text:
         label = record.label
         if self.separator and isinstance(label, str):
             label = [part.strip() for part in label.split(self.separator) if part.strip()]
         if not isinstance(label, list):
+            if self.skips_missing and label in MISSING:
+                record.label, record.labelled = None, False
+            elif self.has_codes and isinstance(label, str):
+                record.label = Code(label)
             return record
+        if self.has_codes:
+            label = [Code(item) if isinstance(item, str) else item for item in label]
         if self.positions and not record.is_explicit and _is_bits(label) and len(label) > 1:
             if len(label) != len(self.positions):
                 raise DataError(
@@ -76,6 +88,64 @@ def _joint(train: Sequence[Text], problem: str, classes: Sequence[Label] | None)
     return None
 
 
+def _are_codes(counts: Counter[str], problem: str, place: str) -> bool:
+    """Whether labels with a dot are codes. No program that prints numbers writes both 1.10 and 2.3."""
+    fractions = {name: found[1] for name in counts if (found := _DECIMAL.fullmatch(name))}
+    if not fractions or problem == "regression":
+        return False
+    if sum(count for name, count in counts.items() if _DOTTED_CODE.fullmatch(name)) > 0.01 * counts.total():
+        return True
+    if max(map(len, fractions.values())) > 2 or not any(map(int, fractions.values())):
+        return False
+    has_twins = len(set(map(float, fractions))) < len(fractions)
+    padded = {fraction for fraction in fractions.values() if len(fraction) == 2 and fraction.endswith("0")}
+    is_uneven = bool(padded) and any(len(fraction) == 1 for fraction in fractions.values())
+    if (is_uneven and padded <= {"10", "20"}) or (has_twins and problem != "auto"):
+        return True
+    # Sections, and not marks: none is whole or below 1, and they are no halves or quarters.
+    is_outline = len(fractions) == len(counts) and all(
+        float(name) > 1 and int(part) for name, part in fractions.items()
+    )
+    is_outline = is_outline and any(float(name) % 0.25 for name in fractions) and len(counts) <= MANY_ROWS
+    is_outline = is_outline and padded <= {"10", "20"}
+    if problem == "auto" and (has_twins or is_outline) and counts.total() >= 3 * len(counts):
+        raise DataError(
+            f"{place}: labels such as {' and '.join(list(fractions)[:2])} could be codes, or scores. Add "
+            "task.problem=single_label for codes, or task.problem=regression for scores."
+        )
+    return False
+
+
+def _require_no_counts(counts: Counter[Label], place: str) -> None:
+    is_rare = counts.total() >= MANY_ROWS and len(counts) > 0.5 * counts.total()
+    if is_rare and Profile(list(counts)).is_counts:
+        raise DataError(
+            f"{place}: the labels are whole numbers that hardly repeat, such as {next(iter(counts))}. Add "
+            "task.problem=regression for scores, or task.problem=single_label for classes."
+        )
+
+
+def _survey_spellings(form: LabelForm, train: Sequence[Text], findings: Findings, problem: str) -> None:
+    labels = (record.label for record in train if record.label is not None)
+    counts = Counter(item for label in labels for item in (label if isinstance(label, list) else (label,)))
+    missing = [label for label in counts if label in MISSING]
+    known = Counter({label: count for label, count in counts.items() if label not in MISSING and label is not None})
+    texts = Counter({label: count for label, count in known.items() if isinstance(label, str)})
+    form.has_codes = bool(texts) and _are_codes(texts, problem, train[0].place)
+    is_valued = len(known) > 1 and all(not isinstance(label, str) or _VALUE.fullmatch(label) for label in known)
+    form.skips_missing = is_valued and not any(isinstance(record.label, list) for record in train)
+    if form.has_codes or (form.skips_missing and missing):
+        for record in train:
+            form.apply(record)
+    if problem == "auto" and form.skips_missing:
+        _require_no_counts(known, train[0].place)
+    for label in () if form.skips_missing or counts.total() < FEW_ROWS else missing:
+        if label != "None" and (first := next((record for record in train if record.label == label), None)):
+            key = shlex.quote(f'task.ignore_labels=["{label}"]')
+            message = f"{label} is read as a class; if it says that a row has no label, add {key}"
+            findings.add("missing_labels", first.place, message, counts[label])
+
+
 def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[str] | None:
     lists = [
         record.label for record in listed if isinstance(record.label, list) and record.label and not record.is_explicit
@@ -106,6 +176,7 @@ def infer_form(
     classes: Sequence[Label] | None,
     finds_separator: bool,
     empty_lists: EmptyLists,
+    checks_numbers: bool,
 ) -> LabelForm:
     """Applies it to `train` too."""
     form = LabelForm(
@@ -113,6 +184,8 @@ def infer_form(
     )
     if form.separator:
         findings.add("label_form", train[0].place, f"Labels are read as joined by {form.separator}")
+    if checks_numbers:
+        _survey_spellings(form, train, findings, problem)
     listed = [
         record for record in (map(form.apply, train) if form.separator else train) if isinstance(record.label, list)
     ]

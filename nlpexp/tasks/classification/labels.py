@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.tasks.classification.records import Label, Text, name_of
+from nlpexp.tasks.classification.records import Code, Label, Text, name_of
 
 Problem = Literal["auto", "single_label", "multi_label", "regression"]
 
@@ -56,9 +56,11 @@ def number_of(record: Text) -> float:
 
 
 def detect_problem(train: Sequence[Text]) -> str:
-    """Lists mean several labels, and fractions mean regression. Whole numbers are classes."""
+    """Lists mean several labels, and fractions mean regression. Whole numbers and codes are classes."""
     if any(isinstance(record.label, list) for record in train):
         return "multi_label"
+    if any(isinstance(record.label, Code) for record in train):
+        return "single_label"
     numbers = [number for record in train if (number := as_number(record.label)) is not None]
     commas = [record for record in train if _has_decimal_comma(record.label)]
     if commas and 2 * (len(commas) + len(numbers)) > len(train):
@@ -77,6 +79,7 @@ def find_labels(train: Sequence[Text], given: Sequence[Label] | None) -> dict[st
         return dict(
             sorted(found.items(), key=lambda item: (as_number(item[0]) is None, as_number(item[0]) or 0, item[0]))
         )
+    given = [Code(label) if isinstance(label, str) and isinstance(found.get(label), Code) else label for label in given]
     names = {name_of(label): found.get(name_of(label), label) for label in given}
     for record in train:
         for label in labels_of(record):
@@ -100,6 +103,10 @@ class LabelSpace:
     """The label whose F1 is reported."""
     weights: list[float] | None = None
     """In the loss. With several labels a row, a weight is that of the label's presence."""
+
+    def __post_init__(self) -> None:
+        # A code that was saved comes back as plain text.
+        self.spellings.update({name: Code(name) for name in self.spellings if name_of(str(name)) != name})
 
     @property
     def is_exclusive(self) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from nlpexp.data.columns import FLAGS
-from nlpexp.data.formats.tools import fasttext, folders, label_first, label_studio, prodigy, spacy
+from nlpexp.data.formats.corpora import arff, chat, label_last
+from nlpexp.data.formats.tools import argilla, fasttext, folders, label_first, label_studio, prodigy, rasa, spacy
+from nlpexp.data.profile import FLAGS
 from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.errors import DataError
 
@@ -34,8 +35,13 @@ FIELDS = (
             folders.FORMAT,
             label_studio.FORMAT,
             prodigy.FORMAT,
+            *argilla.FORMATS,
             spacy.FORMAT,
+            chat.FORMAT,
+            arff.FORMAT,
+            rasa.FORMAT,
             fasttext.FORMAT,
+            label_last.FORMAT,
             label_first.FORMAT,
         ),
     ),
@@ -73,6 +79,12 @@ _WHOLE = re.compile(r"-?\d(\.\d+)?[eE]\+?0+|-?\d\.\d+[eE]\+\d+|-?(0|[1-9]\d*)\.0
 Label = str | int | float | bool
 
 
+class Code(str):
+    """A label that looks like a number and is none, so that 250.0 and 250.00 are two."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True, kw_only=True)
 class Text(Record):
     text: str
@@ -91,6 +103,8 @@ class Text(Record):
 @lru_cache(4096, typed=True)
 def name_of(label: Label) -> str:
     """One label may be written 1, 1.0, "1" or "1.0" in different files."""
+    if isinstance(label, Code):
+        return label
     if isinstance(label, str) and _WHOLE.fullmatch(label):
         label = float(label)
     if isinstance(label, bool):
@@ -151,6 +165,8 @@ def meant(given: Label, labels: Collection[str]) -> str:
         except ValueError:
             return name.lower() if name.lower() in ("true", "false") else name
 
+    if isinstance(given, str) and given in labels:
+        return given
     alike = [label for label in labels if value(label) == value(name_of(given))]
     return alike[0] if len(alike) == 1 else name_of(given)
 
@@ -164,7 +180,7 @@ def _text(row: Row, name: str) -> str:
     value = row.values.get(name)
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return " ".join(value)  # keywords or words
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | int | float) or value != value:
         raise DataError(
             f"{row.place()}: the {name} is {value!r:.60}, not text. Mend it, or check dataset.columns.{name}."
         )

@@ -17,7 +17,7 @@ from nlpexp.config.plan import Decision
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.tools.marked import Marked
-from nlpexp.data.rows import Row
+from nlpexp.data.rows import EmptyLists, Row
 from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.choosing.candidates import Needs, Probe
@@ -29,7 +29,7 @@ from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.confidence import Calibration
 from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_tokens
 from nlpexp.tasks.classification.export.usage import usage_of
-from nlpexp.tasks.classification.forms import EmptyLists, LabelForm, infer_form
+from nlpexp.tasks.classification.forms import LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
 from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
 from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of, without
@@ -62,6 +62,8 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     ignore_labels: list[Label] = field(default_factory=lambda: ["-"])
     label_separator: str | None = "auto"
     empty_lists: EmptyLists = "auto"
+    checks_numbers: bool = True
+    """Labels that look like numbers may be codes or counts, and `NA` among them is no label."""
     threshold: Annotated[float, Interval(gt=0, lt=1)] | Literal["auto"] = "auto"
     calibrated: bool = True
     unknown_share: Annotated[float, Interval(ge=0, le=0.5)] | Literal["auto"] = "auto"
@@ -119,6 +121,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def survey(self, train: Sequence[Text], findings: Findings) -> None:
         self._has_lists = any(isinstance(record.label, list) for record in train)
         options: dict[str, Any] = {"finds_separator": self.label_separator == AUTO, "empty_lists": self.empty_lists}
+        options["checks_numbers"] = self.checks_numbers
         classes = self._new_classes() or (self.classes and self.earlier.labels) or None
         self.form = infer_form(train, findings, problem=self._given_problem(), classes=classes, **options)
 

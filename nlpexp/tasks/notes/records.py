@@ -19,9 +19,10 @@ FIELDS = (
         (" title", "_title"),
         fallbacks=("name", "text"),
         required=True,
+        content="text",
         formats=FORMATS,
     ),
-    Field("body", aliases=("content", "abstract", "description", "内容", "正文"), fallbacks=("text",)),
+    Field("body", aliases=("content", "abstract", "description", "内容", "正文"), fallbacks=("text",), content="text"),
     Field("tags", aliases=("hashtags", "keywords", "topics", "话题", "标签"), suffixes=(" keywords", "_tags")),
     Field("category", aliases=("categories", "类目", "分类"), fallbacks=("label", "class")),
     Field("related"),
@@ -90,7 +91,7 @@ def read_note(row: Row, id: str | int, *, separator: str | None, levels: int) ->
 def _clean(value: Any, row: Row, name: str) -> str:
     if not isinstance(value, str | int | float | None):
         raise DataError(f"{row.place()}: the {name} is {value!r:.60}, not text. Check dataset.columns.{name}.")
-    return "" if value is None else str(value).replace("\0", "").replace("[话题]", "").strip()
+    return "" if value is None or value != value else str(value).replace("\0", "").replace("[话题]", "").strip()
 
 
 def _items(row: Row, name: str, separator: str) -> list[str]:

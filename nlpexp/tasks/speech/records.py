@@ -7,31 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlpexp.data.audio import SUFFIXES, Sound, read_audio_files, read_ljspeech
+from nlpexp.data.audio import Sound
 from nlpexp.data.findings import Findings
-from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.corpora import ljspeech, recordings
 from nlpexp.data.formats.detection import DELIMITED
 from nlpexp.data.formats.tools import kaldi, label_studio
 from nlpexp.data.rows import Field, Record, Row
 from nlpexp.errors import DataError
 from nlpexp.tasks.speech import hotwords
 
-
-def _is_audio(file: Glimpse) -> bool:
-    return file.path.is_dir() or file.path.suffix.lower() in SUFFIXES
-
-
-def _is_ljspeech(file: Glimpse) -> bool:
-    return bool(re.match(r"[^\t,;]+\|", file.filled[0])) and not file.has_header
-
-
-FORMATS = (
-    kaldi.FORMAT,
-    FileFormat("audio", read_audio_files, _is_audio, ("path",)),
-    label_studio.FORMAT,
-    FileFormat("ljspeech", read_ljspeech, _is_ljspeech),
-    DELIMITED,
-)
+FORMATS = (kaldi.FORMAT, recordings.FORMAT, label_studio.FORMAT, ljspeech.FORMAT, DELIMITED)
 FIELDS = (
     Field(
         "audio",

@@ -13,7 +13,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.formats.layers import NESTED
 from nlpexp.data.formats.tools.marked import Marked, Stretch
 from nlpexp.data.lexicon import Entities, Lexicon
-from nlpexp.data.rows import Row
+from nlpexp.data.rows import EmptyLists, Row
 from nlpexp.data.spans import SpanReader, SpanRules
 from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
@@ -45,6 +45,8 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     """The units that get a tag."""
     tag_names: list[str] | None = None
     merge_types: str | None = None
+    empty_lists: EmptyLists = "auto"
+    """Of spans. `auto` takes a long run of them at a file's end for texts that nobody has opened."""
     context: NonNegativeInt = 0
     """Tokens of the same document that are read on each side of a sentence."""
     passage_words: NonNegativeInt = 0
@@ -63,7 +65,8 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
     # Reading
 
     def tidy(self, rows: Iterable[Row], rules: SpanRules, findings: Findings) -> Iterable[Row]:
-        rows = SpanReader(rules, findings, text="text", cell="tags", may_overlap=self.keeps_nested).read(rows)
+        options: dict[str, Any] = {"may_overlap": self.keeps_nested, "empty_lists": self.empty_lists}
+        rows = SpanReader(rules, findings, text="text", cell="tags", **options).read(rows)
         return with_neighbours(rows, self.context, self.tagset.by_character) if self.context else rows
 
     def read(self, row: Row, id: str | int, findings: Findings) -> Sentence:

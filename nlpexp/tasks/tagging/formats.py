@@ -7,9 +7,10 @@ from pathlib import Path
 
 from nlpexp.data.formats import objects, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse
+from nlpexp.data.formats.corpora import dygie, markup, pubtator
 from nlpexp.data.formats.detection import DELIMITED, EXCEL, unknown_format
 from nlpexp.data.formats.layers import SPAN_TAG
-from nlpexp.data.formats.tools import brat, label_studio, prodigy, slashes, spacy
+from nlpexp.data.formats.tools import argilla, brat, label_studio, prodigy, rasa, slashes, spacy, webanno
 from nlpexp.data.rows import Reading, Table
 
 
@@ -24,7 +25,9 @@ def _is_conllu(file: Glimpse) -> bool:
 def _is_table(file: Glimpse) -> bool:
     words = _words(file)
     spaced_cells = sum(all(" " in cell.strip() for cell in line.split("\t")) and "\t" in line for line in words)
-    return file.known_names > 1 or ".csv" in file.suffixes or 2 * spaced_cells >= len(words)
+    comments = (line for line in file.filled[1:] if line.startswith(sentences.COMMENTS) and "\t" not in line)
+    is_commented = "\t" in file.filled[0] and any(comments)  # as column files are, below their header
+    return (file.known_names > 1 and not is_commented) or ".csv" in file.suffixes or 2 * spaced_cells >= len(words)
 
 
 def _is_columns(file: Glimpse) -> bool:
@@ -63,9 +66,15 @@ FORMATS = (
     brat.FORMAT,
     label_studio.FORMAT,
     prodigy.FORMAT,
+    *argilla.FORMATS,
     spacy.FORMAT,
+    dygie.FORMAT,
+    webanno.FORMAT,
+    pubtator.FORMAT,
+    rasa.FORMAT,
     FileFormat("conllu", sentences.read_conllu, _is_conllu),
     FileFormat("inline", sentences.read_inline, lambda file: re.search(r"####[^ ]+=[^ ]", file.filled[0])),
+    markup.FORMAT,
     replace(DELIMITED, read=_as_sentences(DELIMITED.read), fits=_is_table),
     replace(EXCEL, read=_as_sentences(EXCEL.read)),
     slashes.FORMAT,

@@ -20,18 +20,19 @@ from nlpexp.tasks.tagging.spans import tag_by_spans
 
 AROUND = ("words_before", "words_after")
 FIELDS = (
-    Field("tokens", aliases=("words", "token", "word"), formats=FORMATS),
+    Field("tokens", aliases=("words", "token", "word"), content="words", unless="text", formats=FORMATS),
     Field(
         "tags",
         aliases=("ner_tags", "labels", "tag", "label", "ner", "entities", "spans"),
         suffixes=("_tags",),
         fallbacks=("ents", "annotations", "annotation", "entity_list", "upos", "pos"),
+        content="tags",
         target=True,
         answer="spans",
     ),
-    Field("text", aliases=("sentence",), fallbacks=("content", "data")),
+    Field("text", aliases=("sentence",), fallbacks=("content", "data"), content="text", unless="tokens"),
     Field(UNITS_COLUMN),
-    Field(NESTED),
+    Field(NESTED, content="layers"),
     Field("document", fallbacks=("document_id", "doc_id", "doc")),
     *map(Field, AROUND),
 )
@@ -98,7 +99,9 @@ def words_of(row: Row, by_character: bool) -> list[str]:
     """For the rows around it. A bad row is named when it is read itself."""
     words, text = listed(row.values.get("tokens")), row.values.get("text")
     with suppress(DataError):
-        return segment(text, by_character) if isinstance(text, str) and not words else _items(words, "tokens", row)
+        if isinstance(text, str) and not words:
+            return segment(text, by_character)
+        return _items(words or text, "tokens", row)
     return []
 
 

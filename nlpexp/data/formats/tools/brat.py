@@ -43,6 +43,10 @@ def read(path: Path, reading: Reading) -> Table:
     texts, findings = sorted({file.with_suffix(".txt") for file in found}), Findings()
     note_read(file.with_suffix(ending) for file in texts for ending in (".txt", ".ann"))
 
+    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else ():
+        if file.is_file() and file.suffix not in (".txt", ".ann", ".conf"):
+            findings.add("stray_files", str(file), "Files are neither a .txt nor a .ann, and are not read")
+
     def row(file: Path) -> Row:
         standoff, name = file.with_suffix(".ann"), file.relative_to(path if path.is_dir() else path.parent)
         if not file.is_file():
@@ -52,6 +56,9 @@ def read(path: Path, reading: Reading) -> Table:
             spans = list(_spans(standoff, reading.encoding, findings)) if standoff.is_file() else None
         except DataError as error:
             return Row.bad(str(file), 1, str(error))
+        if standoff.is_file() and not standoff.stat().st_size:
+            message = "An empty .ann says that its text holds no entity; if nobody has opened it, add "
+            findings.add("empty_lists", str(standoff), f"{message}task.empty_lists=unlabelled")
         return Row({"id": name.with_suffix("").as_posix(), "text": text, "spans": spans}, str(file), 1)
 
     return Table(str(path if path.is_dir() else texts[0]), ["id", "text", "spans"], map(row, texts), findings=findings)

@@ -7,6 +7,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +15,8 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.formats.base import FileFormat, Glimpse
 from nlpexp.data.formats.delimited import read_delimited
 from nlpexp.data.formats.objects import json_rows, table_of_objects
-from nlpexp.data.formats.tools.marked import Marked, Project
+from nlpexp.data.formats.tools import label_studio_audio
+from nlpexp.data.formats.tools.marked import NO_SPANS, Marked, Project
 from nlpexp.data.formats.tools.votes import Votes
 from nlpexp.data.rows import Answer, Reading, Row, Table
 
@@ -24,6 +26,14 @@ USUAL = "label"
 
 Answers = dict[str, Any]
 """Of one annotation, by control."""
+LABEL_CONTROLS = {"choices", "taxonomy", "rating", "number"}
+PATH_JOINT = " > "
+
+
+@dataclass
+class ExportTable(Table):
+    controls: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By name, what an import must repeat of each: its `to_name`, and for labels its type, as `control`."""
 
 
 def _is_task(row: dict[str, Any]) -> bool:
@@ -41,12 +51,14 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _items(value: dict[str, Any]) -> tuple[Answer, list[Any]] | None:
-    """None for relations, and for what is said about one region."""
+def _items(value: dict[str, Any], has_audio: bool) -> tuple[Answer, list[Any]] | None:
+    """None for relations, and for what is said about one region, unless that is its transcript."""
     if "start" in value:
+        if has_audio and isinstance(value.get("text"), list):
+            return "text", [value]
         return ("spans", [value]) if "labels" in value else None
     if isinstance(paths := value.get("taxonomy"), list):
-        return "labels", [" > ".join(map(str, path)) if isinstance(path, list) else path for path in paths]
+        return "labels", [PATH_JOINT.join(map(str, path)) if isinstance(path, list) else path for path in paths]
     for key in (key for key in ("choices", "rating", "number", "text") if key in value):
         return "text" if key == "text" else "labels", value[key] if isinstance(value[key], list) else [value[key]]
     return None
@@ -57,16 +69,26 @@ def _cell(kind: Answer, items: list[Any]) -> Any:
 
 
 class _Export:
-    def __init__(self) -> None:
+    def __init__(self, has_audio: bool) -> None:
         self.kinds: dict[str, Answer] = {}
-        self.findings = Findings()
+        self.controls: dict[str, dict[str, str]] = defaultdict(dict)
+        self.findings, self.is_flat, self._has_audio = Findings(), False, has_audio
+
+    def _read(self, control: str, value: dict[str, Any]) -> list[Any] | None:
+        if not (typed := _items(value, self._has_audio)):
+            return None
+        self.kinds[control] = typed[0]
+        for key in LABEL_CONTROLS & value.keys():
+            self.controls[control]["control"] = key
+        return typed[1]
 
     def _answers(self, annotation: dict[str, Any]) -> Answers:
         found: dict[str, list[Any]] = defaultdict(list)
         for result in _objects(annotation.get("result")):
-            if isinstance(value := result.get("value"), dict) and (typed := _items(value)):
-                self.kinds[control := str(result.get("from_name", USUAL))] = typed[0]
-                found[control] += typed[1]
+            control, value = str(result.get("from_name", USUAL)), result.get("value")
+            if isinstance(value, dict) and (items := self._read(control, value)) is not None:
+                found[control] += items
+                self.controls[control] |= {"to_name": str(result["to_name"])} if "to_name" in result else {}
         return {control: _cell(self.kinds[control], items) for control, items in found.items()}
 
     def of_task(self, row: Row) -> tuple[Row, list[Answers]]:
@@ -85,19 +107,16 @@ class _Export:
 
     def of_flat_rows(self, rows: Sequence[Row]) -> tuple[Row, list[Answers]]:
         """JSON-MIN and CSV have a row for each annotation, and do not tell the task's data from the answers."""
-        found: list[Answers] = []
+        found, self.is_flat = list[Answers](), True
         for row in rows:
             found.append({name: value for name, value in row.values.items() if name not in BOOKKEEPING})
             for name, value in found[-1].items():
                 if isinstance(value, str) and value.startswith(('{"', '[{"')):
                     with suppress(ValueError, RecursionError):
                         value = json.loads(value)
-                parts = [
-                    typed for part in _objects(value if isinstance(value, list) else [value]) if (typed := _items(part))
-                ]
-                if parts:
-                    self.kinds[name] = parts[0][0]
-                    value = _cell(parts[0][0], [item for _, items in parts for item in items])
+                parts = [self._read(name, part) for part in _objects(value if isinstance(value, list) else [value])]
+                if any(part is not None for part in parts):
+                    value = _cell(self.kinds[name], [item for part in parts for item in part or ()])
                 found[-1][name] = None if value == "" else value
         is_done = [row.values.get("annotation_id") not in (None, "") for row in rows]
         return rows[0].with_values(found[0]), [answers for answers, done in zip(found, is_done, strict=True) if done]
@@ -131,25 +150,39 @@ def _marked_columns(table: Table) -> list[str]:
     return []
 
 
-def read(path: Path, reading: Reading) -> Table:
-    export, votes, is_json = _Export(), Votes(), Glimpse(path, reading, False).is_json
+def read(path: Path, reading: Reading) -> ExportTable:
+    has_audio = any(wanted.content == "audio" for wanted in reading.fields)
+    export, votes, is_json = _Export(has_audio), Votes(), Glimpse(path, reading, False).is_json
     tasks = list(export.tasks(json_rows(path, reading.encoding) if is_json else read_delimited(path, reading).rows))
     answered = dict.fromkeys(export.kinds)
     for row, annotations in (task for task in tasks if not task[0].problem):
         for name in dict.fromkeys([*export.kinds, *(name for annotation in annotations for name in annotation)]):
             given = _given(annotations, name, export.kinds.get(name))
             row.values[name] = votes.decide(name, given, row.place())
+            if row.values[name] == [] and export.kinds.get(name) == "spans":
+                row.values[name] = NO_SPANS
             answered |= {name: None} if any(answer != given[0] for answer in given) else {}
         if len(export.kinds) == 1:  # the name that stored runs know it by
             row.values.setdefault(USUAL, row.values[next(iter(export.kinds))])
-    table = table_of_objects(path, lambda: (row for row, _ in tasks))
+    table = ExportTable(**vars(table_of_objects(path, lambda: (row for row, _ in tasks))), controls=export.controls)
     for kind in get_args(Answer):
         table.offer(reading.fields, kind, [name for name, found in export.kinds.items() if found == kind])
-    if "spans" in export.kinds.values() and len(texts := _marked_columns(table)) == 1:
+    if has_audio:
+        regions = [name for name, kind in export.kinds.items() if kind == "spans"]
+        label_studio_audio.to_clips(table, regions, reading, is_flat=export.is_flat)
+    elif "spans" in export.kinds.values() and len(texts := _marked_columns(table)) == 1:
         table.defaults.setdefault("text", texts[0])
     table.findings.absorb(export.findings)
     votes.report(table.findings, list(answered))
     return table
+
+
+def _of_labels(labels: Sequence[str], control: str) -> Any:
+    if control == "taxonomy":
+        return [label.split(PATH_JOINT) for label in labels]
+    if control == "choices":
+        return labels
+    return int(float(labels[0])) if control == "rating" else float(labels[0])
 
 
 def write(rows: Sequence[Marked], project: Project) -> str:
@@ -161,7 +194,7 @@ def write(rows: Sequence[Marked], project: Project) -> str:
             ("labels", {"start": start, "end": end, "text": row.text[start:end], "labels": [kind]})
             for start, end, kind in row.spans or ()
         ]
-        values += [("choices", {"choices": row.labels})] if row.labels else []
+        values += [(project.control, {project.control: _of_labels(row.labels, project.control)})] if row.labels else []
         results = [{"id": f"r{n}", **names, "type": kind, "value": value} for n, (kind, value) in enumerate(values)]
         prediction = {"model_version": "nlpexp", "result": results} | (
             {} if row.score is None else {"score": row.score}

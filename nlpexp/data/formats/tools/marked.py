@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+NO_SPANS = ()
+"""Someone has said that the text holds no entity. An empty list may also be a text that nobody opened."""
+
 
 class Stretch(NamedTuple):
     """Characters of a text, counted as Python does."""
@@ -34,3 +37,5 @@ class Project:
     to_name: str = "text"
     text: str = "text"
     pair: str = "text_pair"
+    control: str = "choices"
+    """The type of the control that takes a text's labels."""

@@ -8,6 +8,7 @@ from typing import Any
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.base import FileFormat, Glimpse
 from nlpexp.data.formats.objects import json_rows, table_of_objects
+from nlpexp.data.formats.tools.marked import NO_SPANS
 from nlpexp.data.formats.tools.votes import Votes
 from nlpexp.data.offsets import UNITS_COLUMN
 from nlpexp.data.rows import Reading, Row, Table
@@ -73,7 +74,8 @@ def read(path: Path, reading: Reading) -> Table:
         first, found = annotators[0][0], dict[str, Any]()
         if "spans" in keys:
             given = [spans for answers in annotators if (spans := _spans(answers)) is not None]
-            found |= {"spans": votes.decide("spans", given, first.place()), UNITS_COLUMN: "characters"}
+            chosen = votes.decide("spans", given, first.place())
+            found |= {"spans": NO_SPANS if chosen == [] else chosen, UNITS_COLUMN: "characters"}
         if {"accept", "label"} & keys:
             given = [labels for answers in annotators if (labels := _labels(answers, only)) is not None]
             found["label"] = votes.decide("label", given, first.place())

@@ -6,6 +6,7 @@ from typing import Any
 
 from nlpexp.data.formats.base import FileFormat, Glimpse
 from nlpexp.data.formats.objects import json_values, table_of_objects
+from nlpexp.data.formats.tools.marked import NO_SPANS
 from nlpexp.data.offsets import UNITS_COLUMN
 from nlpexp.data.rows import Reading, Row, Table
 
@@ -47,7 +48,7 @@ def _of_paragraph(paragraph: dict[str, Any], by_sentence: bool) -> Iterator[dict
 
 def _of_value(value: Any, by_sentence: bool) -> Iterator[dict[str, Any]]:
     if _is_pair(value):
-        yield {"text": value[0]} | value[1]
+        yield {"text": value[0]} | value[1] | ({"entities": NO_SPANS} if value[1].get("entities") == [] else {})
     elif "paragraphs" in value:
         yield from (row for paragraph in value["paragraphs"] for row in _of_paragraph(paragraph, by_sentence))
     else:

@@ -11,7 +11,7 @@ from nlpexp.data.findings import Findings
 def _key(item: Any) -> str:
     """A span is the same, whatever id, score or quote it carries."""
     if isinstance(item, dict) and "start" in item:
-        item = [item["start"], item.get("end"), item.get("labels", item.get("label"))]
+        item = [item["start"], item.get("end"), item.get("labels", item.get("label", item.get("text")))]
     return json.dumps(item, sort_keys=True)
 
 
