@@ -183,11 +183,12 @@ def _spare(experiment: Experiment, rows: int, groups: Groups | None) -> Spare:
         held, usually_held = (some.hold_out(source.dev_share, source.dev_seed).sum() for some in (groups, usual))
         new_share = min(1.0, held / max(1, usually_held))
     selects = "trainer.select" in experiment.spec.chosen and settings.select == "best"
+    repeats_a_stratum = len(np.unique(groups.strata)) < len(groups.strata)  # or no fold could learn its rows' classes
     return Spare(
         rows=rows,
         distinct_rows=groups.distinct_rows,
         new_share=new_share,
-        can_cross_fit=groups.new > 1 and not isinstance(experiment.task, Pooled),
+        can_cross_fit=groups.new > 1 and repeats_a_stratum and not isinstance(experiment.task, Pooled),
         needs_dev=bool(selects or settings.patience or settings.eval_every or source.limit or source.shots),
     )
 

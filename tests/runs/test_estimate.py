@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 import nlpexp
+from nlpexp.config.plan import Plan
 from nlpexp.runs.scores import dev
 from nlpexp.runs.scores.estimate import _interval
 from nlpexp.runs.scores.held_out import HeldOut
 from nlpexp.tasks.classification import Classification
 from nlpexp.training.loop import Loop
 from tests.support.commands import Run, check, found, read_rows, refusal, short, succeed, train, unnamed, write
+from tests.support.tiny import as_sentence_encoder, tiny
 
 WORDS = ("the", "good", "bad", "film", "was", "and", "very", "not", "food", "it", "is", "a", "in", "to", "of", "we")
 
@@ -58,6 +60,22 @@ def test_small_data_trains_on_every_row_and_gets_an_estimate_with_fitted_confide
     assert confidences[0] != confidences[1]
     assert plain.metrics == {} and "skips the estimate" in plain.result.out
     assert not (run.folder / "checkpoints/folds").exists()
+
+
+def test_a_row_that_is_alone_in_its_class_counts_as_wrong_unless_the_classes_are_listed():
+    names = ["good film", "bad food", "very not", "we of", "it is", "in to", "was and", "the a", "not good", "bad we"]
+    content = [*rows(10), *({"text": name, "label": name} for name in names)]  # each is its label's name
+    model = as_sentence_encoder(tiny())
+    run = train(*data(content), model)
+    listed = train(*data(content), model, f"task.classes={json.dumps(['a', 'b', *names])}", "run_dir=listed")
+    right = [
+        sum(row["label"] == name for row, name in zip(x.predictions("dev")[10:], names, strict=True))
+        for x in (run, listed)
+    ]
+    assert right[0] == 0 and right[1] > 5 and run.metrics["estimate"]["accuracy"] <= 0.5
+    shares = [Plan.read(x.folder).get("task.unknown_share") for x in (run, listed)]
+    assert shares == [0.5, 0.03]
+    assert "estimate" not in train(*data(content[10:]), model, "run_dir=one_each").metrics
 
 
 def test_a_kill_in_a_fold_changes_nothing(monkeypatch):

@@ -101,11 +101,18 @@ def learning_curve(task: Task, metric: str, half: Predicted, full: Predicted) ->
     least, most = sorted(sign * (end or 0) for end in (gain.low, gain.high))
     before, after = _by_label(fewer), _by_label(more)
     rising = sorted((label for label in after if before[label] < after[label] < 1), key=after.__getitem__)
-    labels = rising[:LABELS_NAMED] if most > SMALL_GAIN or least > 0 else []
-    verdict = "are likely to help" if least > 0 else "may help" if most > SMALL_GAIN else "are unlikely to help much"
+    if least > 0:
+        verdict = "More labels are likely to help"
+    elif most <= SMALL_GAIN:
+        verdict, rising = "More labels are unlikely to help much", []
+    elif sign * gain.value > 0:
+        verdict = "More labels may help"
+    else:
+        verdict, rising = "These rows are too few to tell whether more labels would help", []
+    labels = rising[:LABELS_NAMED]
     named = f" Weakest among the labels that are still gaining: {', '.join(labels)}." if labels else ""
     sentence = (
-        f"More labels {verdict}: twice the rows took {metric} from {fewer[metric]:.3f} to {more[metric]:.3f} "
+        f"{verdict}: twice the rows took {metric} from {fewer[metric]:.3f} to {more[metric]:.3f} "
         f"(p = {gain.p:.2g}).{named}"
     )
     return {"half": fewer[metric], "full": more[metric], "p": gain.p, "labels": labels, "sentence": sentence}

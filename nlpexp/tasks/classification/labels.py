@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -32,6 +32,18 @@ def as_words(label: str) -> str:
     words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", label).split()).lower()
     is_code = len(words.encode()) < 2 or re.fullmatch(r"[^\W\d]* ?\d[\d ]*", words)
     return "" if is_code else words
+
+
+def lone_share(train: Sequence[Text]) -> float:
+    """Of rows that are alone in their class. About as many new rows are of a class that train lacks (Good, 1953)."""
+    counts = Counter(name for record in train for name in names_of(record))
+    return sum(count == 1 for count in counts.values()) / len(train)
+
+
+def strangers(trained: Sequence[Text], held: Sequence[Text], known: Iterable[str]) -> list[Text]:
+    """The held-out rows whose class has no trained row, and is not `known` otherwise."""
+    classes = {*known, *(name for record in trained if not record.context for name in names_of(record))}
+    return [record for record in held if classes.isdisjoint(names_of(record))]
 
 
 def as_number(label: Any) -> float | None:

@@ -18,7 +18,7 @@ LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of 
 MARGIN = 0.2 * PROTOTYPE_SCALE
 NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from so many times the usual rate
 FEW_SHOT_LENGTH = 5 / 3
-UNKNOWN_SHARE, OPEN_CLASSES = 0.03, 10
+UNKNOWN_SHARE, MOST_UNKNOWN, OPEN_CLASSES = 0.03, 0.5, 10
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
 OWN_POOLINGS = {
@@ -40,6 +40,8 @@ class DataProfile:
     median_tokens: float = 0
     """Of the first text, as far as the model reads it. Far above `LONG_TEXT` it is too low."""
     separator: str | None = None
+    lone_share: float = 0
+    """Of the rows, those that are alone in their class. 0 where the user has listed the classes."""
     has_lists: bool = False
     has_graph: bool = False
     descriptions: tuple[str, ...] = ()
@@ -297,4 +299,7 @@ def _unknown_share(data: DataProfile, setup: HeadSetup) -> Choice:
         return 0, "this head's scores cannot tell a text that fits no class"
     if not OPEN_CLASSES <= len(data.labels) <= MANY_CLASSES:
         return 0, f"it takes {OPEN_CLASSES} to {MANY_CLASSES:,} classes to learn what a text of none looks like"
+    if UNKNOWN_SHARE < data.lone_share < 1:  # a row for each class is a list of the classes, and no sample
+        reason = f"{data.lone_share:.0%} of the rows are alone in their class, so many texts will fit none"
+        return round(min(data.lone_share, MOST_UNKNOWN), 2), reason
     return UNKNOWN_SHARE, "confidences allow for so many texts that fit no class"

@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 1000
 SETTLING_LOGITS = 2**22
+OUT_OF_REACH = 100  # logits
 
 
 @dataclass(kw_only=True)
@@ -95,6 +96,8 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         self._model_temperature: float | None = None
         """The one that the model was built with, and divides its outputs by."""
         self._counts: word_counts.CountsFor | None = None
+        self._strangers: set[int] = set()
+        """By `id`, the rows whose fold knew of their class only from them. A new row of that kind cannot be right."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Summed over [examples, labels] logits. `targets` has a class for each example, or else the logits' shape."""
@@ -176,6 +179,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
             paired=train[0].pair is not None,
             median_tokens=min(self.limit, median_tokens(train, self.pretrained.tokenizer, planning.LONG_TEXT)),
             separator=self.form.separator,
+            lone_share=0 if self.classes else labels.lone_share(train),
             has_lists=self._has_lists,
             has_graph=self.has_graph,
             descriptions=tuple(filter(None, self._descriptions().values())),
@@ -326,9 +330,10 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         built = self._model_temperature or self.calibration.temperature
         logits = np.stack(list(map(answers.over_windows, outputs))) * built
         truth, exclusive = np.stack(list(map(self.space.truth_of, records))), self.space.is_exclusive
+        truth[[id(record) in self._strangers for record in records]] = False
         if self._counts and len(records) >= word_counts.LEAST_DEV_ROWS:
             scores = word_counts.scores_by(self._counts, records)
-            weight = word_counts.fit_weight(logits, scores, records, self.space)
+            weight = word_counts.fit_weight(logits, scores, truth, records, self.space)
             logits = word_counts.blend(logits, scores, weight, self.space)
             self.calibration = replace(self.calibration, word_weight=weight)
         if self._fits_temperature():
@@ -344,6 +349,9 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def cross_fitted(self, folds: Sequence[tuple[Sequence[Text], Sequence[Text]]]) -> Self:
         task = super().cross_fitted(folds)
         task._counts = self._counts and word_counts.cross_fitted(folds, self.space)
+        if self.space.is_exclusive and not self.classes:
+            known = self.earlier.labels if self.earlier else ()
+            task._strangers = {id(row) for trained, held in folds for row in labels.strangers(trained, held, known)}
         return task
 
     def _logits(self, record: Text, outputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -353,6 +361,8 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
             logits = logits * built / now
         if self._counts and (weight := self.calibration.word_weight):
             logits = word_counts.blend(logits, self._counts(record).scores([record])[0] / now, weight, self.space)
+        if id(record) in self._strangers:
+            logits = np.where(self.space.truth_of(record), logits.min() - OUT_OF_REACH, logits)
         return logits
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:

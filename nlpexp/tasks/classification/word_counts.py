@@ -157,7 +157,9 @@ def blend(logits: np.ndarray, scores: np.ndarray, weight: float, space: LabelSpa
     return (1 - weight) * logits + weight * scores if space.problem == "regression" else logits + weight * scores
 
 
-def fit_weight(logits: np.ndarray, scores: np.ndarray, records: Sequence[Text], space: LabelSpace) -> float:
+def fit_weight(
+    logits: np.ndarray, scores: np.ndarray, truth: np.ndarray, records: Sequence[Text], space: LabelSpace
+) -> float:
     """The likeliest on dev, or 0 unless that is clearly better: a model that stands alone is simpler to ship."""
     if space.problem == "regression":
         numbers = np.array([[number_of(record)] for record in records])
@@ -165,7 +167,7 @@ def fit_weight(logits: np.ndarray, scores: np.ndarray, records: Sequence[Text], 
         best = min(errors, key=errors.__getitem__)
         gain = len(records) / 2 * np.log(max(errors[0], 1e-12) / max(errors[best], 1e-12))
         return best if gain >= LEAST_LOG_LIKELIHOOD else 0.0
-    truth, exclusive = np.stack(list(map(space.truth_of, records))), space.is_exclusive
+    exclusive = space.is_exclusive
 
     def judged(weight: float) -> tuple[float, int]:
         """The log-likelihood, and how many decisions are right."""

@@ -47,8 +47,9 @@ def test_they_lift_a_model_that_knows_nothing_and_are_saved_with_it(metric):
 def test_counts_that_know_nothing_more_stay_out():
     space, rng, joined = LabelSpace("single_label", ["a", "b", "c"]), np.random.default_rng(0), 0
     records = [Text(id=n, place="", labelled=True, text="", pair=None, label="abc"[n % 3]) for n in range(60)]
-    truth = np.eye(3)[np.arange(60) % 3]
+    truth = np.eye(3, dtype=bool)[np.arange(60) % 3]
     for _ in range(40):
-        joined += bool(fit_weight(2 * truth + rng.normal(size=(60, 3)), rng.normal(size=(60, 3)), records, space))
+        logits, scores = 2 * truth + rng.normal(size=(60, 3)), rng.normal(size=(60, 3))
+        joined += bool(fit_weight(logits, scores, truth, records, space))
     assert joined <= 1
-    assert fit_weight(rng.normal(size=(60, 3)), truth, records, space) > 0
+    assert fit_weight(rng.normal(size=(60, 3)), 1.0 * truth, truth, records, space) > 0
