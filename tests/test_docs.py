@@ -157,7 +157,9 @@ def test_links_lead_somewhere(page):
         file = page.parent / (target or page.name)
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if heading else []
-        assert not heading or heading in [text.lower().replace(" ", "-") for text in headings], heading
+        assert not heading or heading in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (
+            heading
+        )
 
 
 def test_the_python_reference_is_current():

@@ -12,6 +12,9 @@ candidates:
     english_deeper: {name: sentence-transformers/paraphrase-multilingual-mpnet-base-v2, languages: [en], least_rows: 800, most_classes: 20}
     multilingual: {name: sentence-transformers/paraphrase-multilingual-mpnet-base-v2, languages: [zh, other]}
     chinese: {name: google-bert/bert-base-chinese, languages: [zh], least_rows: 800}
+  long_texts:  # of over 20 classes, by task.long_text_bytes
+    english: {name: sentence-transformers/all-distilroberta-v1, languages: [en]}
+    multilingual: {name: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, languages: [other]}
   pairs:
     english: {name: FacebookAI/roberta-base, languages: [en]}
     chinese: {name: google-bert/bert-base-chinese, languages: [zh]}

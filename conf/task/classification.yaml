@@ -27,6 +27,7 @@ task:
   encoder_prompt: null  # before each text; by default a sentence encoder's own
   head_start: auto  # features, for sentence encoders and up to 64 rows a class; or random
   start_rows: 0  # auto also takes features up to so many rows in all
+  long_text_bytes: 400  # from this median size on, texts of over 20 classes get one epoch, and model=auto a smaller model
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
   use_unlabelled: auto  # learn from dataset.unlabelled; auto does with a sentence encoder and up to 64 rows a class
   label_smoothing: 0  # the share of each target that is spread over all labels

@@ -117,5 +117,6 @@ WORKS = [
         ("bert_base_multilingual_cased", "xlm_roberta_base", "distilroberta_base"),
         **TAGGER,
     ),
-    Work("clue_iflytek", "clue_iflytek/{}.json", table("sentence", "label_des"), 2000, CHINESE),
+    # A larger rival would take as long as the rest of the board. The CLUE study reports these dev rows too.
+    Work("clue_iflytek", "clue_iflytek/{}.json", table("sentence", "label_des"), 2000, MULTILINGUAL[1:], test="dev"),
 ]

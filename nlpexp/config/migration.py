@@ -36,6 +36,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "encoder_prompt": "",
             "head_start": "random",
             "start_rows": 4000,
+            "long_text_bytes": None,
             "learn_names": False,
             "use_unlabelled": False,
             "margin": 0,

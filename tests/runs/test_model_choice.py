@@ -17,6 +17,8 @@ from nlpexp.models.choosing.reading import why_unreadable
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.model_choice import plan_model
 from nlpexp.runs.preparation import prepare
+from nlpexp.tasks.classification import Classification
+from nlpexp.tasks.classification.records import Text
 from tests.support.commands import Run, refusal, succeed, write
 from tests.support.tiny import SAMPLES, tiny
 
@@ -49,6 +51,7 @@ def test_a_minority_language_counts_from_a_tenth_and_codes_are_english():
         ("texts", "en ru", 100, ["paraphrase-multilingual-mpnet-base-v2"]),
         ("texts", "zh", 300, ["paraphrase-multilingual-mpnet-base-v2"]),
         ("texts", "zh", 2000, ["paraphrase-multilingual-mpnet-base-v2", "bert-base-chinese"]),
+        ("long_texts", "zh", 2000, ["paraphrase-multilingual-MiniLM-L12-v2"]),
         ("pairs", "en", 100, ["roberta-base"]),
         ("words", "en", 100, ["roberta-base"]),
         ("words", "zh", 100, ["bert-base-chinese"]),
@@ -85,6 +88,20 @@ def blind(name="blind"):
     blinded = {key: torch.zeros_like(value) if "embeddings" in key else value for key, value in weights.items()}
     save_file(blinded, f"{name}/model.safetensors", {"format": "pt"})
     return name
+
+
+@pytest.mark.parametrize(
+    ("text", "classes", "keys", "use"),
+    [
+        ("长" * 134, 21, {}, "long_texts"),
+        ("l" * 399, 21, {}, "texts"),
+        ("长" * 134, 20, {}, "texts"),
+        ("长" * 134, 21, {"long_text_bytes": None}, "texts"),
+    ],
+)
+def test_long_texts_of_many_classes_have_their_own_candidates(text, classes, keys, use):
+    rows = [Text(id=n, place="", labelled=True, text=text, pair=None, label=f"c{n}") for n in range(classes)]
+    assert Classification(**keys).needs(rows).use == use
 
 
 def two_candidates(first, second, use="texts"):

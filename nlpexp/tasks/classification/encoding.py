@@ -97,6 +97,11 @@ def near_spans(text: str, spans: dict[str, Any], fits: Callable[[str], bool]) ->
     return crop(low), True
 
 
+def median_bytes(train: Sequence[Text]) -> float:
+    """In UTF-8, where a Chinese sign counts for about as much text as three letters."""
+    return median(len(record.text.encode(errors="replace")) for record in sample(train, size=MEASURED_ROWS, seed=0))
+
+
 def median_tokens(train: Sequence[Text], tokenizer: Any, enough: int) -> float:
     """Of the first texts of a sample. They are read only far enough to tell whether they have `enough`."""
     texts = [record.text[: 20 * enough] for record in sample(train, size=MEASURED_ROWS, seed=0)]

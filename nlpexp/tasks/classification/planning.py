@@ -17,7 +17,8 @@ FROZEN_ROWS = 4000  # as many as the start reads
 LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of a text than the mean does
 MARGIN = 0.2 * PROTOTYPE_SCALE
 NARROW, NARROW_RATE = 384, 2.0  # a sentence encoder up to this width gains from so many times the usual rate
-FEW_SHOT_LENGTH = 5 / 3
+FEW_SHOT_LENGTH, LONG_TEXTS_LENGTH = 5 / 3, 1 / 3
+FEW_CLASSES = 20
 UNKNOWN_SHARE, MOST_UNKNOWN, OPEN_CLASSES = 0.03, 0.5, 10
 POSITIVE_NAMES = ("1", "true", "yes", "positive", "pos")
 
@@ -39,6 +40,8 @@ class DataProfile:
     paired: bool = False
     median_tokens: float = 0
     """Of the first text, as far as the model reads it. Far above `LONG_TEXT` it is too low."""
+    has_long_texts: bool = False
+    """By `task.long_text_bytes`, in over `FEW_CLASSES` classes."""
     separator: str | None = None
     lone_share: float = 0
     """Of the rows, those that are alone in their class. 0 where the user has listed the classes."""
@@ -105,7 +108,11 @@ def plan_classification(
             plan.note(NAMES_AS_EXAMPLES, _names_as_examples(settings, data))
     if setup.has_prototypes and model.width <= NARROW:
         plan.note("rate_factor", (NARROW_RATE, f"a sentence encoder only {model.width} wide gains from a higher rate"))
-    if is_single and plan.choose("margin", _margin(setup)) and data.is_few_shot:
+    margin = is_single and plan.choose("margin", _margin(setup))
+    if is_single and setup.has_prototypes and data.has_long_texts:
+        reason = f"on long texts of over {FEW_CLASSES} classes, the fitted head and word counts do most of the work"
+        plan.note("length_factor", (LONG_TEXTS_LENGTH, reason))
+    elif margin and data.is_few_shot:
         reason = f"with a margin and at most {SMALL_PER_CLASS} rows a class, more epochs pay"
         plan.note("length_factor", (FEW_SHOT_LENGTH, reason))
     if is_single and settings.calibrated:

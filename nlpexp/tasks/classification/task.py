@@ -27,7 +27,7 @@ from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.classification import answers, checks, labels, layouts, losses, planning, scoring, word_counts
 from nlpexp.tasks.classification.baselines import baselines
 from nlpexp.tasks.classification.confidence import Calibration
-from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_tokens
+from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_bytes, median_tokens
 from nlpexp.tasks.classification.export.usage import usage_of
 from nlpexp.tasks.classification.forms import LabelForm, infer_form
 from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
@@ -76,6 +76,8 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     head_start: Literal["auto", "features", "random"] = "auto"
     start_rows: NonNegativeInt = 0
     """Up to so many rows, `head_start=auto` takes the features also where a class has many."""
+    long_text_bytes: PositiveInt | None = 400
+    """From this median size on, texts of many classes get one epoch, and `model=auto` a smaller model."""
     learn_names: bool = True
     use_unlabelled: Literal["auto"] | bool = "auto"
     margin: NonNegativeFloat | Literal["auto"] = "auto"
@@ -159,13 +161,19 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def _descriptions(self) -> dict[Label, str]:
         return self.described if self._new_classes() else {}
 
+    def _has_long_texts(self, train: Sequence[Text]) -> bool:
+        """And many classes. There word counts know as much as an encoder, whose every pass is costly."""
+        is_long = self.long_text_bytes is not None and median_bytes(train) >= self.long_text_bytes
+        return is_long and len({name for record in train for name in names_of(record)}) > planning.FEW_CLASSES
+
     def needs(self, train: Sequence[Text]) -> Needs:
         problem = labels.detect_problem(train) if self.problem == AUTO else self.problem
         answers: list[Any] = list(map(labels.number_of if problem == "regression" else names_of, train))
         probes = [
             Probe(row.text, [answer] * row.labelled, pair=row.pair) for row, answer in zip(train, answers, strict=True)
         ]
-        use = "pairs" if self.mark_spans or train[0].pair is not None else "texts"
+        use = "long_texts" if problem == "single_label" and self._has_long_texts(train) else "texts"
+        use = "pairs" if self.mark_spans or train[0].pair is not None else use
         use = "masked_lm" if self.output_head.kind == "masked_lm" else use
         return Needs(use=use, probes=probes, has_classes=problem != "regression")
 
@@ -178,6 +186,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
             problem=problem,
             paired=train[0].pair is not None,
             median_tokens=min(self.limit, median_tokens(train, self.pretrained.tokenizer, planning.LONG_TEXT)),
+            has_long_texts=self._has_long_texts(train),
             separator=self.form.separator,
             lone_share=0 if self.classes else labels.lone_share(train),
             has_lists=self._has_lists,

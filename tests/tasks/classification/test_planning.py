@@ -90,6 +90,8 @@ def test_the_linear_head(settings, data, model, pooling, head_start):
         ({}, {"rows": 192}, MINI, "length_factor", 5 / 3),
         ({}, {"rows": 193}, MINI, "length_factor", None),
         ({"margin": 0}, {}, MINI, "length_factor", None),
+        ({}, {"has_long_texts": True}, MINI, "length_factor", 1 / 3),
+        ({}, {"has_long_texts": True}, BERT, "length_factor", None),
         ({"margin": 1}, {}, BERT, "length_factor", 5 / 3),
         ({}, named(9), MINI, "task.unknown_share", 0),
         ({}, named(10), MINI, "task.unknown_share", 0.03),
