@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
+from nlpexp.runs.report import advice, intervals, ranges
 from nlpexp.runs.scores import statistics
-from nlpexp.studies import advice, ranges
 
 ACCURACY = 0.85
 # Shares of the variance of an example's margin: common to all runs, a system's own, and a run's own.
@@ -55,7 +55,7 @@ def coverage(accuracy: float, *, seeds: int, examples: int, trials: int = 1000) 
     for _ in range(trials):
         plain = statistics.mean(Bench(rng, (accuracy, accuracy), examples, 0.005).samples(seeds)[0])
         hits.append(
-            [own.low <= accuracy <= own.high for own in (plain, ranges.of_score(plain, ranges.SHARE, examples))]
+            [own.low <= accuracy <= own.high for own in (plain, intervals.of_score(plain, ranges.SHARE, examples))]
         )
     return tuple(np.mean(hits, 0).tolist())
 
@@ -71,6 +71,7 @@ def advice_followed(gap: float, *, examples: int, seed_spread: float, trials: in
         if (first := bench.gap(3)).p < statistics.LEVEL:
             continue
         first = replace(first, value=float(-np.diff(bench.right(200).mean((1, 2)))[0]))
+        first = advice.in_whole_units(first, examples)
         if advice.is_beyond_seeds(first, statistics.LEVEL):
             found["too small"].append(bench.gap(advice.MOST_SEEDS).p < statistics.LEVEL)
         elif seeds := advice.seeds_needed(first, statistics.LEVEL, 3):

@@ -16,7 +16,7 @@ from nlpexp.runs.installation import requirements
 LIMIT = 64 * 2**20
 # What such a host has, and the large packages that come with those.
 ON_HOST = {
-    *("torch", "transformers", "peft", "pyarrow", "pandas", "scikit-learn", "scipy", "matplotlib", "rich"),
+    *("torch", "transformers", "peft", "pyarrow", "pandas", "scikit-learn", "scipy", "rich"),
     *("numpy", "safetensors", "huggingface-hub", "setuptools"),
 }
 

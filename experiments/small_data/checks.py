@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import nlpexp
 from nlpexp.cli.terminal import Terminal
-from nlpexp.studies.report.results import read_rows
+from nlpexp.runs.report.results import read_rows
 from nlpexp.studies.suspects import find_suspects
 
 FLIPPED = 0.05

@@ -24,7 +24,7 @@ import soundfile
 
 import nlpexp
 from experiments.speed.scale import NLPEXP, run
-from nlpexp.studies.report.results import read_rows
+from nlpexp.runs.report.results import read_rows
 from nlpexp.tasks.speech.language_model import LanguageModel
 from nlpexp.tasks.speech.vocabulary import normalise
 

@@ -7,6 +7,7 @@ from nlpexp.cli.commands.export import show_comparison
 from nlpexp.cli.console import out, show_baselines, show_log, show_scores
 from nlpexp.cli.process import collect_old_objects_seldom, tune_for_batches
 from nlpexp.cli.progress import ProgressBar
+from nlpexp.io.names import PAGE
 from nlpexp.launch.jobs import Frontend
 from nlpexp.runs.outcome import Outcome
 from nlpexp.training.observers.base import Observer
@@ -43,4 +44,6 @@ class Terminal(Frontend):
             out.print(sentence, style="yellow")
         if outcome.export:
             show_comparison(outcome.export)
+        if (page := outcome.folder / PAGE).exists():
+            out.print(f"Report: {page}")
         out.print(f"Run folder: {outcome.folder}")

@@ -77,6 +77,8 @@ class Record:
     """It is there for others to be compared with, and gets no prediction of its own."""
     group: str | None = field(default=None, repr=False, compare=False)
     """Its cell of `dataset.group_by`."""
+    cells: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
+    """The user's other columns of few values, with its own, for the report's slices."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def explaining(task: Task) -> Explaining:
     return task
 
 
-def _words(field: str, text: str) -> list[Stretch]:
+def words_in(field: str, text: str) -> list[Stretch]:
     found = []
     for match in _WORD.finditer(text):
         lengths = map(len, chinese_words(match[0])) if match["han"] else [len(match[0])]
@@ -73,7 +73,7 @@ def explanation(inference: Inference, record: Record) -> Generator[None, None, P
     """
     task = explaining(inference.task)
     texts = task.texts_of(record)
-    words = [word for field, text in texts.items() for word in _words(field, text)]
+    words = [word for field, text in texts.items() for word in words_in(field, text)]
     parts, weights = _divided(words, MOST_TRIED), dict[Stretch, float]()
     while parts:
         shortened = ((part, task.without(record, part[0].field, part[0].start, part[-1].end)) for part in parts)

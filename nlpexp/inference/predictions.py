@@ -5,7 +5,6 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +24,7 @@ from nlpexp.training.inference import Predicted
 
 log = logging.getLogger(__name__)
 
-REVIEWED_CHARACTERS = 500
+REVIEWED_CHARACTERS, CHARACTERS_OF_AN_ERROR = 500, 3000
 ROWS = "rows"
 IDS = ".ids.json"
 
@@ -150,4 +149,11 @@ def reviews(task: Task, predicted: Predicted, metric: str) -> Iterator[dict[str,
     """Each labelled record's part in the score."""
     records, rows = labelled(predicted.records, predicted.rows)
     for record, review in zip(records, task.review(records, rows, metric) if records else (), strict=False):
-        yield {"id": record.id} | asdict(review) | {"text": review.text[:REVIEWED_CHARACTERS], "place": record.place}
+        row = {"id": record.id} | vars(review) | {"text": review.text[:REVIEWED_CHARACTERS], "place": record.place}
+        if review.confidence is None:
+            del row["confidence"]
+        if len(review.text) > REVIEWED_CHARACTERS and review.expected != review.found:
+            row["more"] = review.text[REVIEWED_CHARACTERS:CHARACTERS_OF_AN_ERROR] + "…" * (
+                len(review.text) > CHARACTERS_OF_AN_ERROR
+            )
+        yield row

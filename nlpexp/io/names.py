@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-LOCK = ".lock"
+LOCK, PAGE = ".lock", "report.html"
 TRAINED_ROWS = "trained_rows.npy"
 CHECKPOINT = (
     *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),
@@ -36,7 +36,7 @@ RUN = (
 )
 # Release 1 wrote none of these, so in a folder without a record they are someone else's.
 RUN_SINCE_1 = (
-    *("plan.json", "baselines.json", "drawn.jsonl", "trained_rows.npy"),
+    *("plan.json", "baselines.json", "drawn.jsonl", PAGE, "trained_rows.npy"),
     *("predictions/dev_suspects.jsonl", "predictions/estimate_review.jsonl"),
     *(f"baselines/{split}_*.jsonl" for split in ("dev", "test")),
     *(f"predictions/{split}_{kind}" for split in ("dev", "test") for kind in ("errors.csv", "mistakes.txt")),

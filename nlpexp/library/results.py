@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import nlpexp
 from nlpexp.errors import RunError
 from nlpexp.io.files import read_json
-from nlpexp.studies.report.results import Result, find_results, read_history
+from nlpexp.runs.report.results import Result, find_results, read_history
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -108,7 +108,7 @@ class Study:
         """As report.csv: a row for each system, and for each baseline."""
         from pandas import DataFrame
 
-        from nlpexp.studies.report.tables import flat_rows
+        from nlpexp.runs.report.tables import flat_rows
 
         return DataFrame(flat_rows(self.report))
 

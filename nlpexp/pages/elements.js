@@ -11,6 +11,7 @@ function element(tag, properties, ...children) {
 }
 
 const small = (...children) => element("small", {}, ...children);
+const nothing = words => element("em", {}, words);
 const text = (...children) => element("span", { className: "text", dir: "auto" }, ...children);
 
 function textTable(headings, widths, rows) {

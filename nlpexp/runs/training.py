@@ -20,6 +20,7 @@ from nlpexp.runs.fitting import Fitter, is_sharded
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.preparation import Prepared, prepare
+from nlpexp.runs.report.writing import write_run_page
 from nlpexp.runs.scores.cross_fitting import FOLDS, CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model
 from nlpexp.runs.unlabelled.without import apart_from_the_log, spec_without
@@ -70,6 +71,7 @@ def train(
             observer.conclude(metrics)
         world.on_main(lambda: folder.write_text(folder.model / "README.md", model_card(prepared, metrics)))
         world.on_main(lambda: folder.remove(folder.checkpoints / FOLDS))
+        world.on_main(lambda: write_run_page(folder, metrics))
         world.on_main(lambda: folder.write_json(folder.metrics, metrics))
         return _outcome(prepared, folder, world, metrics, was_finished=False)
 

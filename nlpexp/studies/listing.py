@@ -9,7 +9,7 @@ import psutil
 
 from nlpexp.errors import RunError
 from nlpexp.io import names
-from nlpexp.studies.report.results import PRUNED, Result, read_history
+from nlpexp.runs.report.results import PRUNED, Result, read_history
 
 
 @dataclass

@@ -28,10 +28,10 @@ from nlpexp.launch import worker
 from nlpexp.launch.hydra_job import dev_score, returned, run_in_sweep
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import Training, check, warn_of_idle_keys
+from nlpexp.runs.report.grouping import TUNED, under
+from nlpexp.runs.report.writing import keep_choices, write_report
 from nlpexp.studies.batches import Batches
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
-from nlpexp.studies.report.grouping import TUNED, under
-from nlpexp.studies.report.writing import keep_choices, write_report
 from nlpexp.studies.sweep import PLUGINS, Sweep, SweepJob, choices
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from optuna.trial import TrialState
 from nlpexp.errors import ConfigError, Stopped
 from nlpexp.io.files import read_json, writing
 from nlpexp.io.owned import OwnFolder
+from nlpexp.runs.report.results import PRUNED, read_history
 from nlpexp.studies.pool import Ending
-from nlpexp.studies.report.results import PRUNED, read_history
 from nlpexp.studies.sweep import Sweep, SweepJob, choices
 
 log = logging.getLogger(__name__)

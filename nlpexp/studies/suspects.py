@@ -9,8 +9,8 @@ from nlpexp.config.stored import resolve
 from nlpexp.errors import ConfigError, WorkerFailed
 from nlpexp.launch.jobs import Frontend
 from nlpexp.launch.training import check
+from nlpexp.runs.report.results import read_rows
 from nlpexp.studies.application import run_sweep
-from nlpexp.studies.report.results import read_rows
 from nlpexp.studies.sweep import as_folds
 
 FOLDS = 3

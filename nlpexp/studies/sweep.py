@@ -25,7 +25,7 @@ from nlpexp.config.stored import Command, StoredRun, defaults_under, runs_under
 from nlpexp.config.trees import flatten
 from nlpexp.errors import ConfigError
 from nlpexp.launch.base import Launcher
-from nlpexp.studies.report.naming import given_names
+from nlpexp.runs.report.naming import given_names
 
 log = logging.getLogger(__name__)
 

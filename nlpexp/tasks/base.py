@@ -130,6 +130,10 @@ class Task(Generic[R], metaclass=ABCMeta):
         value = self.content_of(record)[0]
         return " ".join(_texts(value)) or repr(value)
 
+    def wording(self, record: R) -> str:
+        """The words by which a report calls it long, or new."""
+        return self.input_text(record)
+
     def labels_in(self, record: R) -> Iterable[Hashable]:
         """What `dataset.shots` counts."""
         return [self.stratum(record)]

@@ -15,6 +15,7 @@ from nlpexp.data.sources import Source
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import DataError, suggest
 from nlpexp.tasks.base import Task
+from nlpexp.tasks.facets import Facets
 
 GROUP = "dataset.group_by"
 ROWS_TRIED = 50
@@ -33,12 +34,14 @@ class Reader:
     """Whether the user can set `dataset.columns`, which the commands on a saved run do not take."""
     by_layout: bool = False
     """`dataset.read_by=layout`."""
+    keeps_cells: bool = False
+    """Whether records get their `cells`, which only a run has use for."""
 
     @classmethod
     def of(cls, task: Task, source: Source) -> "Reader":
         spans = SpanRules(source.overlaps, source.offsets)
         options = {"takes_overrides": True, "by_layout": source.read_by == "layout"}
-        options["marks_picked"] = not source.hold_out_unsure
+        options |= {"marks_picked": not source.hold_out_unsure, "keeps_cells": True}
         return cls(task, source.columns, source.skip_bad_rows, source.group_by, spans, **options)
 
     def __post_init__(self) -> None:
@@ -64,12 +67,14 @@ class Reader:
             found, start = self._choose(chooser, findings), position
             id_of = self._ids(table, found.get("id"), findings)
             errors: list[DataError] = []
-            taken = found | suggested | ({GROUP: group_column} if group_column else {})
+            facets = Facets(table, [*chooser.free(), group_column] if found and self.keeps_cells else [])
+            taken = found | suggested | facets.columns | ({GROUP: group_column} if group_column else {})
             for row in self._rows(table, taken, self.spans, findings):
                 position += 1
                 try:
                     row.require_sound()
                     group, is_picked = row.values.pop(GROUP, None), row.values.pop(SUGGESTED, None) == AS_UNSURE
+                    cells = facets.take(row.values)
                     record = self.task.read(row, id_of(row, position - 1), findings)
                 except DataError as error:
                     if not self.skip_bad_rows:
@@ -78,7 +83,7 @@ class Reader:
                     findings.add("bad_rows", row.place(), f"Bad rows are skipped, such as {errors[0]}")
                     continue
                 if record is not None:
-                    record.is_picked = is_picked and self.marks_picked
+                    record.is_picked, record.cells = is_picked and self.marks_picked, cells
                     if group_column:
                         record.group = None if group is None else str(group).strip() or None
                         if record.group is None:

@@ -3,7 +3,7 @@
 from abc import ABC
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -52,9 +52,29 @@ class BatchRng:
         return np.random.default_rng([self.seed, 2, self.step])
 
 
+class Match(NamedTuple):
+    """A label of the reference beside the one that was found. None for a side that has none."""
+
+    expected: str | None
+    found: str | None
+    error: str = ""
+    """Its kind. Empty if it is right, or counts as part of another error."""
+    expected_at: tuple[int, int] | None = None
+    """Characters of the review's text."""
+    found_at: tuple[int, int] | None = None
+
+
+def matched_labels(expected: str | Collection[str], found: str | Collection[str]) -> list[Match]:
+    """Of one label on each side, or of two sets."""
+    if isinstance(expected, str) and isinstance(found, str):
+        return [Match(expected, found, "" if expected == found else "label")]
+    given = [Match(label, label) if label in found else Match(label, None, "missed") for label in expected]
+    return given + [Match(None, label, "spurious") for label in found if label not in expected]
+
+
 @dataclass
 class Review:
-    """One record's part in a score, for the report of a sweep."""
+    """One record's part in a score, for the report."""
 
     tallies: Sequence[float]
     """What `Task.formula` computes the score from."""
@@ -63,6 +83,11 @@ class Review:
     text: str
     expected: str
     found: str
+    view: Literal["texts", "labels", "spans", "graded"] = "texts"
+    """How errors are shown: as two texts' differences, by `matches`, or the worst first where none is plain wrong."""
+    matches: Sequence[Match] = ()
+    confidence: float | None = None
+    """The one that `task.abstain_below` is compared with."""
 
 
 @dataclass

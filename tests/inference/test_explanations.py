@@ -51,7 +51,7 @@ def test_a_long_text_is_narrowed_down_in_few_predictions(run, monkeypatch):
 
 def test_words_of_several_scripts():
     text = "Don't 😀 我的包裹迟到了! नमस्ते متأخر"
-    words = [text[start:end] for _, start, end in explanations._words("text", text)]
+    words = [text[start:end] for _, start, end in explanations.words_in("text", text)]
     assert words == ["Don't", "😀", "我", "的", "包裹", "迟到", "了", "!", "नमस्ते", "متأخر"]
 
 

@@ -35,7 +35,8 @@ def test_every_run_and_its_report_show_them(task):
     for row in run.json("report.json")["tables"][0]["baselines"]:
         [test], metric = row["comparisons"], row["metric"]
         assert row["mean"] == baselines[row["method"]]["test"][metric]
-        assert test["difference"] == pytest.approx(run.metrics["test"][metric] - row["mean"]) and 0 <= test["p"] <= 1
+        assert test["difference"] == pytest.approx(run.metrics["test"][metric] - row["mean"])
+        assert test["p"] is None if task == "knowledge" else 0 <= test["p"] <= 1  # its sample has five test rows
         for ending in ("md", "csv", "tex", "html"):
             assert row["name"] in (run.folder / f"report.{ending}").read_text()
 

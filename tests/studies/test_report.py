@@ -11,9 +11,9 @@ import pytest
 
 from nlpexp.config.stored import resolve
 from nlpexp.runs.preparation import prepare
+from nlpexp.runs.report import naming
+from nlpexp.runs.report.changes import changes
 from nlpexp.runs.scores.statistics import FORMULAS
-from nlpexp.studies.report import naming
-from nlpexp.studies.report.changes import changes
 from tests.support.browser import chromium, page_at
 from tests.support.cases import CASES
 from tests.support.commands import refusal, succeed, train, write
@@ -191,12 +191,12 @@ def test_page_in_a_browser(sweep):
     report(sweep)
     with chromium() as browser, page_at(browser, (sweep / "report.html").as_uri()) as page:
         assert page.title() == "reported: report"
-        assert page.locator("script, b").count() == 0
+        assert page.locator("b").count() == 0
         assert page.locator(".main tr").count() == 5
         assert ODD in page.locator(".f1_by_label").inner_text()
-        assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 5
-        page.get_by_text("Broken:").click()
-        assert page.locator(".examples td:visible").first.inner_text().startswith(SCRIPT)
+        assert [chart.bounding_box()["width"] > 200 for chart in page.locator("svg").all()] == [True] * 4
+        page.get_by_text("is worse on").click()
+        assert page.locator(".changes td:visible").first.inner_text().startswith(SCRIPT)
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert len(page.requested) == 1
@@ -245,7 +245,7 @@ def test_single_run_reports_and_tallies_give_each_of_its_scores(task):
     overrides = CASES[task].overrides() if task in CASES else CASES["classification"].overrides(*own_rows(labels[task]))
     run, prepared = train(*overrides), prepare(resolve(overrides))
     [table] = report("run")["tables"]
-    assert table["resamples_examples"]
+    assert table["resamples_examples"] and "report.html" in run.result.out
     assert table["systems"][0]["mean"] == run.metrics[table["split"]][table["metric"]]
 
     records = [record for record in prepared.splits["dev"].records if not record.context]

@@ -4,8 +4,8 @@ from scipy import stats
 from sklearn import metrics
 
 from experiments.power import advice_followed, coverage, share_called_different
-from nlpexp.runs.scores.statistics import FORMULAS, Estimate, Sample, difference, holm, mean
-from nlpexp.studies import ranges
+from nlpexp.runs.report import intervals, ranges
+from nlpexp.runs.scores.statistics import FORMULAS, Estimate, Sample, difference, holm, mean, resample
 from tests.support.cases import first_quick
 
 
@@ -44,6 +44,12 @@ def test_weights_count_as_repeats(formula, reference):
     )
 
 
+def test_many_examples_are_resampled_by_their_kinds():
+    right = np.random.default_rng(0).random((2, 20_000)) < 0.8
+    first, second = resample("sum_of_ratios", [np.stack([row, np.ones(len(row))], 1) for row in right])
+    assert (first - second).std() == pytest.approx(np.diff(right * 1.0, axis=0).std() / 20_000**0.5, rel=0.1)
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
@@ -53,13 +59,13 @@ def test_holm():
     [("accuracy", 0.05, 1), ("recall@10", 0.05, 1), ("wer", 0.05, 1.55), ("reward", 0.05, 1.55)],
 )
 def test_an_interval_keeps_to_the_range_of_its_score(name, low, high):
-    found = ranges.of_score(Estimate(0.8, 0.05, 1.55), ranges.range_of(name, [0.7, 0.9]), 20)
+    found = ranges.cut_to(Estimate(0.8, 0.05, 1.55), ranges.range_of(name, [0.7, 0.9]))
     assert (found.low, found.high) == (low, high)
     assert ranges.range_of(name, [-3, 85]) == ranges.ANY
 
 
 def test_a_perfect_score_has_wilsons_interval():
-    found = ranges.of_score(Estimate(1, 1, 1), ranges.SHARE, 20)
+    found = intervals.of_score(Estimate(1, 1, 1), ranges.SHARE, 20)
     assert (found.low, found.high) == pytest.approx(stats.binomtest(20, 20).proportion_ci(method="wilson"))
 
 

@@ -12,18 +12,20 @@ from nlpexp.cli.arguments import parse_keys
 from nlpexp.cli.console import out
 from nlpexp.errors import ConfigError
 from nlpexp.io.names import is_run
-from nlpexp.studies.report import tables
-from nlpexp.studies.report.latex import Paper
-from nlpexp.studies.report.writing import CHOICES, write_report
+from nlpexp.runs.report import tables
+from nlpexp.runs.report.latex import Paper
+from nlpexp.runs.report.writing import CHOICES, write_report
 
 
 @dataclass(kw_only=True)
 class Keys(Paper):
     """Compare systems, and write report.json, .md, .csv, .tex and .html.
 
-    sweep=DIR        a sweep's folder, or a single run's; the report goes into it
+    sweep=DIR        a sweep's folder; the report goes into it
+    run=DIR          or a single run's
     runs=[DIR,...]   or any runs and sweeps, with output=DIR for the report
-    baseline=TEXT    the system that the others are compared with, such as adapter=lora; by default the first
+    baseline=TEXT    what all are compared with: a system, such as adapter=lora, or a baseline, such as tfidf.
+                     By default the first system
     tune=[KEY,...]   the keys that are chosen on dev; by default those under optimizer, scheduler and trainer
     names=[A=B,...]  a short name for each system, as in [Ours=label_words,Plain=task.head=linear]
 
@@ -36,6 +38,7 @@ class Keys(Paper):
     """
 
     sweep: str | None = None
+    run: str | None = None
     runs: list[str] = field(default_factory=list)
     output: str | None = None
     baseline: str | None = None
@@ -43,10 +46,11 @@ class Keys(Paper):
     names: list[str] = field(default_factory=list)
 
     def folder(self) -> Path:
-        if self.sweep and not (self.runs or self.output):
-            return Path(self.sweep)
-        if self.sweep or not (self.runs and self.output):
-            raise ConfigError("nlpexp report needs sweep=DIR, or else runs=[DIR,DIR] and output=DIR.")
+        named = [folder for folder in (self.sweep, self.run) if folder]
+        if len(named) == 1 and not (self.runs or self.output):
+            return Path(named[0])
+        if named or not (self.runs and self.output):
+            raise ConfigError("nlpexp report needs sweep=DIR or run=DIR, or else runs=[DIR,DIR] and output=DIR.")
         if is_run(folder := Path(self.output)) or (folder / CHOICES).exists():
             raise ConfigError(f"output={folder} is a run or a sweep, which has its own report. Name another folder.")
         return folder
@@ -58,15 +62,23 @@ def main(arguments: Sequence[str]) -> None:
     show_report(folder, write_report(folder, keys.baseline, keys.tune, labels=keys.names, runs=runs, paper=keys))
 
 
+def _show_cells(cells: list[list[str]], title: str) -> None:
+    header, *rows = cells
+    # In a narrow terminal only names and ranges wrap, and single figures stay whole.
+    wraps = [name in ("System", "Settings") or " " in name for name in header]
+    columns = (Column(Text(name), overflow="fold", no_wrap=not wrap) for name, wrap in zip(header, wraps, strict=True))
+    shown = Table(*columns, title=Text(title), box=None, pad_edge=False)
+    for row in rows:
+        shown.add_row(*map(Text, row))
+    out.print(shown)
+
+
 def show_report(folder: Path, report: dict[str, Any]) -> None:
     for table in report["tables"]:
-        header, *rows = tables.cells(table)
-        # In a narrow terminal only names and ranges wrap, and single figures stay whole.
-        columns = (Column(Text(name), overflow="fold", no_wrap=name != "System" and " " not in name) for name in header)
-        shown = Table(*columns, title=Text(table["title"]), box=None, pad_edge=False)
-        for row in rows:
-            shown.add_row(*map(Text, row))
-        out.print(shown)
+        if tried := tables.tried_cells(table):
+            _show_cells(tried, table["title"])
+            out.print()
+        _show_cells(tables.cells(table), table["title"])
         for label, name in tables.legend(table)[1:]:
             out.print(f"{label}: {name}", style="dim")
         for sentence in tables.sentences(table):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from nlpexp.runs.planning import FOLDS as USUAL_FOLDS
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.reading import Folds, Split
 from nlpexp.runs.scores.held_out import HeldOut
+from nlpexp.runs.scores.traits import Explained, explain_errors, reported_split
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.shapes import Prediction
 from nlpexp.training.inference import Inference, Predicted
@@ -43,6 +44,7 @@ class CrossFit:
     """With the thresholds and confidences that were fitted to the other folds."""
     curve: tuple[Predicted, Predicted] | None
     """The same rows, from a model of half as many training rows, and from the folds' models."""
+    explained: Explained
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Untrained:
     folds: Folds
     state: dict[str, Any]
     adapter: Any
+    explained: Explained = field(default_factory=dict)
 
     @classmethod
     def of(cls, prepared: Prepared) -> "Untrained":
@@ -80,7 +83,9 @@ class Untrained:
                 settled = held.settled(scoring, sides != number)[1].rows
                 rows |= {index: settled[index] for index in positions.tolist()}
             task.load_state(fitter.world.on_main(lambda: held.settled(scoring)[0].state()))
-        return CrossFit(scoring, split, parts, Predicted(split.records, [rows[i] for i in range(len(sides))]), curve)
+        return CrossFit(
+            scoring, split, parts, Predicted(split.records, [rows[i] for i in range(len(sides))]), curve, self.explained
+        )
 
     def _curve(self, fitter: Fitter, held: HeldOut) -> tuple[Predicted, Predicted] | None:
         numbers, count = self.folds.numbers, int(self.folds.numbers.max()) + 1
@@ -122,7 +127,12 @@ class Untrained:
 
         def predict(inference: Inference) -> None:
             decoding = inference.task.cross_fitted([(trained, asked.records)])  # anew: training has changed the task
-            found.append(HeldOut.predict(replace(inference, task=decoding), asked.records, asked.examples, room))
+            inference = replace(inference, task=decoding)
+            found.append(HeldOut.predict(inference, asked.records, asked.examples, room))
+            if length == FOLD_UPDATES and reported_split(prepared) == "dev":  # the saved model has seen these rows
+                self.explained |= explain_errors(
+                    inference, asked.records, found[0].rows, prepared.metric, self.folds.scored
+                )
 
         release()  # the memory of the model before
         with _only_warnings():

@@ -26,6 +26,7 @@ from nlpexp.runs.scores.cross_fitting import CrossFit
 from nlpexp.runs.scores.dev import Halves, dev_chooses
 from nlpexp.runs.scores.estimate import ESTIMATE, UNSEEN, Estimated, only, unseen_rows, what_to_believe
 from nlpexp.runs.scores.progress import faded_labels, learning_curve, since_last_run
+from nlpexp.runs.scores.traits import Explained, Traits, explain_errors, reported_split
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Doubting
 from nlpexp.tasks.shapes import Scores
@@ -58,7 +59,10 @@ def score_saved_model(
         return {"id": record.id} | asdict(cast(Doubting, task).doubt(record, outputs)) | {"place": record.place}
 
     def enter(name: str, predicted: Predicted, crossed: CrossFit | None = None) -> None:
-        if scores := world.on_main(lambda: sheet.add(name, predicted, crossed)):
+        explained = crossed.explained if crossed else {}
+        if name == reported_split(prepared) and not crossed:
+            explained = explain_errors(predictor.inference, predicted.records, predicted.rows, prepared.metric)
+        if scores := world.on_main(lambda: sheet.add(name, predicted, crossed, explained)):
             log.info("%s %s: %.4f", name, prepared.metric, scores.get(prepared.metric, float("nan")))
             contest.enter(name, predicted, scores, crossed)
 
@@ -99,17 +103,26 @@ class ScoreSheet:
     def _unseen(self) -> dict[str, np.ndarray]:
         return unseen_rows(self.prepared)
 
-    def add(self, name: str, predicted: Predicted, crossed: CrossFit | None) -> Scores:
+    def add(self, name: str, predicted: Predicted, crossed: CrossFit | None, explained: Explained) -> Scores:
         prepared, task = self.prepared, crossed.task if crossed else self.task
         if crossed:
             self._estimated = Estimated.of(prepared, task, predicted)
         elif name == "dev" and prepared.wants_estimate:
             self._estimate_from_dev(predicted)
-        self._write(name, predicted)
+        is_new = np.ones(len(predicted.records), bool)
+        if not crossed:
+            is_new = self._unseen[name][[not record.context for record in prepared.splits[name].records]]
+        reviewed = list(reviews(self.task, predicted, prepared.metric))
+        if reviewed and name == reported_split(prepared):
+            traits, pairs = Traits(task, prepared.splits["train"].records), zip(predicted.records, is_new, strict=True)
+            for row, (record, new) in zip(reviewed, (pair for pair in pairs if pair[0].labelled), strict=False):
+                row |= traits.of(record, is_of_train=bool(crossed)) | ({} if new else {"copy": True})
+                if (key := (record.place, record.id, row["found"])) in explained:
+                    row["explanation"] = explained[key]
+        self._write(name, predicted, reviewed)
         if not (scores := self._score(name, task, predicted)) or crossed:
             return scores
-        is_asked = [not record.context for record in prepared.splits[name].records]
-        unseen = only(predicted, self._unseen[name][is_asked])
+        unseen = only(predicted, is_new)
         if sum(record.labelled for record in unseen.records) < self.rows[name]:
             self._score(name + UNSEEN, task, unseen)
         return scores
@@ -135,11 +148,10 @@ class ScoreSheet:
         held = Predicted([records[index] for index in kept], [rows[index] for index in kept])
         self._estimated = Estimated.of(self.prepared, self.task, held)
 
-    def _write(self, name: str, predicted: Predicted) -> None:
+    def _write(self, name: str, predicted: Predicted, reviewed: Sequence[dict[str, Any]]) -> None:
         folder, place = self.folder, self.place
         keep_rows(folder, place / f"{name}.jsonl", predicted.rows)
         keep_vectors(folder, place / f"{name}.npy", predicted)
-        reviewed = list(reviews(self.task, predicted, self.prepared.metric))
         keep_rows(folder, place / f"{name}_review.jsonl", reviewed)
         tables = {f"{name}_errors.csv": _errors(reviewed)} if reviewed else {}
         for file, text in (tables | self.task.reports(name, predicted.records, predicted.rows)).items():

@@ -15,6 +15,7 @@ from scipy import stats
 RESAMPLES = 1000
 LEVEL = 0.05
 BLOCK_WEIGHTS = 2**22
+MANY_EXAMPLES = 5000
 
 
 def _ratios(tallies: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +73,8 @@ def resample(
     formula: str, runs: Sequence[np.ndarray], resamples: int = RESAMPLES, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """[runs, resamples]: each run's score on the same resamples of the examples, or of their `groups`, from 0."""
+    if groups is None and len(runs[0]) > MANY_EXAMPLES and (found := _by_kind(formula, runs, resamples)) is not None:
+        return found
     groups = np.arange(len(runs[0])) if groups is None else groups
     rng, size, parts = np.random.default_rng(0), int(groups.max()) + 1, []
     block = max(1, BLOCK_WEIGHTS // len(groups))
@@ -80,6 +83,16 @@ def resample(
         weights = np.stack([np.bincount(row, minlength=size) for row in drawn]).astype(np.float64)[:, groups]
         parts.append(np.stack([FORMULAS[formula](tallies, weights) for tallies in runs]))
     return np.concatenate(parts, 1)
+
+
+def _by_kind(formula: str, runs: Sequence[np.ndarray], resamples: int) -> np.ndarray | None:
+    """The same, far sooner, by drawing how often each kind of example occurs. None if too few are alike."""
+    whole = np.ascontiguousarray(np.hstack(runs), np.float64)
+    _, firsts, counts = np.unique(whole.view(f"V{whole[0].nbytes}"), return_index=True, return_counts=True)
+    if len(firsts) > MANY_EXAMPLES:
+        return None
+    weights = np.random.default_rng(0).multinomial(len(whole), counts / len(whole), resamples).astype(np.float64)
+    return np.stack([FORMULAS[formula](tallies[firsts], weights) for tallies in runs])
 
 
 @dataclass
@@ -100,6 +113,11 @@ class Estimate:
     """The variance that the examples leave, however many seeds run."""
     per_seed: tuple[float, ...] = ()
     """The variance of one run of each side."""
+    variance: float = 0.0
+    of_examples: float = 0.0
+    """The part of the variance that resampling them shows."""
+    doubt: float = 0.0
+    """The square of the variance over this gives the degrees of freedom."""
 
 
 def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
@@ -107,7 +125,7 @@ def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
     if min(len(sample.scores) for sample in samples) < 2:
         return Estimate(value)
     variance = float(np.var(sum(sign * sample.resampled.mean(0) for sign, sample in zip(signs, samples, strict=True))))
-    doubt, lasting, per_seed = 0.0, variance, []
+    doubt, lasting, of_examples, per_seed = 0.0, variance, variance, []
     for sample in samples:
         seeds, spread = len(sample.scores), sample.scores.var(ddof=1)
         disagreement = (sample.resampled - sample.resampled.mean(0)).var(1).sum() / (seeds - 1)
@@ -119,7 +137,9 @@ def _estimate(signs: Sequence[int], samples: Sequence[Sample]) -> Estimate:
         return Estimate(value, value, value, float(abs(value) < 1e-12))
     curve = stats.t(max(1.0, variance**2 / max(doubt, 1e-30)), scale=variance**0.5)
     half, p = float(curve.isf(LEVEL / 2)), float(2 * curve.sf(abs(value)))
-    return Estimate(value, value - half, value + half, p, max(0, lasting), tuple(per_seed))
+    return Estimate(
+        value, value - half, value + half, p, max(0, lasting), tuple(per_seed), variance, of_examples, doubt
+    )
 
 
 def mean(sample: Sample) -> Estimate:
@@ -138,8 +158,8 @@ def over_examples(sample: Sample) -> Estimate:
     value, spread = float(sample.scores.mean()), float(sample.resampled.mean(0).std())
     if spread < 1e-10:
         return Estimate(value, value, value, float(abs(value) < 1e-12))
-    half = float(stats.norm.isf(LEVEL / 2)) * spread
-    return Estimate(value, value - half, value + half, float(2 * stats.norm.sf(abs(value) / spread)))
+    half, p = float(stats.norm.isf(LEVEL / 2)) * spread, float(2 * stats.norm.sf(abs(value) / spread))
+    return Estimate(value, value - half, value + half, p, spread**2, variance=spread**2, of_examples=spread**2)
 
 
 def over_folds(scores: Sequence[float]) -> Estimate:

@@ -3,7 +3,6 @@
 const ROWS_SHOWN = 300, CHANCES_SHOWN = 3, DECIMALS = /^-?\d+(\.\d+)?$/;
 
 const answer = words => element("span", { className: "answer text", dir: "auto" }, String(words));
-const nothing = words => element("em", {}, words);
 const listed = items => items.flatMap((item, index) => [index ? ", " : "", element("bdi", {}, String(item))]);
 
 function chances(row) {

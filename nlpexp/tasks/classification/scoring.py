@@ -16,7 +16,7 @@ from nlpexp.tasks.classification.answers import guess_of
 from nlpexp.tasks.classification.confidence import calibration_error, score_confidences
 from nlpexp.tasks.classification.labels import MANY_CLASSES, LabelSpace, names_of, number_of
 from nlpexp.tasks.classification.records import Text, name_of
-from nlpexp.tasks.shapes import Prediction, Review, Scores
+from nlpexp.tasks.shapes import Prediction, Review, Scores, matched_labels
 
 FORMULAS = {"pearson": "pearson", "spearman": "spearman", "matthews": "matthews", "macro_f1": "mean_of_ratios"}
 
@@ -142,13 +142,19 @@ def review(
     labels = {name: index for index, name in enumerate(names)}
     if metric == "macro_f1" and len(labels) > MANY_CLASSES:  # each record would have two tallies a class
         return
-    for record, gold, guess in zip(records, *sides_of(space, records, predictions), strict=True):
+    for record, row, gold, guess in zip(records, predictions, *sides_of(space, records, predictions), strict=True):
         if space.problem == "multi_label":
             merit, shown = -float(len(set(gold) ^ set(guess))), [", ".join(side) for side in (gold, guess)]
         else:
             merit = float(gold == guess) if space.is_exclusive else -abs(gold - guess)
             shown = [str(gold), str(guess)]
-        yield Review(tallies(gold, guess, metric, labels, space.positive), merit, record.both_texts, *shown)
+        found = Review(
+            tallies(gold, guess, metric, labels, space.positive), merit, record.both_texts, shown[0], shown[1], "graded"
+        )
+        if space.problem != "regression":
+            found.view, found.matches = "labels", matched_labels(gold, guess)
+            found.confidence = row.get("confidence") if space.is_exclusive else None
+        yield found
 
 
 def tallies(gold: Any, predicted: Any, metric: str, labels: Mapping[str, int], positive: str | None) -> list[float]:

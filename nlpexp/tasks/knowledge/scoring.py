@@ -58,7 +58,8 @@ def review(settings: KnowledgeSettings, row: Prediction, metric: str) -> Review:
         total, count = row["sums"].get(name, (0, 0))
         tallies += [weight * total, count]
         value += weight * total / max(1, count)
-    return Review(tallies, value if metrics(settings)[metric] else -value, row["text"], "", f"{metric} {value:.3f}")
+    merit = value if metrics(settings)[metric] else -value
+    return Review(tallies, merit, row["text"], "", f"{metric} {value:.3f}", "graded")
 
 
 def definition(settings: KnowledgeSettings, metric: str, limit: int, tokenizer: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from nlpexp.data.language import chinese_words
 from nlpexp.tasks.notes.records import Note
 from nlpexp.tasks.notes.state import NoteState
-from nlpexp.tasks.shapes import Prediction, Review, Scores
+from nlpexp.tasks.shapes import Prediction, Review, Scores, matched_labels
 
 TAG_SCORES = ("tag_f1", "tag_precision", "tag_recall", "bleu4", "rouge1", "rouge2", "rougeL")
 LARGE_POOL = 1000  # below it recall@100 is too often 1 to select on
@@ -52,14 +52,21 @@ class Scorer:
 
     def review(self, record: Note, row: Prediction, metric: str) -> Review:
         note, ranks = record.content, [str(partner["rank"]) for partner in row["related"]]
+        matches = None
         if metric == "accuracy":
             count, shown = int(bool(note.category)), (note.category, row["category"])
+            is_right = count and bare(note.category) == bare(row["category"])
+            matches = matched_labels(note.category, note.category if is_right else row["category"]) if count else []
         elif metric in TAG_SCORES:
             count, shown = int(bool(note.tags)), (", ".join(note.tags), ", ".join(row["tags"]))
+            true, found = (list(dict.fromkeys(map(str.casefold, side))) for side in (note.tags, row["tags"]))
+            matches = matched_labels(true, found) if count else []
         else:
             count, shown = len(ranks), (", ".join(record.related) or "its body", f"at ranks {', '.join(ranks)}")
         total = count and count * self.score([record], [row])[metric]
-        return Review([total, count], total, note.title, *shown)
+        return Review(
+            [total, count], total, note.title, *shown, "graded" if matches is None else "labels", matches or ()
+        )
 
 
 def score_ranks(ranks: Sequence[int], cutoffs: Sequence[int]) -> Scores:

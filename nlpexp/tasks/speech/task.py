@@ -198,6 +198,9 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
         """Only the same sound is a copy. Unhashed, the parts of one recording would look like near copies."""
         return hashlib.sha256(repr(record.sound).encode()).hexdigest()
 
+    def wording(self, record: Utterance) -> str:
+        return record.text
+
     def content_of(self, record: Utterance) -> tuple[Any, Any]:
         return record.sound, record.text
 

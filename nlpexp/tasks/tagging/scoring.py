@@ -3,12 +3,13 @@
 import base64
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
-from nlpexp.tasks.shapes import Review, Scores
+from nlpexp.tasks.shapes import Match, Review, Scores
 from nlpexp.tasks.tagging.schemes import Scheme, spans_in
 from nlpexp.tasks.tagging.spans import Span
 
@@ -55,17 +56,25 @@ class _Tally:
         return {"f1": f1, "precision": precision, "recall": recall}
 
 
-def errors_by_kind(true: Collection[Span], found: Collection[Span]) -> Counter[str]:
+def _compared(true: Collection[Span], found: Collection[Span]) -> Iterator[tuple[Span | None, Span | None, str]]:
     """Each true span that was not found is one error, and so is each wrong one that touches none of those."""
-    lost, wrong = set(true) - set(found), set(found) - set(true)
-    lost_words, wrong_words = ({at for span in side for at in range(*span[1:])} for side in (lost, wrong))
-    extents = {span[1:] for span in wrong}
-    errors = Counter("spurious" for span in wrong if lost_words.isdisjoint(range(*span[1:])))
-    for span in lost:
-        errors[
-            "type" if span[1:] in extents else "missed" if wrong_words.isdisjoint(range(*span[1:])) else "boundary"
-        ] += 1
-    return errors
+    lost, wrong = set(true) - set(found), sorted(set(found) - set(true))
+    lost_words, unpaired = {at for span in lost for at in range(*span[1:])}, dict.fromkeys(wrong)
+    by_extent, by_word = {span[1:]: span for span in wrong}, {at: span for span in wrong for at in range(*span[1:])}
+    for span in sorted(set(true)):
+        if span not in lost:
+            yield span, span, ""
+        elif other := by_extent.get(span[1:]) or next(filter(None, map(by_word.get, range(*span[1:]))), None):
+            unpaired.pop(other, None)
+            yield span, other, "type" if other[1:] == span[1:] else "boundary"
+        else:
+            yield span, None, "missed"
+    for span in unpaired:
+        yield None, span, "spurious" if lost_words.isdisjoint(range(*span[1:])) else ""
+
+
+def errors_by_kind(true: Collection[Span], found: Collection[Span]) -> Counter[str]:
+    return Counter(kind for _, _, kind in _compared(true, found) if kind)
 
 
 def score_tags(scheme: Scheme, gold: Sequence[list[str]], predicted: Sequence[list[str]]) -> Scores:
@@ -109,8 +118,22 @@ def review_tags(scheme: Scheme, words: list[str], gold: Layers, predicted: Layer
     wrong = sum(a != b for a, b in zip(gold[0], predicted[0], strict=True))
     tallies, merit = [len(words) - wrong, len(words)], -wrong
     shown = [" ".join(layers[0]) for layers in (gold, predicted)]
-    if scheme.has_spans:
+    starts = list(accumulate(map(len, words), initial=0))
+
+    def place(start: int, end: int) -> tuple[int, int]:
+        return starts[start], starts[end - 1] + len(words[end - 1].rstrip())
+
+    if not scheme.has_spans:
+        matches = [
+            Match(a, b) if a == b else Match(a, b, "type", place(at, at + 1), place(at, at + 1))
+            for at, (a, b) in enumerate(zip(gold[0], predicted[0], strict=True))
+        ]
+    else:
         true, found = (spans_in(scheme, layers) for layers in (gold, predicted))
+        matches = [
+            Match(a and (a.type or "span"), b and (b.type or "span"), kind, a and place(*a[1:]), b and place(*b[1:]))
+            for a, b, kind in _compared(true, found)
+        ]
         hits, both = len(set(true) & set(found)), len(true) + len(found)
         tallies = {"f1": [2 * hits, both], "precision": [hits, len(found)], "recall": [hits, len(true)]}.get(
             metric, tallies
@@ -119,4 +142,4 @@ def review_tags(scheme: Scheme, words: list[str], gold: Layers, predicted: Layer
         shown = [
             ", ".join(f"{''.join(words[a:b]).rstrip()} ({kind})" for kind, a, b in spans) for spans in (true, found)
         ]
-    return Review(tallies, merit, "".join(words), *shown)
+    return Review(tallies, merit, "".join(words), shown[0], shown[1], "spans", matches)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from nlpexp.errors import ConfigError
-from nlpexp.studies.report.results import Result
+from nlpexp.runs.report.results import Result
 
 T = TypeVar("T")
 
@@ -24,7 +24,8 @@ class System:
     runs: list[Result]
     """One for each seed and fold, at the chosen hyper-parameters."""
     chosen: str
-    tried: int
+    tried: list[dict[str, Any]]
+    """Each choice of hyper-parameters, the best first: its `settings`, its mean on `dev`, and its `n` runs."""
     label: str = ""
 
 
@@ -97,7 +98,7 @@ def _definitions(runs: Sequence[Result], metric: str) -> list[str]:
 
 def _number_the_data(results: Sequence[Result]) -> None:
     """Runs with equal settings are no repeats if their file was edited in between."""
-    for alike in grouped(results, lambda run: repr(sorted(run.settings.items()))):
+    for alike in grouped(results, lambda run: repr(sorted(run.settings.items()))) if len(results) > 1 else ():
         is_drawn = any(key in alike[0].settings for key in DRAWING) or "${seed}" in repr(alike[0].settings)
         numbers: dict[Result, int] = {}
         for runs in grouped(alike, lambda run: run.draw) if is_drawn else [alike]:
@@ -145,8 +146,10 @@ def _system(name: str, runs: Sequence[Result], tuned: Sequence[str]) -> System:
             "Train with dataset.dev or dataset.folds, or compare them all with tune=[seed]."
         )
     means = [sign * fmean(run.score("dev") for run in some) if len(settings) > 1 else 0 for some in compared]
-    best = max(range(len(settings)), key=lambda index: (means[index], len(settings[index])))
-    of_run = runs[0].settings
-    plain = f"{PurePath(of_run['model.name']).name} {_shown('adapter._target_', of_run['adapter._target_'], [])}"
-    chosen = _names(settings, tuned)[best]
-    return System(name or plain, sorted(settings[best], key=lambda run: run.draw), chosen, len(settings))
+    order, names = sorted(range(len(settings)), key=lambda i: (-means[i], -len(settings[i]))), _names(settings, tuned)
+    tried = [
+        {"settings": names[i], "dev": sign * means[i] if len(settings) > 1 else None, "n": len(compared[i])}
+        for i in order
+    ]
+    plain = f"{PurePath(runs[0].model).name} adapter={runs[0].adapter}"
+    return System(name or plain, sorted(settings[order[0]], key=lambda run: run.draw), names[order[0]], tried)

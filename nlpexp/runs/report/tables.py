@@ -7,6 +7,7 @@ from typing import Any
 from nlpexp.io.escaping import csv_cell, markdown_table, markdown_text
 
 Table = dict[str, Any]
+TESTED = ("difference", "p", "verdict")
 SYSTEM_COLUMNS = ("chosen", "n", "mean", "std", "dev", "trainable_parameters", "seconds")
 
 
@@ -14,12 +15,34 @@ def _spread(row: dict[str, Any]) -> str:
     return f"{row['mean']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")
 
 
+def test_of(table: Table, row: dict[str, Any]) -> dict[str, Any] | None:
+    """A system's or a baseline's `difference` from the table's reference, with its `p` and `verdict`."""
+    is_system = "comparison" in row
+    if method := table.get("against"):
+        tests = (test for one in table["baselines"] if one["method"] == method for test in one["comparisons"])
+        return next((test for test in tests if test["system"] == row["name"]), None)
+    if is_system:
+        return row["comparison"]
+    test = row["comparisons"][0]
+    turned = {"better": "worse", "worse": "better"}.get(test["verdict"], test["verdict"])
+    return {"difference": -test["difference"], "p": test["p"], "verdict": turned}
+
+
+def reference(table: Table) -> str:
+    return f"the baseline {table['against']}" if table["against"] else table["systems"][0]["label"]
+
+
 def cells(table: Table) -> list[list[str]]:
-    """The header, then a row for each system, and one for each baseline with its difference from the first system."""
+    """The header, then a row for each system, and one for each baseline."""
+
+    def tested(row: dict[str, Any], is_reference: bool) -> list[str]:
+        if test := test_of(table, row):
+            return [f"{test['difference']:+z.4f}", "" if test["p"] is None else f"{test['p']:.2g}"]
+        return ["reference" if is_reference and len(table["systems"]) + len(table["baselines"]) > 1 else "", ""]
+
     score = f"{table['split']} {table['metric']}"
     rows = [["System", "Chosen on dev", score, "95% interval", "n", "Difference", "p", "Trainable", "Seconds"]]
     for system in table["systems"]:
-        against = system["comparison"] or {}
         rows.append(
             [
                 system["label"],
@@ -27,33 +50,71 @@ def cells(table: Table) -> list[list[str]]:
                 _spread(system),
                 "{:.4f} to {:.4f}".format(*system["interval"]) if system["interval"] else "",
                 str(system["n"]),
-                f"{against['difference']:+z.4f}" if against else ("baseline" if len(table["systems"]) > 1 else ""),
-                "" if against.get("p") is None else f"{against['p']:.2g}",
+                *tested(system, not table["against"]),
                 f"{system['trainable_parameters']:,}",
                 f"{system['seconds']:,.{int(system['seconds'] < 9.95)}f}",
             ]
         )
-    for baseline in table["baselines"]:
-        against = baseline["comparisons"][0]
-        other_score = "" if baseline["metric"] == table["metric"] else f"{baseline['metric']} "
-        tested = [f"{-against['difference']:+z.4f}", "" if against["p"] is None else f"{against['p']:.2g}"]
-        rows.append([baseline["label"], "", other_score + _spread(baseline), "", str(baseline["n"]), *tested, "", ""])
+    for row in table["baselines"]:
+        value = ("" if row["metric"] == table["metric"] else f"{row['metric']} ") + _spread(row)
+        rows.append(
+            [row["label"], "", value, "", str(row["n"]), *tested(row, row["method"] == table["against"]), "", ""]
+        )
+    return _filled(rows)
+
+
+def _filled(rows: list[list[str]]) -> list[list[str]]:
+    """Without its empty columns."""
     filled = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     return [[row[index] for index in filled] for row in rows]
 
 
-def verdicts(table: Table) -> list[dict[str, Any]]:
-    """Among the systems, and then of each against the baseline that comes off best beside it."""
-    found = [system["comparison"] for system in table["systems"][1:]]
+def reading_aid(table: Table) -> str:
+    """What the columns of `cells` mean."""
+    if max(system["n"] for system in table["systems"]) > 1:
+        said = [f"A score is the mean ± the standard deviation of n {runs_word(table)}."]
+    else:
+        said = ["n counts the runs. The interval of one run leaves out the luck of its seed."]
+    if table["baselines"]:
+        said.append("A baseline is a cheap method that the runs had to beat.")
+    if len(table["systems"]) + len(table["baselines"]) > 1:
+        said.append(
+            f"Differences are from the reference, {reference(table)}. One is beyond chance if p is under 0.05; p is "
+            "corrected for the number of tests. The test pairs the rows, so it can part scores whose intervals overlap."
+        )
+    return " ".join(said)
+
+
+def tried_cells(table: Table) -> list[list[str]]:
+    """Each system's hyper-parameters, the chosen ones first. Empty if none had a choice."""
+    if all(len(system["tried"]) == 1 for system in table["systems"]):
+        return []
+    rows = [["System", "Settings", f"dev {table['metric']}", "n", "Outcome"]]
     for system in table["systems"]:
-        tests = [
-            (row["metric"] != table["metric"], test["difference"] * (1 if row["higher_is_better"] else -1), test)
-            for row in table["baselines"]
-            for test in row["comparisons"]
-            if test["system"] == system["name"]
-        ]
-        found += [min(tests, key=lambda item: (item[1] >= 0, *item[:2]))[2]] if tests else []
-    return found
+        for number, one in enumerate(system["tried"]):
+            dev = system["dev"] if one["dev"] is None else one["dev"]
+            name, score = system["label"] * (len(table["systems"]) > 1), "" if dev is None else f"{dev:.4f}"
+            rows.append([name, one["settings"], score, str(one["n"]), "" if number else "chosen"])
+    return _filled(rows)
+
+
+def against_baselines(table: Table, system: str) -> dict[str, Any] | None:
+    """Its verdict against the baseline that the user named, or else the one that comes off best beside it."""
+    tests = [
+        (row["metric"] != table["metric"], test["difference"] * (1 if row["higher_is_better"] else -1), test)
+        for row in table["baselines"]
+        for test in row["comparisons"]
+        if test["system"] == system and table["against"] in (None, row["method"])
+    ]
+    return min(tests, key=lambda item: (item[1] >= 0, *item[:2]))[2] if tests else None
+
+
+def verdicts(table: Table) -> list[dict[str, Any]]:
+    """Among the systems, and then of each against the baselines."""
+    best, systems = table["best"], table["systems"]
+    found = [] if systems[0]["name"] in (best["name"], best["second"]) else [best["comparison"]]
+    found += [system["comparison"] for system in systems[1:]]
+    return found + list(filter(None, (against_baselines(table, system["name"]) for system in systems)))
 
 
 def legend(table: Table) -> list[list[str]]:
@@ -63,7 +124,8 @@ def legend(table: Table) -> list[list[str]]:
 
 
 def sentences(table: Table) -> list[str]:
-    return [*(verdict["sentence"] for verdict in verdicts(table)), *remarks(table)]
+    said = [table["best"]["sentence"], *(verdict["sentence"] for verdict in verdicts(table)), *remarks(table)]
+    return list(filter(None, said))
 
 
 def remarks(table: Table) -> list[str]:
@@ -123,7 +185,8 @@ def markdown(report: dict[str, Any]) -> str:
         if table["title"]:
             parts.append(f"## {markdown_text(table['title'])}")
         parts += [markdown_table(cells(table)), *map(markdown_text, sentences(table))]
-        parts += [markdown_table(rows) for rows in (legend(table), coverage_cells(table), error_cells(table)) if rows]
+        more = tried_cells(table), legend(table), coverage_cells(table), error_cells(table)
+        parts += [markdown_table(rows) for rows in more if rows]
     return "\n\n".join([*parts, *map(markdown_text, left_out(report))]) + "\n"
 
 
@@ -135,15 +198,13 @@ def flat_rows(report: dict[str, Any]) -> list[dict[str, Any]]:
             row = {"table": table["title"], "system": system["name"]} | {key: table[key] for key in ("metric", "split")}
             row |= {key: system[key] for key in SYSTEM_COLUMNS}
             row |= dict(zip(("low", "high"), system["interval"] or (None, None), strict=True))
-            row |= {key: (system["comparison"] or {}).get(key) for key in ("difference", "p", "verdict")}
+            row |= {key: (test_of(table, system) or {}).get(key) for key in TESTED}
             rows.append(row | {"label": system.get("label", system["name"])})
         for baseline in table.get("baselines", ()):  # release 1 stored neither these nor labels
-            against = baseline["comparisons"][0]
-            turned = {"better": "worse", "worse": "better"}.get(against["verdict"], against["verdict"])
             row = dict.fromkeys(rows[0]) | {key: baseline[key] for key in ("metric", "n", "mean", "std")}
             row |= {"table": table["title"], "system": baseline["name"], "split": table["split"]}
             row["label"] = baseline.get("label", baseline["name"])
-            rows.append(row | {"difference": -against["difference"], "p": against["p"], "verdict": turned})
+            rows.append(row | {key: (test_of(table, baseline) or {}).get(key) for key in TESTED})
     return rows
 
 

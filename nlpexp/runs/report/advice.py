@@ -1,5 +1,7 @@
 """What would decide a comparison that the test could not, if the gap on these examples is as large as it seems."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 
@@ -7,6 +9,14 @@ from nlpexp.runs.scores.statistics import Estimate
 
 POWER = 0.8
 MOST_SEEDS = 100
+
+
+def in_whole_units(gap: Estimate, units: float) -> Estimate:
+    """For a score that counts so many rows, words or spans. A gap of k of them has a variance of at least k.
+
+    A few seeds can put the examples' part far lower, and would then ask for more seeds where those cannot help.
+    """
+    return replace(gap, lasting=max(gap.lasting, abs(gap.value) / units)) if units else gap
 
 
 def is_beyond_seeds(gap: Estimate, level: float) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from nlpexp.config.compose import essentials
@@ -24,7 +25,8 @@ PRUNED = "pruned.txt"
 def read_rows(file: Path) -> list[dict[str, Any]]:
     """A last line that is still being written is left out."""
     try:
-        return [json.loads(line) for line in file.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]]
+        lines = file.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
+        return json.loads(f"[{','.join(lines)}]")  # in half the time of a call for each line
     except FileNotFoundError:
         return []
     except (OSError, ValueError) as error:
@@ -59,22 +61,30 @@ class Result:
     fold: int | None
     name: str
     """Its folder, from the sweep's."""
+    model: str
     apart: str = ""
     """Only runs that are equal in it share a table."""
     caveat: str = ""
 
     @classmethod
-    def read(cls, folder: Path, name: str = "") -> "Result":
+    def read(cls, folder: Path, name: str = "", metrics: dict[str, Any] | None = None) -> "Result":
+        """`metrics` is for a run that is about to write them."""
         try:
             config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
             draws = ("seed", "dataset.fold")
             settings = {key: value for key, value in essentials(config).items() if unstaged(key) not in draws}
             settings |= {key: value for key, value in _following_the_seed(folder, config).items() if key in settings}
-            metrics, summary, about = (read_json(folder / f"{x}.json") for x in ("metrics", "summary", "environment"))
+            metrics = read_json(folder / "metrics.json") if metrics is None else metrics
+            summary, about = (read_json(folder / f"{x}.json") for x in ("summary", "environment"))
+            model = about.get("model", {}).get("name") or settings["model.name"]
             seed, fold = config["seed"], config["dataset"].get("fold")
-            return cls(folder, settings, seed, metrics, summary, about["data"], fold, name or folder.name)
+            return cls(folder, settings, seed, metrics, summary, about["data"], fold, name or folder.name, model)
         except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{folder} is damaged: {error!r}. Restore it, or move it out of the sweep.") from error
+
+    @property
+    def adapter(self) -> str:
+        return self.settings["adapter._target_"].rpartition(".")[2].lower().rstrip("_")
 
     @property
     def metric(self) -> str:
@@ -120,9 +130,23 @@ class Result:
     def score(self, split: str) -> float:
         return self.metrics[split][self.metric]
 
+    def review_of(self, split: str) -> list[dict[str, Any]]:
+        return read_rows(self.folder / "predictions" / f"{split}_review.jsonl")
+
     @cached_property
     def review(self) -> list[dict[str, Any]]:
-        return read_rows(self.folder / "predictions" / f"{self.split}_review.jsonl")
+        return self.review_of(self.split)
+
+    @cached_property
+    def tallies(self) -> np.ndarray:
+        return np.array([row["tallies"] for row in self.review], float)
+
+    @property
+    def units(self) -> float:
+        """How many rows, words or spans its score counts. 0 if it is no count."""
+        if not (str(self.summary.get("formula")).endswith("ratios") and self.review) or (self.tallies % 1).any():
+            return 0
+        return max(len(self.review), self.tallies[:, 1].sum())
 
 
 def _by_name(folder: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""The examples on which a system does better or worse than the table's baseline."""
+"""The examples on which a system does better or worse than the table's first system."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nlpexp.studies.report.grouping import System
+from nlpexp.runs.report.grouping import System
 
-SHOWN = 15
+SHOWN = 100
 
 Answers = Sequence[dict[str, Any]]
 """One example's rows of review, from each run of a system."""
@@ -31,7 +31,7 @@ def _shown(answers: Answers, other: Answers, *, sign: int) -> dict[str, Any]:
     level = sign * fmean(row["merit"] for row in other)
     answer = _commonest([row for row in answers if sign * row["merit"] > level])
     against = _commonest([row for row in other if sign * row["merit"] < sign * answer["merit"]])
-    return {key: answer[key] for key in ("id", "text", "expected", "found")} | {
+    return {key: answer[key] for key in ("id", "place", "text", "expected", "found") if key in answer} | {
         "baseline": against["found"],
         "runs": sum(row["found"] == answer["found"] for row in answers),
         "baseline_runs": sum(row["found"] == against["found"] for row in other),

@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from nlpexp.runs.report import advice, ranges
+from nlpexp.runs.report.results import Result
 from nlpexp.runs.scores import statistics
-from nlpexp.studies import advice, ranges
-from nlpexp.studies.report.results import Result
 
 LEAST_SEEDS, FEW_SEEDS = 3, 5
+LEAST_ROWS = 6  # with fewer, a side wins them all by chance more than once in twenty times
 LARGEST_FACTOR = 100  # of a test set that is worth naming
 
 
-def sample_of(scores: Sequence[float], tallies: Sequence[Sequence[Any]] | None, formula: str) -> statistics.Sample:
-    """`tallies` has each run's, for the same examples. Without them only the runs vary."""
-    values = np.array(scores)
+def samples_of(
+    scores: Sequence[Sequence[float]], tallies: Sequence[Sequence[Any]] | None, formula: str
+) -> list[statistics.Sample]:
+    """Both are by system and then by run, for the same examples. Without `tallies` only the runs vary."""
+    values = list(map(np.array, scores))
     if tallies is None:
-        return statistics.Sample(values, values[:, None])
-    return statistics.Sample(values, statistics.resample(formula, [np.array(of_run, float) for of_run in tallies]))
+        return [statistics.Sample(own, own[:, None]) for own in values]
+    resampled = statistics.resample(formula, [np.asarray(of_run, float) for own in tallies for of_run in own])
+    return list(map(statistics.Sample, values, np.split(resampled, np.cumsum(list(map(len, values)))[:-1])))
 
 
 def can_resample(runs: Sequence[Result], formula: Any, sizes: Iterable[int]) -> bool:
@@ -44,19 +48,31 @@ def correct(gaps: Sequence[statistics.Estimate]) -> float:
     return statistics.LEVEL / max(1, sum(gap.p is None or gap.p >= statistics.LEVEL for gap in gaps))
 
 
+def _has_too_few_rows(run: Result) -> bool:
+    return run.fold is None and 0 < len(run.review) < LEAST_ROWS
+
+
+def _too_small(gap: statistics.Estimate, level: float, runs: Sequence[Result]) -> str:
+    """Empty unless it is the examples that hide the gap."""
+    if _has_too_few_rows(runs[0]):
+        return f"The {runs[0].split} set is too small to decide any gap."
+    gap = advice.in_whole_units(gap, runs[0].units)
+    if runs[0].fold is not None or abs(gap.value) < 1e-12 or not advice.is_beyond_seeds(gap, level):
+        return ""
+    factor = advice.examples_factor(gap, level)
+    size = f"about {float(f'{factor:.1g}'):g}" if factor <= LARGEST_FACTOR else f"over {LARGEST_FACTOR}"
+    seeds = " for any number of seeds" if len(runs) > 1 or gap.p is None else ""
+    small = f"The {runs[0].split} set is too small{seeds} to decide a gap of this size"
+    return f"{small}; that takes {size} times as many examples."
+
+
 def _advice(gap: statistics.Estimate, level: float, runs: Sequence[Result]) -> tuple[str, int | None]:
     """A sentence, and how many more seeds it asks for."""
     if runs[0].fold is not None:
         return "More folds and seeds reuse the same rows, so more labelled rows are the surest way to decide it.", None
     if len(runs) == 1:
         return f"Run at least {LEAST_SEEDS} seeds, to learn how much they vary.", LEAST_SEEDS - 1
-    if abs(gap.value) < 1e-12:
-        return "The scores are equal, so there is no gap to decide.", None
-    if advice.is_beyond_seeds(gap, level):
-        factor = advice.examples_factor(gap, level)
-        size = f"about {float(f'{factor:.1g}'):g}" if factor <= LARGEST_FACTOR else f"over {LARGEST_FACTOR}"
-        small = f"The {runs[0].split} set is too small for any number of seeds to decide a gap of this size"
-        return f"{small}; that takes {size} times as many examples.", None
+    gap = advice.in_whole_units(gap, runs[0].units)
     if (seeds := advice.seeds_needed(gap, level, len(runs))) is None:
         return f"A gap of this size takes over {advice.MOST_SEEDS} seeds to decide.", None
     more = seeds - len(runs)
@@ -75,16 +91,22 @@ def verdict(
     """`runs` are those of the side that has fewer, and `level` is what `correct` gave."""
     bounds = ranges.range_of(metric, [run.metrics[run.split][metric] for run in runs])
     gap, score, advised, more_seeds = ranges.cut_to(gap, bounds.of_differences), f"{runs[0].split} {metric}", "", None
+    gap = statistics.Estimate(gap.value) if _has_too_few_rows(runs[0]) else gap
     amount = f"{score} differs by {gap.value:+.4f}"
     if gap.p is not None:
         amount += f" (95% interval {gap.low:+.4f} to {gap.high:+.4f}, corrected p = {gap.p:.2g})"
     if gap.p is not None and gap.p < statistics.LEVEL:
         word = "better" if (gap.value > 0) == higher_is_better else "worse"
         sentence = f"{names[0]} is {word} than {names[1]}: {amount}."
+    elif abs(gap.value) < 1e-12 and gap.p is not None:
+        word, sentence = "unknown", f"{names[0]} and {names[1]} have the same {score}, so there is no gap to decide."
     else:
         word, short = "unknown", f"seeds ({len(runs)})" + (" and examples" if len(runs) >= FEW_SEEDS else "")
         short = short if runs[0].fold is None else f"folds ({len({run.fold for run in runs})})"
-        advised, more_seeds = _advice(gap, level, runs)
+        if advised := _too_small(gap, level, runs):
+            short = f"examples ({len(runs[0].review):,})"
+        else:
+            advised, more_seeds = _advice(gap, level, runs)
         sentence = f"Cannot tell with this many {short} whether {names[0]} differs from {names[1]}: {amount}. {advised}"
     interval = None if gap.p is None else [gap.low, gap.high]
     found = {"difference": gap.value, "interval": interval, "p": gap.p, "verdict": word, "sentence": sentence}

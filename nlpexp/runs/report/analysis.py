@@ -1,42 +1,62 @@
 """From run folders to the report's content, which `report.json` holds as it is."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
+from nlpexp.runs.report import answer, comparing, intervals, naming, ranges
+from nlpexp.runs.report.baselines import baseline_rows
+from nlpexp.runs.report.changes import changes
+from nlpexp.runs.report.grouping import Block, System, group
+from nlpexp.runs.report.results import Result, read_history
 from nlpexp.runs.scores import statistics
-from nlpexp.studies import ranges
-from nlpexp.studies.report import comparing, naming
-from nlpexp.studies.report.baselines import baseline_rows
-from nlpexp.studies.report.changes import changes
-from nlpexp.studies.report.grouping import Block, System, group
-from nlpexp.studies.report.results import find_results, gather_results, read_history
 
 FORMAT_VERSION = 1
 CURVE_POINTS = 100
 COVERAGE, ERRORS, SPEAKER, CONFUSIONS = "accuracy_at_coverage/", "errors/", "_by_speaker/", "confusions/"
 
 
+@dataclass
+class Analysis:
+    content: dict[str, Any]
+    featured: list[Sequence[Result]]
+    """For each table, the best system's best run, with its other folds."""
+
+
 def analyse(
-    folder: Path, baseline: str | None, tune: Sequence[str], names: Sequence[str], runs: Sequence[Path]
-) -> dict[str, Any]:
-    """Of the `runs`, which may be sweeps too, or else of those in `folder`."""
-    results, left_out = gather_results(runs, folder) if runs else find_results(folder)
+    folder: Path,
+    results: Sequence[Result],
+    left_out: dict[str, str],
+    baseline: str | None = None,
+    tune: Sequence[str] = (),
+    names: Sequence[str] = (),
+) -> Analysis:
     blocks, given = group(results, tune), naming.given_names(names)
     known = [system.name for block in blocks for system in block.systems]
     for label, wanted in given.items():
         naming.require_known(f"For the name {label},", wanted, known)
-    if baseline := given.get(baseline or "", baseline):
-        naming.require_known("The baseline", baseline, known)
+    methods = sorted({method for run in results for method in run.summary.get("baselines", ())})
+    if (baseline := given.get(baseline or "", baseline)) and baseline not in methods:
+        naming.require_known("The baseline", baseline, [*known, *methods])
     used = {run for block in blocks for system in block.systems for run in system.runs}
     for run in (run for run in results if run not in used):
         if twin := next((other for other in used if (other.draw, other.settings) == (run.draw, run.settings)), None):
             left_out[run.name] = f"repeats {twin.name}"
     tables = [_table(block, baseline, given) for block in blocks]
-    return {"format_version": FORMAT_VERSION, "name": folder.resolve().name, "tables": tables, "left_out": left_out}
+    content = {"format_version": FORMAT_VERSION, "name": folder.resolve().name, "tables": tables, "left_out": left_out}
+    return Analysis(content, [_featured(block, table) for block, table in zip(blocks, tables, strict=True)])
+
+
+def _featured(block: Block, table: dict[str, Any]) -> list[Result]:
+    runs = next(system.runs for system in block.systems if system.name == table["best"]["name"])
+    best = runs[0]
+    if best.fold is None and all("dev" in run.metrics for run in runs):
+        best = (max if table["higher_is_better"] else min)(runs, key=lambda run: run.score("dev"))
+    return [run for run in runs if run.seed == best.seed]
 
 
 def _table(block: Block, wanted: str | None, given: Mapping[str, str]) -> dict[str, Any]:
@@ -47,22 +67,30 @@ def _table(block: Block, wanted: str | None, given: Mapping[str, str]) -> dict[s
     first, formula = runs[0], str(runs[0].summary.get("formula"))
     # A task that gives no tallies is compared on its seeds alone.
     tallied = comparing.can_resample(runs, formula, (len(run.review) for run in runs))
-    samples = [
-        comparing.sample_of(
-            [run.score(run.split) for run in system.runs],
-            [[row["tallies"] for row in run.review] for run in system.runs] if tallied else None,
-            formula,
-        )
-        for system in systems
-    ]
+    samples = comparing.samples_of(
+        [[run.score(run.split) for run in system.runs] for system in systems],
+        [[run.tallies for run in system.runs] for system in systems] if tallied else None,
+        formula,
+    )
     rows = [_row(system, sample) for system, sample in zip(systems, samples, strict=True)]
     gaps = [_gap(system, sample, base, samples[0]) for system, sample in zip(systems[1:], samples[1:], strict=True)]
     level, higher = comparing.correct(gaps), first.summary["higher_is_better"]
     for system, row, gap in zip(systems[1:], rows[1:], gaps, strict=True):
-        fewer = min(system.runs, base.runs, key=len)
-        labels = system.label, base.label
-        row["comparison"] = comparing.verdict(labels, first.metric, gap, level, higher_is_better=higher, runs=fewer)
-        row["comparison"] |= changes(system, base) if tallied else {}
+        row["comparison"] = _verdict(system, base, gap, level) | (changes(system, base) if tallied else {})
+    order, chosen_on = answer.best_first(rows, first)
+    best = {key: rows[order[0]][key] for key in ("name", "label")} | {"chosen_on": chosen_on}
+    best |= {"believed": answer.believed(systems[order[0]].runs, rows[order[0]])}
+    best |= dict.fromkeys(["second", "sentence", "comparison"])
+    if len(order) > 1:
+        top, second = order[:2]
+        if top and second:
+            gap, level = _gap(systems[top], samples[top], systems[second], samples[second]), statistics.LEVEL
+        else:  # it has been tested above, and must not get another p
+            gap = gaps[top - 1] if top else _turned(gaps[second - 1])
+        best["second"], best["comparison"] = systems[second].name, _verdict(systems[top], systems[second], gap, level)
+        best["sentence"] = answer.ranking_sentence([rows[index] for index in order], chosen_on, first)
+    baselines = baseline_rows(systems)
+    is_method = not (wanted and naming.matches(wanted, base.name)) and any(row["method"] == wanted for row in baselines)
     return {
         "title": block.title,
         "metric": first.metric,
@@ -75,8 +103,21 @@ def _table(block: Block, wanted: str | None, given: Mapping[str, str]) -> dict[s
         "caveat": first.caveat,
         "baseline": base.name,
         "systems": rows,
-        "baselines": baseline_rows(systems),
+        "baselines": baselines,
+        "against": wanted if is_method else None,
+        "best": best,
     }
+
+
+def _verdict(system: System, other: System, gap: statistics.Estimate, level: float) -> dict[str, Any]:
+    fewer = min(system.runs, other.runs, key=len)
+    names, higher = (system.label, other.label), fewer[0].summary["higher_is_better"]
+    return comparing.verdict(names, fewer[0].metric, gap, level, higher_is_better=higher, runs=fewer)
+
+
+def _turned(gap: statistics.Estimate) -> statistics.Estimate:
+    low, high = (None if end is None else -end for end in (gap.high, gap.low))
+    return replace(gap, value=-gap.value, low=low, high=high)
 
 
 def _gap(system: System, sample: statistics.Sample, base: System, other: statistics.Sample) -> statistics.Estimate:
@@ -93,12 +134,23 @@ def _share_draws(system: System, base: System) -> bool:
     return draws[0] == draws[1] and len(set(draws[0])) > 1
 
 
-def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
-    runs, estimate = system.runs, statistics.mean(sample)
-    if runs[0].fold is not None:
+def _estimate(runs: Sequence[Result], sample: statistics.Sample) -> statistics.Estimate:
+    first, is_resampled = runs[0], sample.resampled.shape[1] > 1
+    examples = len(first.review) if is_resampled else 0
+    if first.fold is not None:
         estimate = statistics.over_folds(list(comparing.by_fold(runs, sample.scores).values()))
-    bounds = ranges.range_of(runs[0].metric, sample.scores.tolist())
-    estimate = ranges.of_score(estimate, bounds, len(runs[0].review))
+        examples = sum(len(run.review) for run in runs if run.seed == first.seed)
+    elif len(runs) > 1 or not is_resampled:
+        estimate = statistics.mean(sample)
+    elif answer.is_its_estimate(runs) and (ends := answer.stored_interval(runs)):
+        return statistics.Estimate(first.score("dev"), ends[0], ends[1])  # as the run's closing lines have it
+    else:
+        estimate = statistics.over_examples(sample)
+    return intervals.of_score(estimate, ranges.range_of(first.metric, sample.scores.tolist()), examples)
+
+
+def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
+    runs, estimate = system.runs, _estimate(system.runs, sample)
     scores = [run.metrics[run.split] for run in runs]
     means = {name: fmean(row[name] for row in scores) for name in scores[0] if all(name in row for row in scores)}
     histories = [read_history(run.folder) for run in runs]
@@ -106,7 +158,8 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "name": system.name,
         "label": system.label,
         "chosen": system.chosen,
-        "settings_tried": system.tried,
+        "settings_tried": len(system.tried),
+        "tried": system.tried,
         "runs": [run.name for run in runs],
         "n": len(runs),
         "scores": sample.scores.tolist(),

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-
+from nlpexp.runs.report import comparing
+from nlpexp.runs.report.grouping import System, grouped
 from nlpexp.runs.scores import statistics
-from nlpexp.studies.report import comparing
-from nlpexp.studies.report.grouping import System, grouped
 
 
 def baseline_rows(systems: Sequence[System]) -> list[dict[str, Any]]:
@@ -63,10 +61,8 @@ def _gap(system: System, method: str, row: dict[str, Any]) -> statistics.Estimat
         return statistics.over_folds(list(comparing.by_fold(runs, gaps).values()))
     stored = [run.baseline_tallies(method) for run in runs]
     if not comparing.can_resample(runs, formula, map(len, stored)):
-        return statistics.mean(comparing.sample_of(gaps, None, formula))
-    of_runs, other = (
-        comparing.sample_of(gaps, [[line[side] for line in lines] for lines in stored], formula).resampled
-        for side in ("run", "tallies")
-    )
-    sample = statistics.Sample(np.array(gaps), of_runs - other)
+        return statistics.mean(*comparing.samples_of([gaps], None, formula))
+    tallies = [[[line[side] for line in lines] for lines in stored] for side in ("run", "tallies")]
+    of_runs, other = comparing.samples_of([gaps, gaps], tallies, formula)
+    sample = statistics.Sample(of_runs.scores, of_runs.resampled - other.resampled)
     return statistics.mean(sample) if len(runs) > 1 else statistics.over_examples(sample)

@@ -1,7 +1,6 @@
 """Keeps an interval to the values that its score can take.
 
-Cutting off what lies outside loses no coverage, since the truth is never there. Near 0 and 1 a symmetric interval
-covers too seldom to begin with, so that of a share also takes in Wilson's, for the same variance.
+Cutting off what lies outside loses no coverage, since the truth is never there.
 """
 
 from __future__ import annotations
@@ -14,8 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # with SciPy, which `--help` and a sweep's first job should not wait for
     from nlpexp.runs.scores.statistics import Estimate
-
-DEVIATIONS = 1.959964  # on each side of a 95% interval
 
 
 class Range(NamedTuple):
@@ -50,15 +47,3 @@ def cut_to(estimate: Estimate, bounds: Range) -> Estimate:
     if estimate.low is None or estimate.high is None:
         return estimate
     return replace(estimate, low=max(estimate.low, bounds.low), high=min(estimate.high, bounds.high))
-
-
-def of_score(estimate: Estimate, bounds: Range, examples: int) -> Estimate:
-    """`examples` is 0 if it is not known."""
-    if bounds == SHARE and estimate.low is not None and estimate.high is not None:
-        share, spread = estimate.value, estimate.value * (1 - estimate.value)
-        pull = (estimate.high - share) ** 2 / spread if spread > 1e-12 else 0
-        if examples and not pull:  # all right or all wrong, in every run
-            pull = DEVIATIONS**2 / examples
-        centre, half = (share + pull / 2) / (1 + pull), math.sqrt(pull * max(0, spread) + pull**2 / 4) / (1 + pull)
-        estimate = replace(estimate, low=min(estimate.low, centre - half), high=max(estimate.high, centre + half))
-    return cut_to(estimate, bounds)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from annotated_types import Interval
 
 from nlpexp.errors import ConfigError, suggest
-from nlpexp.studies import ranges
-from nlpexp.studies.report.tables import Table, runs_word
+from nlpexp.runs.report import ranges
+from nlpexp.runs.report.tables import Table, reference, runs_word, test_of
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -100,12 +100,12 @@ class Paper:
         return cells
 
     def _fact(self, table: Table, row: Row, name: str) -> str:
-        is_system = "comparison" in row
-        test = row["comparison"] if is_system else row["comparisons"][0]
-        if name in ("difference", "p") and (not test or row.get("metric", table["metric"]) != table["metric"]):
+        test = test_of(table, row) or {}
+        other = next((one for one in table["baselines"] if one["method"] == table["against"]), row)
+        if name in ("difference", "p") and (not test or other.get("metric", table["metric"]) != table["metric"]):
             return ""
         if name == "difference":
-            return self._number(table["metric"], test["difference"] * (1 if is_system else -1), "+")
+            return self._number(table["metric"], test["difference"], "+")
         if name == "p":
             return "" if test["p"] is None else "$<$0.001" if test["p"] < 0.001 else f"{test['p']:.3f}"
         value = row.get("trainable_parameters" if name == "trainable" else name)
@@ -121,8 +121,8 @@ class Paper:
             runs = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
             text += f": mean and standard deviation over {runs} {runs_word(table)}"
         text += ". The best is in bold."
-        if {"difference", "p"} & set(names) and len(table["systems"]) > 1:
-            text += f" Differences are from {table['systems'][0]['label']}, and p is corrected by Holm's method."
+        if {"difference", "p"} & set(names) and (len(table["systems"]) > 1 or table["against"]):
+            text += f" Differences are from {reference(table)}, and p is corrected by Holm's method."
         return front + text
 
 
