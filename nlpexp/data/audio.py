@@ -84,7 +84,7 @@ class Sound:
         path = _find(str(value).strip(), row)
         note_read([path])
         with _decoding(path, row.place()):
-            rate, samples = _extent(path.absolute(), *_state(path))
+            rate, samples = file_extent(path.absolute(), *_state(path))
         if samples > MAX_HOURS * 3600 * rate:
             raise DataError(f"{row.place()}: {path} is longer than the limit of {MAX_HOURS} hours. Cut it into parts.")
         return cls(path, rate, samples, row.place())
@@ -113,19 +113,23 @@ class Sound:
             yield self.source[self.start or 0 :][: self.samples]
             return
         with _decoding(self.source, self.place):
-            left = math.inf if self.start is None else self.samples
-            if (file := _sound_file(self.source)) is None:
-                for _, block in _container_blocks(self.source, self.start or 0):
-                    yield block[: int(min(len(block), left))]
-                    if (left := left - len(block)) <= 0:
-                        break
-                return
-            with file:
-                if self.start:
-                    file.seek(self.start)
-                while left and len(block := file.read(int(min(BLOCK, left)), dtype="float32", always_2d=True)):
-                    left -= len(block)
-                    yield block
+            yield from file_blocks(self.source, self.start or 0, math.inf if self.start is None else self.samples)
+
+
+def file_blocks(path: Path, start: int, left: float) -> Iterator[np.ndarray]:
+    """[samples, channels] from the sample `start`, and at most `left` in all."""
+    if (file := _sound_file(path)) is None:
+        for _, block in _container_blocks(path, start):
+            yield block[: int(min(len(block), left))]
+            if (left := left - len(block)) <= 0:
+                break
+        return
+    with file:
+        if start:
+            file.seek(start)
+        while left and len(block := file.read(int(min(BLOCK, left)), dtype="float32", always_2d=True)):
+            left -= len(block)
+            yield block
 
 
 def _state(path: Path) -> tuple[int, int, int]:
@@ -140,7 +144,7 @@ def _digest(path: Path, *state: int) -> str:
 
 
 @lru_cache(1024)
-def _extent(path: Path, *state: int) -> tuple[int, int]:
+def file_extent(path: Path, *state: int) -> tuple[int, int]:
     """The rate and the number of samples. A container's are counted, since a browser's recording states none."""
     if (file := _sound_file(path)) is not None:
         with file:

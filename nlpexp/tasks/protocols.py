@@ -30,11 +30,15 @@ class Usage:
     readme: list[str] = field(default_factory=list)
     """Paragraphs of Markdown: how other libraries call the model, and what they cannot give."""
     from_train: list[str] = field(default_factory=list)
-    """The text that the export needs of the training data, beside the labels."""
+    """What the export holds of the training data, beside the `labels`."""
     labels: Sequence[str] = ()
     """The names of an ONNX graph's logits."""
     tokenizer: dict[str, Any] = field(default_factory=dict)
     """Added to `tokenizer_config.json`."""
+    samples: bool = False
+    """Answers are drawn for a batch at once, so the check gives `predict` each input alone, as the script does."""
+    own_row: Callable[[TaskModel, dict[str, Any]], Prediction] | None = None
+    """What the script prints for an input, from the run's model, where that is not the row of `predict`."""
 
 
 class Exportable:

@@ -28,14 +28,17 @@ def setting(name: str) -> Any:
     return json.loads((HERE / "example.json").read_text(encoding="utf-8"))[name]
 
 
-def read_inputs(field: str) -> Iterator[dict[str, Any]]:
-    """Each line is the value of `field`, or in a .jsonl file an object of fields."""
+def read_inputs(field: str, *others: str) -> Iterator[dict[str, Any]]:
+    """Each line is the value of `field`, or in a .jsonl file an object with that field or one of the `others`."""
     if len(sys.argv) != 2 or not Path(sys.argv[1]).exists():
         sys.exit(f"Usage: python {sys.argv[0]} FILE, where FILE has an input on each line.")
     with Path(sys.argv[1]).open(encoding="utf-8-sig") as file:
         lines = ((number, line.rstrip("\n")) for number, line in enumerate(file, 1) if line.strip())
         for id, (number, line) in enumerate(lines):
-            yield {"id": id} | (json.loads(line) if file.name.endswith(".jsonl") else {field: line, "line": number})
+            given = json.loads(line) if file.name.endswith(".jsonl") else {field: line, "line": number}
+            if not isinstance(given, dict) or given.keys().isdisjoint([field, *others]):
+                sys.exit(f"{file.name}:{number}: give an object with the field {field}.")
+            yield {"id": id} | given
 
 
 def print_row(given: dict[str, Any], answer: dict[str, Any]) -> None:

@@ -71,7 +71,7 @@ def test_classifiers_example_gives_the_rows_of_the_run(kind, format):
     assert_example_equals_predict("out", "inputs.jsonl")
     checked = json.loads(Path("out/export_check.json").read_text())
     assert checked["example_rows_equal"] == checked["example_rows"] > 15
-    assert "example.py gives predict's row" in run.result.out
+    assert "example.py agrees on" in run.result.out
     assert not [file for file in Path("out").rglob("*.*") if text(8).encode() in file.read_bytes()]
 
 
@@ -141,6 +141,16 @@ def test_export_whose_example_differs_is_not_kept(monkeypatch):
     monkeypatch.setattr(usage, "_answer_settings", lambda *given: settings(*given) | {"has_floor": True, "floor": 9})
     assert "example.py differs from predict" in refusal("export", "run=run", "format=hf", "output=out")
     assert not Path("out").exists()
+
+
+def test_rankings_may_differ_in_their_ties_only():
+    def ranking(**scores):
+        return [{"id": id, "score": score} for id, score in scores.items()]
+
+    expected = ranking(a=0.9, b=0.9, c=0.5)
+    assert example.difference(expected, ranking(b=0.9, a=0.9, d=0.5)) is None
+    for other in (ranking(a=0.9, c=0.9, b=0.5), ranking(a=0.9, d=0.9, c=0.5), ranking(c=0.5, a=0.9, b=0.9)):
+        assert example.difference(expected, other)
 
 
 def test_exporting_again_spares_an_edited_readme():

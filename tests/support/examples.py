@@ -31,7 +31,7 @@ def assert_example_equals_predict(folder, file, source=None):
     succeed("predict", f"run={source or folder}", f"input={file}", "output=expected.jsonl")
     expected = read_rows("expected.jsonl")
     found = list(map(json.loads, example.run_script(Path(folder, "example.py"), Path(file)).splitlines()))
-    assert expected and example.difference(expected, found) is None
+    assert expected and not (reason := example.difference(expected, found)), reason
     return found
 
 

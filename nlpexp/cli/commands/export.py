@@ -50,7 +50,5 @@ def show_comparison(comparison: Comparison) -> None:
     out.print(table)
     out.print(f"Largest logit difference over {comparison.rows:,} rows: {comparison.largest_difference:.2g}")
     if comparison.example_rows:
-        out.print(
-            f"example.py gives predict's row for {comparison.example_rows_equal} of {comparison.example_rows} inputs"
-        )
+        out.print(f"example.py agrees on {comparison.example_rows_equal} of {comparison.example_rows} inputs")
     out.print(f"Exported to {comparison.folder}")

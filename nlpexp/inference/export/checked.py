@@ -93,9 +93,10 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
                 f"{limit:.2g}, so it was not kept. Use the run folder itself, or the other format."
             )
         comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
-        del source, batches  # the example loads a model of its own
+        judge = source if usage and usage.own_row else copy
+        del source, copy, batches  # the example loads a model of its own
         if usage:
-            comparison.example_rows, comparison.example_rows_equal = check_example(partial, copy, records)
+            comparison.example_rows, comparison.example_rows_equal = check_example(partial, usage, judge, records)
         write_json(partial / "export_check.json", asdict(comparison))
         _spare_edited_files(folder, partial)
     return comparison
@@ -132,10 +133,21 @@ def _describe(source: Predictor, request: Export, usage: Usage | None, folder: P
     script = write_example(saved.task, source.model.backbone, usage, str(request.format), folder) if usage else ""
     write_text(folder / readme.FILE, readme.readme(saved, request, usage, script))
     if usage and usage.tokenizer:
-        write_json(file := folder / "tokenizer_config.json", read_json(file) | usage.tokenizer)
+        _set_tokenizer(usage.tokenizer, folder)
     digests = {name: _digest(folder / name) for name in EDITABLE if (folder / name).exists()}
     described = {"format": request.format, "quantize": request.quantize, "digests": digests}
     write_json(folder / MANIFEST, saved.manifest | {"export": described})
+
+
+def _set_tokenizer(settings: dict[str, Any], folder: Path) -> None:
+    """A tokenizer without a class of its own follows only `tokenizer.json`, as programs in other languages do."""
+    write_json(file := folder / "tokenizer_config.json", read_json(file) | settings)
+    if settings.get(key := "add_prefix_space"):
+        parts = json.loads((file := folder / "tokenizer.json").read_bytes())
+        for part in (parts["pre_tokenizer"], parts["post_processor"]):
+            if part and key in part:
+                part[key] = True
+        write_text(file, json.dumps(parts, ensure_ascii=False))
 
 
 def _digest(file: Path) -> str:

@@ -53,14 +53,18 @@ def run_script(script: Path, file: Path) -> str:
     return result.stdout
 
 
-def check_example(folder: Path, predictor: Predictor, records: Sequence[Record]) -> tuple[int, int]:
-    """On how many rows it was run, and how many of those came out as the export's `predictor` gives them."""
+def check_example(folder: Path, usage: Usage, predictor: Predictor, records: Sequence[Record]) -> tuple[int, int]:
+    """On how many rows it was run, and how many of those came out as the `predictor` gives them."""
     given = (cast(Exportable, predictor.task).example_input(record) | {"id": None} for record in records[:ROWS])
-    # Equal inputs would tie in a ranking.
-    distinct = dict.fromkeys(json.dumps({key: x for key, x in row.items() if x is not None}) for row in given)
+    inputs = [{key: value for key, value in row.items() if value is not None} for row in given]
+    if usage.samples:
+        predictor.inference.max_tokens = 1
     with TemporaryDirectory() as scratch:
-        write_text(file := Path(scratch, "inputs.jsonl"), "".join(f"{line}\n" for line in distinct))
-        expected = json.loads(json.dumps(predictor.predict(file)))
+        write_text(file := Path(scratch, "inputs.jsonl"), "".join(f"{json.dumps(row)}\n" for row in inputs))
+        if usage.own_row:
+            expected = [{"id": id} | usage.own_row(predictor.model, row) for id, row in enumerate(inputs)]
+        else:
+            expected = json.loads(json.dumps(predictor.predict(file)))
         found = list(map(json.loads, run_script(folder / SCRIPT, file).splitlines()))
     if len(found) != len(expected):
         raise RunError(
@@ -75,10 +79,22 @@ def check_example(folder: Path, predictor: Predictor, records: Sequence[Record])
     return len(found), len(found) - len(unequal)
 
 
+def _is_ranking(value: Any) -> bool:
+    entries = value if isinstance(value, list) else []
+    return bool(entries) and all(isinstance(entry, dict) and entry.keys() == {"id", "score"} for entry in entries)
+
+
 def difference(expected: Any, found: Any, place: str = "row") -> str | None:
     """The first one between two JSON values."""
     if isinstance(expected, dict) and isinstance(found, dict) and expected.keys() == found.keys():
         parts = [(value, found[key], f"{place}.{key}") for key, value in expected.items()]
+    elif _is_ranking(expected) and _is_ranking(found) and len(expected) == len(found):
+        # Ties may fall either way, and so may one between the last entry and another that was left out.
+        sides = [({entry["id"]: entry["score"] for entry in side}, side[-1]["score"]) for side in (expected, found)]
+        parts = [(a["score"], b["score"], f"{place}.{a['id']}") for a, b in zip(expected, found, strict=True)]
+        for id in sides[0][0] | sides[1][0]:
+            first, second = (scores.get(id, least) for scores, least in sides)
+            parts.append((first, second, f"{place}.{id}"))
     elif isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
         parts = [(value, found[index], f"{place}.{index}") for index, value in enumerate(expected)]
     else:

@@ -48,8 +48,8 @@ def _scale_by_token(graph: Any) -> None:
 
     Each token is divided by its own peak instead, quantized at a fixed scale, and its product multiplied by that peak.
     """
-    constants = {"int8_step": np.float32(1 / 127), "int8_zero": np.uint8(128), "int8_least": np.float32(1e-20)}
-    constants["int8_axes"] = np.array([-1])
+    constants: dict[str, Any] = {"int8_step": np.float32(1 / 127), "int8_zero": np.uint8(128)}
+    constants |= {"int8_least": np.float32(1e-20), "int8_axes": np.array([-1])}
     graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
     fixed, peaks, nodes = dict[str, str](), dict[str, str](), []
     for node in graph.node:

@@ -12,7 +12,7 @@ from nlpexp.errors import ConfigError
 
 Import = ast.Import | ast.ImportFrom
 # Where a package has another name than its module.
-LIBRARIES = {"sklearn": "scikit-learn", "ahocorasick": "pyahocorasick"}
+LIBRARIES = {"sklearn": "scikit-learn", "ahocorasick": "pyahocorasick", "flashlight": "flashlight-text"}
 
 
 def one_file(module: str, settings: Mapping[str, Any]) -> str:

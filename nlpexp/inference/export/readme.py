@@ -43,11 +43,11 @@ def readme(saved: SavedModel, request: Export, usage: Usage | None, script: str)
         "## Use",
     ]
     if usage:
+        rows = "a row for each" if usage.own_row else "the rows of `nlpexp predict`"
         parts += [
             f"```sh\npip install {' '.join(libraries_of(script))}\npython example.py inputs.txt\n```",
             f"Each line of the file is {usage.input}; in a `.jsonl` file it is an object of the task's fields. The "
-            "example prints the rows of `nlpexp predict` as JSON Lines, and needs no nlpexp. Its settings are in "
-            "`example.json`.",
+            f"example prints {rows} as JSON Lines, and needs no nlpexp. Its settings are in `example.json`.",
             *usage.readme,
         ]
     parts += [
@@ -56,6 +56,6 @@ def readme(saved: SavedModel, request: Export, usage: Usage | None, script: str)
         "with its run.",
     ]
     if usage:
-        held = "; ".join(["its labels", *usage.from_train])
+        held = "; ".join(["its labels"] * bool(usage.labels) + usage.from_train) or "nothing"
         parts += ["## Training data", f"Beside the weights, this is all that the folder holds of that data: {held}."]
     return "\n\n".join(parts) + "\n"

@@ -47,9 +47,9 @@ class Export:
             return
         if not isinstance(task, Exportable):
             raise ConfigError(f"task={task.name} has no export to format={self.format}.")
+        task.check_export(self.format)
         if self.format == "peft":
             _check_peft(task, adapter)
-        task.check_export(self.format)
         if self.format == "onnx" and not isinstance(task, Traceable):
             raise ConfigError(f"task={task.name} has no export to format=onnx. Use format=hf.")
         if task.pretrained.linker:

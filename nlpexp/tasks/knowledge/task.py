@@ -29,6 +29,7 @@ from nlpexp.tasks.frame import room_beside
 from nlpexp.tasks.knowledge import scoring
 from nlpexp.tasks.knowledge.batches import Collator, fixed_draws
 from nlpexp.tasks.knowledge.encoding import Passage, PassageEncoder
+from nlpexp.tasks.knowledge.export.usage import usage_of
 from nlpexp.tasks.knowledge.graph_source import GRAPH_FILES, GraphSource
 from nlpexp.tasks.knowledge.masking import Masker
 from nlpexp.tasks.knowledge.models import NEW, Outputs, Pretrainer
@@ -36,7 +37,7 @@ from nlpexp.tasks.knowledge.neighbours import Neighbours
 from nlpexp.tasks.knowledge.planning import GraphProfile, plan_knowledge
 from nlpexp.tasks.knowledge.settings import KnowledgeSettings
 from nlpexp.tasks.knowledge.transfer import carry_rows
-from nlpexp.tasks.protocols import Exportable
+from nlpexp.tasks.protocols import Exportable, Usage
 from nlpexp.tasks.shapes import Baseline, BatchRng, Prediction, Review, Scores
 
 log = logging.getLogger(__name__)
@@ -265,7 +266,10 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
 
     def check_export(self, format: str) -> None:
         if format != "hf":
-            raise ConfigError("A pre-trained encoder has no one output to export as ONNX. Use format=hf.")
+            raise ConfigError(f"A pre-trained encoder has no export to format={format}. Use format=hf.")
+
+    def usage(self, format: str) -> Usage:
+        return usage_of(self)
 
     def comparable(self, outputs: Outputs) -> Tensor:
         return outputs.losses

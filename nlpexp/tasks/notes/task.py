@@ -29,6 +29,7 @@ from nlpexp.models.sentence_encoders.recipe import Recipe
 from nlpexp.tasks.base import Batch, Task, TaskModel
 from nlpexp.tasks.notes import baselines, corpus, labels, layouts, ranking, retrieval, scoring, start
 from nlpexp.tasks.notes.examples import encode_notes, unpack
+from nlpexp.tasks.notes.export.usage import usage_of
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
 from nlpexp.tasks.notes.methods.causal import CausalMethod
 from nlpexp.tasks.notes.methods.encoder import EncoderMethod
@@ -41,7 +42,7 @@ from nlpexp.tasks.notes.ranking import Mix, Ranker
 from nlpexp.tasks.notes.records import FIELDS, Note, distinct_notes, read_note
 from nlpexp.tasks.notes.settings import DECODING, NoteSettings
 from nlpexp.tasks.notes.state import NoteState
-from nlpexp.tasks.protocols import Coupled, Generating, Searchable, Traceable
+from nlpexp.tasks.protocols import Coupled, Generating, Searchable, Traceable, Usage
 from nlpexp.tasks.shapes import Baseline, BatchRng, Entry, Graph, Prediction, Review, Scores, note_unseen
 
 log = logging.getLogger(__name__)
@@ -343,8 +344,16 @@ class Notes(NoteSettings, Task[Note], Searchable, Coupled, Generating, Traceable
         return self.method
 
     def check_export(self, format: str) -> None:
-        if format != "hf":
+        if format == "onnx":
             self._traceable()
+        if format == "peft" and self.fitted.stages:
+            raise ConfigError(f"{self.pretrained.name} has dense stages, which peft does not load. Use format=hf.")
+
+    def usage(self, format: str) -> Usage:
+        return usage_of(self, format)
+
+    def example_input(self, record: Note) -> dict[str, Any]:
+        return {key: value for key, value in self.as_row(record).items() if key != "category"}
 
     def comparable(self, outputs: Any) -> Tensor:
         return self.method.comparable(outputs)

@@ -13,6 +13,7 @@ import numpy as np
 
 # A symbol this much less likely than a frame's best, in log-probability, extends no beam.
 PRUNE = 12.0
+BEAM_SYMBOLS = 16  # of each frame
 QUIET = 30.0  # decibels below a word's loudest frame, where it has ended
 ABOVE_NOISE = 6.0  # the same, above the quietest frames nearby
 REACH, NEARBY = 15, 100  # frames: how far a word can outlast its symbols, and where the noise is measured
@@ -105,6 +106,12 @@ def beam_search(ids: np.ndarray, scores: np.ndarray, blank: int, width: int) -> 
         trail, rank = trail
         ranks.append(rank)
     return ranks[::-1]
+
+
+def searched_path(frames: Frames, blank: int, width: int) -> np.ndarray:
+    """A symbol for each frame, by `beam_search`."""
+    ranks = beam_search(frames.ids[:, :BEAM_SYMBOLS], frames.scores[:, :BEAM_SYMBOLS], blank, width)
+    return frames.ids[np.arange(len(frames)), np.array(ranks, int)]
 
 
 def spelt(path: Sequence[int], spellings: Sequence[str]) -> list[tuple[str, list[int]]]:

@@ -43,6 +43,11 @@ class Chunk:
     owned: tuple[int, int]
     """The samples of the chunk that it answers for. The rest is context."""
 
+    def at_least(self, size: int) -> "Chunk":
+        """A shorter one runs as padding, which no one reads."""
+        lack = size - len(self.samples)
+        return Chunk(np.pad(self.samples, (0, lack)), self.start, (0, 0)) if lack > 0 else self
+
 
 def cut_chunks(blocks: Iterable[np.ndarray], size: int, context: int) -> Iterator[Chunk]:
     """Chunks of at most `size` samples whose owned parts tile the recording. There is always one."""
@@ -55,6 +60,16 @@ def cut_chunks(blocks: Iterable[np.ndarray], size: int, context: int) -> Iterato
     yield Chunk(held, start, (left, len(held)))
 
 
+def owned_frames(chunk: Chunk, ids: np.ndarray, scores: np.ndarray, framing: Framing, rate: int) -> Frames:
+    """From the best symbols of all the chunk's frames, and their log-probabilities."""
+    hop = framing.hop if len(ids) == framing.frames(len(chunk.samples)) else len(chunk.samples) / len(ids)
+    starts = np.arange(len(ids)) * hop
+    owned = np.flatnonzero((starts >= chunk.owned[0]) & (starts < chunk.owned[1]))
+    times = (chunk.start + starts[owned, None] + [0, hop]) / rate
+    power = np.add.reduceat(np.square(chunk.samples, dtype=np.float32), starts.astype(int)) / hop
+    return Frames(ids[owned].astype(np.int32), scores[owned], times, 10 * np.log10(power[owned] + SILENCE))
+
+
 @dataclass
 class Chunker:
     """A recording becomes an example for each chunk, and their outputs become its frames."""
@@ -64,25 +79,25 @@ class Chunker:
     chunk_seconds: float
     context_seconds: float
 
+    @property
+    def sizes(self) -> list[int]:
+        """Of a chunk and of its context, in samples that make whole frames."""
+        hop = self.framing.hop
+        return [-int(-seconds * self.rate // hop) * hop for seconds in (self.chunk_seconds, self.context_seconds)]
+
     def examples(self, record: Utterance, ids: Sequence[int], findings: Findings) -> Iterator[Example]:
-        hop, window = self.framing.hop, self.framing.window
-        size, context = (
-            -int(-seconds * self.rate // hop) * hop for seconds in (self.chunk_seconds, self.context_seconds)
-        )
-        for index, chunk in enumerate(cut_chunks(record.sound.blocks(self.rate), size, context)):
-            audio, owned = chunk.samples, chunk.owned
-            if len(audio) < window:  # it runs as one frame of padding, which no one reads
-                audio, owned = np.pad(audio, (0, window - len(audio))), (0, 0)
+        for index, cut in enumerate(cut_chunks(record.sound.blocks(self.rate), *self.sizes)):
+            if (chunk := cut.at_least(self.framing.window)) is not cut:
                 findings.add("too_short", record.place, "Clips shorter than one frame get an empty transcript")
             if index == 1:
                 findings.add(
                     "windowed", record.place, "Recordings above task.chunk_seconds are read in overlapping chunks"
                 )
             yield {
-                "length": self.framing.frames(len(audio)),
-                "audio": audio,
+                "length": self.framing.frames(len(chunk.samples)),
+                "audio": chunk.samples,
                 "start": chunk.start,
-                "owned": np.array(owned),
+                "owned": np.array(chunk.owned),
                 "labels": np.array([] if index else ids, np.int32),
             }
 
@@ -93,15 +108,9 @@ class Chunker:
         )
         items, first = [], 0
         for example in examples:
-            count = int(example["length"]) if joined else len(outputs)
-            hop = self.framing.hop if count == example["length"] else len(example["audio"]) / count
-            starts = np.arange(count) * hop
-            owned = np.flatnonzero((starts >= example["owned"][0]) & (starts < example["owned"][1]))
-            times = (example["start"] + starts[owned, None] + [0, hop]) / self.rate
-            power = np.add.reduceat(np.square(example["audio"], dtype=np.float32), starts.astype(int)) / hop
-            loudness = 10 * np.log10(power[owned] + SILENCE)
-            items.append(Frames(ids[first + owned].astype(np.int32), scores[first + owned], times, loudness))
-            first += count
+            rows = slice(first, first := first + (int(example["length"]) if joined else len(outputs)))
+            chunk = Chunk(example["audio"], example["start"], example["owned"])
+            items.append(owned_frames(chunk, ids[rows], scores[rows], self.framing, self.rate))
         return items
 
 

@@ -12,15 +12,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from flashlight.lib.text import decoder as flashlight
 
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.speech.decoding import Frames, spelt
-from nlpexp.tasks.speech.language_model import KEY, SPACE, LanguageModel, Units, Weights, flashlight_part, units_of
+from nlpexp.tasks.speech.language_model import KEY, SPACE, Arpa, Units, Weights, units_of
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
-
-flashlight = flashlight_part("decoder")
 
 LN_10 = math.log(10)
 THRESHOLD = 40.0  # how far a hypothesis may trail the best, in log-probability
@@ -43,7 +42,7 @@ class _Entry:
     extra: float
 
 
-class _Scorer(flashlight.LM):  # type: ignore[name-defined]
+class _Scorer(flashlight.LM):
     """The second pass's. It is called once for each hypothesis that completes an entry."""
 
     def __init__(self, model: Any, entries: Sequence[_Entry], weight: float) -> None:
@@ -66,7 +65,7 @@ class _Scorer(flashlight.LM):  # type: ignore[name-defined]
 
 
 class GuidedDecoder:
-    def __init__(self, symbols: Vocabulary, model: LanguageModel | None, *, unspaced: bool, beam: int) -> None:
+    def __init__(self, symbols: Vocabulary, model: Arpa | None, *, unspaced: bool, beam: int) -> None:
         self.symbols, self.model, self.beam = symbols, model, beam
         self.units: Units = "characters" if unspaced or (model and model.units == "characters") else "words"
         space = symbols.spellings.index(" ") if " " in symbols.spellings else symbols.blank

@@ -27,8 +27,8 @@ USUAL_ORDER = {"words": 3, "characters": 5}
 Units = Literal["words", "characters"]
 
 
-def flashlight_part(name: str) -> Any:
-    return import_extra(f"flashlight.lib.text.{name}", extra="decoder", needed_by="A language model or a hotword")
+def require_flashlight() -> None:
+    import_extra("flashlight.lib.text.decoder", extra="decoder", needed_by="A language model or a hotword")
 
 
 def units_of(text: str, units: Units) -> list[str]:
@@ -52,13 +52,46 @@ def _without_chatter() -> Iterator[None]:
         os.close(kept)
 
 
-class LanguageModel:
+class Arpa:
+    """A file that is laid out as KenLM wants it."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self.path = name, path
+
+    @cached_property
+    def unigrams(self) -> dict[str, float]:
+        with self.path.open(encoding="utf-8") as file:
+            return read_unigrams(enumerate((line.rstrip("\n") for line in file), 1), self.name)
+
+    @cached_property
+    def units(self) -> Units:
+        singles = sum(len(word) == 1 for word in self.unigrams)
+        return "characters" if singles > 0.9 * len(self.unigrams) else "words"
+
+    @cached_property
+    def scorer(self) -> Any:
+        """Its ids are the places in `unigrams`, and the next one is any other word. Its scores are log10."""
+        from flashlight.lib.text.decoder.kenlm import KenLM
+        from flashlight.lib.text.dictionary import Dictionary
+
+        try:
+            with _without_chatter():
+                return KenLM(str(self.path), Dictionary([*self.unigrams, UNKNOWN]))
+        except (RuntimeError, ValueError) as error:
+            reason = re.split(r"threw \w+.*\n", str(error))[-1]
+            reason = ".".join(part for part in reason.split(".") if "build_binary" not in part)
+            raise DataError(f"{KEY}: {self.name} cannot be used: {' '.join(reason.split())[:300]}") from error
+
+
+class LanguageModel(Arpa):
     """It holds a copy of its file, since KenLM reads only one layout of plain text, and the original may change."""
 
     def __init__(self, name: str) -> None:
+        require_flashlight()
         descriptor, copy = tempfile.mkstemp(".arpa")
         os.close(descriptor)  # on Windows, KenLM could not open a file that is held here
-        self.name, self.path, self._source = name, Path(copy), hashlib.sha256()
+        super().__init__(name, Path(copy))
+        self._source = hashlib.sha256()
         weakref.finalize(self, self.path.unlink, missing_ok=True)
 
     @classmethod
@@ -98,15 +131,6 @@ class LanguageModel:
         return model
 
     @cached_property
-    def unigrams(self) -> dict[str, float]:
-        return read_unigrams(read_lines(self.path, None), self.name)
-
-    @cached_property
-    def units(self) -> Units:
-        singles = sum(len(word) == 1 for word in self.unigrams)
-        return "characters" if singles > 0.9 * len(self.unigrams) else "words"
-
-    @cached_property
     def is_closed(self) -> bool:
         """Whether it has few words, and hardly expects a sentence to open with any other."""
         size = len(self.unigrams)
@@ -116,18 +140,6 @@ class LanguageModel:
     def digest(self) -> str:
         """Of the text that `read` was given."""
         return self._source.hexdigest()
-
-    @cached_property
-    def scorer(self) -> Any:
-        """Its ids are the places in `unigrams`, and the next one is any other word. Its scores are log10."""
-        kenlm, dictionary = map(flashlight_part, ("decoder.kenlm", "dictionary"))
-        try:
-            with _without_chatter():
-                return kenlm.KenLM(str(self.path), dictionary.Dictionary([*self.unigrams, UNKNOWN]))
-        except (RuntimeError, ValueError) as error:
-            reason = re.split(r"threw \w+.*\n", str(error))[-1]
-            reason = ".".join(part for part in reason.split(".") if "build_binary" not in part)
-            raise DataError(f"{KEY}: {self.name} cannot be used: {' '.join(reason.split())[:300]}") from error
 
 
 class Weights(NamedTuple):

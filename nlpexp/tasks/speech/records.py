@@ -83,14 +83,19 @@ def _seconds(row: Row, name: str) -> float | None:
     )
 
 
+def describes_whole(duration: float | None, seconds: float) -> bool:
+    """A duration without an offset usually is that of the file, rounded."""
+    return not duration or seconds - duration < (ROUNDING if duration % 1 else 1)
+
+
 def _part(sound: Sound, row: Row, findings: Findings) -> Sound:
     offset, seconds, end = (_seconds(row, name) for name in ("offset", "duration", "end"))
     if end is not None:
         if end <= (offset or 0) or (seconds is not None and abs(end - (offset or 0) - seconds) > ROUNDING):
             raise DataError(f"{row.place()}: the end, {end:g} s, does not follow from the start and duration. Mend it.")
         seconds = end - (offset or 0)
-    if offset is None:  # a duration alone usually describes the file, and is rounded
-        if seconds is None or sound.seconds - seconds < (1 if seconds.is_integer() else ROUNDING) or not seconds:
+    if offset is None:
+        if describes_whole(seconds, sound.seconds):
             return sound
         message = "Recordings are longer than their duration, and are read only up to it"
         findings.add("parts", row.place(), message)

@@ -25,11 +25,12 @@ from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.speech import CtcBackbone, Wav2VecBackbone, is_batchable
 from nlpexp.tasks.base import Batch, Task, TaskModel, by_fold
-from nlpexp.tasks.protocols import Aligning, Traceable
+from nlpexp.tasks.protocols import Aligning, Traceable, Usage
 from nlpexp.tasks.shapes import Baseline, BatchRng, Graph, Prediction, Review, Scores
 from nlpexp.tasks.speech import cutting, scoring
 from nlpexp.tasks.speech.batches import Collator
 from nlpexp.tasks.speech.decoding import Frames
+from nlpexp.tasks.speech.export.usage import usage_of
 from nlpexp.tasks.speech.framing import Chunker, Framing
 from nlpexp.tasks.speech.language_model import FILE, KEY, LanguageModel, Weights
 from nlpexp.tasks.speech.models import Recogniser
@@ -341,6 +342,14 @@ class Speech(SpeechSettings, Task[Utterance], Aligning, Traceable):
     def check_export(self, format: str) -> None:
         if format == "onnx" and not is_batchable(self.pretrained.config):
             raise ConfigError("Among CTC models, wav2vec2, HuBERT and WavLM export to ONNX. Use format=hf.")
+
+    def usage(self, format: str) -> Usage:
+        return usage_of(self, format)
+
+    def example_input(self, record: Utterance) -> dict[str, Any]:
+        """Only a guided model's example has the decoder for a row's hotwords."""
+        fields = ("audio", "offset", "duration", *["hotwords"] * self.transcriber.is_guided)
+        return {key: value for key, value in record.as_row().items() if key in fields}
 
     def graph(self, model: Any) -> Graph:
         """Takes normalised clips of one length, and gives [batch, frames, symbols]."""

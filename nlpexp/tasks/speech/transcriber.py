@@ -14,9 +14,9 @@ from nlpexp.data.splits import sample
 from nlpexp.errors import DataError
 from nlpexp.tasks.shapes import Prediction
 from nlpexp.tasks.speech import alignment, cutting
-from nlpexp.tasks.speech.decoding import Frames, beam_search, read_words, spelt, timed
+from nlpexp.tasks.speech.decoding import Frames, read_words, searched_path, spelt, timed
 from nlpexp.tasks.speech.hotwords import KEY, read_hotwords
-from nlpexp.tasks.speech.language_model import LanguageModel, Units, Weights, usual_weights
+from nlpexp.tasks.speech.language_model import LanguageModel, Units, Weights, require_flashlight, usual_weights
 from nlpexp.tasks.speech.planning import GUIDED_BEAM
 from nlpexp.tasks.speech.records import Utterance
 from nlpexp.tasks.speech.scoring import error_tallies
@@ -26,7 +26,6 @@ from nlpexp.tasks.speech.vocabulary import NOISE, Vocabulary
 if TYPE_CHECKING:
     from nlpexp.tasks.speech.guided import GuidedDecoder
 
-BEAM_SYMBOLS = 16  # of each frame
 TUNED_FRAMES = 30_000  # ten minutes
 LEAST_GAIN = 2  # errors on dev, for a change of the weights
 LANGUAGE_WEIGHTS, BONUSES, SPELLINGS = (0, 0.2, 0.5, 1, 2, 3), (-2, 0, 2, 4), (0, 0.15, 1, 3)
@@ -79,12 +78,20 @@ class Transcriber:
     def language_model(self) -> LanguageModel | None:
         return LanguageModel.read(self.model_source) if isinstance(self.model_source, Path) else self.model_source
 
+    @property
+    def is_guided(self) -> bool:
+        return bool(self.model_source or self.hotwords)
+
+    def decoder_settings(self) -> dict[str, Any]:
+        beam = self.settings.beam_size if self.settings.beam_size > 1 else GUIDED_BEAM
+        return {"unspaced": self.unspaced, "beam": beam}
+
     @cached_property
     def _decoder(self) -> "GuidedDecoder":
-        from nlpexp.tasks.speech.guided import GuidedDecoder  # it needs the `decoder` extra
+        require_flashlight()
+        from nlpexp.tasks.speech.guided import GuidedDecoder
 
-        beam = self.settings.beam_size if self.settings.beam_size > 1 else GUIDED_BEAM
-        return GuidedDecoder(self.symbols, self.language_model, unspaced=self.unspaced, beam=beam)
+        return GuidedDecoder(self.symbols, self.language_model, **self.decoder_settings())
 
     def with_language_model(self, file: str | None) -> "Transcriber":
         other = replace(self, model_source=LanguageModel.read(Path(file)) if file else None)
@@ -148,10 +155,7 @@ class Transcriber:
             return self._decoder.path(frames, self.weights(tuned), hot)
         if self.settings.beam_size == 1:
             return frames.ids[:, 0]
-        ranks = beam_search(
-            frames.ids[:, :BEAM_SYMBOLS], frames.scores[:, :BEAM_SYMBOLS], self.symbols.blank, self.settings.beam_size
-        )
-        return frames.ids[np.arange(len(frames)), np.array(ranks, int)]
+        return searched_path(frames, self.symbols.blank, self.settings.beam_size)
 
     def _words(self, frames: Frames, path: np.ndarray) -> list[dict[str, Any]]:
         return read_words(path.tolist(), frames.of(path), frames.times, self.symbols.spellings, frames.loudness)

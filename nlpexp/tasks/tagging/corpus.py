@@ -21,13 +21,13 @@ from nlpexp.tasks.base import by_fold
 from nlpexp.tasks.label_task import LabelTask
 from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
 from nlpexp.tasks.tagging import baselines, layouts
-from nlpexp.tasks.tagging.cutting import Aligned, Cut, CutName, Cutter, Edges, aligned, has_raw_text, moved
+from nlpexp.tasks.tagging.cutting import Aligned, Cut, CutName, Cutter, aligned, has_raw_text
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
 from nlpexp.tasks.tagging.heads import TaggerHead
-from nlpexp.tasks.tagging.records import FIELDS, Sentence, given_layers, read_sentence, segment, words_around
+from nlpexp.tasks.tagging.records import CUT_FROM, FIELDS, Sentence, given_layers, read_sentence, segment, words_around
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, TagSet
 from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers
-from nlpexp.tasks.tagging.spans import Span, in_layers
+from nlpexp.tasks.tagging.spans import Span, in_words
 
 BASELINE_SENTENCES = 100_000
 
@@ -86,7 +86,8 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         return {"text" if isinstance(value, str) else "tokens": value}
 
     def as_row(self, record: Sentence) -> dict[str, Any]:
-        return {"id": record.id, "tokens": record.tokens, "tags": record.tags} | record.extras()
+        row = {"id": record.id, "tokens": record.tokens, "tags": record.tags} | record.extras()
+        return row if self.cutter.words_of(record) == record.tokens else row | {CUT_FROM: record.text}
 
     def content_of(self, record: Sentence) -> tuple[Any, Any]:
         words = record.tokens if record.text is None else segment(record.text, by_character=False)
@@ -222,20 +223,10 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
 
     def row_of(self, record: Sentence, view: Sentence, spans: dict[Span, float]) -> Prediction:
         """From the spans that were found in its view, each with its confidence. Words that were given stay whole."""
-        if record.text is not None:
-            record = view
-        elif view is not record:
-            edges = [Edges.of(side, self.tagset.by_character) for side in (view, record)]
-            spans = {new: spans[old] for layer in in_layers(spans) for old, new in moved(layer, *edges).items()}
-        tags, *nested = (self.tagset.scheme.tags(layer, len(record.tokens)) for layer in in_layers(spans))
-        text, starts = record.spelled_out(self.tagset.by_character)
-        entities = []
-        for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-            start, end = starts[span.start], starts[span.end - 1] + len(record.tokens[span.end - 1])
-            entity = {"type": span.type, "text": text[start:end], "start": start, "end": end, "words": list(span[1:])}
-            entities.append(entity | {"confidence": round(spans[span], 4)})
-        row = {"text": text, "tokens": record.tokens, "tags": tags, "entities": entities}
-        return row | {NESTED: nested} if self.keeps_nested else row
+        text, words = record.written(self.tagset.by_character), (record if record.text is None else view).tokens
+        if words != view.tokens:
+            spans = in_words(spans, text, view.tokens, words)
+        return layouts.span_row(self.tagset.scheme, text, words, spans, nested=self.keeps_nested)
 
     def aligned(self, record: Sentence, row: Prediction) -> Aligned:
         return aligned(self.tagset, record, row.get("tokens", record.tokens), _layers(row))

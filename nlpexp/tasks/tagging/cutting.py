@@ -4,10 +4,10 @@ A record is the reference, and its words end wherever a gold span does. The mode
 record's `view`, whose units follow from the input alone.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from nlpexp.data.language import CJK
 from nlpexp.tasks.frame import pieces_with_offsets
 from nlpexp.tasks.tagging.records import Sentence, segment
 from nlpexp.tasks.tagging.schemes import Scheme, TagSet
-from nlpexp.tasks.tagging.spans import Span
+from nlpexp.tasks.tagging.spans import Edges, first_words, moved
 
 CutName = Literal["words", "parts", "pieces", "characters"]
 
@@ -54,32 +54,6 @@ class Cut:
         return cls(**state.get("cut", {"closes_lines": False}))
 
 
-class Edges(NamedTuple):
-    """Of a sentence's words, in its text."""
-
-    starts: list[int]
-    ends: list[int]
-
-    @classmethod
-    def of(cls, sentence: Sentence, by_character: bool) -> "Edges":
-        starts = sentence.spelled_out(by_character)[1]
-        return cls(starts, [start + len(word) for start, word in zip(starts, sentence.tokens, strict=True)])
-
-    def place(self, span: Span) -> tuple[int, int]:
-        return self.starts[span.start], self.ends[span.end - 1]
-
-
-def moved(layer: Iterable[Span], source: Edges, target: Edges) -> dict[Span, Span]:
-    """Each span as the target's words that it touches. Of two that share such a word, the first keeps it."""
-    found, taken = {}, 0
-    for span in layer:
-        start, end = source.place(span)
-        first, stop = max(taken, bisect_right(target.ends, start)), bisect_left(target.starts, end)
-        if first < stop:
-            found[span], taken = Span(span.type, first, stop), stop
-    return found
-
-
 def retagged(scheme: Scheme, layers: Sequence[list[str]], source: Edges, target: Edges) -> list[list[str]]:
     if not scheme.has_spans:
         return [[tags[bisect_right(source.starts, start) - 1] for start in target.starts] for tags in layers]
@@ -97,39 +71,42 @@ def aligned(tagset: TagSet, record: Sentence, tokens: list[str], found: list[lis
     gold = tagset.gold(record)
     if record.text is None or tokens == record.tokens:
         return Aligned(record.tokens, gold, found)
-    true, cut = (Edges.of(side, tagset.by_character) for side in (record, replace(record, tokens=tokens)))
+    true, cut = (side.edges(tagset.by_character) for side in (record, replace(record, tokens=tokens)))
     starts = sorted({*true.starts, *cut.starts})
     words = [record.text[start:stop].rstrip() for start, stop in pairwise([*starts, len(record.text)])]
     both = Edges(starts, [start + len(word) for start, word in zip(starts, words, strict=True)])
     return Aligned(words, retagged(tagset.scheme, gold, true, both), retagged(tagset.scheme, found, cut, both))
 
 
-class Cutter:
-    """A unit is spelt with a space before it, unless it continues a run of letters."""
+def cut_word(word: str, cut: Cut, piece_ends: Callable[[str], Iterable[int] | None]) -> list[str]:
+    """Its units, each spelt with a space before it unless it continues a run of letters.
 
+    `piece_ends` gives the offsets at which a text's pieces end, or None if one is unknown to the tokenizer.
+    """
+    units = []
+    for part in PART.findall(word):
+        pieces = [part] if cut.name == "parts" else _GRAPHEME.findall(part)
+        # WordPiece gives up on a whole run that is long or odd, which then stays in characters.
+        if cut.name == "pieces" and len(pieces) > 1 and (found := piece_ends(f" {part}")) is not None:
+            ends = set(accumulate(map(len, pieces))) & {end - 1 for end in found}
+            pieces = [part[start:end] for start, end in pairwise(sorted({0, *ends, len(part)}))]
+        is_open = SYLLABLE.match(part) and not cut.knows_spaces
+        units += [pieces[0] if is_open else f" {pieces[0]}", *pieces[1:]]
+    return units or [f" {word}"]
+
+
+def line_offsets(text: str) -> list[int]:
+    return [end.start() for end in LINE_END.finditer(text)]
+
+
+class Cutter:
     def __init__(self, cut: Cut, tagset: TagSet, tokenizer: Any) -> None:
         self.cut, self.tagset, self.tokenizer = cut, tagset, tokenizer
-        self._units = lru_cache(WORDS_REMEMBERED)(self._cut_word)
+        self._units = lru_cache(WORDS_REMEMBERED)(partial(cut_word, cut=cut, piece_ends=self._piece_ends))
 
-    def _cut_word(self, word: str) -> list[str]:
-        units = []
-        for part in PART.findall(word):
-            first, *rest = self._cut_part(part)
-            is_open = SYLLABLE.match(part) and not self.cut.knows_spaces
-            units += [first if is_open else f" {first}", *rest]
-        return units or [f" {word}"]
-
-    def _cut_part(self, part: str) -> list[str]:
-        if self.cut.name == "parts":
-            return [part]
-        characters = _GRAPHEME.findall(part)
-        if self.cut.name == "characters" or len(characters) == 1:
-            return characters
-        [(ids, offsets)] = pieces_with_offsets(self.tokenizer, [f" {part}"])
-        if self.tokenizer.unk_token_id in ids.tolist():  # WordPiece gives up on a whole run that is long or odd
-            return characters
-        ends = set(accumulate(map(len, characters))) & set((offsets[:, 1] - 1).tolist())
-        return [part[start:end] for start, end in pairwise(sorted({0, *ends, len(part)}))]
+    def _piece_ends(self, text: str) -> list[int] | None:
+        [(ids, offsets)] = pieces_with_offsets(self.tokenizer, [text])
+        return None if self.tokenizer.unk_token_id in ids.tolist() else offsets[:, 1].tolist()
 
     def spelt(self, words: Iterable[str]) -> list[str]:
         if self.cut.name == "words":
@@ -156,22 +133,20 @@ class Cutter:
         by_character = self.tagset.by_character
         view = replace(record, tokens=units, text=record.spelled_out(by_character)[0], lines=())
         if record.tags:
-            edges = (Edges.of(side, by_character) for side in (record, view))
+            edges = (side.edges(by_character) for side in (record, view))
             view.tags, *view.nested = retagged(self.tagset.scheme, record.layers, *edges)
         return view
 
     def line_starts(self, record: Sentence, view: Sentence) -> list[int]:
         """The first unit of each line but the first."""
-        if not (self.cut.closes_lines and record.text and LINE_END.search(record.text)):
-            return []
-        starts = view.spelled_out(self.tagset.by_character)[1]
-        return sorted({bisect_left(starts, end.start()) for end in LINE_END.finditer(record.text)} - {0, len(starts)})
+        ends = line_offsets(record.text) if self.cut.closes_lines and record.text else []
+        return first_words(ends, view.spelled_out(self.tagset.by_character)[1]) if ends else []
 
     def out_of_reach(self, record: Sentence) -> list[str]:
         """The text of each gold span that no prediction can equal."""
         if record.text is None or not record.tags or not self.tagset.has_spans:
             return []
-        true, cut = (Edges.of(side, self.tagset.by_character) for side in (record, self.view(record)))
+        true, cut = (side.edges(self.tagset.by_character) for side in (record, self.view(record)))
         starts, ends = set(cut.starts), set(cut.ends)
         return [
             record.text[start:end]

@@ -1,7 +1,8 @@
 """From logits to the most probable valid sequence of tags."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,17 @@ class Item(NamedTuple):
 
     logits: np.ndarray
     transitions: np.ndarray | None = None
+
+
+def spans_by_line(
+    find: Callable[[list[Item]], dict[Span, float]], items: Sequence[Item], line_starts: Sequence[int]
+) -> dict[Span, float]:
+    """Each line is decoded by itself, so no span crosses a line end."""
+    logits, found = np.concatenate([item.logits for item in items]), dict[Span, float]()
+    for first, stop in pairwise([0, *line_starts, len(logits)]):
+        line = find([items[0]._replace(logits=logits[first:stop])])
+        found |= {Span(kind, first + start, first + end): chance for (kind, start, end), chance in line.items()}
+    return found
 
 
 def same_type(labels: Sequence[str]) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The sentences of a raw text, the rows of a document, and its passages."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import groupby
@@ -12,7 +11,7 @@ from nlpexp.data.rows import Row, listed
 from nlpexp.data.splits import sample
 from nlpexp.tasks.tagging.records import AROUND, Sentence, segment, words_of
 from nlpexp.tasks.tagging.schemes import Scheme, spans_in
-from nlpexp.tasks.tagging.spans import in_layers
+from nlpexp.tasks.tagging.spans import first_words, in_layers
 
 ROWS_SAMPLED = 1000
 STRETCH, LOOKAHEAD = 4000, 1000  # characters
@@ -24,9 +23,9 @@ class Passage(Sentence):
     __slots__ = ()
 
 
-def _boundaries(text: str) -> Iterator[int]:
+def sentence_offsets(text: str) -> Iterator[int]:
     """A stretch at a time, since sentencex takes quadratic time on a long line of Chinese."""
-    at = 0
+    text, at = text.encode(errors="replace").decode(), 0  # sentencex refuses a lone surrogate
     while True:
         stretch = text[at : at + STRETCH]
         found = [part["start_index"] for part in get_sentence_boundaries("en", stretch)]
@@ -41,8 +40,7 @@ def _boundaries(text: str) -> Iterator[int]:
 def sentence_starts(sentence: Sentence, by_character: bool) -> list[int]:
     """The first word of each but the first. The rules for English know the full stops of other scripts too."""
     text, starts = sentence.spelled_out(by_character)
-    found = _boundaries(text.encode(errors="replace").decode())  # sentencex refuses a lone surrogate
-    return sorted({bisect_left(starts, start) for start in found} - {0, len(starts)})
+    return first_words(sentence_offsets(text), starts)
 
 
 def share_of_several(train: Sequence[Sentence], by_character: bool) -> float:

@@ -11,9 +11,27 @@ from nlpexp.data.graph.linking import Linker
 from nlpexp.data.lexicon import Lexicon
 from nlpexp.tasks.frame import LINK_SHIFT, Frame, carried, id_columns, pieces_of, room_beside
 from nlpexp.tasks.tagging.records import Sentence
-from nlpexp.tasks.windows import widened, windows_with_context
+from nlpexp.tasks.windows import Window, widened, windows_with_context
 
 WORDS_REMEMBERED = 500_000
+
+
+def continuing(vocabulary: Any, unit: str, ids: list[int]) -> list[int]:
+    """A unit's pieces inside a word, from those that it has as a word of its own."""
+    prefix = getattr(vocabulary.model, "continuing_subword_prefix", None) or ""
+    whole = vocabulary.token_to_id(prefix + unit)
+    if whole is not None and vocabulary.decode([whole]).endswith(unit):  # a byte may be spelt like a letter
+        return [whole]
+    if not (first := vocabulary.id_to_token(ids[0]).lstrip("Ġ▁")):
+        return ids[1:]
+    return [vocabulary.token_to_id(prefix + first) or ids[0], *ids[1:]]
+
+
+def windows_between(sizes: Sequence[int], bounds: Sequence[int], room: int, overlap: float) -> Iterator[Window]:
+    """Of words with so many pieces. Each stretch between two `bounds` has windows of its own."""
+    for first, stop in pairwise(bounds):
+        for window in windows_with_context(sizes[first:stop], room, overlap):
+            yield Window(*(range(first + part.start, first + part.stop) for part in window))
 
 
 class WindowEncoder:
@@ -32,19 +50,9 @@ class WindowEncoder:
             self._pieces.clear()
         new = list({unit for unit in units if unit not in self._pieces})
         as_words = pieces_of(self.tokenizer, [" " + unit.removeprefix(" ") for unit in new])
-        for unit, ids in zip(new, as_words, strict=True):
-            self._pieces[unit] = ids if unit[0] == " " or not ids else self._continuing(unit, ids)
-
-    def _continuing(self, unit: str, ids: list[int]) -> list[int]:
-        """Its pieces inside a word, from those that it has as a word of its own."""
         vocabulary = self.tokenizer.backend_tokenizer
-        prefix = getattr(vocabulary.model, "continuing_subword_prefix", None) or ""
-        whole = vocabulary.token_to_id(prefix + unit)
-        if whole is not None and vocabulary.decode([whole]).endswith(unit):  # a byte may be spelt like a letter
-            return [whole]
-        if not (first := vocabulary.id_to_token(ids[0]).lstrip("Ġ▁")):
-            return ids[1:]
-        return [vocabulary.token_to_id(prefix + first) or ids[0], *ids[1:]]
+        for unit, ids in zip(new, as_words, strict=True):
+            self._pieces[unit] = ids if unit[0] == " " or not ids else continuing(vocabulary, unit, ids)
 
     def encode(
         self,
@@ -73,11 +81,7 @@ class WindowEncoder:
             words = _with_names(words, sentence, self.linker, lexicon, by_character)
         shift, words = len(before), before + words + after
         sizes, bounds = [len(pieces) for pieces in words], [shift + at for at in (0, *cuts, len(labels))]
-        windows = [
-            [range(first + part.start, first + part.stop) for part in window]
-            for first, stop in pairwise(bounds)
-            for window in windows_with_context(sizes[first:stop], self.room, self.overlap)
-        ]
+        windows = list(windows_between(sizes, bounds, self.room, self.overlap))
         if len(windows) > len(cuts) + 1:
             findings.add("windowed", sentence.place, "Sentences above task.max_length are read in overlapping windows")
         for seen, owned in windows:

@@ -25,6 +25,7 @@ from nlpexp.tasks.label_heads import WORDS_FILE, TaskHead, WordsHead
 from nlpexp.tasks.label_words import SEARCH
 from nlpexp.tasks.tagging import label_words, span_head
 from nlpexp.tasks.tagging.decoding import Item, TagDecoder, same_type
+from nlpexp.tasks.tagging.export import classifier
 from nlpexp.tasks.tagging.label_words import Calibration
 from nlpexp.tasks.tagging.models import CalibratedTagger, LabelWordTagger, LinearTagger, Tagger, TypeTagger
 from nlpexp.tasks.tagging.planning import CALIBRATED
@@ -34,6 +35,7 @@ from nlpexp.tasks.tagging.spans import Span
 
 IMPLIED_TAG_WEIGHT = 0.02  # keeps B and I apart for readers of an export, who take the best tag
 EXAMPLES_COUNTED = 10_000
+UNREAD_LAG = 10.0  # in logits
 
 
 class TaggerHead(TaskHead):
@@ -100,19 +102,27 @@ class TaggerHead(TaskHead):
         words = self.words
         return [label[2:] for label in words if label[0] == "B" and words[label] == words.get("I" + label[1:])]
 
+    def decoder_settings(self) -> dict[str, Any]:
+        """The arguments of its decoder, as JSON."""
+        task, scheme = self.task, self.task.tagset.scheme
+        return {
+            "labels": task.labels,
+            "has_spans": scheme.has_spans,
+            "search": task.decoding == "viterbi",
+            "implied": task.rules.implied,
+            "shared": self.shared_types(),
+            "joined": task.rules.spans.joined,
+            "merging": task.types if scheme.name == "IO" else [],
+            "bonus": task.bonus if scheme.has_spans else 0.0,
+        }
+
     @cached_property
     def tag_decoder(self) -> TagDecoder:
-        task, scheme = self.task, self.task.tagset.scheme
-        return TagDecoder(
-            task.labels,
-            has_spans=scheme.has_spans,
-            search=task.decoding == "viterbi",
-            implied=task.rules.implied,
-            shared=self.shared_types(),
-            joined=task.rules.spans.joined,
-            merging=task.types if scheme.name == "IO" else (),
-            bonus=task.bonus if scheme.has_spans else 0.0,
-        )
+        return TagDecoder(**self.decoder_settings())
+
+    def plain_columns(self, format: str) -> list[int] | None:
+        """For each label, its output in an export that is a token classifier, with the span bonus in its bias."""
+        return None
 
     def spans(self, outputs: Sequence[Item]) -> dict[Span, float]:
         """With the confidence in each."""
@@ -189,6 +199,29 @@ class LinearHead(TaggerHead):
             weight[self._rows("B", shared)] = weight[self._rows("I", shared)]
             weight[self._rows("I", grown)] = weight[self._rows("B", grown)]
         return rows if shared or grown else {}
+
+    def plain_columns(self, format: str) -> list[int] | None:
+        return None if format == "onnx" else self._output_of()
+
+    def fold(self, model: Any) -> None:
+        """An output that is never read has not been trained, so it must not win elsewhere."""
+        unread, read = (self._rows(mark, self.shared_types()) for mark in "BI")
+        layer = self._output_layer(model)
+        if unread:
+            layer.weight.data[unread] = layer.weight.data[read]
+            layer.bias.data[unread] = layer.bias.data[read] - UNREAD_LAG
+        model.backbone.model.config.span_bonus = bonus = self.decoder_settings()["bonus"]
+        self._favour_spans(model, bonus)
+
+    def read_plain(self, model: Any, folder: Path) -> None:
+        self._favour_spans(model, -getattr(self.task.pretrained.config, "span_bonus", 0.0))  # decoding adds it
+
+    def _favour_spans(self, model: Any, bonus: float) -> None:
+        if bonus:
+            self._output_layer(model).bias.data[0] -= bonus
+
+    def _output_layer(self, model: Any) -> Any:
+        return model.backbone.model.get_submodule(head_layers(model.backbone.model)[1])
 
 
 class LabelWordsHead(TaggerHead, WordsHead):
@@ -284,14 +317,32 @@ class LabelWordsHead(TaggerHead, WordsHead):
             stand_in=task.pretrained.tokenizer.mask_token_id or task.encoder.unknown,
         )
 
+    def plain_columns(self, format: str) -> list[int] | None:
+        if not (format == "hf" and self.calibration and classifier.can_classify(self.task.pretrained.config)):
+            return None
+        names = self._plain_names()
+        return list(map(list(dict.fromkeys(names)).index, names))
+
+    def _plain_names(self) -> list[str]:
+        """A pipeline joins neighbouring words that are I of one type, so a type with one logit has only that tag."""
+        task = self.task
+        single = [*self.shared_types(), *task.rules.spans.joined] if task.tagset.has_spans else []
+        renamed = {BIO.spell("B", kind): BIO.spell("I", kind) for kind in single}
+        return [renamed.get(label, label) for label in task.labels]
+
     def write_plain(self, model: Any, folder: Path) -> None:
         if not self.calibration:
             super().write_plain(model, folder)
             return
         model.head.vocabulary.give_back(model.backbone)
         plain, tokenizer = model.backbone.plain(), self.task.pretrained.load_tokenizer()
-        tokens = label_words.add_label_tokens(plain, tokenizer, self.task.labels, self.words, self.calibration)
+        weights, biases = classifier.label_rows(plain, self.task.labels, self.words, self.calibration)
+        tokens = classifier.add_label_tokens(plain, tokenizer, self.task.labels, weights, biases)
         write_json(folder / WORDS_FILE, tokens)
+        if self.plain_columns("hf"):
+            biases[0] -= self.decoder_settings()["bonus"]
+            rows = {name: row for row, name in enumerate(self._plain_names())}
+            classifier.add_classifier(plain, list(rows), weights[[*rows.values()]], biases[[*rows.values()]])
         for part in (plain, tokenizer):
             part.save_pretrained(folder)
 
@@ -325,11 +376,14 @@ class SpanHead(TaggerHead):
     def output_names(self) -> list[str]:
         return span_head.output_names(self.task.types)
 
-    @cached_property
-    def span_decoder(self) -> span_head.SpanDecoder:
+    def decoder_settings(self) -> dict[str, Any]:
         task, stats = self.task, self.task.rules.spans
         widest = min(max(span_head.LEAST_WIDTH, stats.longest), task.encoder.room)
-        return span_head.SpanDecoder(task.types, widest, stats.overlap, task.bonus)
+        return {"types": task.types, "widest": widest, "overlap": stats.overlap, "bonus": task.bonus}
+
+    @cached_property
+    def span_decoder(self) -> span_head.SpanDecoder:
+        return span_head.SpanDecoder(**self.decoder_settings())
 
     def finish(self, examples: Iterable[Example], sentence: Sentence, findings: Findings) -> Iterator[Example]:
         return self.span_decoder.with_targets(examples, self.task.tagset.gold_spans(sentence), findings, sentence.place)

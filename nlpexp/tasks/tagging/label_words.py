@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.splits import sample
-from nlpexp.errors import ConfigError
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.label_words import VocabularyHead
@@ -49,7 +48,6 @@ ITERATIONS = 100
 LEAST_SPREAD, MOST_SPREAD, SPANS_AT_LEAST_SPREAD = 0.7, 3.0, 100
 LEAST_REACH = 9.0  # the features are normalised, so the scale bounds how far training can move a logit
 BIAS_SPREAD = 3.0  # around their mean; it keeps the bias of a label without examples finite
-LEAD = 100.0  # of an export's label tokens over all others
 
 Words = Mapping[str, Sequence[int]]
 
@@ -252,22 +250,3 @@ def _biases(logits: Tensor, targets: Tensor, *, has_outside: bool) -> list[float
 
     minimize(objective, [shifts], iterations=ITERATIONS, history=ITERATIONS)
     return (shifts.detach() - means).tolist()
-
-
-@torch.no_grad()
-def add_label_tokens(
-    model: Any, tokenizer: Any, labels: Sequence[str], words: Words, fit: Calibration
-) -> dict[str, list[str]]:
-    """Give a plain masked LM a token for each label, `O` too, whose logit is that label's. Returns them by label."""
-    if model.get_output_embeddings().bias is None:
-        raise ConfigError("This masked LM has no bias that could hold the label words' calibration. Use format=onnx.")
-    tokens = {label: f"<label:{label}>" for label in labels}
-    tokenizer.add_tokens(list(tokens.values()), special_tokens=True)
-    model.resize_token_embeddings(max(len(tokenizer), model.config.vocab_size), mean_resizing=False)
-    decoder = model.get_output_embeddings()
-    for label, id in zip(tokens, tokenizer.convert_tokens_to_ids(list(tokens.values())), strict=True):
-        decoder.weight[id], decoder.bias[id] = 0, LEAD
-        if ids := list(words.get(label, ())):
-            decoder.weight[id] = fit.scale * decoder.weight[ids].mean(0)
-            decoder.bias[id] += fit.scale * decoder.bias[ids].mean() + fit.biases[label]
-    return {label: [token] for label, token in tokens.items()}

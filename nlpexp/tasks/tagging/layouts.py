@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from nlpexp.data.formats.layers import NESTED
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.shapes import Prediction
 from nlpexp.tasks.tagging.schemes import BIO, Scheme, spans_in
 from nlpexp.tasks.tagging.scoring import Layers
-from nlpexp.tasks.tagging.spans import Span
+from nlpexp.tasks.tagging.spans import Edges, Span, in_layers
 
 WORDS_SHOWN = 40
 
@@ -17,6 +18,18 @@ def spans_of(scheme: Scheme, layers: Layers) -> list[Span]:
     if not scheme.has_spans:
         return [Span(tag, at, at + 1) for at, tag in enumerate(layers[0])]
     return spans_in(scheme, layers)
+
+
+def span_row(scheme: Scheme, text: str, words: list[str], spans: dict[Span, float], *, nested: bool) -> Prediction:
+    """A row of `predict`, from spans of words with their confidences."""
+    tags, *inner = (scheme.tags(layer, len(words)) for layer in in_layers(spans))
+    edges, entities = Edges.of(text, words), []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        start, end = edges.place(span)
+        entity = {"type": span.type, "text": text[start:end], "start": start, "end": end, "words": list(span[1:])}
+        entities.append(entity | {"confidence": round(spans[span], 4)})
+    row = {"text": text, "tokens": words, "tags": tags, "entities": entities}
+    return row | {NESTED: inner} if nested else row
 
 
 def bracketed(tokens: Sequence[str], spans: Sequence[Span], joint: str) -> str:

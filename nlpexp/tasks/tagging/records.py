@@ -16,9 +16,11 @@ from nlpexp.data.rows import Field, Record, Row, listed
 from nlpexp.data.spans import are_spans
 from nlpexp.errors import DataError
 from nlpexp.tasks.tagging.formats import FORMATS
-from nlpexp.tasks.tagging.spans import tag_by_spans
+from nlpexp.tasks.tagging.spans import Edges, tag_by_spans, word_starts
 
 AROUND = ("words_before", "words_after")
+CUT_FROM = "cut_from"
+"""The raw text of a row whose words were cut at its spans, and so give them away."""
 FIELDS = (
     Field("tokens", aliases=("words", "token", "word"), content="words", unless="text", formats=FORMATS),
     Field(
@@ -34,7 +36,7 @@ FIELDS = (
     Field(UNITS_COLUMN),
     Field(NESTED, content="layers"),
     Field("document", fallbacks=("document_id", "doc_id", "doc")),
-    *map(Field, AROUND),
+    *map(Field, (*AROUND, CUT_FROM)),
 )
 
 _LETTER = rf"(?:(?!{CJK})\w)"
@@ -81,14 +83,15 @@ class Sentence(Record):
     def place_of(self, word: int) -> str:
         return f"{self.place.rpartition(':')[0]}:{self.lines[word]}" if self.lines else self.place
 
+    def written(self, by_character: bool) -> str:
+        return self.text if self.text is not None else ("" if by_character else " ").join(self.tokens)
+
     def spelled_out(self, by_character: bool) -> tuple[str, list[int]]:
         """The text, and where in it each word starts."""
-        text = self.text if self.text is not None else ("" if by_character else " ").join(self.tokens)
-        starts, position = [], 0
-        for token in self.tokens:
-            starts.append(text.index(token, position))
-            position = starts[-1] + len(token)
-        return text, starts
+        return (text := self.written(by_character)), word_starts(text, self.tokens)
+
+    def edges(self, by_character: bool) -> Edges:
+        return Edges.of(self.written(by_character), self.tokens)
 
 
 def segment(text: str, by_character: bool) -> list[str]:
@@ -143,11 +146,19 @@ def read_sentence(row: Row, id: str | int, *, by_character: bool, tag_names: Seq
         tokens = _items(words if text is None else text, "tokens", row)
         if len(tokens) != len(tags) and isinstance(text, str) and len(text) == len(tags):
             tokens = list(text)
-        text = None
+        text = _cut_from(row, tokens)
     tags = _named(tags, tokens, tag_names, row)
     return Sentence(
         id=id, place=row.place(), labelled=bool(tags), tokens=tokens, tags=tags, text=text, lines=row.item_lines
     )
+
+
+def _cut_from(row: Row, tokens: list[str]) -> str | None:
+    if not (text := row.values.get(CUT_FROM)):
+        return None
+    if not isinstance(text, str) or "".join(text.split()) != "".join(tokens):
+        raise DataError(f"{row.place()}: the words do not spell {CUT_FROM}, {text!r:.60}. Mend it, or remove it.")
+    return text
 
 
 def _named(tags: list[str], tokens: list[str], tag_names: Sequence[str] | None, row: Row) -> list[str]:

@@ -1,5 +1,6 @@
 """Spans of words: from character spans, into layers in which none overlap, and how those of train lie."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -36,6 +37,51 @@ def in_layers(spans: Iterable[S]) -> list[list[S]]:
             layers.append(room := [])
         room.append(span)
     return layers
+
+
+def word_starts(text: str, words: Iterable[str]) -> list[int]:
+    starts, position = [], 0
+    for word in words:
+        starts.append(text.index(word, position))
+        position = starts[-1] + len(word)
+    return starts
+
+
+def first_words(offsets: Iterable[int], starts: Sequence[int]) -> list[int]:
+    """The words, of those at `starts`, that open a new stretch at one of the offsets."""
+    return sorted({bisect_left(starts, offset) for offset in offsets} - {0, len(starts)})
+
+
+class Edges(NamedTuple):
+    """Of a sentence's words, in its text."""
+
+    starts: list[int]
+    ends: list[int]
+
+    @classmethod
+    def of(cls, text: str, words: Sequence[str]) -> "Edges":
+        starts = word_starts(text, words)
+        return cls(starts, [start + len(word) for start, word in zip(starts, words, strict=True)])
+
+    def place(self, span: Span) -> tuple[int, int]:
+        return self.starts[span.start], self.ends[span.end - 1]
+
+
+def moved(layer: Iterable[Span], source: Edges, target: Edges) -> dict[Span, Span]:
+    """Each span as the target's words that it touches. Of two that share such a word, the first keeps it."""
+    found, taken = {}, 0
+    for span in layer:
+        start, end = source.place(span)
+        first, stop = max(taken, bisect_right(target.ends, start)), bisect_left(target.starts, end)
+        if first < stop:
+            found[span], taken = Span(span.type, first, stop), stop
+    return found
+
+
+def in_words(spans: dict[Span, float], text: str, units: Sequence[str], words: Sequence[str]) -> dict[Span, float]:
+    """Spans of units, as spans of the words that they were cut from."""
+    edges = Edges.of(text, units), Edges.of(text, words)
+    return {new: spans[old] for layer in in_layers(spans) for old, new in moved(layer, *edges).items()}
 
 
 def tag_by_spans(

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-import numpy as np
 import torch
 from annotated_types import Interval
 from pydantic import FiniteFloat, PositiveInt
@@ -26,20 +24,22 @@ from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel, by_fold
+from nlpexp.tasks.protocols import Usage
 from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Prediction
 from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
 from nlpexp.tasks.tagging.cutting import CutName, Reach
-from nlpexp.tasks.tagging.decoding import DecodingRules, Item
+from nlpexp.tasks.tagging.decoding import DecodingRules, Item, spans_by_line
 from nlpexp.tasks.tagging.documents import Passage, sentence_starts, share_of_several
 from nlpexp.tasks.tagging.encoding import WindowEncoder
+from nlpexp.tasks.tagging.export.usage import usage_of
 from nlpexp.tasks.tagging.heads import HEADS
 from nlpexp.tasks.tagging.label_words import Evidence
 from nlpexp.tasks.tagging.lexicon_prior import WEIGHTS, Prior, word_marks
 from nlpexp.tasks.tagging.models import TRANSITIONS
-from nlpexp.tasks.tagging.records import Sentence
+from nlpexp.tasks.tagging.records import AROUND, Sentence
 from nlpexp.tasks.tagging.schemes import OUTSIDE, TagSet
-from nlpexp.tasks.tagging.spans import Span, SpanStats
+from nlpexp.tasks.tagging.spans import SpanStats
 
 ENCODE_BATCH = 1000
 ROWS_FOR_THE_CUT = 1000
@@ -328,17 +328,10 @@ class Tagging(TaggedCorpus):
         view = self.cutter.view(record)
         outputs = self._with_prior(record, view, outputs, weight)
         if self.tagset.has_spans:
-            return self.row_of(record, view, self._spans(outputs, self.cutter.line_starts(record, view)))
+            spans = spans_by_line(self.output_head.spans, outputs, self.cutter.line_starts(record, view))
+            return self.row_of(record, view, spans)
         tags, chances = self.output_head.tag_decoder.tags(outputs)
         return {"tokens": view.tokens, "tags": tags, "confidence": chances.round(4).tolist()}
-
-    def _spans(self, outputs: Sequence[Item], line_starts: Sequence[int]) -> dict[Span, float]:
-        """Each line is decoded by itself, so no span crosses a line end."""
-        logits, found = np.concatenate([item.logits for item in outputs]), dict[Span, float]()
-        for first, stop in pairwise([0, *line_starts, len(logits)]):
-            line = self.output_head.spans([outputs[0]._replace(logits=logits[first:stop])])
-            found |= {Span(kind, first + start, first + end): chance for (kind, start, end), chance in line.items()}
-        return found
 
     def doubt(self, record: Sentence, outputs: Sequence[Item]) -> Doubt:
         """By the word whose tag is believed least, or the span."""
@@ -348,6 +341,14 @@ class Tagging(TaggedCorpus):
         return Doubt(record.spelled_out(self.tagset.by_character)[0], gold[0], found[0], round(float(1 - belief), 6))
 
     # Export
+
+    def usage(self, format: str) -> Usage:
+        return usage_of(self, format)
+
+    def example_input(self, record: Sentence) -> dict[str, Any]:
+        """As raw text, which takes more of the example than words do."""
+        around = {name: words for name, words in record.extras().items() if name in AROUND}
+        return {"text": record.written(self.tagset.by_character)} | around
 
     def write_plain(self, model: Any, folder: Path) -> None:
         super().write_plain(model, folder)

@@ -14,10 +14,12 @@ from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import spans_of
 from nlpexp.inference.assembly import assemble, load_backbone
+from nlpexp.inference.export import example
 from nlpexp.runs.preparation import prepare
 from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, short, succeed, train, write
+from tests.support.examples import readme_code
 from tests.support.tiny import SAMPLES, SCRATCH, tiny
 
 knowledge = CASES["knowledge"].overrides
@@ -244,6 +246,10 @@ def test_export_is_the_plain_encoder(run):
     _, info = transformers.AutoModelForMaskedLM.from_pretrained("hf", output_loading_info=True)
     assert not info["missing_keys"] and not info["unexpected_keys"]
     assert json.loads(Path("hf/export_check.json").read_text())["largest_difference"] < 1e-3
+    [row] = map(json.loads, example.run_script(Path("hf/example.py"), write("a.txt", "Onion soup.")).splitlines())
+    [states] = transformers.pipeline("feature-extraction", "hf")("Onion soup.")
+    np.testing.assert_allclose(row["embedding"], np.mean(states, 0), atol=1e-5)
+    assert len(readme_code("hf")["guesses"]) == 5
     assert prepare(resolve(short("model.name=hf"))).pretrained.linker is None
 
 

@@ -17,7 +17,7 @@ from nlpexp.tasks.tagging.planning import Inherited, plan_cut
 from nlpexp.tasks.tagging.records import Sentence, segment
 from nlpexp.tasks.tagging.schemes import TagSet
 from nlpexp.tasks.tagging.spans import tag_by_spans
-from tests.support.commands import found, train, write
+from tests.support.commands import found, read_rows, refusal, short, succeed, train, write
 from tests.support.tagging import LEARN, own
 from tests.support.tiny import byte_pairs, word_pieces
 
@@ -80,6 +80,16 @@ def test_a_span_out_of_reach_is_a_miss():
     assert run.metrics["test"]["f1"] == model.evaluate(rows)["f1"] == f1_of_raw_text(model, rows) == 0.5
     assert run.metrics["test"]["errors/boundary"] == found(run.report, "test", "spans_out_of_reach")[0]["count"] == 4
     assert run.json("baselines.json")["dictionary"]["test"]["f1"] == 0.5
+
+
+def test_rows_that_a_run_writes_do_not_give_their_spans_away():
+    keys = (*files(rows_in("turkish without apostrophes")), *LEARN, "task.cut=words")
+    run = train(*keys, "export=hf")
+    succeed("prepare", *short(*keys), "output=read.jsonl")
+    assert nlpexp.load(run.folder).evaluate("read.jsonl")["f1"] == 0.5
+    assert run.json("export/hf/export_check.json")["export"]["score"] == 0.5
+    [row, *_] = read_rows("read.jsonl")
+    assert "do not spell" in refusal("evaluate", "run=run", "input=" + write("a.jsonl", [row | {"cut_from": "Elif"}]))
 
 
 def test_a_corpus_of_thai_words_tags_raw_text():

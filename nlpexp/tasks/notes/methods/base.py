@@ -100,4 +100,12 @@ class Method(ABC):
         return 10 * outputs.vectors  # unit vectors, brought to the size of logits
 
     @abstractmethod
+    def example_settings(self) -> dict[str, Any]:
+        """For an export's example, as JSON."""
+
+    def _sizes(self) -> dict[str, Any]:
+        """Those of its `prompts`."""
+        return {"limit": self.limit} | {key: getattr(self.settings, key) for key in ("title_tokens", "body_tokens")}
+
+    @abstractmethod
     def write_plain(self, model: Any, folder: Path) -> None: ...

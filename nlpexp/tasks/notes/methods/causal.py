@@ -1,7 +1,7 @@
 """A causal language model, which writes a note's category and tags after its marker."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, TaskModel
 from nlpexp.tasks.notes.examples import asks_tags, unpack, views
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
-from nlpexp.tasks.notes.methods.causal_model import CausalModel, Outputs
+from nlpexp.tasks.notes.methods.causal_model import CausalModel, Outputs, Request
 from nlpexp.tasks.notes.methods.decoding import AnswerDecoder
 from nlpexp.tasks.notes.models import Head, pooling_shares
 from nlpexp.tasks.notes.prompts import MARKER, WORDINGS, Prompts
@@ -37,9 +37,28 @@ class CausalMethod(Method):
         super().__init__(settings, pretrained, limit, fitted)
         templates = {"category": settings.category_template, "tags": settings.tags_template}
         wording = replace(WORDINGS[fitted.language], **{key: text for key, text in templates.items() if text})
-        sizes = (limit, settings.title_tokens, settings.body_tokens)
-        prompts = Prompts(pretrained.tokenizer, *sizes, wording, fitted.vocabulary, settings.max_new_tokens)
-        self.decoder = AnswerDecoder(prompts, settings, fitted, self.tag_count)
+        if settings.constrain_tags is True and fitted.tags is None:
+            raise ConfigError("task.constrain_tags=true needs train's tags, which this run did not keep. Train again.")
+        prompts = Prompts(pretrained.tokenizer, wording=wording, **self._sizes())
+        self.decoder = AnswerDecoder(prompts, **self._decoder_settings())
+
+    def _sizes(self) -> dict[str, Any]:
+        return super()._sizes() | {"marker_id": self.fitted.vocabulary, "answer_tokens": self.settings.max_new_tokens}
+
+    def _decoder_settings(self) -> dict[str, Any]:
+        settings, fitted = self.settings, self.fitted
+        names = ["max_new_tokens", "num_beams", "do_sample", "repetition_penalty"]
+        if settings.do_sample:
+            names += ["temperature", "top_k", "top_p"]
+        is_closed = fitted.tags_recur if settings.constrain_tags == "auto" else settings.constrain_tags
+        return {
+            "options": {name: getattr(settings, name) for name in names},
+            "categories": fitted.categories,
+            "constrains_categories": settings.constrain_categories,
+            "shifts": fitted.shifts if settings.correct_prior else {},
+            "known_tags": fitted.tags if is_closed and fitted.tags else [],
+            "tag_count": self.tag_count,
+        }
 
     @staticmethod
     def check(settings: NoteSettings, pretrained: Pretrained, extra_tokens: int, max_length: int | None) -> None:
@@ -110,7 +129,18 @@ class CausalMethod(Method):
         built = [self.prompts.build(note) for example in examples for note in views(example)]
         tokens = Tokens.join([ids[: position + 1] for ids, position in built])
         asked = [unpack(example)[0] for example in examples if example["asked"]]
-        return Batch(self._inputs(tokens, [position for _, position in built]) | self.decoder.requests(asked))
+        return Batch(self._inputs(tokens, [position for _, position in built]) | self._requests(asked))
+
+    def _requests(self, notes: Sequence[Content]) -> dict[str, Request | None]:
+        def request(count: int | None, options: dict[str, Any]) -> Request:
+            tokens = Tokens.join([self.prompts.build(note, count)[0] for note in notes])
+            return Request(tokens, options, self.settings.sample_seed)
+
+        decoder = self.decoder
+        return {
+            "categories": request(None, decoder.category_options()) if notes and decoder.categories else None,
+            "tags": request(decoder.tag_count, decoder.tag_options()) if notes and decoder.tag_count else None,
+        }
 
     def answers(self, examples: Sequence[Example], outputs: Outputs) -> Iterator[Prediction]:
         categories, tags = map(self.decoder.category, outputs.categories), map(self.decoder.tags, outputs.tags)
@@ -138,6 +168,18 @@ class CausalMethod(Method):
         built = (self.prompts.build(self.prompts.shorten(note)[0]) for note in notes)
         features = features_of([ids[: position + 1] for ids, position in built], run, model.backbone.visit_tokens)
         return fit_projection(features, notes, known, len(model.head.projection), whiten=True, parts=model.parts)
+
+    def example_settings(self) -> dict[str, Any]:
+        return {
+            "writes": True,
+            "prompts": self._sizes(),
+            "wording": asdict(self.prompts.wording),
+            "decoder": self._decoder_settings(),
+            "averages": self.fitted.pooling in ("mean", "mean_and_input"),
+            "joins_input": self.fitted.pooling == "mean_and_input",
+            "samples": self.settings.do_sample,
+            "sample_seed": self.settings.sample_seed,
+        }
 
     @torch.no_grad()
     def write_plain(self, model: Any, folder: Path) -> None:

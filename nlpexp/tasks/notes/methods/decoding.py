@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from nlpexp.errors import ConfigError
-from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.frame import pieces_of
 from nlpexp.tasks.notes.labels import log_odds
-from nlpexp.tasks.notes.methods.causal_model import Request
 from nlpexp.tasks.notes.prompts import Prompts
-from nlpexp.tasks.notes.records import Content
-from nlpexp.tasks.notes.settings import NoteSettings
-from nlpexp.tasks.notes.state import NoteState
 
 Ids = tuple[int, ...]
 
@@ -78,43 +74,40 @@ class CategoryPrior:
         return logits
 
 
+@dataclass
 class AnswerDecoder:
-    def __init__(self, prompts: Prompts, settings: NoteSettings, fitted: NoteState, tag_count: int) -> None:
-        self.prompts, self.settings, self.tag_count = prompts, settings, tag_count
-        self._end = prompts.tokenizer.eos_token_id
-        self._categories = Trie({self._answer(name): name for name in fitted.categories})
-        is_shifted = settings.correct_prior and fitted.shifts
-        self._prior = CategoryPrior(self._categories.names, fitted.shifts) if is_shifted else None
-        if settings.constrain_tags is True and fitted.tags is None:
-            raise ConfigError("task.constrain_tags=true needs train's tags, which this run did not keep. Train again.")
-        is_closed = fitted.tags_recur if settings.constrain_tags == "auto" else settings.constrain_tags
-        self._tag_list = TagList(prompts, fitted.tags, tag_count) if is_closed and fitted.tags else None
+    """Its fields but the first are JSON."""
+
+    prompts: Prompts
+    options: dict[str, Any]
+    """Of transformers' `generate`."""
+    categories: Sequence[str]
+    constrains_categories: bool
+    shifts: Mapping[str, Sequence[float]]
+    known_tags: Sequence[str]
+    """Without any, tags are written freely."""
+    tag_count: int
+
+    def __post_init__(self) -> None:
+        self._end = self.prompts.tokenizer.eos_token_id
+        self._options = self.options | {"eos_token_id": self._end, "pad_token_id": self._end}
+        self._categories = Trie({self._answer(name): name for name in self.categories})
+        self._prior = CategoryPrior(self._categories.names, self.shifts) if self.shifts else None
+        self._tag_list = TagList(self.prompts, self.known_tags, self.tag_count) if self.known_tags else None
 
     def _answer(self, category: str) -> Ids:
-        if len(ids := self.prompts.answer([category])) > self.settings.max_new_tokens:
+        if len(ids := self.prompts.answer([category])) > self.prompts.answer_tokens:
             raise ConfigError(f"The category {category!r:.60} takes {len(ids)} tokens. Raise task.max_new_tokens.")
         return tuple(ids)
 
-    def requests(self, notes: Sequence[Content]) -> dict[str, Request | None]:
-        found: dict[str, Request | None] = {"categories": None, "tags": None}
-        if notes and self._categories.names:
-            rule: dict[str, Any] = {"logits_processor": [self._prior]} if self._prior else {}
-            if self.settings.constrain_categories:
-                rule["prefix_allowed_tokens_fn"] = self._allowed
-            found["categories"] = self._request(notes, None, rule)
-        if notes and self.tag_count:
-            rule = {"prefix_allowed_tokens_fn": self._tag_list.allowed} if self._tag_list else {}
-            found["tags"] = self._request(notes, self.tag_count, rule)
-        return found
+    def category_options(self) -> dict[str, Any]:
+        rule: dict[str, Any] = {"logits_processor": [self._prior]} if self._prior else {}
+        if self.constrains_categories:
+            rule["prefix_allowed_tokens_fn"] = self._allowed
+        return self._options | rule
 
-    def _request(self, notes: Sequence[Content], tag_count: int | None, rule: dict[str, Any]) -> Request:
-        names = ["max_new_tokens", "num_beams", "do_sample", "repetition_penalty"]
-        if self.settings.do_sample:
-            names += ["temperature", "top_k", "top_p"]
-        options = {name: getattr(self.settings, name) for name in names}
-        options |= {"eos_token_id": self._end, "pad_token_id": self._end} | rule
-        tokens = Tokens.join([self.prompts.build(note, tag_count)[0] for note in notes])
-        return Request(tokens, options, self.settings.sample_seed)
+    def tag_options(self) -> dict[str, Any]:
+        return self._options | ({"prefix_allowed_tokens_fn": self._tag_list.allowed} if self._tag_list else {})
 
     def _allowed(self, _row: int, so_far: Tensor) -> list[int]:
         return sorted(self._categories.next.get(tuple(so_far.tolist()), {self._end}))

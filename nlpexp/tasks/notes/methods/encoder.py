@@ -51,8 +51,7 @@ class EncoderMethod(Method):
 
     @cached_property
     def prompts(self) -> Texts:
-        sizes = self.limit, self.settings.title_tokens, self.settings.body_tokens
-        return Texts(self.pretrained.tokenizer, *sizes, self.fitted.prompt)
+        return Texts(self.pretrained.tokenizer, **self._sizes(), prompt=self.fitted.prompt)
 
     @cached_property
     def _labels(self) -> dict[str, list[str]]:
@@ -104,9 +103,13 @@ class EncoderMethod(Method):
         notes += [note.untagged() for note in asked if self._runs_twice(note)]
         return Batch(self._inputs([self.prompts.build(note)[0] for note in notes]))
 
+    def _prior(self) -> list[float]:
+        """Added to the categories' logits."""
+        shifts = self.fitted.shifts if self.settings.correct_prior else {}
+        return [log_odds(shifts, [name]) for name in self.fitted.categories]
+
     def answers(self, examples: Sequence[Example], outputs: Scored) -> Iterator[Prediction]:
-        names, tags, shifts = self._labels["categories"], self._labels["tags"], self.fitted.shifts
-        prior = torch.tensor([log_odds(shifts, [name]) if self.settings.correct_prior else 0.0 for name in names])
+        names, tags, prior = self._labels["categories"], self._labels["tags"], torch.tensor(self._prior())
         shown = list(map(views, examples))
         logits = outputs.logits.cpu()
         *parts, again = logits.split([*map(len, shown), len(logits) - sum(map(len, shown))])
@@ -156,6 +159,17 @@ class EncoderMethod(Method):
 
     def comparable(self, outputs: Scored) -> Tensor:
         return torch.cat([super().comparable(outputs), outputs.logits], 1)
+
+    def example_settings(self) -> dict[str, Any]:
+        return self._labels | {
+            "writes": False,
+            "prompts": self._sizes() | {"prompt": self.fitted.prompt},
+            "pooling": {"mode": self.fitted.pooling, "skipped": self.fitted.skipped},
+            "stages": self.fitted.stages,
+            "gain": GAIN,
+            "prior": self._prior(),
+            "tag_count": self.tag_count,
+        }
 
     def write_plain(self, model: Any, folder: Path) -> None:
         model.backbone.plain().save_pretrained(folder)

@@ -1,0 +1,1 @@
+"""An exported encoder, used without nlpexp."""

@@ -1,0 +1,1 @@
+"""An exported model of notes, used without nlpexp."""

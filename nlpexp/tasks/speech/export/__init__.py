@@ -1,0 +1,1 @@
+"""An exported recogniser, used without nlpexp."""
