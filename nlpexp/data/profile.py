@@ -17,7 +17,10 @@ Kind = Literal["empty", "object", "spans", "audio", "tags", "date", "constant", 
 
 FLAGS = dict.fromkeys(("0", "0.0", "false", "no"), False) | dict.fromkeys(("1", "1.0", "true", "yes", "x"), True)
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|\.\d+)([eE][-+]?\d+)?")
-DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:\d\d[\w:.+ -]*)?")
+_MONTH = r"(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAYS: tuple[str, ...] = (r"\d{4}[-/]\d\d?[-/]\d\d?", r"\d\d?[-/.]\d\d?[-/.]\d{4}", r"\d\d?/\d\d?/\d\d")
+_DAYS += (rf"(\w{{3,9}},? )?({_MONTH} +\d\d?,?|\d\d?[ -]{_MONTH})([ -]\d{{4}}|(?= \d\d:))",)
+DATE = re.compile(rf"({'|'.join(_DAYS)})(,?[T ]\d\d?:\d\d[\w:.+ -]{{0,30}})?")
 MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
 """How programs write that a cell has no value."""
 BLANKS = {"_", "-", "-X-"}
@@ -138,6 +141,11 @@ class Profile:
     @property
     def variety(self) -> float:
         return len(self.texts) / max(1, len(self.filled))
+
+    def goes_with(self, other: "Profile") -> bool:
+        """Whether the two spell the same things, as a class's number and its name do."""
+        own, others = (list(map(str, column.cells)) for column in (self, other))
+        return len(set(zip(own, others, strict=True))) == len(set(own)) == len(set(others))
 
     @cached_property
     def words(self) -> float:

@@ -90,6 +90,8 @@ class Field:
     suffixes: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
     """Names that count, in this order, only where no other does."""
+    telling: tuple[str, ...] = ()
+    """A column that fits, and has one of these words in its name, is a rival of one that only has an alias."""
     required: bool = False
     content: Literal["text", "second_text", "label", "audio", "words", "tags", "layers"] | None = None
     """What its column holds. A column is checked against it, and found by it where no name helps."""

@@ -40,6 +40,8 @@ def _place(item: dict[str, Any]) -> tuple[Any, Any]:
         for pair in (_alone(item.get(key)) for key in PAIRS):
             if isinstance(pair, list | tuple) and len(pair) == 2:
                 return pair[0], pair[1]
+        if isinstance(words := item.get("index"), list) and words and all(type(word) is int for word in words):
+            return (words[0], words[-1]) if words == list(range(words[0], words[0] + len(words))) else (None, None)
         start, end = item.get("offset"), None
     if end is None and type(start) is type(item.get("length")) is int:
         end = start + item["length"]

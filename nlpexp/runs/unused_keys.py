@@ -50,7 +50,7 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
         yield from ((f"dataset.{key}", use.reason) for key in ("unlabelled", "unlabelled_limit"))
     if not reader.spans.is_used:
         yield from ((f"dataset.{key}", "the data has no character spans") for key in ("overlaps", "offsets"))
-    if not {"delimited", "excel", "columns"} & set(reader.formats) and not experiment.task.side_files:
+    if not {"delimited", "excel", "columns", "json_table"} & set(reader.formats) and not experiment.task.side_files:
         yield "dataset.header", "the data is no CSV, TSV, Excel table or column file"
     if dev is None:
         yield from ((f"trainer.{key}", "there is no dev split") for key in ("eval_every", "patience", "select"))

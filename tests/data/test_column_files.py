@@ -35,8 +35,16 @@ def lines(template, before=""):
         lines("{word} {tag}", "# sent_id = 1\n").replace("\n\n", "\n"),
         "TOKEN\tNE-COARSE\tMISC\n" + lines("{word}\t{tag}\t_", "# corpus:document_id = d0\n"),
         "word\ttag\n" + lines("{word}\t{tag}", "# doc = d0\n"),
+        lines("{word}\t{tag}", '<s id="1">\n').replace("\n\n", "\n</s>\n"),
+        lines("d0 0 {n} {word} {pos} {tag}", "#begin document (d0)\n"),
+        lines("{n}\t{word}\t{tag}").replace("\n\n", "\n"),
+        lines("{word} {pos} {tag}")
+        .replace("B-PER", "(PER*")
+        .replace("I-PER", "*)")
+        .replace("B-LOC", "(LOC)")
+        .replace(" O\n", " *\n"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_words_and_tags_are_found_wherever_they_stand(content):
     assert sentences(write("a.txt", content)) == CLEAN
@@ -79,6 +87,12 @@ def test_entities_in_the_misc_of_conllu(misc):
         sentences(path := write("a.conllu", content))
     assert sentences(path, columns={"tags": "misc"}) == CLEAN
     assert [tags for _, tags in sentences(path, columns={"tags": "upos"})] == POS
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.txt", ""), ("a.csv", "at\tword\ttag\n")])
+def test_numbers_part_sentences_where_no_blank_line_does(name, header):
+    rows = [f"s{n}\t{word}\t{tag}\n" for n, own in enumerate(30 * CLEAN) for word, tag in zip(*own, strict=True)]
+    assert sentences(write(name, header + "".join(rows))) == 30 * CLEAN
 
 
 def test_files_of_one_width_may_differ_in_their_order():

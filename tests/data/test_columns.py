@@ -59,12 +59,14 @@ def asked(reading, path, **options):
     [
         ["completed"] * 9,
         [f"2024-03-0{1 + n % 2}" for n in range(9)],
+        [f"Mon Apr 06 22:19:1{n} PDT 2009" for n in range(9)],
+        ["March 3, 2024", "4 May 2024", "March 3, 2024"] * 3,
         [f"https://example.org/{word}" for word in "abcdefghi"],
         ["train", "train", "test"] * 3,
         [""] * 9,
         [json.dumps(TOPICS[n % 3 :] + TOPICS[: n % 3]) for n in range(9)],
     ],
-    ids=["constant", "dates", "addresses", "splits", "empty", "options"],
+    ids=["constant", "dates", "times", "days", "addresses", "splits", "empty", "options"],
 )
 def test_what_is_no_class_is_no_rival_of_the_label(idle):
     assert texts(tickets(["what they wrote", "verdict", "more"], idle)) == TICKETS
@@ -74,12 +76,15 @@ def test_a_usual_name_yields_to_what_the_column_holds():
     assert texts(tickets(["body", "verdict", "sentence"], range(9))) == TICKETS
     assert texts(tickets(["text", "verdict", "category"], ["tickets"] * 9)) == TICKETS
     assert texts(tickets(["text", "class", "target"], [text.upper() for text, _ in TICKETS])) == TICKETS
+    assert texts(tickets(["text", "category", "label_id"], [0, 1, 2] * 3)) == TICKETS
 
 
 @pytest.mark.parametrize(
     ("header", "more", "columns"),
     [
         (["text", "topic", "score"], VOTES, {}),
+        (["text", "Stance", "Target"], ["taxes", "schools", "taxes"] * 3, {}),
+        (["text", "prediction", "score"], [n / 10 for n in range(9)], {}),
         (["text", "the topic?", "mood"], ["calm", "cross", "calm"] * 3, {}),
         (["text", "true", "mood"], ["calm", "cross", "calm"] * 3, {}),
         (["text", "topic", "label"], ["yes"] * 9, {}),
@@ -160,6 +165,13 @@ def test_paths_reach_into_nested_rows():
 def test_a_nested_score_is_no_flag(scores):
     rows = [{"text": "a", "labels": {"label": score, "binary-label": int(score > 2)}} for score in scores]
     assert [label for _, label in texts(write("a.jsonl", rows))] == scores
+
+
+def test_options_that_were_not_chosen_are_no_labels():
+    rows = [{"text": a, "labels": [{"name": one, "selected": one == b} for one in TOPICS]} for a, b in TICKETS]
+    assert texts(write("a.jsonl", rows)) == TICKETS
+    scored = [{"text": a, "labels": [{"name": one, "score": 0.3} for one in TOPICS]} for a, _ in TICKETS]
+    assert "b.jsonl:1: a label is text" in asked(texts, write("b.jsonl", scored))
 
 
 def test_the_plan_check_and_a_saved_run_have_the_choice():

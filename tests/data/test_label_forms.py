@@ -129,6 +129,11 @@ def test_cola_as_published():
     rows = write("train.tsv", 'gj04\t1\t\tOur friends won\'t buy "this".\ngj04\t0\t*\tThey drank the pub.\n')
     test = write("test.tsv", "index\tsentence\n0\tBill whistled past the house.\n")
     run = train(
-        "task=classification", "dataset=cola", f"dataset.train={rows}", "dataset.dev=null", f"dataset.test={test}"
+        "task=classification",
+        "dataset=cola",
+        f"dataset.train={rows}",
+        "dataset.dev=null",
+        f"dataset.test={test}",
+        "dataset.dev_share=0",
     )
     assert (run.report["labels"], list(run.metrics), len(run.predictions())) == (["0", "1"], [], 1)

@@ -221,9 +221,16 @@ class Chooser:
             self.table.remark(f"The column {column} is not read as the {wanted.name}: it holds {own.describe()}")
             if named := [name for name in self._named(wanted, list(self.free())) if name in fitting]:
                 self._settle(wanted, named, BY_NAME)
-        elif not (is_given or is_exact) and (rivals := role.rivals(own, self.free())):
-            del self.found[wanted.name]
-            self._settle(wanted, [*rivals, column], None)
+        elif not (is_given or is_exact):
+            telling = [
+                name for name in fitting if self._is_telling(wanted, name) and not own.goes_with(self.profile(name))
+            ]
+            if rivals := role.rivals(own, self.free()) or ([] if self._is_telling(wanted, column) else telling):
+                del self.found[wanted.name]
+                self._settle(wanted, [*rivals, column], None)
+
+    def _is_telling(self, wanted: Field, column: str) -> bool:
+        return any(word in plain_name(column) for word in wanted.telling)
 
     def _is_usual(self, wanted: Field, column: str) -> bool:
         return plain_name(column) in map(plain_name, (*wanted.aliases, *wanted.fallbacks))

@@ -117,6 +117,7 @@ class Words(Role):
             name: column
             for name, column in free.items()
             if column.kind not in ("tags", "spans", "object", "empty") and not column.is_positions
+            if column.varies or max(column.lengths) < 2  # unlike the name of a sentence
             # A list that is shorter than the text beside it has keywords.
             if (column.is_listed and len(column.flat) >= 0.8 * min(texts, default=0))
             or any(other is not column and column.runs_with(other) for other in beside)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nlpexp.data.formats import delimited, excel, objects, sentences
+from nlpexp.data.formats import delimited, excel, frames, objects, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse, Stage
 from nlpexp.data.formats.corpora import ljspeech, recordings
 from nlpexp.data.formats.tools import label_studio
@@ -33,6 +33,7 @@ COMMON = (
     FileFormat("parquet", objects.read_parquet, lambda file: _starts_with(file, b"PAR1"), ("path",)),
     EXCEL,
     label_studio.FORMAT,
+    frames.FORMAT,
     FileFormat("json", objects.read_json, lambda _: True, ("json",)),
     FileFormat("text", objects.read_text, _is_raw),
     DELIMITED,

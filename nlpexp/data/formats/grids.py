@@ -8,7 +8,7 @@ from itertools import chain, islice, zip_longest
 from nlpexp.data import language
 from nlpexp.data.formats.base import TITLE_ROWS
 from nlpexp.data.profile import DATE, FEW_ROWS, MISSING, NUMBER, Profile, count_words
-from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, plain_name
+from nlpexp.data.rows import SAMPLE_ROWS, Reading, Row, Table, listed, plain_name
 from nlpexp.errors import DataError
 
 Cells = tuple[int, list[str] | str]
@@ -27,7 +27,7 @@ def _is_data(first: list[str], rest: list[list[str]]) -> bool:
     """Whether a row with no usual name in it is a record: a header's cells are short, and unlike those below them."""
     for index, cell in enumerate(first):
         below = {_shape(values[index].strip()) for values in rest if index < len(values)}
-        if re.fullmatch(r"(O|[BI]-\S+)( (O|[BI]-\S+))+", cell):
+        if re.fullmatch(r"(O|[BI]-\S+)( (O|[BI]-\S+))+", cell) or isinstance(listed(cell), list):
             return True
         if cell and (
             _shape(cell) in below or re.fullmatch(r"-?\d+([.,]\d+)?|.*\w ?[.!?。！？]|.*\.(wav|flac|mp3|ogg)", cell)

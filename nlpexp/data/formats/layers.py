@@ -5,12 +5,24 @@ from collections.abc import Sequence
 
 SPAN_TAG = re.compile(r"O|[BIESMLUT]([-_].+)?")
 TYPED_TAG = re.compile(r"[BIESMLUT][-_](.+)|(.+)[-_][BIESMLU]")
+BRACKET = re.compile(r"(?:\(([^\s()*]+))?(\*|\*?\))")  # as OntoNotes has them: (PER* * *) (LOC)
 NESTED = "nested"
 CHUNKS = {"NP", "VP", "PP"}
 
 
 def is_span_tag(cell: str) -> bool:
     return bool(SPAN_TAG.fullmatch(cell) or TYPED_TAG.fullmatch(cell))
+
+
+def from_brackets(cells: Sequence[str]) -> list[str]:
+    tags, inside = [], "O"
+    for cell in cells:
+        if not (bracket := BRACKET.fullmatch(cell)):
+            tags.append(cell)
+            continue
+        tags.append(f"B-{bracket[1]}" if bracket[1] else inside)
+        inside = "O" if cell.endswith(")") else f"I-{bracket[1]}" if bracket[1] else inside
+    return tags
 
 
 def is_nested(inner: Sequence[str], outer: Sequence[str]) -> bool:

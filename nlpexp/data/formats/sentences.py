@@ -8,7 +8,7 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from nlpexp.data.formats.grids import ask_about_header, column_names
-from nlpexp.data.formats.layers import TYPED_TAG, is_span_tag
+from nlpexp.data.formats.layers import BRACKET, TYPED_TAG, from_brackets, is_span_tag
 from nlpexp.data.profile import Profile
 from nlpexp.data.rows import Field, Reading, Row, Table, plain_name
 from nlpexp.data.text import first_lines, read_lines
@@ -23,6 +23,7 @@ Block = list[tuple[int, list[str] | str]]
 """The lines of a sentence, each with its cells or with what is wrong there."""
 
 COMMENTS = ("#", "%%", "//", ";;")
+_ELEMENT = re.compile(r"</?(s|sentence|p|text|doc|document|posting|article|corpus)(\s[^<>]*)?>\s*")
 _METADATA = re.compile(r"#+ ?[\w.:-]+ = ")
 _OPENING = re.compile(r"#+ ?(sent_id|id|text) ?=")  # of a sentence, also where no blank line is before it
 
@@ -43,7 +44,7 @@ def split_cells(line: str, tabs: bool) -> list[str]:
 def column_shape(sample: list[str]) -> tuple[int, bool]:
     """The usual number of cells in a line, and whether tabs separate them."""
     lines = [line for line in sample if line.strip(" \t") and not line.startswith("-DOCSTART-")]
-    lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
+    lines = [line for line in lines if not (line.startswith(COMMENTS) or _ELEMENT.fullmatch(line))] or lines
     tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
     widths = Counter(len(split_cells(line, tabs)) for line in lines)
     return (widths.most_common(1)[0][0] if widths else 1), tabs
@@ -55,7 +56,7 @@ class _Layout:
     def __init__(self, sample: list[str], reading: Reading, source: str) -> None:
         self.width, self.tabs = column_shape(sample)
         lines = [(number, line) for number, line in enumerate(sample, 1) if not line.startswith((*COMMENTS, "-DOC"))]
-        split = [(number, split_cells(line, self.tabs)) for number, line in lines]
+        split = [(number, split_cells(line, self.tabs)) for number, line in lines if not _ELEMENT.fullmatch(line)]
         usual = [cells for _, cells in split if len(cells) == self.width]
         columns = [Profile([[cell] for cell in column]) for column in zip(*usual[1:] or usual, strict=True)]
         schemes = [index for index, column in enumerate(columns) if column.kind == "tags"]
@@ -63,6 +64,9 @@ class _Layout:
         """A column that has nothing but tags of a scheme. It tells a word's line from any other."""
         self.tags = set() if self.anchor is None else set(columns[self.anchor].items)
         self.words = next((n for n, own in enumerate(columns) if n not in schemes and not own.is_positions), 0)
+        self.bracketed = [
+            n for n, own in enumerate(columns) if len(own.items) > 1 and all(map(BRACKET.fullmatch, own.items))
+        ]
         self.longer = Counter(tuple(cells[self.width - 1 :]) for _, cells in split if len(cells) > self.width)
         number, first = next(((number, cells) for number, cells in split if cells), (0, []))
         is_header = len(first) == self.width > 1 and self._is_header(first, reading, f"{source}:{number}")
@@ -85,7 +89,8 @@ class _Layout:
         is_bare = not cells[0].partition(" ")[0].strip("#%/;")
         if len(cells) != self.width:
             is_spaced = len(cells) > 1 or " " in line.strip()
-            return len(cells) > self.width or (is_bare and (is_spaced or not in_sentence))
+            is_opening = not in_sentence and (is_bare or (is_spaced and self.tags.isdisjoint(cells)))
+            return len(cells) > self.width or (is_bare and is_spaced) or is_opening
         if _METADATA.match(line) or (self.tabs and "\t" not in line) or (self.width == 1 and " " in line):
             return True
         if self.anchor is not None:
@@ -123,9 +128,9 @@ def read_columns(path: Path, reading: Reading) -> Table:
         document = 0
         for number, line in read_lines(path, reading.encoding):
             cells = split_cells(line, tabs)
-            if not cells or "-DOCSTART-" in cells[:2]:
+            if not cells or "-DOCSTART-" in cells[:2] or (line[0] == "<" and width > 1 and _ELEMENT.fullmatch(line)):
                 yield from _sentence(block, table.columns, path, document)
-                block, document = [], document + bool(cells)
+                block, document = [], document + ("-DOCSTART-" in cells)
             elif len(cells) == width and cells != header and line[0] not in "#%/;":
                 block.append((number, cells))
             elif cells == header:
@@ -150,6 +155,45 @@ def read_columns(path: Path, reading: Reading) -> Table:
         yield from _sentence(block, table.columns, path, document)
 
     table.rows = rows()
+    if reading.by_layout:
+        return table
+    if names := [table.columns[index] for index in layout.bracketed]:
+        table.rows = (_unbracketed(row, names) for row in table.rows)
+    return _parted(table)
+
+
+def _unbracketed(row: Row, columns: Sequence[str]) -> Row:
+    row.values |= {name: from_brackets(row.values[name]) for name in columns if not row.problem}
+    return row
+
+
+def _starts(cells: list[str]) -> list[int]:
+    """Where sentences start, if these cells number the words of each, or name the sentence of each word."""
+    if all(cell.isdecimal() and len(cell) < 9 for cell in cells):
+        drops = [at for at in range(1, len(cells)) if int(cells[at]) != int(cells[at - 1]) + 1]
+        if 2 * len(drops) < len(cells) and {cells[at] for at in drops} == {cells[0]}:
+            return [0, *drops]
+    starts = [0, *(at for at in range(1, len(cells)) if cells[at] not in ("", cells[at - 1]))]
+    names = {cells[at] for at in starts}
+    is_named = 2 < len(starts) == len(names) < len(cells) / 2 and all(re.search(r"\d", name) for name in names)
+    return starts if is_named else []
+
+
+def _parted(table: Table) -> Table:
+    """Where no blank line ends a sentence, a column may."""
+    if len(sample := table.sample()) != 1 or len(table.columns) < 3:
+        return table
+    [whole], broken = sample, [row for row in table.rows if row.problem]
+    table.rows = [*broken, whole]
+    column, starts = max(((name, _starts(cells)) for name, cells in whole.values.items()), key=lambda own: len(own[1]))
+    if starts:
+        table.remark(f"No blank line ends a sentence, so the numbers in the column {column} part them")
+        parts = (slice(*ends) for ends in pairwise([*starts, None]))
+        table.rows = broken + [
+            Row({name: cells[part] for name, cells in whole.values.items()}, whole.source, lines[0], lines)
+            for part in parts
+            if (lines := whole.item_lines[part])
+        ]
     return table
 
 
@@ -168,12 +212,13 @@ def _has_a_word_a_row(table: Table, fields: Sequence[Field]) -> bool:
     return table.headerless and len(columns) > 1 and all(map(is_single, columns))
 
 
-def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
+def grouped_words(table: Table, reading: Reading) -> Table:
     """A table with a word in each row, as sentences. An empty row ends one, and so does a new sentence number."""
-    if not (sample := table.sample()) or not _has_a_word_a_row(table, fields):
+    if not (sample := table.sample()) or not _has_a_word_a_row(table, reading.fields):
         return table
     marks = next((column for column in table.columns if plain_name(column) in SENTENCE_NAMES), None)
-    if marks is None and len(sample) > 200 and all(b.line == a.line + 1 for a, b in pairwise(sample)):
+    is_unbroken = marks is None and len(sample) > 200 and all(b.line == a.line + 1 for a, b in pairwise(sample))
+    if is_unbroken and not any(_starts([row.values[name] for row in sample]) for name in table.columns):
         raise DataError(
             f"{table.source} has a word in each row, and nothing that ends a sentence. "
             "Leave an empty row after each, or number them in a column called sentence_id."
@@ -192,7 +237,8 @@ def grouped_words(table: Table, fields: Sequence[Field]) -> Table:
             block.append((row.line, row.problem or [row.values[name].strip(" ") or row.values[name] for name in names]))
         yield from _sentence(block, names, Path(table.source))
 
-    return replace(table, columns=names, rows=rows())
+    grouped = replace(table, columns=names, rows=rows())
+    return grouped if reading.by_layout or marks else _parted(grouped)
 
 
 def _sentence(block: Block, names: list[str], path: Path, document: int = 0) -> Iterator[Row]:

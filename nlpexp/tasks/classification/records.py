@@ -67,6 +67,7 @@ FIELDS = (
             "类别",
         ),
         fallbacks=("cats",),
+        telling=("label", "class", "topic", "stance", "sentiment", "emotion", "polarity", "rating", "prediction"),
         target=True,
         content="label",
         answer="labels",
@@ -74,6 +75,7 @@ FIELDS = (
     Field("spans"),
 )
 
+_NAMES, _CHOSEN = ("label", "name", "value"), {"selected", "checked", "chosen", "is_selected"}
 _WHOLE = re.compile(r"-?\d(\.\d+)?[eE]\+?0+|-?\d\.\d+[eE]\+\d+|-?(0|[1-9]\d*)\.0+")
 
 Label = str | int | float | bool
@@ -114,6 +116,8 @@ def name_of(label: Label) -> str:
 
 def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: str | None, marked: bool) -> Text:
     label = listed(row.values.get("label"))
+    if isinstance(label, list) and label and all(isinstance(item, dict) for item in label):
+        label = _of_options(label)
     if is_explicit := isinstance(label, dict):
         label = _applying(label, row)
     label = list(map(tidy, label)) if isinstance(label, list) else tidy(label)
@@ -143,6 +147,15 @@ def row_of(record: Text) -> dict[str, Any]:
     if (label := record.label) is not None:
         row["label"] = list(map(name_of, label)) if isinstance(label, list) else name_of(label)
     return {key: value for key, value in (row | {"spans": record.spans}).items() if value is not None}
+
+
+def _of_options(options: list[dict[str, Any]]) -> Any:
+    """`{"name": "spam", "selected": true}` is a flag. Beside a score, nothing says that a name applies."""
+    name = next((key for key in _NAMES if all(isinstance(option.get(key), str) for option in options)), None)
+    others = {key for option in options for key in option} - {*_NAMES, "id"}
+    if name and len(chosen := others & _CHOSEN) == 1:
+        return {option[name]: option.get(key) or False for option in options for key in chosen}
+    return [option[name] for option in options] if name and not others else options
 
 
 def _applying(flags: dict[str, Any], row: Row) -> list[str] | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nlpexp.data.formats import objects, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse
-from nlpexp.data.formats.corpora import dygie, markup, pubtator
+from nlpexp.data.formats.corpora import dygie, markup, pubtator, word_lists
 from nlpexp.data.formats.detection import DELIMITED, EXCEL, unknown_format
 from nlpexp.data.formats.layers import SPAN_TAG
 from nlpexp.data.formats.tools import argilla, brat, label_studio, prodigy, rasa, slashes, spacy, webanno
@@ -59,7 +59,7 @@ def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
 
 
 def _as_sentences(read: Callable[[Path, Reading], Table]) -> Callable[[Path, Reading], Table]:
-    return lambda path, reading: sentences.grouped_words(read(path, reading), reading.fields)
+    return lambda path, reading: sentences.grouped_words(read(path, reading), reading)
 
 
 FORMATS = (
@@ -69,6 +69,7 @@ FORMATS = (
     *argilla.FORMATS,
     spacy.FORMAT,
     dygie.FORMAT,
+    word_lists.FORMAT,
     webanno.FORMAT,
     pubtator.FORMAT,
     rasa.FORMAT,
