@@ -5,7 +5,7 @@ train: null
 dev: null
 test: null
 unlabelled: null  # files of texts without answers, to learn from; rows of train without one join them
-unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens
+unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens, and for a tagger 60,000
 hold_out_unsure: false  # let dev and folds take the rows that suggest chose for being hard, which lowers their scores
 optional_test: false  # presets only: go on without a test file that is absent
 format: auto

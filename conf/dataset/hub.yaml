@@ -7,7 +7,7 @@ train: train
 dev: auto  # a split's name, auto for the usual one, or null
 test: auto
 unlabelled: null  # files of texts without answers, to learn from; rows of train without one join them
-unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens
+unlabelled_limit: null  # how many of them; by default up to 10,000 texts or 250,000 tokens, and for a tagger 60,000
 hold_out_unsure: false  # let dev and folds take the rows that suggest chose for being hard, which lowers their scores
 overlaps: error  # or keep the longest or shortest of overlapping spans
 offsets: auto  # how spans count characters: characters, utf16, inclusive, ...

@@ -16,6 +16,7 @@ task:
   lexicon: auto  # a file of names, each perhaps with a type after a tab; train for its entities alone; auto for a base run's graph
   lexicon_input: auto  # the model is told of the matches, beside their prior on the tags; auto from 5,000 spans on
   lexicon_adds_train: true  # train's entities join it
+  use_unlabelled: auto  # learn from dataset.unlabelled; auto does with up to 500 spans
   sentences: auto  # raw text is split into sentences, or read whole; auto does as train's rows are
   cut: auto  # the units that get a tag: words, parts, pieces or characters; auto takes the coarsest that fits the spans
   scheme: auto  # BIO, IOB1, IO, BIOES, BMES, BILOU or plain

@@ -39,7 +39,7 @@ ON_FILE_HELP = """
 
 MAIN_KEYS = """
   dataset.train=FILE, .dev, .test   your own files; dataset.columns.<field>=NAME
-  dataset.unlabelled=FILE           texts without labels, for a classifier; with task.classes, no train is needed
+  dataset.unlabelled=FILE           texts without labels; with task.classes or .lexicon, no train is needed
   model.name=ID                     any model on the hub, or a folder
   trainer.epochs, .max_steps, .batch_size, .max_tokens, .precision
   optimizer.lr, seed, run_dir, launcher.nproc

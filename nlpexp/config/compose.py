@@ -180,7 +180,7 @@ def _means_own_files(whole: DictConfig, overrides: Sequence[str], files: ConfigF
     typed = set(map(key_of, overrides))
     is_sample = str(whole.hydra.runtime.choices.get("dataset")).endswith("_sample") and "dataset" not in typed
     keys = typed | set(files.own_keys(whole.hydra.runtime.choices))
-    is_own = "dataset.train" in keys or {"dataset.unlabelled", "task.classes"} <= keys
+    is_own = "dataset.train" in keys or ("dataset.unlabelled" in keys and bool({"task.classes", "task.lexicon"} & keys))
     return is_sample and is_own and whole.get(migration.KEY, 1) > 1
 
 

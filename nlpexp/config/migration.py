@@ -51,6 +51,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "search_by": "both",
             "boundaries": "learned",
             "span_bonus": 0.0,
+            "use_unlabelled": False,
             "sentences": "whole",
             "cut": "words",
             "head_start": "random",

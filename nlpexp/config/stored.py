@@ -41,8 +41,12 @@ class StoredRun:
         return cls(folder, settings, Defaults.of_run(folder))
 
 
+def has_checkpoints(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/step-*")) or any(folder.glob(f"checkpoints/{names.FOLDS}/*/step-*"))
+
+
 def has_work(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("model", "metrics.json")) or any(folder.glob("checkpoints/step-*"))
+    return any((folder / name).exists() for name in ("model", "metrics.json")) or has_checkpoints(folder)
 
 
 def runs_under(parent: Path) -> list[Path]:

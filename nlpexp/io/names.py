@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 LOCK, PAGE = ".lock", "report.html"
+FOLDS = "folds"
+"""Among the checkpoints until a run is finished: those of its folds, and of the models that guess for them."""
 TRAINED_ROWS = "trained_rows.npy"
 CHECKPOINT = (
     *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),

@@ -21,6 +21,7 @@ from nlpexp.runs.planning import GUESS_BATCH
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.scores.dev import DevScorer, Halves
 from nlpexp.runs.start import guess, start
+from nlpexp.runs.unlabelled.first_round import guess_by_first_model
 from nlpexp.tasks.base import TaskModel
 from nlpexp.training.batching import UpdateOrder
 from nlpexp.training.checkpoints import Checkpoints, Progress
@@ -74,6 +75,7 @@ class Fitter:
         """A fold keeps its checkpoints and history in its own `home`. `at_end` gets the model after its last update."""
         folder, world = self.folder, self.world
         task, adapter, settings = prepared.task, prepared.adapter, prepared.planned
+        guesses = guess_by_first_model(self, prepared, home)
         checkpoints = Checkpoints(home or folder.checkpoints, folder)
         history = History(home / folder.history.name if home else folder.history)
         stored = world.on_main(checkpoints.newest)
@@ -88,7 +90,7 @@ class Fitter:
         # Folds reuse the features of earlier starts, so a resumed run must compute them in the same batches.
         is_due = prepared.folds or prepared.unlabelled or not progress.step
         is_started = is_due and start(prepared, model, world, self.dtype)
-        guesses = guess(prepared, model, world, self.dtype)
+        guesses = guesses or guess(prepared, model, world, self.dtype)
         if settings.compile and not home:  # a fold is too short to repay it
             compile_layers(model.backbone)
         if is_started and not stored and prepared.settings.derives_length:

@@ -99,7 +99,10 @@ def plan_folds(groups: int, updates: int, *, starts_near_best: bool, is_frozen: 
     )
 
 
-def plan_guesses(batch_size: int) -> Decision:
+def plan_guesses(batch_size: int, to_cover: float) -> Decision:
+    """With `to_cover` of them in an update, the run meets each once."""
+    if to_cover > batch_size:
+        return Decision(GUESS_BATCH, math.ceil(to_cover), "on top of the labelled examples, so that each trains once")
     return Decision(GUESS_BATCH, batch_size, "beside as many labelled examples, which train as they would without them")
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ from nlpexp.runs.reading import Folds, OnRead, Split, read_splits
 from nlpexp.runs.unlabelled.reading import Pool, require_use
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Coupled, Pooled
+from nlpexp.tasks.protocols import Coupled, Guessing, Pooled
 from nlpexp.tasks.reader import Reader
 from nlpexp.training.settings import TrainerSettings
 
@@ -135,7 +135,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     trained = earlier.trained_rows(task, source) if earlier else None
     data = read_splits(experiment, reader, trained, on_read)
     train, pool = data["train"], Pool(reader, source, data)
-    typical = train if train.size or not pool.is_offered else pool.sample()
+    typical = train if train.records else pool.fill_train()
     columns = next(iter(reader.chosen.values()))
 
     task.decided = task.decided.extended([open_model_for(experiment, typical, earlier, on_main)])
@@ -163,10 +163,11 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
     if usual.metric is None:
         plan = plan.extended([Decision("trainer.metric", metric, "the task's main score")])
-    if unlabelled:
-        plan = plan.extended([plan_guesses(planned_settings(usual, plan).batch_size)])
     planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
     experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
+    if unlabelled:
+        to_cover = len(unlabelled.examples) if cast(Guessing, task).guesses_after_training else 0
+        plan = plan.extended([plan_guesses(planned.batch_size, to_cover / planned.updates(len(train.examples)))])
     folds = None
     if CROSS_FIT in plan:
         plan, folds = _cross_fitting(experiment, train, trained, plan, planned.updates(len(train.examples)))

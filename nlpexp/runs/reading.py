@@ -119,21 +119,13 @@ def _keep_answered(
 def _without_answers(
     task: Any, found: dict[str, Any], notes: Mapping[str, Findings], sources: Mapping[str, str], source: Source
 ) -> dict[str, Split]:
-    """Train has nothing to hold out or to draw from."""
-    unanswered = found["train"]
-    try:
-        found["train"] = task.in_place_of_rows()
-    except ConfigError as error:
-        cause = f": {sources['train']} has no labelled rows" if "train" in sources else " is not set"
-        raise ConfigError(f"dataset.train{cause}. {error}") from error
-    if not unanswered:
-        task.survey(found["train"], notes["train"])
+    """Train has nothing to hold out or to draw from. It stays empty until the pool fills it."""
+    unanswered = found.pop("train")
     for key in (key for key in ("folds", "shots", "limit") if getattr(source, key)):
         raise ConfigError(f"dataset.{key} draws labelled rows, and train has none. Drop it.")
     _keep_answered(task, found, notes, sources)
-    data = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
-    data["train"].unanswered = unanswered
-    return data
+    others = {name: Split(found[name], notes[name]) for name in SPLITS if name in found}
+    return {"train": Split([], notes["train"], unanswered=unanswered)} | others
 
 
 def _draws(task: Task, records: Sequence[Record], source: Source, seed: int) -> Iterator[tuple[str, Sequence[Record]]]:

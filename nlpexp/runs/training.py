@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from nlpexp.config.spec import RunSpec
+from nlpexp.config.stored import has_checkpoints
 from nlpexp.errors import ConfigError
 from nlpexp.inference.export.checked import export
 from nlpexp.inference.export.comparison import Comparison
 from nlpexp.inference.saved import save_model
 from nlpexp.io.files import read_json
+from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.runs.card import model_card
@@ -21,7 +23,7 @@ from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Outcome
 from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.report.writing import write_run_page
-from nlpexp.runs.scores.cross_fitting import FOLDS, CrossFit, Untrained
+from nlpexp.runs.scores.cross_fitting import CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model
 from nlpexp.runs.unlabelled.without import apart_from_the_log, spec_without
 from nlpexp.tasks.shapes import Scores
@@ -124,7 +126,7 @@ def _fit_and_save(
 ) -> tuple[InferencePlacement, CrossFit | None]:
     """Returns how the engine held the model, which is how it is scored, and what the folds predicted."""
     task = prepared.task
-    is_resumed = world.on_main(lambda: any(folder.checkpoints.glob("step-*")))
+    is_resumed = world.on_main(lambda: has_checkpoints(folder.path))
     dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=is_resumed))
     fitter = Fitter(folder, world, make_engine, dtype)
     untrained = Untrained.of(prepared) if prepared.folds else None

@@ -162,20 +162,29 @@ class Aligning:
 class Guessing:
     """Learns from texts without answers, by guessing them. Its `collate` takes examples that `guesses` has marked."""
 
+    guesses_after_training: ClassVar[bool] = False
+    """By `guess_from`, in place of `guess`."""
+    unlabelled_tokens: ClassVar[int] = 250_000
+    """The most that it uses by default. They take some minutes of a CPU."""
+
     @abstractmethod
     def without_answer(self, record: Any) -> Any: ...
 
     @abstractmethod
-    def in_place_of_rows(self) -> Sequence[Any]:
+    def in_place_of_rows(self, unlabelled: Sequence[Any]) -> Sequence[Any]:
         """`context` records to train on where no row has an answer, or raise ConfigError."""
 
     @abstractmethod
     def plan_unlabelled(self, rows: int, *, is_asked: bool) -> Decision:
         """`task.use_unlabelled`, after `fit` on so many labelled rows. It may refuse what `is_asked` for."""
 
-    @abstractmethod
     def guess(self, model: TaskModel, train: Examples, unlabelled: Examples) -> Guesses:
         """After `start`, on one process. A fold's `train` lacks its held-out rows, which must not guide the guesses."""
+        raise NotImplementedError
+
+    def guess_from(self, records: Sequence[Any], examples: Examples, outputs: Sequence[Sequence[Any]]) -> Guesses:
+        """With each record's outputs from a first model, which has trained on the labelled rows alone."""
+        raise NotImplementedError
 
 
 class Suggesting:

@@ -109,6 +109,8 @@ class Guesses:
     """Weights by name, in place of those of `Task.start`."""
     examples: list[Example] = field(default_factory=list)
     """To train on, each marked by `guesses.guessed`."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """From `guess_from`: changes to the task's state, for the model that learns them."""
     remark: str = ""
 
 

@@ -90,7 +90,8 @@ def test_python_takes_texts_and_classes_alone():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["task=tagging"], "task=tagging cannot learn from dataset.unlabelled"),
+        (["task=notes"], "task=notes cannot learn from dataset.unlabelled"),
+        (["task=speech"], "task=speech cannot learn from dataset.unlabelled"),
         (["task.problem=multi_label"], "the problem is multi_label"),
         (["dataset.unlabelled=absent.txt"], "dataset.unlabelled: no file matches"),
         (["dataset.train=null"], "name two classes or more"),

@@ -13,6 +13,7 @@ from nlpexp.data.cache import Examples
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
 from nlpexp.data.splitting.by_content import apart
+from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
 from nlpexp.runs.fitting import Fitter
 from nlpexp.runs.planning import CURVE_UPDATES, FOLD_UPDATES
@@ -27,8 +28,6 @@ from nlpexp.training.inference import Inference, Predicted
 
 log = logging.getLogger(__name__)
 
-FOLDS = "folds"
-"""Their folder among the checkpoints, until the run is finished."""
 LEAST_FOR_CURVE = 20  # rows that both of its models predict
 
 

@@ -22,7 +22,7 @@ from nlpexp.tasks.protocols import Guessing
 from nlpexp.tasks.reader import Reader
 
 USE, LIMIT = "task.use_unlabelled", "dataset.unlabelled_limit"
-MOST_TEXTS, MOST_TOKENS = 10_000, 250_000  # a few minutes of a CPU, for the default encoders
+MOST_TEXTS = 10_000
 LEAST_TEXTS = 50  # their mean stands for what all texts have in common
 MEASURED = 200  # texts, for their length and their language
 
@@ -30,14 +30,14 @@ MEASURED = 200  # texts, for their length and their language
 def require_use(task: Task, source: Source) -> None:
     if source.unlabelled and not isinstance(task, Guessing):
         raise ConfigError(
-            f"task={task.name} cannot learn from dataset.unlabelled; only task=classification can. Drop it."
+            f"task={task.name} cannot learn from dataset.unlabelled; classifiers and taggers can. Drop it."
         )
 
 
-def plan_limit(found: Drawn[Record], usable: int, tokens: float, given: int | None) -> Decision:
-    """`usable` of the drawn texts are left, with so many `tokens` each."""
-    size = min(usable, given or max(LEAST_TEXTS, int(MOST_TOKENS / tokens)))
-    most = f"at most {given:,}, as you asked" if given else f"at most {MOST_TEXTS:,} texts or {MOST_TOKENS:,} tokens"
+def plan_limit(found: Drawn[Record], usable: int, tokens: float, room: int, given: int | None) -> Decision:
+    """`usable` of the drawn texts are left, with so many `tokens` each. `room` is in tokens too."""
+    size = min(usable, given or max(LEAST_TEXTS, int(room / tokens)))
+    most = f"at most {given:,}, as you asked" if given else f"at most {MOST_TEXTS:,} texts or {room:,} tokens"
     return Decision(LIMIT, size, f"of {found.read:,} unlabelled texts: {most}, and no copies of labelled rows or test")
 
 
@@ -84,10 +84,18 @@ class Pool:
             self.findings.add("copies", str(self.source.unlabelled or "dataset.train"), message, copies)
         return list(map(cast(Guessing, self.task).without_answer, kept))
 
-    def sample(self) -> Split:
-        """To choose the model by, where no row has an answer."""
+    def fill_train(self) -> Split:
+        """Where no row has an answer, with what stands in for rows. Returns some texts to choose the model by."""
+        train = self.splits["train"]
+        try:
+            train.records = cast(Guessing, self.task).in_place_of_rows(self._usable)
+        except ConfigError as error:
+            cause = f": {train.unanswered[0].place.rpartition(':')[0]} has no labelled rows" if train.unanswered else ""
+            raise ConfigError(f"dataset.train{cause or ' is not set'}. {error}") from error
         if not (records := self._usable[:MEASURED]):
             raise DataError("No row of train has a label, and no unlabelled text is left beside those of dev and test.")
+        if not train.unanswered:
+            self.task.survey(train.records, train.findings)
         return Split(records, Findings(), undrawn=records)
 
     def plan(self, *, is_trained: bool) -> list[Decision]:
@@ -104,7 +112,8 @@ class Pool:
             return [Decision(USE, False, f"{len(self._usable)} unlabelled texts are too few; it takes {LEAST_TEXTS}")]
         some = self._usable[:MEASURED]
         tokens = sum(example["length"] for example in task.encode(some, Findings()))
-        return [use, plan_limit(self._drawn, len(self._usable), tokens / len(some), self.source.unlabelled_limit)]
+        room, given = cast(Guessing, task).unlabelled_tokens, self.source.unlabelled_limit
+        return [use, plan_limit(self._drawn, len(self._usable), tokens / len(some), room, given)]
 
     def split(self) -> Split | None:
         """What the plan uses of it."""

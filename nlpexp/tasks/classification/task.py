@@ -255,7 +255,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def without_answer(self, record: Text) -> Text:
         return replace(record, labelled=False, label=None)
 
-    def in_place_of_rows(self) -> list[Text]:
+    def in_place_of_rows(self, unlabelled: Sequence[Text]) -> list[Text]:
         return given_classes.in_place_of_rows(self.described)
 
     def plan_unlabelled(self, rows: int, *, is_asked: bool) -> Decision:

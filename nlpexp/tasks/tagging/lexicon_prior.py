@@ -6,7 +6,7 @@ on those marks needs no such time, and errs in other places than the model, so t
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +52,10 @@ class Prior:
         rows = np.pad(rows, ((0, 0), (labels - rows.shape[1], 0)))  # two labels come as one column
         rows[-1] -= SHARED_ODDS * np.log(np.bincount(targets, times) / times.sum())
         return cls(rows.round(3).tolist())
+
+    def of_matches_alone(self) -> "Prior":
+        """It says nothing of a word without a match."""
+        return replace(self, rows=[*self.rows[:-1], [0.0] * len(self.rows[-1])])
 
     @cached_property
     def _rows(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.label_words import LabelWordHead
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.guesses import GUESS, MixedTargets
 from nlpexp.tasks.tagging.label_words import Calibration, Words
 
 TRANSITIONS = "transitions"
@@ -62,14 +63,25 @@ class Tagger(TaskModel):
         return logits if self.transitions is None else (logits, self.transitions.clone())
 
     def losses(
-        self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor, lengths: Sequence[int] = ()
+        self,
+        tokens: Tokens,
+        positions: Tensor,
+        labels: Tensor | MixedTargets,
+        first: Tensor,
+        lengths: Sequence[int] = (),
+        choices: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """`lengths` counts each example's words, and `first` marks their first pieces."""
+        """`lengths` counts each example's words, and `first` marks their first pieces. Guesses are among `choices`."""
+        features, ids = self.backbone(tokens, positions), tokens.ids[positions]
+        if isinstance(labels, MixedTargets):
+            real = slice(len(labels.answers))
+            guesses = {GUESS: labels.loss(self.label_logits(features, ids).float()[:, choices])}
+            return self.word_losses(features[real], ids[real], labels.answers, first) | guesses
         if self.transitions is None:
-            return self.word_losses(tokens, positions, labels, first)
-        return {"tags": chain_loss(self.logits(tokens, positions).float(), self.transitions, labels, lengths)}
+            return self.word_losses(features, ids, labels, first)
+        return {"tags": chain_loss(self.label_logits(features, ids).float(), self.transitions, labels, lengths)}
 
-    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+    def word_losses(self, features: Tensor, ids: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
 
 
@@ -86,8 +98,8 @@ class LinearTagger(Tagger):
             self.register_buffer("type_of", type_of, persistent=False)
         self.register_buffer("members", members, persistent=False)  # [types, labels]
 
-    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        logits = self.backbone(tokens, positions).float()
+    def word_losses(self, features: Tensor, ids: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        logits = features.float()
         terms = {"tags": self.loss(logits, labels)}
         if self.members is not None:  # each type has a label, so no -inf reaches the loss
             by_type = torch.where(self.members, logits[:, None], -torch.inf).logsumexp(2)
@@ -108,8 +120,8 @@ class TypeTagger(Tagger):
         self.register_buffer("columns", columns, persistent=False)
         self.loss = loss
 
-    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        options = self.backbone(tokens, positions).float().index_select(1, self.outputs_read)
+    def word_losses(self, features: Tensor, ids: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        options = features.float().index_select(1, self.outputs_read)
         return {"tags": self.loss(options, self.columns[labels])}
 
     def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
@@ -146,8 +158,7 @@ class LabelWordTagger(Tagger):
         self.whole_vocabulary = whole_vocabulary
         self.loss, self.stand_in = loss, stand_in
 
-    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        features, ids = self.backbone(tokens, positions), tokens.ids[positions]
+    def word_losses(self, features: Tensor, ids: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
         logits, columns = self.head.class_logits(features), self.columns[labels]
         options = torch.cat([logits, self._own_logit(features, ids)], 1) if self.has_outside else logits
         if not self.whole_vocabulary:
@@ -194,9 +205,8 @@ class CalibratedTagger(Tagger):
     def _options(self, features: Tensor) -> Tensor:
         return F.pad(self.scale * self.head.class_logits(features) + self.biases, (0, int(self.has_outside)))
 
-    def word_losses(self, tokens: Tokens, positions: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
-        options = self._options(self.backbone(tokens, positions))
-        return {"tags": self.loss(options, self.columns[labels])}
+    def word_losses(self, features: Tensor, ids: Tensor, labels: Tensor, first: Tensor) -> dict[str, Tensor]:
+        return {"tags": self.loss(self._options(features), self.columns[labels])}
 
     def label_logits(self, features: Tensor, ids: Tensor) -> Tensor:
         return self._options(features).index_select(1, self.columns)

@@ -36,6 +36,8 @@ class DataProfile:
     several_sentences: float = 0
     """The share of rows that hold more than one."""
     has_graph: bool = False
+    from_lexicon: bool = False
+    """The spans are a lexicon's matches, and no row has tags."""
 
     @property
     def has_spans(self) -> bool:
@@ -177,6 +179,8 @@ def _boundaries(data: DataProfile, earlier: Inherited | None, *, can_imply: bool
 
 def span_bonus(data: DataProfile, earlier: Inherited | None) -> Choice:
     """A tagger that has seen few spans takes most new ones for `O`, the more so the commoner `O` is."""
+    if data.from_lexicon:
+        return 0.0, "no word that looks like a name is trained as O, so a tagger does not lean towards that"
     if not data.has_spans or data.spans > FEW_SPANS:
         return 0.0, f"after {data.spans:,} spans a tagger needs no help to find new ones"
     if earlier:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
@@ -24,8 +25,9 @@ from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel, by_fold
-from nlpexp.tasks.protocols import Usage
-from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Prediction
+from nlpexp.tasks.guesses import is_guessed
+from nlpexp.tasks.protocols import Guessing, Usage
+from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Guesses, Prediction
 from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
 from nlpexp.tasks.tagging.cutting import CutName, Reach
@@ -40,6 +42,9 @@ from nlpexp.tasks.tagging.models import TRANSITIONS
 from nlpexp.tasks.tagging.records import AROUND, Sentence
 from nlpexp.tasks.tagging.schemes import OUTSIDE, TagSet
 from nlpexp.tasks.tagging.spans import SpanStats
+from nlpexp.tasks.tagging.unlabelled import matches
+from nlpexp.tasks.tagging.unlabelled.guessing import guess_tags, mixed_batch
+from nlpexp.tasks.tagging.unlabelled.planning import use_unlabelled
 
 ENCODE_BATCH = 1000
 ROWS_FOR_THE_CUT = 1000
@@ -48,10 +53,12 @@ TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a
 
 
 @dataclass(kw_only=True)
-class Tagging(TaggedCorpus):
+class Tagging(TaggedCorpus, Guessing):
     name: ClassVar[str] = "tagging"
     heads = HEADS
     adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus", "lexicon")
+    guesses_after_training = True
+    unlabelled_tokens = 60_000
     advice = "another task.head, a larger model that keeps letter case, or more labelled sentences"
 
     head: Literal["auto", "label_words", "linear", "spans"] = "auto"
@@ -71,6 +78,7 @@ class Tagging(TaggedCorpus):
     """Whether raw text is read a sentence at a time."""
     lexicon_input: Literal["auto"] | bool = "auto"
     """Whether the model is told of the lexicon's matches, beside their prior on the tags."""
+    use_unlabelled: Literal["auto"] | bool = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,6 +140,7 @@ class Tagging(TaggedCorpus):
             touches=spans.touches,
             several_sentences=share_of_several(train, tagset.by_character),
             has_graph=self.has_graph,
+            from_lexicon=isinstance(train[0], matches.Matched),
         )
 
     def _inherited(self) -> planning.Inherited | None:
@@ -202,6 +211,8 @@ class Tagging(TaggedCorpus):
             if label in index_of
         )
         prior = Prior.fit(words, len(names.kinds), len(self.labels))
+        if isinstance(train[0], matches.Matched):
+            return prior.of_matches_alone()
         # A model that is told of the matches has heard most of it already.
         return replace(prior, weight=prior.weight / 2) if self.lexicon_use.is_fed else prior
 
@@ -224,6 +235,24 @@ class Tagging(TaggedCorpus):
             idle["lexicon_input"] = "there is no task.lexicon"
         return idle
 
+    # Learning from unlabelled texts
+
+    def without_answer(self, record: Sentence) -> Sentence:
+        return replace(record, labelled=False, tags=[], nested=())
+
+    def in_place_of_rows(self, unlabelled: Sequence[Sentence]) -> list[Sentence]:
+        return matches.in_place_of_rows(self, unlabelled)
+
+    def plan_unlabelled(self, rows: int, *, is_asked: bool) -> Decision:
+        spans = self.rules.spans.count if self.tagset.has_spans else None
+        choice = use_unlabelled(self, self.head_name, spans, has_rows=rows > 0, is_asked=is_asked)
+        return Decision("task.use_unlabelled", *choice)
+
+    def guess_from(self, records: Sequence[Sentence], examples: Examples, outputs: Sequence[Sequence[Item]]) -> Guesses:
+        views = list(map(self.cutter.view, records))
+        items = map(partial(self._with_prior, weight=self.prior_weight), records, views, outputs)
+        return guess_tags(self, views, examples, items)
+
     # Training
 
     def encode(self, records: Sequence[Sentence], findings: Findings) -> Iterator[Example]:
@@ -237,6 +266,8 @@ class Tagging(TaggedCorpus):
                 cuts = self._sentence_starts(record, view)
                 names = self._lexicon_for(record)[0] if self.lexicon_use.is_fed else None
                 examples = self.encoder.encode(view, units, labels, findings, tagset.by_character, cuts, names)
+                if isinstance(record, matches.Matched):
+                    examples = matches.known_words(examples, self.cutter.view(replace(record, tags=record.unknown)))
                 for example in self.output_head.finish(examples, view, findings):
                     yield example | {"record": number}
 
@@ -256,8 +287,11 @@ class Tagging(TaggedCorpus):
         return " ".join(pieces)
 
     def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
-        tokens = Tokens.of(examples)
+        real, guessed = [one for one in examples if not is_guessed(one)], list(filter(is_guessed, examples))
+        tokens = Tokens.of(examples := [*real, *guessed])
         inputs = {"tokens": tokens, "positions": tokens.flat_positions([example["starts"] for example in examples])}
+        if guessed:
+            return mixed_batch(self, real, guessed, inputs)
         return Batch(inputs) if batch_rng is None else self.output_head.training_batch(examples, inputs)
 
     def term_weights(self) -> dict[str, float]:
