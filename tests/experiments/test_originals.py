@@ -18,7 +18,7 @@ SETTINGS = {
         "trainer": {"epochs": 10, "batch_size": 16, "select": "best"},
         "seed": 0,
     },
-    "plugin_tuning adapter=plugin": {"adapter": {"length": 5, "mlp": 300}, "optimizer.lr": 1e-3},
+    "plugin_tuning adapter=plugin": {"adapter": {"length": 5, "mlp": 300, "key_gain": 1}, "optimizer.lr": 1e-3},
     "ernie_clue dataset=clue_csl": {
         "model.name": "nghuyong/ernie-3.0-medium-zh",
         "adapter._target_": "nlpexp.models.adapters.Full",
