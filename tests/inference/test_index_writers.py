@@ -5,6 +5,7 @@ import runpy
 import shutil
 import sys
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -88,6 +89,27 @@ def test_rows_keep_their_numbers_over_several_commits(run, monkeypatch):
     monkeypatch.setattr(indexing, "NOTES_A_COMMIT", 2)
     titles = ["Rye", "Tea", "Rye", "Figs", "Oats"]
     assert held(run.index(titles, "index")) == dict(enumerate(titles))
+
+
+def test_ids_come_back_as_they_were_given(run):
+    code = uuid.UUID(int=7)
+    given = [17.0, np.int64(18), code, "007", 2**70]
+    index = run.index([{"id": id, "title": title} for id, title in zip(given, TITLES, strict=False)], "index")
+    assert held(index) == dict(zip([17, 18, str(code), "007", 2**70], TITLES, strict=False))
+    assert "1 removed" in succeed("index", "output=index", "remove=[007]").out
+    assert index.remove([17.0, np.int64(18), code, 2**70]) == 4
+
+
+def test_half_of_a_character_is_refused(run):
+    index = run.index(["Tea"], "index")
+    for note in ("Rye \ud83d", {"id": "\ud83d", "title": "Rye"}, {"title": "Rye", "tags": ["\ud83d"]}):
+        with pytest.raises(DataError, match="half of a character"):
+            index.add([note])
+    with pytest.raises(DataError, match="half of a character"):
+        index.search("Rye \ud83d")
+    with pytest.raises(DataError, match="no note"):
+        index.remove(["\udc00"])
+    assert len(index) == 1
 
 
 def test_open_index_follows_a_rebuild_and_refuses_another_models(run):
