@@ -1,5 +1,6 @@
 """Names with their types, and what each token is told of those that it lies in."""
 
+import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -51,10 +52,10 @@ def _checksum(text: str) -> int:
 
 def read_names(pattern: str) -> dict[str, list[str]]:
     """By type, the commonest first. Names without one are under the empty type."""
-    found = defaultdict(set)
+    found = defaultdict[str, set[str]](set)
     for path in find_files(pattern, KEY):
         for name, kind in read_list(path, COLUMNS, KEY):
-            found[kind].add(name)
+            found[kind] |= {name, unicodedata.normalize("NFC", name)}  # as macOS may part an accent from its letter
     if not found:
         raise DataError(f"{KEY}={pattern} holds no name. Write one on each line.")
     return _ordered(found)

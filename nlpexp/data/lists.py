@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
+from nlpexp.data.columns.roles import has_type_first
 from nlpexp.data.formats.base import Glimpse
 from nlpexp.data.formats.delimited import read_ragged
 from nlpexp.data.formats.detection import DELIMITED, detect
-from nlpexp.data.rows import Field, Reading, Table, plain_name
+from nlpexp.data.formats.grids import trimmed
+from nlpexp.data.rows import SAMPLE_ROWS, Field, Reading, Table, plain_name
 from nlpexp.errors import DataError
+
+COMMENTS = ("# ", "```")
 
 Entries = Iterator[tuple[str, list[str]]]
 """The cells of each, with its place."""
@@ -41,8 +46,21 @@ def _entries(path: Path, fields: Sequence[Field]) -> Entries:
     reading = Reading(None, {name for field in fields for name in _names(field)}, other_headers=False, fields=fields)
     format = detect(file := Glimpse(path, reading, may_be_raw=False))
     if format is DELIMITED and not any(len(cells) > 1 and _names(fields[0]) & set(cells) for cells in file.cells):
-        return _lines(file, fields)
-    return _rows(format.read(path, reading), fields)
+        return _in_order(_lines(file, fields), fields)
+    table = format.read(path, reading)
+    return _in_order(_rows(table, fields), fields) if table.headerless else _rows(table, fields)
+
+
+def _in_order(entries: Entries, fields: Sequence[Field]) -> Entries:
+    """Where no header helps: without a title above typed names, and with each name before its type."""
+    first = list(islice(entries, SAMPLE_ROWS))
+    widths = [len(trimmed(cells)) for _, cells in first]
+    if 0 in widths[:3] and set(widths[: (gap := widths.index(0))]) == {1} and set(widths[gap:]) == {0, 2}:
+        first = first[gap:]
+    pairs = [cells for _, cells in first if trimmed(cells)]
+    if len(fields) == 2 and all(len(cells) == 2 for cells in pairs) and has_type_first(pairs):
+        return ((place, cells[::-1]) for place, cells in chain(first, entries))
+    return chain(first, entries)
 
 
 def _lines(file: Glimpse, fields: Sequence[Field]) -> Entries:
@@ -51,6 +69,8 @@ def _lines(file: Glimpse, fields: Sequence[Field]) -> Entries:
     for number, cells in read_ragged(file.path, None, None if is_parted or ".csv" in file.suffixes else "\t"):
         if isinstance(cells, str):
             raise DataError(f"{file.path}:{number}: {cells}")
+        if len(trimmed(cells)) == 1 and cells[0].startswith(COMMENTS):
+            continue
         if number > 1 or not any(plain_name(cell) in _names(fields[0]) for cell in cells[:1]):
             yield f"{file.path}:{number}", cells
 

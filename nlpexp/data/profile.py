@@ -124,11 +124,19 @@ class Profile:
         return len(set(map(frozenset, self.sequences)) if self.is_listed else self.texts) == 1
 
     def _are_ids(self) -> bool:
+        if self.is_numeric and len(self.filled) >= MANY_ROWS and self._counts_up():
+            return True
         if self.variety < 1 or len(self.filled) < 3 or self.is_listed:
             return False
         if self.is_numeric:
             return all(map(_WHOLE.fullmatch, self.texts))
         return all(re.search(r"\d|://|\w@\w", text) for text in self.texts)
+
+    def _counts_up(self) -> bool:
+        """However a spreadsheet has spelt the numbers, and though a few cells are something else."""
+        bare = (re.sub(r"[.,](?=\d{3}\b)", "", text) for text in self.texts if NUMBER.fullmatch(text))
+        numbers = [float(text.replace(",", ".")) for text in bare]
+        return sum(second - first == 1 for first, second in pairwise(numbers)) >= 0.8 * len(self.filled)
 
     # Whole cells
 

@@ -13,12 +13,14 @@ import pytest
 import nlpexp
 from nlpexp.config.overrides import typed_value
 from nlpexp.data.findings import Findings
-from nlpexp.data.sources import Files
+from nlpexp.data.graph.cells import TYPED, read_cells
+from nlpexp.data.sources import Files, open_files
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.tasks.classification import Classification
 from nlpexp.tasks.classification.records import row_of
 from nlpexp.tasks.knowledge import KnowledgePretraining
 from nlpexp.tasks.notes import Notes
+from nlpexp.tasks.notes.pairs import read_pairs
 from nlpexp.tasks.reader import Reader
 from nlpexp.tasks.speech import Speech
 from nlpexp.tasks.tagging import Tagging
@@ -98,6 +100,19 @@ def test_a_doubtful_or_unfit_column_stops_and_the_first_hint_reads_right(header,
     offered = hints(asked(texts, path := tickets(header, more), columns=columns))
     assert texts(path, columns=columns | offered[0]) == TICKETS
     assert all(texts(path, columns=columns | hint) for hint in offered)
+
+
+@pytest.mark.parametrize("spelt", ["{:.3E}", "{:,}", "{}.0"])
+def test_row_numbers_are_no_label_however_they_are_spelt(spelt):
+    rows = [(*row, spelt.format(n) if n > 1000 else "n/a") for n, row in enumerate(3 * TICKETS, 1000)]
+    assert texts(write("a.csv", table(["text", "verdict", "ticket"], rows))) == 3 * TICKETS
+
+
+def test_side_files_in_another_order():
+    pairs = open_files(write("pairs.csv", "weight,related,query\n0.5,n2,n1\n"), (), key="dataset.pairs")
+    assert [pair[:2] for pair in read_pairs(pairs, {"n1", "n2"}, Findings())] == [("n1", "n2")]
+    types = Path(write("types.tsv", "".join(f"dish\t{name}\n" for name in "abcde")))
+    assert [cells for _, cells in read_cells(types, TYPED, None, None, Findings())] == [[n, "dish"] for n in "abcde"]
 
 
 def test_sorted_files_and_files_of_one_class_show_no_constant():

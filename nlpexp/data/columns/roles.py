@@ -209,6 +209,12 @@ def inner_layers(tags: Profile, following: Profiles) -> list[str]:
     return layers
 
 
+def has_type_first(pairs: Sequence[Sequence[str]]) -> bool:
+    """Of rows that should each be a name and its type. Types repeat, and names do not."""
+    first, second = (Profile([pair[side] for pair in pairs]) for side in (0, 1))
+    return len(second.filled) == len(pairs) >= FEW_ROWS and first.variety <= 0.6 and second.variety >= 0.9
+
+
 _ROLES = {"audio": Audio(), "words": Words(), "tags": Tags(), "text": Text(), "second_text": SecondText()}
 _ROLES |= {"label": Label()}
 ORDER = list(_ROLES)

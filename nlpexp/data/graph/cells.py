@@ -7,6 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from nlpexp.data.columns import choose_columns
+from nlpexp.data.columns.roles import has_type_first
 from nlpexp.data.findings import Findings
 from nlpexp.data.formats.base import Glimpse
 from nlpexp.data.formats.detection import detect
@@ -40,6 +41,9 @@ def _by_position(table: Table, fields: Sequence[Field]) -> list[str]:
         is_id = len(set(first)) == len(first) and len({re.sub(r"\d+", "0", cell) for cell in first}) == 1 < len(first)
         columns = columns[is_id and len(columns) > len(fields) :][: len(fields)]
         table.remark(f"Of {len(table.columns)} columns without names, {', '.join(columns)} are read; a header chooses")
+    if fields is TYPED and len(columns) == 2 and has_type_first([_cells(row, columns) for row in table.sample()]):
+        table.remark("The first column repeats and the second does not, so they are read as type and entity")
+        return columns[::-1]
     if len(columns) == len(TRIPLE) and len(rows := table.sample()) >= LEAST_ROWS:
         heads, relations, tails = (len({_cells(row, [column])[0] for row in rows}) for column in columns)
         if 2 * relations > len(rows) and relations > 5 * min(heads, tails):

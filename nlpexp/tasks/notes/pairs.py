@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from nlpexp.data.columns import choose_columns
 from nlpexp.data.findings import Findings
-from nlpexp.data.rows import Choice, Field, Row, Table
+from nlpexp.data.rows import Choice, Field, Row, Table, plain_name
 from nlpexp.errors import DataError
 from nlpexp.tasks.notes.records import Note
 
+QUERY_NAMES = ("query", "queryid", "anchor")
 LOG_FIELDS = (
     Field("user", aliases=("user_id", "userid", "uid"), required=True),
     Field("note", aliases=("note_id", "clicked_id", "clicked", "item", "item_id"), required=True),
@@ -37,15 +38,22 @@ def _with_first_row(table: Table, known: Collection[str]) -> tuple[Iterable[Row]
     return chain([Row({name: name for name in table.columns}, table.source, 1)], table.rows), True
 
 
+def _pair_columns(table: Table, known: Collection[str]) -> list[str]:
+    """The first two that name notes. The query's comes first, unless the header says otherwise."""
+    sample = table.sample()
+    naming = [name for name in table.columns if any(_cell(row, name) in known for row in sample)]
+    columns = naming if len(naming) > 1 else table.columns
+    return sorted(columns, key=lambda name: plain_name(name) not in QUERY_NAMES)[:2]
+
+
 def read_pairs(tables: Iterable[Table], known: Collection[str], findings: Findings) -> list[Pair]:
-    """The first two columns are the query and its partner."""
     pairs: dict[tuple[str, str], Pair] = {}
     for table in tables:
         if len(table.columns) < 2:
             raise DataError(f"{table.source} has one column. A file of pairs has the query's id, then its partner's.")
-        before = len(pairs)
+        before, columns = len(pairs), _pair_columns(table, known)
         for row in _with_first_row(table, known)[0]:
-            query, partner = (_cell(row, column) for column in table.columns[:2])
+            query, partner = (_cell(row, column) for column in columns)
             if query not in known or partner not in known:
                 findings.add("unknown_notes", row.place(), "Pairs that name an unknown note are skipped")
             elif query == partner or (query, partner) in pairs:
