@@ -12,7 +12,7 @@ import pytest
 import nlpexp
 from nlpexp.runs.report.page import sections
 from nlpexp.runs.report.page.slices import weak_slices
-from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at
+from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at, seconds_of_work
 from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
 from tests.support.reports import reviewed, written_run, wrong_at
@@ -244,8 +244,8 @@ def test_twenty_systems_on_fifty_thousand_rows(browser):
         rows = [reviewed(n, f"label {labels[n]}", f"label {found[n]}", text=texts[n]) for n in range(size)]
         written_run(f"sweep/{system}", rows, system=f"s{system}")
     with reported(browser, "sweep") as page:
-        seconds = page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart") / 1000
-        print(f"{Path('sweep/report.html').stat().st_size / 1e6:.2f} MB, loaded in {seconds:.2f} s")
-        assert Path("sweep/report.html").stat().st_size < 5e6
+        size, seconds = Path("sweep/report.html").stat().st_size, seconds_of_work(page)
+        print(f"{size / 1e6:.2f} MB, opened in {seconds:.2f} s")
+        assert size < 5e6 and seconds < 2
         assert "leaves out" in page.inner_text(".extent") and len(column(page, ".rows", "Place")) == 25
         assert fits_a_phone(page)

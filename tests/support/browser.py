@@ -49,5 +49,12 @@ def broken_words(page, selector):
     )
 
 
+def seconds_of_work(page):
+    """The CPU time of the page's process so far. Unlike the clock's, it holds on a busy machine."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+    return next(x["value"] for x in session.send("Performance.getMetrics")["metrics"] if x["name"] == "ProcessTime")
+
+
 def is_too_wide(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")

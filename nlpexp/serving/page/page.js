@@ -89,7 +89,7 @@ async function search(options) {
 function showRun() {
   clear();
   const run = chosenRun(), second = secondField(run), { max_megabytes, max_audio_seconds } = run.limits;
-  const labels = run.labels.slice(0, LABELS_NAMED), more = run.labels.length - labels.length;
+  const labels = hears(run) ? [] : run.labels.slice(0, LABELS_NAMED), more = run.labels.length - labels.length;
   document.title = $("name").textContent = run.name;
   $("about").replaceChildren(
     `A model for ${run.task}, from ${run.model}.`, ...(labels.length ? [" Its labels: ", ...listed(labels), more ? ` and ${more} more.` : "."] : []),

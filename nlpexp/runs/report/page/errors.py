@@ -3,17 +3,19 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from nlpexp.runs.report.page.slices import Rows, Slice
 
 NONE, EDGES = "(none)", "(boundary)"
-MOST_CELLS, MOST_ROWS, MOST_CHARACTERS = 2000, 5000, 2000
+MOST_ROWS, MOST_CHARACTERS = 5000, 2000
+ROOM_FOR_CELLS = 0.2  # of that for the rows
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
-def fitting(rows: Iterable[Row], room: float) -> Iterator[Row]:
+def fitting(rows: Iterable[T], room: float) -> Iterator[T]:
     """The first ones, whose JSON has `room` bytes at most."""
     for row in rows:
         text = json.dumps(row, ensure_ascii=False)
@@ -51,7 +53,7 @@ def _shown(row: Row, slices: list[int], position: int) -> Row:
 
 
 def explorer(rows: Rows, weak: Sequence[Slice], room: float) -> Row:
-    """The gravest first. Where some must be left out, each cell of the confusion table keeps its gravest."""
+    """The gravest first. Where some must be left out, the cells of the confusion table take turns."""
     wrong = [index for index, row in enumerate(rows) if is_wrong(row)]
     wrong.sort(key=lambda i: ("explanation" not in rows[i], -rows[i].get("confidence", 0), rows[i]["merit"]))
     met, turns = Counter[Any](), []
@@ -65,11 +67,13 @@ def explorer(rows: Rows, weak: Sequence[Slice], room: float) -> Row:
     )
     matches = (match for row in rows for match in row.get("matches", ()) if match[2] or match[0] is not None)
     cells = Counter(map(_cell, matches))
+    kept = list(fitting(([*cell, count] for cell, count in cells.most_common()), ROOM_FOR_CELLS * room))
     return {
         "view": rows[0].get("view"),
         "total": len(rows),
         "wrong": len(wrong),
         "rows": sorted(fitting(in_turn, room), key=lambda row: row["position"]),
-        "cells": [[*cell, count] for cell, count in cells.most_common(MOST_CELLS)],
+        "cells": kept,
+        "cells_left_out": len(cells) - len(kept),
         "slices": [{"name": one.name, "label": one.label} for one in weak],
     }
