@@ -104,6 +104,11 @@ def test_refusals(overrides, message):
     assert message in refusal("check", *short(*usual(*overrides)))
 
 
+def test_one_name_like_a_code_among_words_is_its_own_example():
+    report = check(*usual("dataset.train=null", "dataset.test=null", "task.classes=[taxes,income,w2]"))
+    assert report["splits"]["train"]["encoded_examples"] == 3
+
+
 def test_pool_that_is_not_used_is_told_of():
     overrides = usual()
     write("pool.txt", "the parcel\n")

@@ -68,9 +68,11 @@ def in_place_of_rows(described: Mapping[Label, str]) -> list[Text]:
     worded = wordings(list(map(name_of, described)), described)
     if len(worded) < 2:
         raise ConfigError(f"To start without labels, name two classes or more, as in {KEY}=[sport,politics].")
-    for label in (label for label, texts in worded.items() if not texts):
+    codes = [label for label, texts in worded.items() if not texts]
+    for label in codes if 2 * len(codes) >= len(worded) else ():
         raise ConfigError(
             f"The name {label} does not say what that class is, so it cannot start one. Describe each, as in "
             f"'{KEY}={{{label}:a complaint about delivery}}', or in a file: a label, a tab, a description."
         )
-    return as_examples(worded, f"{KEY}:1")
+    # Among names that are words, one that looks like a code is likely a word too, as `w2` or `401k`.
+    return as_examples(worded | {label: [label] for label in codes}, f"{KEY}:1")
