@@ -94,10 +94,9 @@ def what_to_believe(prepared: Prepared, metrics: Mapping[str, Scores], rows: Map
     if ESTIMATE in scores:
         ends = [metrics[ESTIMATE].get(f"{end}/{metric}") for end in ("low", "high")]
         interval = "" if None in ends else f" (95% interval {ends[0]:.3f} to {ends[1]:.3f})"
-        low_side = " Their models saw fewer rows than the saved one, so it errs a little low." if prepared.folds else ""
         return (
             f"For new rows, believe the estimate: {metric} {scores[ESTIMATE]:.3f}{interval}, on {rows[ESTIMATE]:,} "
-            f"held-out rows that chose nothing.{low_side}"
+            "held-out rows that chose nothing."
         )
     if not prepared.splits["train"].size:
         return (

@@ -292,7 +292,7 @@ def use_unlabelled(settings: Any, data: DataProfile, setup: HeadSetup, *, is_ask
 def _word_counts(data: DataProfile) -> Choice:
     if len(data.labels) > MANY_CLASSES:
         return False, f"{len(data.labels):,} labels are too many for a second model"
-    return True, "a linear model on TF-IDF joins the answer, if there is a dev split and it clearly helps there"
+    return True, "a linear model on TF-IDF joins the answer, if it clearly helps on held-out rows"
 
 
 def _margin(setup: HeadSetup) -> Choice:
