@@ -109,7 +109,7 @@ class Pool:
         if not is_trained:
             return [Decision(USE, False, "trainer.max_steps=0 keeps the untuned model")]
         if len(self._usable) < LEAST_TEXTS:
-            return [Decision(USE, False, f"{len(self._usable)} unlabelled texts are too few; it takes {LEAST_TEXTS}")]
+            return [Decision(USE, False, f"it takes {LEAST_TEXTS} unlabelled texts, not {len(self._usable)}")]
         some = self._usable[:MEASURED]
         tokens = sum(example["length"] for example in task.encode(some, Findings()))
         room, given = cast(Guessing, task).unlabelled_tokens, self.source.unlabelled_limit

@@ -8,6 +8,7 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import nlpexp
+from nlpexp.tasks.notes import retrieval
 from nlpexp.tasks.notes.ranking import Mix, Ranker, Traits
 from nlpexp.tasks.notes.records import Content
 from tests.support.commands import train, write
@@ -52,3 +53,16 @@ def test_dev_chooses_the_words_where_only_they_tell_and_the_run_keeps_that():
     assert json.loads((run.folder / "model/nlpexp.json").read_text())["task"]["state"]["mix"][0] > 0
     assert nlpexp.load("run").predict(rows)[0]["nearest"][0]["id"] == 1
     assert nlpexp.load("run", task={"lexical_weight": 0, "link_weight": 0}).predict(rows)[-1]["nearest"][0]["id"] != 198
+
+
+def test_for_the_estimate_each_half_of_dev_tunes_the_weights_by_itself(monkeypatch):
+    tune, asked = retrieval.tune, []
+
+    def watched(records, *others):
+        asked.append({record.id for record in records if not record.context})
+        return tune(records, *others)
+
+    monkeypatch.setattr(retrieval, "tune", watched)
+    assert "estimate" in train(*encoder("dataset.test=null", "dataset.test_pairs=null")).metrics
+    whole, first, second = asked[:3]
+    assert first and second and first | second == whole and not first & second
