@@ -17,10 +17,12 @@ DEV_TOKENS = 0.3  # for each trained token; a forward pass is about a third of t
 LEAST_WATCHED = 1000
 FOLDS, FROZEN_FOLDS, FOLDS_WORK = 5, 10, 1.2  # brief folds have so many times the run's updates in all
 LONG_FOLDS, LONG_FOLD_SHARE = 2, 0.6
+ROWS_TO_COMPARE = 40
 
 WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
 GUESS_BATCH = "guesses_in_an_update"
 FOLD_COUNT, FOLDS_SCORED, FOLD_UPDATES, CURVE_UPDATES = "folds", "folds_scored", "fold_updates", "curve_updates"
+COMPARED_ROWS = "compared_rows"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +94,8 @@ def plan_folds(groups: int, updates: int, *, starts_near_best: bool, is_frozen: 
     yield Decision(FOLD_COUNT, folds, f"each model trains on {1 - 1 / folds:.0%} of the rows")
     yield Decision(FOLDS_SCORED, scored, "all" if scored == folds else "all of them would take too long")
     yield Decision(FOLD_UPDATES, math.ceil(share * updates), reason)
+    if starts_near_best and not is_frozen:
+        yield Decision(COMPARED_ROWS, ROWS_TO_COMPARE, "these show how much surer the run's model is than the folds'")
     yield Decision(
         CURVE_UPDATES,
         math.ceil(share * updates / (1 if starts_near_best else 2)),

@@ -130,7 +130,7 @@ def _fit_and_save(
     dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=is_resumed))
     fitter = Fitter(folder, world, make_engine, dtype)
     untrained = Untrained.of(prepared) if prepared.folds else None
-    fitted = fitter.fit(prepared, observers)
+    fitted = fitter.fit(prepared, observers, at_end=untrained.note_own if untrained else None)
     crossed = untrained.cross_fit(fitter) if untrained else None
     trained_in = {"device": world.device.type, "precision": PRECISIONS[fitted.dtype]}
     world.on_main(

@@ -288,6 +288,9 @@ class Task(Generic[R], metaclass=ABCMeta):
         """`start` does most of the work, so a fold that is trained briefly still tells what the run will score."""
         return False
 
+    def carry_over(self, of_folds: Sequence[Sequence[Any]], own: Sequence[Sequence[Any]]) -> None:
+        """Suit what `settle` has fitted to such brief folds to the run's model. Both have trained on these rows."""
+
     def cross_fitted(self, folds: Sequence[tuple[Sequence[R], Sequence[R]]]) -> Self:
         """A copy that settles on, decodes and scores rows of train. A fold is its trained rows and its held-out ones.
 

@@ -78,8 +78,23 @@ def test_a_row_that_is_alone_in_its_class_counts_as_wrong_unless_the_classes_are
     assert "estimate" not in train(*data(content[10:]), model, "run_dir=one_each").metrics
 
 
+@pytest.mark.exhaustive
+def test_a_model_that_is_surer_than_its_brief_folds_gets_a_higher_temperature(monkeypatch):
+    keys = [*data(rows(40, learnable=False)), as_sentence_encoder(tiny()), "adapter=lora", "trainer.max_steps=30"]
+
+    def confidence(name):
+        model = nlpexp.load(train(*keys, "optimizer.lr=3e-2", f"run_dir={name}").folder)
+        return np.mean([row["confidence"] for row in model.predict(rows(30, 100, learnable=False))])
+
+    carried = confidence("carried")
+    monkeypatch.setattr(Classification, "carry_over", lambda *_: None)
+    assert carried < confidence("as_fitted")
+    assert "on rows that it trained on" in succeed("export", "run=carried", "format=hf").out
+
+
 def test_a_kill_in_a_fold_changes_nothing(monkeypatch):
     overrides = [*data(rows(40)), "adapter=lora", "trainer.max_steps=6", "trainer.checkpoint_every=1"]
+    overrides.append(as_sentence_encoder(tiny()))
     whole, update, calls = train(*overrides, "run_dir=whole"), Loop._update, []
 
     def failing(loop):

@@ -44,7 +44,8 @@ def main(arguments: Sequence[str]) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     table, sides = Table("", "source", "export"), (comparison.source, comparison.export)
-    table.add_row(comparison.metric, *("no labels" if side.score is None else f"{side.score:.4f}" for side in sides))
+    metric = f"{comparison.metric}, on rows that it trained on" if comparison.rows_trained else comparison.metric
+    table.add_row(metric, *("no labels" if side.score is None else f"{side.score:.4f}" for side in sides))
     table.add_row("size, MB", *(f"{side.megabytes:,.1f}" for side in sides))
     table.add_row("rows a second", *(f"{side.rows_per_second:,.1f}" for side in sides))
     out.print(table)

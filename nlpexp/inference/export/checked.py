@@ -93,6 +93,8 @@ def _export(run: Path, request: Export, folder: OwnFolder, rows: str | None, bas
                 f"{limit:.2g}, so it was not kept. Use the run folder itself, or the other format."
             )
         comparison = Comparison(str(output), len(records), difference, next(iter(saved.task.metrics())), before, after)
+        if rows is None and (report := kept.with_name("data_report.json")).is_file():
+            comparison.rows_trained = "dev" not in read_json(report)["splits"]
         judge = source if usage and usage.own_row else copy
         del source, copy, batches  # the example loads a model of its own
         if usage:

@@ -18,6 +18,8 @@ class Comparison:
     metric: str
     source: Side
     export: Side
+    rows_trained: bool = False
+    """The run had no dev, so the scores only compare the two sides."""
     example_rows: int = 0
     """On which `example.py` was run."""
     example_rows_equal: int = 0

@@ -1,6 +1,7 @@
 """Small data is scored without giving up a row: models that each leave out a fold of train predict that fold."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -16,7 +17,7 @@ from nlpexp.data.splitting.by_content import apart
 from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
 from nlpexp.runs.fitting import Fitter
-from nlpexp.runs.planning import CURVE_UPDATES, FOLD_UPDATES
+from nlpexp.runs.planning import COMPARED_ROWS, CURVE_UPDATES, FOLD_UPDATES
 from nlpexp.runs.planning import FOLDS as USUAL_FOLDS
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.reading import Folds, Split
@@ -28,6 +29,7 @@ from nlpexp.training.inference import Inference, Predicted
 
 log = logging.getLogger(__name__)
 
+Outputs = list[Sequence[Any]]
 LEAST_FOR_CURVE = 20  # rows that both of its models predict
 
 
@@ -55,11 +57,30 @@ class Untrained:
     state: dict[str, Any]
     adapter: Any
     explained: Explained = field(default_factory=dict)
+    own_outputs: Outputs = field(default_factory=list)
+    """Of the run's model, for some rows that it has trained on."""
+    fold_outputs: Outputs = field(default_factory=list)
+    """For the same rows, each from a fold's model that has trained on it too."""
 
     @classmethod
     def of(cls, prepared: Prepared) -> "Untrained":
         assert prepared.folds
         return cls(prepared, prepared.folds, deepcopy(prepared.task.state()), deepcopy(prepared.adapter))
+
+    def note_own(self, inference: Inference) -> None:
+        """Gets the run's model after its last update."""
+        self.own_outputs += self._compared_outputs(inference, range(self.folds.scored))
+
+    def _compared_outputs(self, inference: Inference, models: Sequence[int]) -> Outputs:
+        """Each fold's model is asked about a few rows of the next fold."""
+        outputs: Outputs = []
+        if not self.prepared.task.settles() or not (wanted := self.prepared.plan.get(COMPARED_ROWS)):
+            return outputs
+        for number in models:
+            is_in = self.folds.numbers == (number + 1) % self.folds.scored
+            part = self._part(inference.task, is_in & (is_in.cumsum() <= math.ceil(wanted / self.folds.scored)))
+            outputs += HeldOut.predict(inference, part.records, part.examples, len(part.records)).outputs.values()
+        return outputs
 
     def cross_fit(self, fitter: Fitter) -> CrossFit:
         """After the run's own training, on every process. Leaves the task settled on all that was held out."""
@@ -82,6 +103,8 @@ class Untrained:
                 settled = held.settled(scoring, sides != number)[1].rows
                 rows |= {index: settled[index] for index in positions.tolist()}
             task.load_state(fitter.world.on_main(lambda: held.settled(scoring)[0].state()))
+            if self.own_outputs:
+                task.carry_over(self.fold_outputs, self.own_outputs)
         return CrossFit(
             scoring, split, parts, Predicted(split.records, [rows[i] for i in range(len(sides))]), curve, self.explained
         )
@@ -125,6 +148,8 @@ class Untrained:
         room = -(-prepared.task.settling_rows() // self.folds.scored)
 
         def predict(inference: Inference) -> None:
+            if length == FOLD_UPDATES:
+                self.fold_outputs += self._compared_outputs(inference, [int(name)])
             decoding = inference.task.cross_fitted([(trained, asked.records)])  # anew: training has changed the task
             inference = replace(inference, task=decoding)
             found.append(HeldOut.predict(inference, asked.records, asked.examples, room))

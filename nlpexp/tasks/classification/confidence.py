@@ -37,6 +37,11 @@ class Calibration:
             temperature, floor = fit_floor(logits, truth, temperature, unknown)
         return replace(self, temperature=temperature, floor=floor)
 
+    def for_wider_logits(self, factor: float) -> "Calibration":
+        """The same confidences from logits that spread so many times as far."""
+        temperature, word_weight = (float(f"{x * factor:.4g}") for x in (self.temperature, self.word_weight))
+        return replace(self, temperature=temperature, word_weight=word_weight)
+
     def with_thresholds(self, logits: np.ndarray, truth: np.ndarray) -> "Calibration":
         return replace(self, thresholds=fit_thresholds(expit(logits / self.temperature), truth))
 

@@ -355,6 +355,11 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def starts_near_its_best(self) -> bool:
         return self.output_head.setup.has_prototypes
 
+    def carry_over(self, of_folds: Sequence[Sequence[np.ndarray]], own: Sequence[Sequence[np.ndarray]]) -> None:
+        spreads = [np.stack(list(map(answers.over_windows, side))).std(1).mean() for side in (own, of_folds)]
+        if self._fits_temperature() and all(spreads):
+            self.calibration = self.calibration.for_wider_logits(float(spreads[0] / spreads[1]))
+
     def cross_fitted(self, folds: Sequence[tuple[Sequence[Text], Sequence[Text]]]) -> Self:
         task = super().cross_fitted(folds)
         task._counts = self._counts and word_counts.cross_fitted(folds, self.space)
