@@ -70,6 +70,14 @@ def test_the_example_gives_the_rows_of_predict(format, keys):
         assert {tag for row in rows for tag in row["tags"]} - {"O"}
 
 
+@pytest.mark.exhaustive
+def test_the_example_tags_characters_and_empty_texts():
+    keys = own("张/B-PER 三/E-PER 去/O 了/O 北/B-LOC 京/E-LOC", "他/O 在/O 上/B-LOC 海/E-LOC 。/O")
+    train(*keys, f"model.name={roomy('bert')}", "task.span_bonus=7", "export=hf", "export.output=out")
+    rows = [{"text": "李四在 北京。他去了Oslo 2024"}, {"text": " "}, {"tokens": list("张三是他")}]
+    assert assert_example_equals_predict("out", write("a.jsonl", rows), "run")[0]["entities"]
+
+
 @pytest.mark.parametrize(
     ("architecture", "keys"),
     first_quick(

@@ -17,6 +17,7 @@ from nlpexp.data.audio import file_blocks, file_extent
 from nlpexp.tasks.speech.decoding import Frames, read_words, searched_path
 from nlpexp.tasks.speech.framing import Framing, cut_chunks, owned_frames
 from nlpexp.tasks.speech.guided import GuidedDecoder
+from nlpexp.tasks.speech.hotwords import listed
 from nlpexp.tasks.speech.language_model import FILE, Arpa, Weights
 from nlpexp.tasks.speech.records import describes_whole
 from nlpexp.tasks.speech.vocabulary import Vocabulary
@@ -85,8 +86,10 @@ def path_of(frames: Frames, hotwords: list[str]) -> np.ndarray:
 def transcribe(given: dict[str, Any]) -> dict[str, Any]:
     samples, extent = sound_of(given)
     frames = Frames.joined(list(listen(samples)))
-    path, spellings = path_of(frames, given.get("hotwords", [])), setting("vocabulary")["spellings"]
-    words = read_words(path.tolist(), frames.of(path), frames.times, spellings, frames.loudness)
+    path = path_of(frames, listed(given.get("hotwords"), f"The input {given['id']}"))
+    words = read_words(
+        path.tolist(), frames.of(path), frames.times, setting("vocabulary")["spellings"], frames.loudness
+    )
     name = given["audio"] if isinstance(given["audio"], str) else None
     return {"audio": name, "text": " ".join(word["word"] for word in words), "reference": None, "words": words} | extent
 

@@ -50,7 +50,7 @@ def usage_of(task: Any, format: str) -> Usage:
 
 
 def _readme(task: Any, format: str) -> Iterator[str]:
-    more = ", `duration` and a list of `hotwords`" if task.transcriber.is_guided else " and `duration`"
+    more = ", `duration` and `hotwords`" if task.transcriber.is_guided else " and `duration`"
     yield f"It reads `audio`, `offset`{more}. It reads no transcript, so `reference` is null."
     if format == "onnx":
         yield (
