@@ -1,12 +1,12 @@
 """What can be wrong with any task's data: repeats, leaks into dev and test, and labels that are rare or look alike."""
 
-import hashlib
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.rows import Record
@@ -18,7 +18,7 @@ MIN_ROWS = 20  # fewer say nothing of balance
 
 
 def _hash(value: Any) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=8).digest())
+    return xxhash.xxh3_64_intdigest(repr(value).encode(errors="replace"))
 
 
 def _note(findings: Findings, records: Sequence[Record], flagged: np.ndarray, kind: str, message: str) -> None:

@@ -27,6 +27,8 @@ class Facets:
         self._shared: dict[Cells, Cells] = {}  # so that a record costs one reference more
 
     def take(self, values: dict[str, Any]) -> Cells:
+        if not self.columns:
+            return ()
         popped = ((name, values.pop(key, None)) for key, name in self.columns.items())
         cells = tuple((name, "" if cell is None else str(cell).strip()[:LONGEST]) for name, cell in popped)
         return self._shared.setdefault(cells, cells) if len(self._shared) < MOST_SHARED else cells

@@ -37,9 +37,9 @@ def _tokenize(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> Iterato
     def call(parts: list[tuple[int, int, str]]) -> Iterator[tuple[int, list[int], Any]]:
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         found = tokenizer([text for _, _, text in parts], return_offsets_mapping=offsets, **options)
-        for index, (number, start, _) in enumerate(parts):
+        for index, ((number, start, _), ids) in enumerate(zip(parts, found["input_ids"], strict=True)):
             places = np.array(found["offset_mapping"][index], np.int32).reshape(-1, 2) + start if offsets else None
-            yield number, found["input_ids"][index], places
+            yield number, ids, places
 
     held, size = list[tuple[int, int, str]](), 0
     for number, text in enumerate(texts):
@@ -89,6 +89,8 @@ def carried(text: str, offsets: np.ndarray, linker: Linker | None, lexicon: Lexi
 
 def id_columns(pieces: Sequence[int], linker: Linker | None, lexicon: Lexicon | None = None) -> dict[str, np.ndarray]:
     """An example's `ids`; with a linker its `links`, and with a lexicon its `marks`."""
+    if not (linker or lexicon):
+        return {"ids": np.array(pieces, np.int32)}
     more = {}
     if lexicon:
         marks = b"".join((piece >> MARK_SHIFT).to_bytes(len(lexicon.kinds), "little") for piece in pieces)

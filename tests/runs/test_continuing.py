@@ -84,7 +84,7 @@ def test_what_cannot_go_on_is_refused():
     train()
     for override, words in (
         ("adapter=prefix", "has adapter=lora"),
-        ("adapter.rank=2", "settings that differ"),
+        ("adapter.rank=2", "Drop adapter.rank"),
         ("task.head=linear", "another kind of head"),
         (f"model.name={tiny(seed=1)}", "other frozen weights"),
         ("run_dir=run", "holds another run"),

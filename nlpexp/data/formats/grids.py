@@ -174,7 +174,9 @@ def table_of(source: str, grid: Iterable[Cells], reading: Reading, advice: str) 
                 yield Row.bad(source, number, cells)
             elif len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
                 yield Row.bad(source, number, f"{len(cells)} cells where the table has {len(columns)}. {advice}")
-            elif not (has_header and all(cell.strip() == name for cell, name in zip(cells, header, strict=False))):
+            elif not (
+                has_header and cells[0].strip() == header[0] and list(map(str.strip, cells[: len(header)])) == header
+            ):
                 yield Row(dict(zip(columns, cells, strict=False)), source, number)  # files that were joined repeat it
 
     table = Table(source, columns, rows(), headerless=not has_header)

@@ -73,8 +73,12 @@ def detect_problem(train: Sequence[Text]) -> str:
         return "multi_label"
     if any(isinstance(record.label, Code) for record in train):
         return "single_label"
-    numbers = [number for record in train if (number := as_number(record.label)) is not None]
-    commas = [record for record in train if _has_decimal_comma(record.label)]
+    counts = Counter(record.label for record in train)
+    numbers = [
+        number for label, count in counts.items() if (number := as_number(label)) is not None for _ in range(count)
+    ]
+    with_commas = set(filter(_has_decimal_comma, counts))
+    commas = [record for record in train if record.label in with_commas] if with_commas else []
     if commas and 2 * (len(commas) + len(numbers)) > len(train):
         raise DataError(
             f"{commas[0].place}: the label {commas[0].label} may have a decimal comma, or be two labels. "

@@ -103,6 +103,7 @@ class Text(Record):
 
 
 @lru_cache(4096, typed=True)
+@lru_cache(4096, typed=True)  # each row asks several times
 def name_of(label: Label) -> str:
     """One label may be written 1, 1.0, "1" or "1.0" in different files."""
     if isinstance(label, Code):
@@ -123,7 +124,8 @@ def read_text(row: Row, id: str | int, *, ignored: Collection[str], separator: s
     label = list(map(tidy, label)) if isinstance(label, list) else tidy(label)
     if separator and isinstance(label, str):
         label = [part.strip() for part in label.split(separator) if part.strip()]
-    if not all(isinstance(item, Label | None) for item in (label if isinstance(label, list) else [label])):
+    items = [] if isinstance(label, str) else label if isinstance(label, list) else [label]
+    if any(item is not None and not isinstance(item, Label) for item in items):
         raise DataError(f"{row.place()}: a label is text, a number or a list of them, not {label!r:.60}.")
     absent = label is None or label != label or (not isinstance(label, list) and name_of(label) in ("", *ignored))
     text, pair = _text(row, "text"), _text(row, "text_pair") if "text_pair" in row.values else None
