@@ -63,7 +63,7 @@ NOISY = {
 }
 # What the defaults were, so that a new default moves no curve.
 SHORT = ["dataset=files", "model.dropout=0", "trainer.max_steps=8", "trainer.batch_size=4", "optimizer.lr=5e-3"]
-SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8"]
+SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8", "dataset.draw_by=position"]
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def config(folder):
     return yaml.safe_load(Path(folder, "config.yaml").read_text())
 
 
+@pytest.mark.exhaustive
 def test_after_a_new_key_a_changed_default_and_a_moved_class():
     index = unpack()
     unnamed, killed, sweep = index["saved"][UNNAMED]["command"], index["killed"]["command"], index["sweep"]["command"]

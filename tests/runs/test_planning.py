@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from nlpexp.config.compose import compose
 from nlpexp.config.nodes import build
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.stored import resolve
-from nlpexp.runs.planning import WATCHED, Workload, plan_dev, plan_training, planned_settings
+from nlpexp.runs.planning import WATCHED, Spare, Workload, plan_dev, plan_training, planned_settings
 from nlpexp.runs.preparation import prepare
 from tests.support.cases import CASES
 from tests.support.commands import Run, check, refusal, short, succeed, train, write
@@ -87,7 +88,8 @@ def test_the_length_leaves_room_for_the_adapter():
     [(194, 20, None, 0), (200, 20, None, 0.1), (30, None, None, 0.1), (30, 20, 4, 0.25)],
 )
 def test_dev_is_drawn_where_train_can_spare_it(rows, least, folds, share):
-    assert plan_dev(rows, share=0.1, least=least, folds=folds).value == share
+    source = SimpleNamespace(dev_share=0.1, least_dev=least, folds=folds, cross_fit_below=2000)
+    assert [decision.value for decision in plan_dev(source, Spare(rows=rows, distinct_rows=rows))] == [share]
 
 
 def test_an_earlier_decision_stands():

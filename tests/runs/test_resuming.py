@@ -63,7 +63,8 @@ def test_changed_setting_or_data_is_refused_by_name():
 
 def _fill_disk():
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))  # the weights fit, and the optimizer state does not
+    room = Path("run/checkpoints/step-000003/optimizer.safetensors").stat().st_size - 1  # all else fits
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
 
 def test_full_disk_leaves_the_last_checkpoint_good():

@@ -112,7 +112,7 @@ def test_one_name_like_a_code_among_words_is_its_own_example():
 def test_pool_that_is_not_used_is_told_of():
     overrides = usual()
     write("pool.txt", "the parcel\n")
-    assert "dataset.unlabelled has no effect: 1 unlabelled texts" in succeed("check", *short(*overrides)).err
+    assert "dataset.unlabelled has no effect: it takes 50" in succeed("check", *short(*overrides)).err
 
 
 @pytest.mark.exhaustive
