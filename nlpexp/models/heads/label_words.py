@@ -37,11 +37,13 @@ class VocabularyHead(nn.Module):
     @classmethod
     @contextmanager
     def lent(cls, backbone: Backbone) -> Iterator["VocabularyHead"]:
-        head = cls(backbone)
+        """The same module goes back, since on a visit to a device its weights are only copies."""
+        decoder, head = backbone.model.get_output_embeddings(), cls(backbone)
         try:
             yield head
         finally:
-            head.give_back(backbone)
+            if head.weight is not None:
+                backbone.model.set_submodule(head._place, decoder)
 
     def give_back(self, backbone: Backbone) -> None:
         """Make the masked LM whole again."""

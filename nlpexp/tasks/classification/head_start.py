@@ -5,7 +5,7 @@ A random head would spend a small run on finding that, and its first gradients w
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -34,7 +34,7 @@ ITERATIONS = 100
 NOISY_EXAMPLES = 512
 SCALES = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
 
-KnownFeatures = dict[tuple[int, bytes], Tensor]
+KnownFeatures = dict[tuple[int, int, bytes], Tensor]
 
 
 def clear_the_way(backbone: Backbone) -> None:
@@ -96,8 +96,11 @@ def fit_head(
 def known_features(
     model: Any, collate: Callable[[list[Example]], Batch], known: KnownFeatures, some: Sequence[Example], draw: int = 0
 ) -> Tensor:
-    """Each `draw` but the first is with dropout."""
-    keys = [(draw, _input_of(example)) for example in some]
+    """Each `draw` but the first is with dropout, and then a repeated row gets noise of its own."""
+    keys, repeats = [], Counter[bytes]()
+    for given in map(_input_of, some):
+        repeats[given] += bool(draw)
+        keys.append((draw, repeats[given], given))
     if new := {key: example for key, example in zip(keys, some, strict=True) if key not in known}:
         if draw:
             model.train()

@@ -83,7 +83,7 @@ def test_batch_keeps_targets_and_links_with_their_tokens_when_the_halves_swap():
 
 
 def test_long_passage_is_read_whole_and_cut_between_mentions():
-    examples = chinese("task.max_length=12", "dataset.dev_share=0.1").splits["dev"].examples
+    examples = chinese("task.max_length=12", f"dataset.dev={write('d.txt', CHINESE)}").splits["dev"].examples
     parts = examples.take(range(len(examples)))
     assert examples.lengths.max() <= 12
     assert sum(len(part["ids"]) for part in parts) == len(CHINESE)
