@@ -42,8 +42,9 @@ def test_search_ranks_as_predict_does(run):
     succeed("search", "index=index", f"input={write('q.jsonl', [query])}", "output=found.jsonl")
     [found], expected = read_rows("found.jsonl"), run.predict([query, *ROWS])[0]
     assert (found["id"], ids(found)) == ("q", ids(expected))
-    titles = {row["id"]: row["title"] for row in ROWS}
+    titles, bodies = ({row["id"]: row[key] for row in ROWS} for key in ("title", "body"))
     for note, other in zip(found["nearest"], expected["nearest"], strict=True):
+        assert bodies[other["id"]].startswith(note.pop("text"))
         assert note == {
             "id": other["id"],
             "title": titles[other["id"]],

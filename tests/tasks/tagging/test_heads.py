@@ -50,7 +50,7 @@ def test_crf_sums_over_every_path():
 
 def test_crf_learns_the_order_of_tags_and_decodes_by_it():
     keys = (*own(" ".join(["the/A the/B the/C"] * 4)), "task.head=linear", "task.crf=true", "trainer.max_steps=20")
-    steps = train(*keys).weights["transitions"]
+    steps = train(*keys, "dataset.columns.tokens=0", "dataset.columns.tags=1").weights["transitions"]
     assert steps.argmax(1).tolist() == [1, 2, 0]
     task, first_only = nlpexp.load("run").task, np.eye(5, 3) * [[9], [0], [0], [0], [0]]
     row = task.decode(
