@@ -96,6 +96,12 @@ def examples_in_this_process(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def without_waiting_for_the_disk(monkeypatch):
+    """No test cuts the power, and a tiny run would spend a sixth of its time on this. Other processes do wait."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     """Tests name their files by relative path, as users do."""
     monkeypatch.chdir(tmp_path)

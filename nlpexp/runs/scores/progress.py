@@ -42,9 +42,10 @@ def _last_run(prepared: Prepared, folder: Path) -> Path | None:
     finished = sorted(folder.parent.glob("*/metrics.json"), key=lambda file: -file.stat().st_mtime_ns)
     data = read_json(folder / "environment.json")["data"]
     for other in (file.parent for file in finished[:NEWEST_SEARCHED]):
+        if not (file := other / "environment.json").is_file() or read_json(file).get("data") == data:
+            continue  # as in a sweep, whose configs would take seconds to read
         stored = StoredRun.read(other)
-        is_alike = stored and not differences(stored.essentials, prepared.spec.essentials).keys() - prepared.data_keys
-        if is_alike and read_json(other / "environment.json")["data"] != data:
+        if stored and not differences(stored.essentials, prepared.spec.essentials).keys() - prepared.data_keys:
             return other
     return None
 

@@ -200,7 +200,7 @@ class TestLabelWords:
 def test_few_spans_that_never_touch_imply_their_boundaries():
     rows = [{"tokens": ["Oslo", "Oslo", "good"], "tags": ["B-LOC", "I-LOC", "O"]}] * 4
     data = ["task.head=linear", "dataset=files", f"dataset.train={write('d.jsonl', rows)}"]
-    assert train(*data, "trainer.max_steps=20", "optimizer.lr=1e-2").column("terms")[-1]["types"] < 0.1
+    assert train(*data, "trainer.max_steps=20", "optimizer.lr=1e-2").column("loss")[-1] < 0.1
     assert nlpexp.load("run").predict([rows[0]["tokens"]])[0]["tags"] == rows[0]["tags"]
     write("d.jsonl", [*rows, {"tokens": ["Oslo", "Oslo"], "tags": ["B-LOC", "B-LOC"]}])
     assert not train(*data, "run_dir=touching").json("model/nlpexp.json")["task"]["state"]["implied_boundaries"]
