@@ -57,7 +57,7 @@ def files(monkeypatch):
     for name in ("clips/train", *(f"data/fsdd/{split}" for split in ("train", "dev", "test"))):
         write(f"{name}.jsonl", clips)
     soundfile.write("interview.mp3", *soundfile.read(clips[0]["audio"]))
-    write("reviews.csv", "review,stars\n" + "Fine.,4\nDull.,1\n" * 2)
+    write("reviews.csv", "review,stars\n" + "Fine.,4\nDull.,1\nGood.,4\nPoor.,1\n")
     for split in ("train", "dev"):
         write(f"data/stsb/{split}.tsv", "sentence1\tsentence2\tscore\na\tb\t0.5\nc\td\t4.5\n")
     notes = [

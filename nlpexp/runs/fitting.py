@@ -75,7 +75,7 @@ class Fitter:
         """A fold keeps its checkpoints and history in its own `home`. `at_end` gets the model after its last update."""
         folder, world = self.folder, self.world
         task, adapter, settings = prepared.task, prepared.adapter, prepared.planned
-        guesses = guess_by_first_model(self, prepared, home)
+        guesses = guess_by_first_model(self.fit, prepared, folder.checkpoints, home)
         checkpoints = Checkpoints(home or folder.checkpoints, folder)
         history = History(home / folder.history.name if home else folder.history)
         stored = world.on_main(checkpoints.newest)

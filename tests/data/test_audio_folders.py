@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 import soundfile
@@ -12,24 +11,12 @@ from nlpexp.errors import DataError
 from nlpexp.tasks.speech import Speech
 from tests.support.commands import write
 from tests.support.reading import read, records
-
-RATE = 48_000
+from tests.support.sounds import RATE, rising_tone
 
 
 def clip(name, seconds=1):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(name, np.zeros(1000 * seconds), 1000)
-
-
-def rising_tone(name, codec, seconds):
-    """In second n, it has 200 * (n + 1) Hz."""
-    time = np.arange(seconds * RATE) / RATE
-    tone = 0.5 * np.sin(2 * np.pi * 200 * (time // 1 + 1) * time)
-    frame = av.AudioFrame.from_ndarray(np.stack([tone, tone]).astype(np.float32), "fltp", "stereo")
-    frame.sample_rate, frame.pts = RATE, 0
-    with av.open(name, "w") as container:
-        track = container.add_stream(codec, RATE)
-        container.mux([*track.encode(frame), *track.encode(None)])
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus"), ("a.oga", "flac")])

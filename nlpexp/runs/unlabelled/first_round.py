@@ -1,10 +1,11 @@
 """Guesses by a first model, which trains on the labelled rows alone."""
 
 import logging
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nlpexp.data.cache import Examples
 from nlpexp.data.findings import Findings
@@ -16,13 +17,12 @@ from nlpexp.tasks.protocols import Guessing
 from nlpexp.tasks.shapes import Guesses
 from nlpexp.training.inference import Inference
 
-if TYPE_CHECKING:
-    from nlpexp.runs.fitting import Fitter
-
 log = logging.getLogger(__name__)
 
 
-def guess_by_first_model(fitter: "Fitter", prepared: Prepared, home: Path | None) -> Guesses | None:
+def guess_by_first_model(
+    fit: Callable[..., object], prepared: Prepared, checkpoints: Path, home: Path | None
+) -> Guesses | None:
     """On every process, for the run or for the fold in `home`. None unless the task guesses in this way.
 
     That model keeps its checkpoints until the run is finished, so a resumed run only predicts again.
@@ -49,7 +49,7 @@ def guess_by_first_model(fitter: "Fitter", prepared: Prepared, home: Path | None
         adapter=deepcopy(prepared.adapter),
         planned=replace(prepared.planned, select="last", patience=None),
     )
-    fitter.fit(first, home=fitter.folder.checkpoints / FOLDS / f"before-{home.name if home else 'run'}", at_end=guess)
+    fit(first, home=checkpoints / FOLDS / f"before-{home.name if home else 'run'}", at_end=guess)
     release()
     task.load_state(untrained | found[0].state)
     return found[0]

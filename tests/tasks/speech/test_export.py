@@ -9,10 +9,10 @@ import soundfile
 
 import nlpexp
 from nlpexp.inference.export import example
-from tests.data.test_audio_folders import rising_tone
 from tests.support.cases import first_quick
 from tests.support.commands import write
 from tests.support.examples import assert_example_equals_predict, readme_code
+from tests.support.sounds import rising_tone
 from tests.support.speech import CLIPS, train
 from tests.support.tiny import tiny_ctc
 

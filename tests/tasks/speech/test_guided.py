@@ -15,31 +15,16 @@ import webvtt
 from nlpexp.errors import DataError
 from nlpexp.tasks.speech import cutting
 from nlpexp.tasks.speech.alignment import align, words_of
-from nlpexp.tasks.speech.decoding import Frames, extents, read_words, spelt, timed
+from nlpexp.tasks.speech.decoding import extents, read_words, spelt, timed
 from nlpexp.tasks.speech.guided import GuidedDecoder
 from nlpexp.tasks.speech.language_model import LanguageModel, Weights
 from nlpexp.tasks.speech.ngrams import NgramModel
 from nlpexp.tasks.speech.planning import GUIDED_BEAM
 from nlpexp.tasks.speech.vocabulary import Vocabulary
 from tests.support.commands import refusal, succeed, write
+from tests.support.sounds import LETTERS, PIECES, TEXTS, heard
 
-LETTERS = Vocabulary(["", "", " ", *ascii_uppercase], 0, 1)
-PIECES = Vocabulary(["", "", *ascii_uppercase, *(f" {own}" for own in ascii_uppercase)], 0, 1)
 CHINESE = Vocabulary(["", "", " ", *"他她是事医一生"], 0, 1)
-TEXTS = ["THE CAT SAT", "THE CAT RAN", "A DOG SAT", "THE DOG RAN"] * 3
-
-
-def heard(text, doubts=(), symbols=LETTERS, pause=1):
-    """Two frames for each symbol, and then blanks. Where it doubts a symbol, the other one comes a close second."""
-    rows, doubts = [], {symbols.spellings.index(a): symbols.spellings.index(b) for a, b in doubts}
-    for id in symbols.encode(text)[0]:
-        for own in [id, id, *[0] * (pause if symbols.spellings[id] == " " else 1)]:
-            rows.append(np.full(len(symbols.spellings), 1e-7))
-            rows[-1][own] = 0.6 if own in doubts else 1
-            rows[-1][doubts.get(own, 1)] += 0.4 * (own in doubts)
-    ids = np.argsort(-np.array(rows), 1, kind="stable")
-    times = (np.arange(len(rows))[:, None] + [0, 1]) * 0.02
-    return Frames(ids, np.log(np.take_along_axis(np.array(rows), ids, 1)), times, -60.0 * (ids[:, 0] < 3))
 
 
 def decoded(frames, model=None, hotwords=(), symbols=LETTERS):

@@ -17,9 +17,9 @@ from nlpexp.tasks.speech.decoding import spelt
 from nlpexp.tasks.speech.language_model import LanguageModel, estimate
 from nlpexp.tasks.speech.vocabulary import Vocabulary, is_turkic, normalise_plainly
 from tests.support.commands import found, succeed, write
+from tests.support.sounds import LETTERS, PIECES, TEXTS, heard
 from tests.support.speech import CLIPS, train
 from tests.support.tiny import tiny_ctc
-from tests.tasks.speech.test_guided import LETTERS, PIECES, TEXTS, heard
 
 CLIP = str(CLIPS / "dev-01.ogg")
 
