@@ -104,6 +104,7 @@ def test_help_and_a_mistyped_key_import_no_torch():
         assert program.finish().endswith("0 2 2 False\n")
 
 
+@pytest.mark.exhaustive
 def test_makefile_passes_its_arguments(run):
     arguments = f"ARGS=run={run.folder} input={TEST_FILE} output={Path.cwd()}/scores.json"
     with Program("make", "-C", ROOT, f"BIN={BIN}", "-o", "install", "evaluate", arguments) as program:

@@ -2,6 +2,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.cases import CASES
 from tests.support.commands import Run, short, write
 from tests.support.processes import Program, free_port
@@ -13,6 +15,7 @@ print("statuses", *[run(["train", *line.split("|")]) for line in sys.argv[1:]])
 """
 
 
+@pytest.mark.exhaustive
 def test_every_task_trains_with_no_network_and_a_broken_deepspeed():
     commit = "a" * 40
     for task, case in CASES.items():

@@ -67,7 +67,11 @@ SHORT += ["scheduler.warmup_ratio=0.1", "trainer.eval_every=8", "dataset.draw_by
 
 
 @pytest.mark.parametrize(
-    ("work", "fast_paths"), [*((work, True) for work in WORKS | NOISY), *((work, False) for work in WORKS)]
+    ("work", "fast_paths"),
+    [
+        *((work, True) for work in WORKS | NOISY),
+        *(pytest.param(work, False, marks=pytest.mark.exhaustive) for work in WORKS),
+    ],
 )
 def test_curve_is_unchanged(work, fast_paths, stored, request):
     as_sentence_encoder("models/bert-0")

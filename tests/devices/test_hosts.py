@@ -29,6 +29,7 @@ sys.exit(run(["train", *sys.argv[1:]]))
 """
 
 
+@pytest.mark.exhaustive
 def test_tagging_needs_neither_other_tasks_libraries_nor_the_signals_of_unix():
     with Program(sys.executable, "-c", SPARSE_HOST, *short("adapter=full", "baselines=true")) as program:
         program.finish()
@@ -78,6 +79,7 @@ def test_kernel_that_cannot_be_deterministic_is_named(monkeypatch):
     assert train().metrics
 
 
+@pytest.mark.exhaustive
 def test_onnx_says_when_it_leaves_the_gpu_unused(caplog):
     train("task.head=linear", "export=onnx")
     OnnxModel(Path("run/export/onnx"), nlpexp.load("run").task, torch.device("cuda:0"))

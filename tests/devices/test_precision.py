@@ -12,7 +12,7 @@ from nlpexp.errors import Stopped
 from nlpexp.training import precision as choice
 from nlpexp.training.engines.loss_scale import START
 from nlpexp.training.loop import Loop
-from tests.support.cases import CASES, first_quick, pairwise, selection
+from tests.support.cases import CASES, first_quick, pairwise
 from tests.support.commands import Run, command, read_rows, refusal, short, succeed, train, write
 from tests.support.dividing import divided, settings
 from tests.support.processes import Signal, forked
@@ -36,8 +36,9 @@ ENGINES = ["ddp2", "fsdp", "zero1", "zero2", "zero3"]
 
 @pytest.mark.parametrize(
     ("precision", "adapter", "launcher"),
-    selection(pairwise(["fp16", "bf16"], ["lora", "full"], ENGINES, including=QUICK), QUICK),
+    pairwise(["fp16", "bf16"], ["lora", "full"], ENGINES, including=QUICK),
 )
+@pytest.mark.exhaustive
 def test_every_engine_follows_local(precision, adapter, launcher):
     result = divided(launcher, *half(precision, adapter))
     expected, run = alone(precision, adapter), Run("run")
@@ -96,6 +97,7 @@ def test_auto_spares_narrow_models_and_runs_that_chose(processor, monkeypatch):
 
 
 @pytest.mark.parametrize("began_with_bf16", [True, False])
+@pytest.mark.exhaustive
 def test_resumed_run_keeps_its_precision(began_with_bf16, processor, monkeypatch):
     keys = ("trainer.max_steps=4", "trainer.checkpoint_every=2")
     processor(began_with_bf16)
@@ -137,6 +139,7 @@ def test_saved_run_is_held_as_it_was_trained_unless_told():
 
 
 @pytest.mark.parametrize("task", ["tagging", "notes"])
+@pytest.mark.exhaustive
 def test_sharded_prediction_is_the_plain_one(task):
     train(*CASES[task].overrides("optimizer.lr=1e-2"))
     rows = [{"text": "Oslo " * size} if task == "tagging" else {"title": "Rye " * size} for size in (1, 9, 3, 20, 5)]

@@ -15,7 +15,7 @@ from tests.support.second_device import SHORT, run_there
     ("task", "adapter"),
     selection(
         [(task, adapter) for task, case in CASES.items() for adapter in case.adapters],
-        quick=[*((task, "lora") for task in CASES), *(("tagging", adapter) for adapter in CASES["tagging"].adapters)],
+        quick=[*((task, "lora") for task in CASES), ("tagging", "full")],
     ),
 )
 def test_run_is_the_cpus_and_seldom_makes_the_host_wait(task, adapter):
@@ -31,6 +31,7 @@ def test_run_is_the_cpus_and_seldom_makes_the_host_wait(task, adapter):
 @pytest.mark.parametrize(
     "key", ["trainer.max_tokens=1", "task.crf=true", "task.head=spans", "task.objective=vocabulary"]
 )
+@pytest.mark.exhaustive
 def test_micro_batches_and_other_heads_add_no_wait(key):
     assert in_own_process(run_there, CASES["tagging"].overrides(*SHORT, key)).total() == 2
 

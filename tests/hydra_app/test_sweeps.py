@@ -69,6 +69,7 @@ def test_folders_that_clash_or_lead_outside_are_refused():
         pytest.param("hydra/sweeper=basic hydra/launcher=joblib", ["0", "1"], marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.exhaustive
 def test_other_peoples_plugins_run_the_jobs_and_get_their_dev_scores(plugins, names):
     if "submitit" not in plugins:
         plugins += f" {spy()}"

@@ -146,6 +146,7 @@ def int8_difference(output):
     return json.loads(Path(output, "export_check.json").read_text())["largest_difference"]
 
 
+@pytest.mark.exhaustive
 def test_int8_evens_out_a_large_channel(monkeypatch):
     model = transformers.AutoModelForMaskedLM.from_pretrained(shutil.copytree(tiny("bert"), "spiked"))
     for layer in model.bert.encoder.layer:  # large, and hardly read, as in pretrained models

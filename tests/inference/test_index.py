@@ -169,6 +169,7 @@ def test_large_pool_is_approximate_and_stays_true_as_it_grows_and_shrinks(monkey
     assert held._index.nprobe < held._index.nlist / 3
 
 
+@pytest.mark.exhaustive
 def test_served_index_answers_its_route_and_its_search_box(run):
     index = run.index([*ROWS, {"id": "x", "title": "<img src=x onerror=alert(1)>"}], "index")
     with Program(BIN / "nlpexp", "serve", f"runs=[index,{run.folder}]", "port=0") as program:

@@ -202,7 +202,8 @@ def test_tuned_encoder_goes_back_to_sentence_transformers(name):
     np.testing.assert_allclose(nlpexp.load("out").embed(TEXTS), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("task", first_quick(["classification", "notes"]))
+@pytest.mark.parametrize("task", ["classification", "notes"])
+@pytest.mark.exhaustive
 def test_graph_holds_the_pooling_and_the_dense_stages(task):
     sentence_encoder(**ENCODERS["max, without its prompt"], dense=[(24, nn.Tanh())])
     train(*classified(f"task={task}")[: 3 if task == "classification" else 2], f"task={task}", "export=onnx")

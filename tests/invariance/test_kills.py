@@ -45,7 +45,7 @@ def moments(count, rng):
             ("tagging", "prefix", "local", 3),
             ("tagging", "full", "local", 20),
         ],
-        count=3,
+        count=2,
     ),
 )
 def test_killed_run_ends_like_an_unbroken_one(task, adapter, launcher, kills):

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from nlpexp.config.trees import flatten
-from tests.support.cases import CASES, first_quick, pairwise, selection
+from tests.support.cases import CASES, pairwise, selection
 from tests.support.commands import Run, train
 from tests.support.dividing import LAUNCHERS, assert_same_result, divided, settings
 from tests.support.tiny import SCRATCH
@@ -53,7 +53,7 @@ def test_launchers_agree(task, adapter, launcher):
         "trainer.max_tokens=1",
         pytest.param("trainer.max_tokens=90", marks=pytest.mark.exhaustive),
         "model.padding_free=false",
-        "trainer.gradient_checkpointing=true",
+        pytest.param("trainer.gradient_checkpointing=true", marks=pytest.mark.exhaustive),
     ],
 )
 def test_one_process_divides_an_update_freely(task, division):
@@ -72,12 +72,14 @@ def test_a_fitted_head_and_an_untuned_baseline_under_any_launcher(launcher):
 
 
 @pytest.mark.parametrize("task", CASES)
+@pytest.mark.exhaustive
 def test_another_seed_is_another_result(task):
     losses = train(*settings(task, "lora", "seed=1")).column("loss")
     assert losses != pytest.approx(alone(task, "lora").column("loss"), abs=1e-2)
 
 
-@pytest.mark.parametrize("launcher", first_quick(["ddp3", "fsdp", "zero2", "zero1", "zero3"], 3))
+@pytest.mark.parametrize("launcher", ["ddp3", "fsdp", "zero2", "zero1", "zero3"])
+@pytest.mark.exhaustive
 def test_loss_scale_falls_alike_on_all_processes(launcher):
     half = settings("tagging", "lora", "trainer.precision=fp16", "trainer.max_steps=9", "optimizer.lr=1e-5")
     half += ["trainer.batch_size=1", "adapter.alpha=100"]  # its gradients overflow at first, and on one process alone

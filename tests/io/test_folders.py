@@ -33,6 +33,7 @@ def plant(*paths):
     return lambda: [path for path in paths if Path(path).read_text() != f"precious {path}"] == []
 
 
+@pytest.mark.exhaustive
 def test_export_again_keeps_the_users_files_and_drops_its_own_old_ones(runs):
     intact = plant("out/.git/HEAD")
     succeed("export", "run=run", "format=hf", "output=out")

@@ -80,6 +80,7 @@ def test_nodes_without_a_route_for_gloo_fail_at_once():
     assert "Set GLOO_SOCKET_IFNAME" in result.err
 
 
+@pytest.mark.exhaustive
 def test_dead_worker_ends_the_job_and_leaves_no_process():
     with train_py(*short(*ENDLESS)) as program:
         program.wait_for_update("run/history.jsonl")

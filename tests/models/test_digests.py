@@ -43,6 +43,7 @@ def test_any_change_of_the_base_is_refused(change):
 
 
 @pytest.mark.parametrize("before", ["precision", "order"])
+@pytest.mark.exhaustive
 def test_earlier_runs_leave_nothing_that_changes_a_result(before):
     other = "trainer.precision=bf16" if before == "precision" else f"model.name={changed_model(reorder_rows)}"
     train(*TOP, "cache_dir=used", "run_dir=other", other)

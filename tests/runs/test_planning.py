@@ -139,6 +139,7 @@ def test_the_final_score_is_of_all_dev_rows(monkeypatch):
     assert Plan.read(Path("run")).get(WATCHED) == 10 and len(run.predictions("dev")) == 90
 
 
+@pytest.mark.exhaustive
 def test_a_resumed_run_follows_its_stored_plan_under_other_rules(monkeypatch):
     data = ["task=classification", "dataset=files", f"dataset.train={write('d.jsonl', rows(20))}"]
     command = ["train", *data, f"model.name={tiny()}", "trainer.least_updates=15", "trainer.checkpoint_every=10"]

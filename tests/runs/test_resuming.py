@@ -106,7 +106,8 @@ def test_someone_elses_folder_is_left_alone():
     assert Path("run/model/mine.bin").read_text() == "precious"
 
 
-@pytest.mark.parametrize("kept", first_quick([0, 200, None]))
+@pytest.mark.parametrize("kept", [0, 200, None])
+@pytest.mark.exhaustive
 def test_damaged_history_blocks_no_resume(kept):
     stop_after(5)
     history = Path("run/history.jsonl")

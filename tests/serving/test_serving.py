@@ -86,6 +86,7 @@ def test_names_that_clash_get_their_parents():
 
 
 @pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_many_clients_get_what_predict_gives(runs, client, count):
     cases = [(name, {"inputs": [TEXTS[n], TEXTS[n - 1]]}) for name in runs if name != "speech" for n in range(4)]
     expected = [nlpexp.load(runs[name]).predict(body["inputs"]) for name, body in cases]

@@ -72,6 +72,7 @@ def test_a_sweep_that_cannot_cross_fit_holds_out_dev():
     assert "A sweep needs dev scores" in result.err and Run("s/seed-1").predictions("dev")
 
 
+@pytest.mark.exhaustive
 def test_suspects_are_the_flipped_rows():
     succeed("suspects", *short(*data(), "task.pooling=mean", "adapter=none"), "output=s.jsonl")
     rows = read_rows("s.jsonl")

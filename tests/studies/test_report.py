@@ -55,6 +55,7 @@ def sweep():
     return SCRATCH / "reported"
 
 
+@pytest.mark.exhaustive
 def test_numbers_in_names_are_ordered_by_size(sweep):
     for source, name in (("good-1", "rank-16"), ("odd-1", "rank-4")):
         shutil.copytree(sweep / source, f"ranks/{name}")
@@ -240,6 +241,7 @@ def own_rows(label):
 
 
 @pytest.mark.parametrize("task", [*CASES, "binary", "several", "regression"])
+@pytest.mark.exhaustive
 def test_single_run_reports_and_tallies_give_each_of_its_scores(task):
     labels = {"binary": lambda n: n % 2, "several": lambda n: list("abc"[n % 3 :]), "regression": lambda n: n / 7}
     overrides = CASES[task].overrides() if task in CASES else CASES["classification"].overrides(*own_rows(labels[task]))

@@ -28,6 +28,7 @@ def report():
     return json.loads(Path("sweep/report.json").read_text())
 
 
+@pytest.mark.exhaustive
 def test_sweep_shares_a_stage_among_systems_and_is_judged_after_it():
     keys = (stage(), f"model.name={tiny('bert')},stage:graph", "task.head=linear", "adapter.rank=2,4", "seed=1,2")
     first = sweep(*keys)
@@ -62,6 +63,7 @@ def test_jobs_of_a_failed_stage_do_not_start():
     assert "has not finished" in result.err
 
 
+@pytest.mark.exhaustive
 def test_one_run_trains_on_from_a_chain_of_stages():
     middle = "+stages.tags=task.head=linear model.name=stage:graph adapter.rank=2 trainer.max_steps=2 baselines=false"
     keys = (stage("seed=7"), middle, "init_from=stage:tags", "trainer.max_steps=0", "run_dir=runs/last")

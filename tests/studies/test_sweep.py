@@ -53,6 +53,7 @@ def test_one_missing_file_starts_nothing():
     assert not Path("sweep").exists()
 
 
+@pytest.mark.exhaustive
 def test_called_again_it_skips_resumes_and_adds():
     succeed(*sweep("seed=1,2", "sweep.parallel=2"))
     assert "Run folder" in Path("sweep/seed-1/output.log").read_text()
@@ -68,6 +69,7 @@ def test_called_again_it_skips_resumes_and_adds():
 
 
 @pytest.mark.parametrize("launcher", ["ddp", pytest.param("deepspeed", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_workers_of_a_job_start_no_new_interpreter(launcher, monkeypatch):
     monkeypatch.setenv("PYTHONHOME", "/nowhere")  # a new one would find no standard library
     result = command(

@@ -187,6 +187,7 @@ def test_served_run_and_a_second_device_have_the_lexicon(runs):
     assert in_own_process(run_there, CASES["tagging"].overrides(*keys("tagging", "."), *SHORT)).total() == 2
 
 
+@pytest.mark.exhaustive
 def test_changed_lexicon_is_another_run_and_can_be_trained_on_with():
     same = (*keys("tagging", "."), "task.head=linear")
     before = train(*same).weights["backbone.lexicon.vectors"]

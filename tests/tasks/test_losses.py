@@ -28,11 +28,16 @@ def focal(monkeypatch):
 @pytest.mark.parametrize(
     "head",
     [
-        ("task=classification", "task.head_start=random", "task.margin=1"),
-        ("task=classification", "task.head=label_words"),
-        ("task=tagging", "task.head=linear", "task.boundaries=implied"),
         ("task=tagging", "task.objective=auto"),
-        ("task=tagging", "task.objective=restricted"),
+        *(
+            pytest.param(head, marks=pytest.mark.exhaustive)
+            for head in (
+                ("task=classification", "task.head_start=random", "task.margin=1"),
+                ("task=classification", "task.head=label_words"),
+                ("task=tagging", "task.head=linear", "task.boundaries=implied"),
+                ("task=tagging", "task.objective=restricted"),
+            )
+        ),
     ],
     ids=" ".join,
 )

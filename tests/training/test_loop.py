@@ -154,6 +154,7 @@ def run_out(*_, **__):
 
 
 @pytest.mark.parametrize("task", ["tagging", "classification"])
+@pytest.mark.exhaustive
 def test_search_for_label_words_splits_what_does_not_fit(task, monkeypatch):
     keys = CASES[task].overrides("task.head=label_words", "trainer.max_steps=0")
     whole, forward = train(*keys, "run_dir=whole"), Backbone.forward

@@ -86,6 +86,7 @@ def long_rows(**more):
         ([f"model.name={tiny('distilbert')}"], {}, False),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_head_from_features_pools_long_single_texts_by_the_mean(overrides, more, by_mean):
     files = ["dataset=files", f"dataset.train={write('long.jsonl', long_rows(**more))}"]
     run = train("task=classification", f"model.name={tiny('bert')}", *files, *overrides, "trainer.max_steps=0")

@@ -24,6 +24,7 @@ def data(*labels):
 
 
 @pytest.mark.parametrize("labels", [("b", "c", "d"), ("c", "A"), ("a", "b", "c", "aa")])
+@pytest.mark.exhaustive
 def test_exported_head_keeps_its_rows_by_name(labels):
     learning = ("trainer.max_steps=60", "optimizer.lr=1e-2", "model.dropout=0", "trainer.select=last")
     assert train(*data("a", "b", "c"), *learning, "export=hf").metrics["dev"]["accuracy"] == 1

@@ -27,7 +27,7 @@ def labelled(*labels):
 
 
 @pytest.mark.parametrize("labels", [("100", "104"), (7, 3), (True, False), ("007", "=SUM(A1)")])
-@pytest.mark.parametrize("head", ["linear", "label_words"])
+@pytest.mark.parametrize("head", ["linear", pytest.param("label_words", marks=pytest.mark.exhaustive)])
 def test_labels_come_back_unchanged(labels, head):
     rows = train(*data(labelled(*labels)), f"task.head={head}", *LEARN).predictions("dev")
     assert json.dumps([row["label"] for row in rows]) == json.dumps(labels)

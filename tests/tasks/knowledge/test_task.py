@@ -175,6 +175,7 @@ def test_nothing_to_mask_is_zero():
         ("tag_weight=0", "heads.tag"),
     ],
 )
+@pytest.mark.exhaustive
 def test_each_part_has_a_switch(switch, gone, run):
     assert any(gone in name for name in run.weights)
     assert not any(gone in name for name in train(*knowledge(f"task.{switch}")).weights)

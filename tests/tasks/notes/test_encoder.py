@@ -10,7 +10,6 @@ import transformers
 from torch.nn import functional as F
 
 import nlpexp
-from tests.support.cases import first_quick
 from tests.support.commands import Run, check, refusal, succeed, train, write
 from tests.support.dividing import UNEVEN, assert_same_result, divided
 from tests.support.notes import NOTES, ROWS, encoder
@@ -85,7 +84,8 @@ def test_tags_are_chosen_without_seeing_the_notes_own(run):
     assert not np.allclose(model.embed(ROWS), model.embed(bare), atol=1e-3)
 
 
-@pytest.mark.parametrize("format", first_quick(["hf", "onnx"], 2))
+@pytest.mark.parametrize("format", ["hf", "onnx"])
+@pytest.mark.exhaustive
 def test_export_predicts_and_searches_alike(run, format):
     succeed("export", f"run={run.folder}", f"format={format}", "output=out")
     sides = [nlpexp.load(folder) for folder in (run.folder, "out")]
@@ -97,7 +97,8 @@ def test_export_predicts_and_searches_alike(run, format):
     assert nlpexp.load_index("index").search(ROWS[5:6], k=1)[0]["nearest"][0]["id"] == "n6"
 
 
-@pytest.mark.parametrize("launcher", first_quick(["fsdp", "ddp3", "zero2", "zero3"]))
+@pytest.mark.parametrize("launcher", ["fsdp", "ddp3", "zero2", "zero3"])
+@pytest.mark.exhaustive
 def test_one_result_with_hard_negatives(launcher):
     keys = (*UNEVEN, "optimizer.lr=2e-3", "task.hard_negatives=1")
     divided(launcher, *encoder(*keys, "trainer.max_tokens=300"))

@@ -121,6 +121,7 @@ def test_priors_additions_come_to_each_categorys_log_odds():
 
 @pytest.mark.parametrize("language", ["en", "zh"])
 @pytest.mark.parametrize("decoding", [{}, {"num_beams": 2}, {"do_sample": True}])
+@pytest.mark.exhaustive
 def test_untrained_model_writes_so_many_distinct_known_tags(language, decoding):
     train(*writer("trainer.max_steps=0", f"task.language={language}", "task.tag_count=0"))
     known = {tag for row in ROWS for tag in row["tags"].split(", ")}

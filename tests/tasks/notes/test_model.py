@@ -254,6 +254,7 @@ def test_tag_that_the_limit_cuts_short_is_dropped_unless_it_is_the_only_one():
     assert decoder.tags(alone[:-3]) == ["山顶风"]
 
 
+@pytest.mark.exhaustive
 def test_tensor_parallel_prediction_is_the_plain_one():
     run = train(*notes(f"model.name={tiny('qwen3')}", "optimizer.lr=1e-2"))
     keys = ("run=run", "input=" + write("a.jsonl", UNEQUAL), "output=a.out", "engine=deepspeed")

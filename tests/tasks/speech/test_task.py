@@ -153,8 +153,9 @@ def test_stored_features_change_nothing():
 
 @pytest.mark.parametrize(
     ("launcher", "stage"),
-    selection([("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)], [("ddp", 0)]),
+    [("ddp", 0), ("fsdp", 0), ("deepspeed", 2), ("deepspeed", 3)],
 )
+@pytest.mark.exhaustive
 def test_layer_drop_and_masks_do_not_depend_on_the_processes(launcher, stage):
     quiet = [f"+model.config_overrides.{key}_dropout=0.0" for key in ("hidden", "activation", "attention", "final")]
     noisy = [f"+model.config_overrides.{key}=0.4" for key in ("layerdrop", "mask_time_prob", "mask_feature_prob")]

@@ -65,7 +65,7 @@ def test_one_result_under_any_launcher(launcher, head):
     assert_same_result("tagging", Run("run"), train(*settings("tagging", "lora", head, "run_dir=alone")))
 
 
-@pytest.mark.parametrize(("format", "head"), first_quick(product(["hf", "onnx"], HEADS), 3))
+@pytest.mark.parametrize(("format", "head"), first_quick(product(["hf", "onnx"], HEADS)))
 def test_export_predicts_as_its_run(format, head):
     run = train(head, *LEARN, "task.span_bonus=3", "trainer.max_steps=30", f"export={format}")
     rows = nlpexp.load(f"run/export/{format}").predict([row["tokens"] for row in run.predictions()])
@@ -74,6 +74,7 @@ def test_export_predicts_as_its_run(format, head):
 
 
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.exhaustive
 def test_training_on_adds_a_type(head):
     train(*own("Mira/B-PER left/O"), head, *LEARN, "run_dir=first")
     assert train(*own("Mira/B-PER in/O Oslo/B-LOC"), head, *LEARN, "init_from=first").metrics["dev"]["f1"] == 1

@@ -127,6 +127,7 @@ class TestLabelWords:
             ("task.label_words={B-PER:the,B-LOC:bad}",),  # an O word is a label word
         ],
     )
+    @pytest.mark.exhaustive
     def test_variants_learn(self, more):
         assert train(*self.data(), self.MAP, f"model.name={tiny('bert')}", *LEARN, *more).metrics["dev"]["f1"] == 1
 
@@ -135,6 +136,7 @@ class TestLabelWords:
         assert losses[0] < 1 < losses[1] / 2  # guessing by the tags' shares has 0.8
 
     @pytest.mark.parametrize("architecture", ["roberta", "bert", "modernbert"])
+    @pytest.mark.exhaustive
     def test_calibrated_export_is_a_masked_lm_with_a_token_for_each_label(self, architecture):
         run = train(f"model.name={tiny(architecture)}", "optimizer.lr=1e-2", "export=hf", "export.output=plain")
         tokenizer, words = transformers.AutoTokenizer.from_pretrained("plain"), run.json("../plain/label_words.json")
@@ -193,6 +195,7 @@ class TestLabelWords:
         assert train("init_from=run", "model.name=encoder", "run_dir=next").report["labels"] == run.report["labels"]
 
     @pytest.mark.parametrize("architecture", ["modernbert", "electra", "distilbert", "deberta-v2", "albert"])
+    @pytest.mark.exhaustive
     def test_any_masked_lm(self, architecture):
         assert train(*self.data(), f"model.name={tiny(architecture)}", *LEARN).metrics["dev"]["f1"] == 1
 
