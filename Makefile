@@ -102,7 +102,7 @@ demo-notes: install ## train a sentence encoder on the bundled notes, index them
 	$(BIN)/nlpexp index run=runs/demo-notes input=nlpexp/samples/notes/notes.tsv output=runs/demo-notes/index
 	$(BIN)/nlpexp search index=runs/demo-notes/index query="my bread will not rise" k=3
 
-demo-%: install ## the same for classification, knowledge, speech or tagging: make demo-speech
+demo-%: install ## the same for classification, generation, knowledge, masked_lm, speech or tagging: make demo-speech
 	$(BIN)/python train.py task=$* run_dir=runs/demo-$*
 	@head -n 3 runs/demo-$*/predictions/test.jsonl
 

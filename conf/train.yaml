@@ -37,7 +37,7 @@ trainer:
   layer_cache_gb: 2  # with adapter.layers: disk under cache_dir for what the layers below give; 0 keeps nothing
   clip: 1.0  # the largest gradient norm; 0 for no clipping
   eval_every: null  # updates; by default each epoch
-  metric: null  # what selects on dev; by default the task's main score
+  metric: null  # what selects on dev; by default the task's main score, and for generation the loss
   select: best  # or last
   patience: null  # stop after this many evaluations without a new best
   checkpoint_every: null  # updates

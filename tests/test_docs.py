@@ -20,7 +20,7 @@ from tests.support.tiny import SAMPLES, tiny
 from tests.support.topics import encoder
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG_PAGES = ("results", "sweeps", "export")
+LONG_PAGES = ("results", "sweeps", "export", "generation")
 COPIES = {
     "tagging/train.txt": [
         "train.conll",
@@ -35,6 +35,7 @@ COPIES = {
     "knowledge/dev.txt": ["corpus.txt", "news.txt", "big.txt", "data/medkg_zh/corpus.txt"],
     "knowledge/triples.tsv": ["triples.tsv", "data/medkg_zh/triples.tsv"],
     "knowledge/types.tsv": ["types.tsv", "data/medkg_zh/types.tsv"],
+    "generation/dev.jsonl": ["orders.jsonl"],
     "notes/notes.tsv": ["notes.csv"],
     "notes/pairs.tsv": ["pairs.csv"],
 }

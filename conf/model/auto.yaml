@@ -32,5 +32,8 @@ candidates:
   notes:
     english: {name: sentence-transformers/all-MiniLM-L6-v2, languages: [en]}
     multilingual: {name: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, languages: [other]}
+  generation:
+    english: {name: HuggingFaceTB/SmolLM2-135M, languages: [en]}
+    multilingual: {name: Qwen/Qwen2.5-0.5B-Instruct, languages: [other]}
   speech:
     english: {name: facebook/wav2vec2-base-960h, languages: [en]}

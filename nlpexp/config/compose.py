@@ -20,6 +20,7 @@ from nlpexp.config.defaults import CONF, located
 from nlpexp.config.files import PRIMARY, ConfigFiles, Files, isolated_hydra
 from nlpexp.config.hydra_keys import Ambience, anchor_paths, require_obeyed
 from nlpexp.config.origin import Origin
+from nlpexp.config.other_names import task_for
 from nlpexp.config.overrides import key_of, quote
 from nlpexp.config.stages import STAGES
 from nlpexp.config.trees import flatten
@@ -256,6 +257,8 @@ def _explain(error: Exception, overrides: Sequence[str], files: ConfigFiles) -> 
         group, name = str(error.missing_cfg_file).rsplit("/", 1) if group == "hydra" else (group, name)
         if group.startswith("hydra/"):
             other += " Is its plugin installed?"
+        if group == "task" and (task := task_for(name)):
+            return ConfigError(f"There is no task={name}. That job is done by task={task}.")
         return ConfigError(f"There is no {group}={name}. {suggest(name, error.options)}{other}")
     if match := re.search(r"Could not override '([^']+)'", text):
         known = _compose([item for item in overrides if key_of(item) in (*groups(), "hydra.searchpath")], files)

@@ -97,6 +97,10 @@ class Field:
     """What its column holds. A column is checked against it, and found by it where no name helps."""
     unless: str = ""
     """Another field, of which a row needs one or the other."""
+    spared_by: tuple[str, ...] = ()
+    """Beside one of these fields it is taken by name only, and not missed."""
+    may_lack: bool = False
+    """It is looked for, and the task judges a table that lacks it."""
     target: bool = False
     """A reference answer: training needs it and prediction does not."""
     answer: Answer | None = None

@@ -31,7 +31,7 @@ def model_card(prepared: Prepared, metrics: dict[str, Scores]) -> str:
         if key not in ("model.name", "model.tokenizer_name", *prepared.data_keys)
     ]
     revision = f", at revision {commit}" if (commit := pretrained.commit()) else ""
-    selected = f" Dev {prepared.metric} chose the checkpoint." if prepared.planned.select == "best" else ""
+    selected = f" Dev {prepared.selector} chose the checkpoint." if prepared.planned.select == "best" else ""
     if prepared.folds:
         selected = " Dev and the estimate are of models that each left out a fold of the training rows."
     parts = [

@@ -125,7 +125,7 @@ class Fitter:
             settings=settings,
             schedule=prepared.schedule,
             lr=prepared.optimizer.lr,
-            metric=prepared.metric,
+            metric=prepared.selector,
             evaluate=DevScorer.of(prepared, inference, folder, progress) if "dev" in prepared.splits else None,
             checkpoints=checkpoints,
             history=history,

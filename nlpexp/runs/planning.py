@@ -47,6 +47,12 @@ def plan_length(limit: int) -> Decision:
     return Decision("task.max_length", limit, reason)
 
 
+def plan_selector(main: str, cheaper: str) -> Decision:
+    if cheaper in ("", main):
+        return Decision("trainer.metric", main, "the task's main score")
+    return Decision("trainer.metric", cheaper, f"it costs far less than {main}, which the saved model is scored by")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spare:
     """What train could hold out."""

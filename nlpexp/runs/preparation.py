@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from nlpexp.config.compose import differences, digest
-from nlpexp.config.plan import Decision, Plan
+from nlpexp.config.plan import Plan
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stored import StoredRun, has_work
 from nlpexp.data.cache import Example, cached
@@ -36,6 +36,7 @@ from nlpexp.runs.planning import (
     plan_folds,
     plan_guesses,
     plan_length,
+    plan_selector,
     plan_training,
     planned_settings,
 )
@@ -56,6 +57,7 @@ NOTABLE_UNKNOWN_RATE = 0.005
 class Prepared(Experiment):
     splits: dict[str, Split]
     metric: str
+    """The score that reports compare."""
     columns: dict[str, str]
     """The column of each field in the first training file."""
     reader: Reader
@@ -68,6 +70,11 @@ class Prepared(Experiment):
     folds: Folds | None
     unlabelled: Split | None
     """The texts without answers that it learns from."""
+
+    @property
+    def selector(self) -> str:
+        """The score that chooses the checkpoint."""
+        return self.planned.metric or self.metric
 
     @property
     def all_data(self) -> dict[str, Split]:
@@ -102,7 +109,7 @@ class Prepared(Experiment):
 
     def outline(self) -> str:
         settings, updates = self.planned, self.planned.updates(len(self.splits["train"].examples))
-        kept = "the last is kept" if settings.select == "last" else f"the best by dev {self.metric} is kept"
+        kept = "the last is kept" if settings.select == "last" else f"the best by dev {self.selector} is kept"
         if self.folds:
             kept += f", and {self.folds.scored} folds give the estimate"
         work = f"{updates:,} updates of {settings.batch_size} at rate {self.optimizer.lr:g}"
@@ -162,7 +169,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     usual, optimizer = experiment.settings, experiment.optimizer
     plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
     if usual.metric is None:
-        plan = plan.extended([Decision("trainer.metric", metric, "the task's main score")])
+        plan = plan.extended([plan_selector(metric, task.selects_by)])
     planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
     experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
     if unlabelled:
@@ -174,7 +181,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     return Prepared(
         **vars(experiment),
         splits=data,
-        metric=plan.get("trainer.metric", metric),
+        metric=metric if task.selects_by else plan.get("trainer.metric", metric),
         columns=columns,
         reader=reader,
         plan=plan,

@@ -174,7 +174,7 @@ def _spare(experiment: Experiment, rows: int, groups: Groups | None) -> Spare:
         usual = replace(groups, is_new=np.ones_like(groups.is_new))
         held, usually_held = (some.hold_out(source.dev_share, source.dev_seed).sum() for some in (groups, usual))
         new_share = min(1.0, held / max(1, usually_held))
-    selects = "trainer.select" in experiment.spec.chosen and settings.select == "best"
+    selects = ("trainer.select" in experiment.spec.chosen or experiment.task.selects_by) and settings.select == "best"
     repeats_a_stratum = len(np.unique(groups.strata)) < len(groups.strata)  # or no fold could learn its rows' classes
     return Spare(
         rows=rows,

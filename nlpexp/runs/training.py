@@ -167,7 +167,7 @@ def _summary(prepared: Prepared, progress: Progress, trained: int) -> dict[str, 
         "trainable_parameters": trained,
         "update_seconds": round(progress.seconds, 2),
         "select": select,
-    }
+    } | ({"selector": prepared.selector} if prepared.selector != metric else {})
 
 
 def _precision(prepared: Prepared, folder: RunFolder, device: torch.device, *, resuming: bool) -> torch.dtype:

@@ -48,6 +48,8 @@ def _across_nodes(experiment: "Experiment", reader: "Reader", dev: "Split | None
         )
     elif not use.value:
         yield from ((f"dataset.{key}", use.reason) for key in ("unlabelled", "unlabelled_limit"))
+    if experiment.settings.metric:
+        yield "task.main_score", "trainer.metric is set"
     if not reader.spans.is_used:
         yield from ((f"dataset.{key}", "the data has no character spans") for key in ("overlaps", "offsets"))
     if not {"delimited", "excel", "columns", "json_table"} & set(reader.formats) and not experiment.task.side_files:

@@ -204,7 +204,7 @@ class Runner:
         scored = {name for name, split in prepared.splits.items() if any(record.labelled for record in split.records)}
         if prepared.folds:
             scored.add("dev")
-        task, metric = prepared.task, prepared.metric
+        task, metric = prepared.task, prepared.selector
         return Checked(metric, task.metrics()[metric], scored - {"train"}, task.definition(metric))
 
     def local_pool(self, context: HydraContext | None, jobs: Sequence[SweepJob], count: int) -> Pool:

@@ -56,6 +56,8 @@ class Task(Generic[R], metaclass=ABCMeta):
     """Keys that training does not depend on, so that `predict` and `evaluate` may change them."""
     advice: ClassVar[str] = ""
     """What to try when a run loses to a baseline, beside more updates and another rate."""
+    selects_by: ClassVar[str] = ""
+    """A score that costs far less than its main one, and chooses the checkpoint unless `trainer.metric` is set."""
     streams: ClassVar[bool] = False
     """Its records wait on disk, so changing one after `read` has no effect."""
     is_backbone: ClassVar[bool] = False
@@ -301,6 +303,10 @@ class Task(Generic[R], metaclass=ABCMeta):
 
     # Prediction and scores
 
+    def selecting_by(self, metric: str) -> Self:
+        """For dev in training: a copy that may leave out all that this score does not need."""
+        return self
+
     def readjust(self, keys: Collection[str]) -> None:
         """The user has set these of `adjustable`. Called after `load_state`."""
 
@@ -340,7 +346,8 @@ class Task(Generic[R], metaclass=ABCMeta):
         """How a score follows from all records' tallies.
 
         For `sum_of_ratios` and `mean_of_ratios` they are numerators and denominators in turn, and each is summed over
-        the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction.
+        the records. For `pearson`, `spearman` and `matthews` they are the reference and the prediction. For
+        `bleu` and `chrf` they are sacrebleu's counts.
         """
         return "sum_of_ratios"
 

@@ -1,7 +1,7 @@
 """The capabilities that a task may lack. It takes one by inheriting from it; without it, a command refuses."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,8 +35,6 @@ class Usage:
     """The names of an ONNX graph's logits."""
     tokenizer: dict[str, Any] = field(default_factory=dict)
     """Added to `tokenizer_config.json`."""
-    samples: bool = False
-    """Answers are drawn for a batch at once, so the check gives `predict` each input alone, as the script does."""
     own_row: Callable[[TaskModel, dict[str, Any]], Prediction] | None = None
     """What the script prints for an input, from the run's model, where that is not the row of `predict`."""
 
@@ -134,6 +132,19 @@ class Generating:
     def answers(self, examples: Sequence[Example], outputs: Any) -> tuple[Tensor, list[Any]]:
         """For the probes: unit vectors that must stay close, and answers that must stay equal."""
         raise NotImplementedError
+
+
+class Chatting(Generating):
+    """Answers a conversation, for `/v1/chat/completions`."""
+
+    @abstractmethod
+    def chat(
+        self, messages: Any, options: Mapping[str, Any], stop: Sequence[str], listener: Callable[[str], bool] | None
+    ) -> Any:
+        """A record whose prediction has `text`, `finished`, `prompt_tokens` and `completion_tokens`.
+
+        `options` are those of `CausalBackbone.generate`. The `listener` gets the text so far, and can end it.
+        """
 
 
 class Coupled:

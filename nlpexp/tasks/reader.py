@@ -192,7 +192,7 @@ class Reader:
         table, found = chooser.table, chooser.found
         for wanted in self.task.fields:
             name = wanted.name
-            if wanted.content == "second_text" and name not in found:
+            if wanted.content == "second_text" and name not in found and not wanted.target:
                 texts = [column for column, own in chooser.free().items() if own.kind == "text" and not own.is_listed]
                 for column in (column for column in texts[:3] if chooser.reads(name, column)):
                     both = override(table, "text", [*chooser.parts.get("text", [found["text"]]), column])

@@ -133,6 +133,8 @@ class Baseline:
     """From a split's records and the run's own rows, to a row for each record but context. None: the untuned model."""
     scores: Collection[str] | None = None
     """Those that mean something for it; by default all."""
+    prompted: Callable[[Sequence[Any]], Sequence[Any]] | None = None
+    """The records that the untuned model gets in place of a split's own."""
 
 
 @dataclass

@@ -69,6 +69,9 @@ def test_chinese_path_with_a_space():
     [
         (["trainer.epoch=3"], "Did you mean 'trainer.epochs'"),
         (["+trainer.epoch=3"], "Did you mean 'trainer.epochs'"),
+        (["task=NER"], "done by task=tagging"),
+        (["task=summarization"], "done by task=generation"),
+        (["task=fill-mask"], "done by task=masked_lm"),
         (["adapter=lorra"], "Did you mean 'lora'"),
         (["trainer.batch_size=0"], "trainer.batch_size=0 should be greater than 0"),
         (["task.head=liner"], "'linear' or 'spans'"),

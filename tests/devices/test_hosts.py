@@ -21,7 +21,7 @@ SPARSE_HOST = """
 import signal, sys
 for name in ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"):  # as on Windows
     delattr(signal, name)
-for name in "datasets deepspeed jieba soundfile soxr jiwer rouge_score nltk ahocorasick optuna openpyxl".split():
+for name in "datasets deepspeed jieba soundfile soxr jiwer rouge_score sacrebleu ahocorasick optuna openpyxl".split():
     sys.modules[name] = None
 import nlpexp.launch.distributed
 from nlpexp.cli.main import run

@@ -40,6 +40,8 @@ def moments(count, rng):
             ("tagging", "lora", "zero2", 3),
             ("notes", "lora", "ddp", 3),
             ("knowledge", "lora", "local", 3),
+            ("generation", "lora", "local", 3),
+            ("masked_lm", "lora", "local", 3),
             *product(["tagging"], ["lora", "full"], ["fsdp", "zero3"], [3]),
             ("tagging", "adalora", "local", 5),
             ("tagging", "prefix", "local", 3),

@@ -17,6 +17,8 @@ def alone(task, adapter):
     return train(*settings(task, adapter, f"run_dir={SCRATCH}/alone/{task}-{adapter}"))
 
 
+# These two run on the backbones of notes and of knowledge, so a few cases do.
+COVERED = [task for task in CASES if task not in ("generation", "masked_lm")]
 QUICK = [
     *(("tagging", "lora", launcher) for launcher in ("zero1", "zero3")),
     ("tagging", "prefix", "fsdp"),
@@ -31,7 +33,11 @@ QUICK = [
     ("task", "adapter", "launcher"),
     selection(
         [
-            *pairwise(CASES, ["lora", "prefix", "full"], ["ddp2", "ddp3", "fsdp", "zero2", "zero3"], including=QUICK),
+            *pairwise(COVERED, ["lora", "prefix", "full"], ["ddp2", "ddp3", "fsdp", "zero2", "zero3"], including=QUICK),
+            ("generation", "lora", "ddp2"),
+            ("generation", "prefix", "fsdp"),
+            ("generation", "full", "zero3"),
+            ("masked_lm", "lora", "zero2"),
             # The rarer launchers and adapters, on one task.
             *product(["tagging"], ["full"], ["fsdp3", "zero2-offload"]),
             ("tagging", "lora", "zero3-offload"),

@@ -16,6 +16,8 @@ NAMES = {
     "knowledge": {"frequency", "prior"},
     "notes": {"tfidf", "majority"},
     "speech": {"untuned"},
+    "masked_lm": {"untuned"},
+    "generation": {"nearest", "few_shot"},
 }
 
 
@@ -36,9 +38,10 @@ def test_every_run_and_its_report_show_them(task):
         [test], metric = row["comparisons"], row["metric"]
         assert row["mean"] == baselines[row["method"]]["test"][metric]
         assert test["difference"] == pytest.approx(run.metrics["test"][metric] - row["mean"])
-        assert test["p"] is None if task == "knowledge" else 0 <= test["p"] <= 1  # its sample has five test rows
+        has_five_rows = task in ("knowledge", "masked_lm")
+        assert test["p"] is None if has_five_rows else 0 <= test["p"] <= 1
         for ending in ("md", "csv", "tex", "html"):
-            assert row["name"] in (run.folder / f"report.{ending}").read_text()
+            assert row["name"] in (run.folder / f"report.{ending}").read_text().replace("\\_", "_")
 
 
 def data():

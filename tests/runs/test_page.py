@@ -15,6 +15,7 @@ from nlpexp.runs.report.page.slices import weak_slices
 from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at, seconds_of_work
 from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
+from tests.support.generation import learned
 from tests.support.reports import reviewed, written_run, wrong_at
 
 LONG = "billing_and_payment_problems_with_foreign_cards_"
@@ -106,12 +107,19 @@ def test_a_taggers_spans_are_marked_with_the_kind_of_each_error(browser):
 
 
 @slow
-@pytest.mark.parametrize("task", ["notes", "knowledge", "speech"])
+@pytest.mark.parametrize("task", ["notes", "knowledge", "speech", "generation", "masked_lm"])
 def test_every_task_shows_its_worst_rows_with_file_and_line(browser, task):
     train(*CASES[task].overrides())
     with page_of(browser, "run") as page:
         assert (places := column(page, ".rows", "Place")) and all(re.fullmatch(r"\w+\.\w+:\d+", x) for x in places)
         assert fits_a_phone(page)
+
+
+@slow
+def test_a_wrong_answer_is_shown_by_how_it_differs(browser):
+    with page_of(browser, learned().folder) as page:
+        assert page.locator(".rows del").all_text_contents() == ["early", "<b>"]
+        assert page.locator(".rows ins").all_text_contents() == ["late", "bad"]
 
 
 @slow

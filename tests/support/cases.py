@@ -59,6 +59,27 @@ CASES = {
         few_examples=450,
     ),
     "speech": Case("speech", tiny_ctc, "text", "wer", 0, ANY_MODEL, ("trainer.max_steps=300",), few_examples=170),
+    "generation": Case(
+        "generation",
+        lambda: tiny("llama"),
+        "text",
+        "exact_match",
+        1,
+        ("lora", "dora", "adalora", "bottleneck", "full"),  # the others cannot make a frozen random head spell JSON
+        to_overfit=("trainer.max_steps=200", "trainer.metric=exact_match", "task.max_new_tokens=null"),
+        usual=("task.max_new_tokens=6",),
+        few_examples=300,
+    ),
+    "masked_lm": Case(
+        "masked_lm",
+        lambda: tiny("bert"),
+        "text",
+        "token_accuracy",
+        1,
+        ("lora", "dora", "adalora", "full"),
+        to_overfit=("trainer.max_steps=400",),
+        few_examples=130,
+    ),
 }
 
 

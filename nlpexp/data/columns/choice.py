@@ -249,6 +249,8 @@ class Chooser:
     # By content
 
     def _is_needed(self, wanted: Field) -> bool:
+        if self.found.keys() & set(wanted.spared_by):
+            return False
         is_alone = bool(wanted.unless) and wanted.unless not in self.found
         return wanted.required or is_alone or (wanted.target and self.strict)
 
@@ -273,7 +275,7 @@ class Chooser:
                 self._settle(wanted, options, None)
             if options and self._reviews and role.is_impossible(own := self.profile(self.found[wanted.name])):
                 raise self._question(wanted).cannot_be(self.found[wanted.name], own, [])
-        if wanted.name not in self.found and is_needed and not wanted.unless:
+        if wanted.name not in self.found and is_needed and not (wanted.unless or wanted.may_lack):
             raise self._question(wanted).none_holds(self.fields, has_others=bool(self.found))
 
     def _take_layers(self, wanted: Field) -> None:

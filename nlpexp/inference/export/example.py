@@ -57,8 +57,6 @@ def check_example(folder: Path, usage: Usage, predictor: Predictor, records: Seq
     """On how many rows it was run, and how many of those came out as the `predictor` gives them."""
     given = (cast(Exportable, predictor.task).example_input(record) | {"id": None} for record in records[:ROWS])
     inputs = [{key: value for key, value in row.items() if value is not None} for row in given]
-    if usage.samples:
-        predictor.inference.max_tokens = 1
     with TemporaryDirectory() as scratch:
         write_text(file := Path(scratch, "inputs.jsonl"), "".join(f"{json.dumps(row)}\n" for row in inputs))
         if usage.own_row:

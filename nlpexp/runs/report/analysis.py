@@ -172,12 +172,14 @@ def _row(system: System, sample: statistics.Sample) -> dict[str, Any]:
         "other_scores": {name: value for name, value in means.items() if "/" not in name},
         "spreads": {name: stdev(row[name] for row in scores) for name in means if len(runs) > 1 and _is_shown(name)},
         "f1_by_label": {name[3:]: value for name, value in means.items() if name.startswith("f1/")},
+        "f1_by_field": {name[9:]: value for name, value in means.items() if name.startswith("field_f1/")},
         "by_speaker": {name.partition(SPEAKER)[2]: value for name, value in means.items() if SPEAKER in name},
         "confusions": _confusions(scores),
         "errors_by_kind": {k.removeprefix(ERRORS): value for k, value in means.items() if k.startswith(ERRORS)},
         "coverage_curve": [[float(k.removeprefix(COVERAGE)), v] for k, v in means.items() if k.startswith(COVERAGE)],
         "loss_curve": _curve([(row["step"], row["loss"]) for rows in histories for row in rows if "lr" in row]),
-        "dev_curve": _curve([(r["step"], r["dev"][runs[0].metric]) for rows in histories for r in rows if "dev" in r]),
+        "dev_curve_of": (watched := runs[0].summary.get("selector", runs[0].metric)),
+        "dev_curve": _curve([(r["step"], r["dev"][watched]) for rows in histories for r in rows if "dev" in r]),
         "comparison": None,
     }
 

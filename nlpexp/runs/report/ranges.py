@@ -27,7 +27,7 @@ class Range(NamedTuple):
 SHARE, CORRELATION = Range(0.0, 1.0), Range(-1.0, 1.0)
 POSITIVE, ANY = Range(0.0, math.inf), Range(-math.inf, math.inf)
 USUAL = {
-    "accuracy|f1|precision|recall|mrr|hits": SHARE,
+    "accuracy|f1|precision|recall|mrr|hits|exact_match|valid_json|bleu|chrf|rougeL": SHARE,
     "pearson|spearman|matthews|mcc": CORRELATION,
     "loss|error|wer|cer|mse|mae|rmse|ece": POSITIVE,
 }

@@ -11,6 +11,9 @@ from typing import Any
 
 import torch
 
+from nlpexp.data.cache import Examples
+from nlpexp.data.findings import Findings
+from nlpexp.data.rows import Record
 from nlpexp.data.spool import pick
 from nlpexp.inference.assembly import load_backbone
 from nlpexp.inference.extra_metrics import score_labelled
@@ -18,6 +21,7 @@ from nlpexp.inference.predictions import keep_rows, reviews
 from nlpexp.inference.predictor import MAX_TOKENS
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.reading import Split
 from nlpexp.runs.scores.cross_fitting import CrossFit
 from nlpexp.runs.unlabelled import without
 from nlpexp.tasks.shapes import Baseline, Prediction, Scores
@@ -61,13 +65,13 @@ class Contest:
         if not self.prepared.baselines:
             return
         started, split = time.perf_counter(), crossed.split if crossed else self.prepared.splits[name]
-        needs_model = self.world.on_main(lambda: any(method.predict is None for method in self._methods.values()))
-        untuned = self._untuned.predict(split.records, split.examples).rows if needs_model else []
+        of_model = self.world.on_main(lambda: [name for name, one in self._methods.items() if one.predict is None])
+        untuned = {method: self._ask_untuned(method, split, crossed) for method in of_model}
 
         def score_all() -> None:
             by_folds = self._cross_fit(crossed) if crossed else {}
             for method, baseline in self._methods.items():
-                rows = untuned
+                rows = untuned.get(method, [])
                 if baseline.predict:
                     rows = by_folds.get(method, []) if crossed else list(baseline.predict(split.records, run.rows))
                 if rows:
@@ -78,6 +82,20 @@ class Contest:
 
         self.world.on_main(score_all)
         self.seconds += time.perf_counter() - started
+
+    def _ask_untuned(self, method: str, split: Split, crossed: CrossFit | None) -> list[Prediction]:
+        def prompted() -> Sequence[Record] | None:
+            if not (prompt := self._methods[method].prompted) or not crossed:
+                return prompt(split.records) if prompt else None
+            found: dict[int, Record] = {}
+            for train, positions in crossed.parts:
+                of_fold = self.task.baselines(train)[method].prompted or prompt
+                found |= zip(positions.tolist(), of_fold(pick(split.records, positions)), strict=True)
+            return [found[index] for index in sorted(found)]
+
+        if (records := self.world.on_main(prompted)) is None:
+            return self._untuned.predict(split.records, split.examples).rows
+        return self._untuned.predict(records, Examples.in_memory(self.task.encode(records, Findings()))).rows
 
     def _cross_fit(self, crossed: CrossFit) -> dict[str, list[Prediction]]:
         records, theirs = crossed.predicted.records, crossed.predicted.rows

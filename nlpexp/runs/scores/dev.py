@@ -1,7 +1,7 @@
 """Scoring on dev while a run trains."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,14 @@ def dev_chooses(prepared: Prepared) -> bool:
     if not settings.updates(len(prepared.splits["train"].examples)):
         return task.settles() and task.settles_untrained
     return task.settles() or settings.select == "best"
+
+
+def set_aside(prepared: Prepared) -> np.ndarray | None:
+    """Where a cheaper score selects, training makes no rows for the estimate. Half of dev then waits for that."""
+    if prepared.selector == prepared.metric or not (prepared.wants_estimate and dev_chooses(prepared)):
+        return None
+    groups = Groups.of(prepared.splits["dev"].records, prepared.task.input_text, prepared.task.stratum)
+    return groups.folds(2, seed=0) == 1 if groups.new > 1 else np.zeros(len(groups.of_rows), bool)
 
 
 @dataclass
@@ -71,12 +79,14 @@ class DevScorer:
     def of(cls, prepared: Prepared, inference: Inference, folder: RunFolder, progress: Progress) -> "DevScorer":
         """On all of dev, or on a sample that every seed shares."""
         dev, task = prepared.splits["dev"], prepared.task
-        scorer = cls(dev.records, dev.examples, inference, prepared.metric)
-        chosen = np.arange(len(dev.records))
+        inference = replace(inference, task=task.selecting_by(prepared.selector))
+        scorer, aside = cls(dev.records, dev.examples, inference, prepared.selector), set_aside(prepared)
+        chosen = np.arange(len(dev.records)) if aside is None else np.flatnonzero(~aside)
         if (size := prepared.plan.get(WATCHED)) is not None and size < len(chosen):
-            chosen = np.array(sample(range(len(chosen)), size=size, seed=0))
+            chosen = chosen[list(sample(range(len(chosen)), size=size, seed=0))]
+        if len(chosen) < len(dev.records):
             scorer.records, scorer.examples = pick(dev.records, chosen), dev.examples.of_records(chosen)
-        if prepared.wants_estimate and dev_chooses(prepared):
+        if prepared.wants_estimate and dev_chooses(prepared) and aside is None:
             groups = Groups.of(scorer.records, task.input_text, lambda row: None if row.context else task.stratum(row))
             if groups.new > 1:
                 halves = Halves(folder, folder.checkpoints)

@@ -76,7 +76,7 @@ class Estimated:
 def _interval(value: float, formula: str, tallies: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     spread = WIDENING * statistics.resample(formula, [tallies], groups=groups).std()
     half = SPREADS * float(max(spread, LEAST_SPREAD / (groups.max() + 1) if abs(value) <= 1 else 0))
-    lowest = -1.0 if not formula.endswith("ratios") else 0.0 if value >= 0 else -np.inf
+    lowest = -1.0 if formula in ("pearson", "spearman", "matthews") else 0.0 if value >= 0 else -np.inf
     return max(value - half, lowest), value + half
 
 

@@ -23,7 +23,7 @@ from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.scores.baselines import Contest
 from nlpexp.runs.scores.cross_fitting import CrossFit
-from nlpexp.runs.scores.dev import Halves, dev_chooses
+from nlpexp.runs.scores.dev import Halves, dev_chooses, set_aside
 from nlpexp.runs.scores.estimate import ESTIMATE, UNSEEN, Estimated, only, unseen_rows, what_to_believe
 from nlpexp.runs.scores.progress import faded_labels, learning_curve, since_last_run
 from nlpexp.runs.scores.traits import Explained, Traits, explain_errors, reported_split
@@ -139,7 +139,9 @@ class ScoreSheet:
         records = self.prepared.splits["dev"].records
         asked = [index for index, record in enumerate(records) if not record.context]
         rows = dict(zip(asked, predicted.rows, strict=True))
-        if dev_chooses(self.prepared):
+        if (aside := set_aside(self.prepared)) is not None:
+            rows = {index: row for index, row in rows.items() if aside[index]}
+        elif dev_chooses(self.prepared):
             by_halves = Halves(self.folder, self.folder.checkpoints).rows()
             if self.prepared.source.folds:  # a fold's score is all that it is for
                 predicted.rows[:] = (rows | by_halves).values()

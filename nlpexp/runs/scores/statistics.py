@@ -53,6 +53,22 @@ def _matthews(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (right * size - (true * guessed).sum(1)) / np.where(scale > 0, scale, np.inf)
 
 
+def _bleu(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As sacrebleu has it: an order without a match counts as half of one, the next as a quarter."""
+    length, wanted, right, written = np.split(weights @ tallies, [1, 2, 6], 1)
+    is_used = written > 0
+    matches = np.where(right > 0, right, 0.5 ** ((right == 0) & is_used).cumsum(1))
+    logs = np.log(matches / written.clip(min=1)).sum(1, where=is_used) / is_used.sum(1).clip(min=1)
+    return np.exp(logs + (1 - wanted / length.clip(min=1)).clip(max=0)[:, 0]) * right.any(1)
+
+
+def _chrf(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    written, wanted, right = (weights @ tallies).reshape(len(weights), -1, 3).transpose(2, 0, 1)
+    orders = ((written > 0) & (wanted > 0)).sum(1).clip(min=1)
+    precision, recall = ((right / side.clip(min=1)).sum(1) / orders for side in (written, wanted))
+    return 5 * precision * recall / (4 * precision + recall).clip(min=1e-12)
+
+
 # Each takes [examples, tallies] and [resamples, examples]. `Task.formula` says what the tallies are.
 FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "sum_of_ratios": lambda tallies, weights: _ratios(tallies, weights)[0].sum(1),
@@ -62,6 +78,8 @@ FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
         _ranks(tallies[:, 0], weights), _ranks(tallies[:, 1], weights), weights
     ),
     "matthews": _matthews,
+    "bleu": _bleu,
+    "chrf": _chrf,
 }
 
 

@@ -34,9 +34,7 @@ class GraphSource:
     def read(cls, source: Source, findings: Findings, settings: KnowledgeSettings, cache_dir: Path) -> "GraphSource":
         paths = {key: source.side_paths(key) for key in GRAPH_FILES}
         if not paths["triples"]:
-            raise ConfigError(
-                "task=knowledge needs dataset.triples=<file>. For plain pre-training: task.knowledge=false."
-            )
+            raise ConfigError("task=knowledge needs dataset.triples=<file>. For plain pre-training: task=masked_lm.")
         if paths["vectors"] and not (paths["entity_ids"] and paths["relation_ids"]):
             raise ConfigError("dataset.vectors needs dataset.entity_ids and .relation_ids, which name its rows.")
         if paths["pagerank"] and settings.ranking != "global":

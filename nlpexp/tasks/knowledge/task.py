@@ -51,7 +51,7 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
     name: ClassVar[str] = "knowledge"
     streams = is_backbone = True
     fields = (Field("text", aliases=("passage", "content", "sentence"), required=True, content="text"),)
-    side_files = GRAPH_FILES
+    side_files: ClassVar[tuple[str, ...]] = GRAPH_FILES
 
     def __post_init__(self) -> None:
         self.tables: Knowledge | None = None
@@ -76,7 +76,7 @@ class KnowledgePretraining(KnowledgeSettings, Task[Passage], Exportable):
 
     def fit(self, train: Sequence[Passage], findings: Findings) -> None:
         if self.pretrained.parent:
-            raise ConfigError("A knowledge run cannot be pre-trained again as it is. Export it with format=hf first.")
+            raise ConfigError("A run cannot be pre-trained again as it is. Export it with format=hf first.")
         if self.pretrained.tokenizer.mask_token_id is None:
             raise ConfigError(f"{self.pretrained.name} has no mask token. Choose a masked language model.")
         if self._source:

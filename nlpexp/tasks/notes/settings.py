@@ -6,14 +6,11 @@ from typing import Annotated, Literal
 from annotated_types import Len, MinLen
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from nlpexp.errors import ConfigError
+from nlpexp.tasks.decoding import DECODING_KEYS, check_decoding
 from nlpexp.tasks.notes.prompts import check_template
 from nlpexp.tasks.shapes import Share
 
-DECODING = (
-    *("constrain_categories", "constrain_tags", "max_new_tokens", "num_beams", "do_sample", "temperature"),
-    *("top_k", "top_p", "repetition_penalty", "sample_seed"),
-)
+DECODING = ("constrain_categories", "constrain_tags", *DECODING_KEYS)
 
 
 @dataclass(kw_only=True)
@@ -67,5 +64,4 @@ class NoteSettings:
     def __post_init__(self) -> None:
         check_template("category_template", self.category_template)
         check_template("tags_template", self.tags_template)
-        if not self.do_sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
-            raise ConfigError("task.temperature, .top_k and .top_p do nothing unless task.do_sample=true. Add it.")
+        check_decoding(self)

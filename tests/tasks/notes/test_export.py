@@ -55,10 +55,9 @@ def test_the_example_gives_the_rows_of_predict(architecture, format, keys):
 
 
 @pytest.mark.exhaustive
-def test_a_model_that_samples_exports_and_says_how_its_example_draws():
+def test_a_model_that_samples_exports_and_its_example_draws_alike():
     folder = exported("hf", f"model.name={tiny('llama')}", "task.do_sample=true")
-    assert "max_tokens=1" in Path(folder, "README.md").read_text()
-    assert_example_equals_predict(folder, write("a.txt", "Rye loaf"))
+    assert_example_equals_predict(folder, write("a.txt", "Rye loaf\nA long walk in the hills"))
 
 
 @pytest.mark.exhaustive

@@ -44,9 +44,10 @@ def _axis(values: Sequence[float], start: int, end: int) -> tuple[Callable[[floa
 
 def charts(table: Table) -> Iterator[Chart]:
     systems, score = table["systems"], f"{table['split']} {table['metric']}"
+    watched = systems[0]["dev_curve_of"]
     kinds = [
         ("Training loss", "update", "loss", [system["loss_curve"] for system in systems]),
-        ("Dev score in training", "update", f"dev {table['metric']}", [system["dev_curve"] for system in systems]),
+        ("Dev score in training", "update", f"dev {watched}", [system["dev_curve"] for system in systems]),
         (
             "Score against size",
             "trainable parameters",

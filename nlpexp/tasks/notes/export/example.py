@@ -13,6 +13,7 @@ import transformers
 from safetensors.numpy import load_file
 
 from nlpexp.data.rows import Row
+from nlpexp.models.decoding.sampling import sampling_by_row
 from nlpexp.models.sentence_encoders.pooling import Pooling
 from nlpexp.tasks.notes.methods.decoding import AnswerDecoder
 from nlpexp.tasks.notes.prompts import Prompts, Texts, Wording
@@ -108,7 +109,7 @@ def generate(note: Content, count: int | None, options: dict[str, Any]) -> list[
     network, ids = load_writer()[0], load_prompts().build(note, count)[0]
     unknown = list(range(load_prompts().marker_id, network.config.vocab_size)) or None
     if setting("samples"):
-        torch.manual_seed(setting("sample_seed"))
+        options = sampling_by_row(options, [ids], setting("sample_seed"))
     inputs = {"inputs_embeds": embedded(ids), "attention_mask": torch.ones(1, len(ids), dtype=torch.long)}
     return network.generate(**inputs, suppress_tokens=unknown, use_cache=True, **options)[0].tolist()
 

@@ -40,7 +40,6 @@ def usage_of(task: Any, format: str) -> Usage:
         from_train=list(_from_train(task)),
         labels=[*task.fitted.categories, *(task.fitted.tags or ())],
         tokenizer={} if writes else {"model_max_length": task.limit, "split_special_tokens": True},
-        samples=writes and task.do_sample,
     )
 
 
@@ -58,8 +57,6 @@ def _readme(task: Any, format: str, writes: bool) -> Iterator[str]:
             "This model writes its answers after a prompt, within the known labels, and its vector is a projection of "
             "its states. No pipeline of transformers does that. Start from `example.py`."
         )
-        if task.do_sample:
-            yield "Its answers are sampled. The example draws for each note alone, as `predict` with `max_tokens=1`."
         return
     if format == "peft":
         yield "The model that peft loads gives hidden states. `example.py` pools and projects them, and has the heads."

@@ -17,6 +17,7 @@ from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.tokens import Tokens, concatenate
 from nlpexp.tasks.base import Batch, TaskModel
+from nlpexp.tasks.decoding import decoding_options
 from nlpexp.tasks.notes.examples import asks_tags, unpack, views
 from nlpexp.tasks.notes.methods.base import HEAD_FILE, Method
 from nlpexp.tasks.notes.methods.causal_model import CausalModel, Outputs, Request
@@ -47,12 +48,9 @@ class CausalMethod(Method):
 
     def _decoder_settings(self) -> dict[str, Any]:
         settings, fitted = self.settings, self.fitted
-        names = ["max_new_tokens", "num_beams", "do_sample", "repetition_penalty"]
-        if settings.do_sample:
-            names += ["temperature", "top_k", "top_p"]
         is_closed = fitted.tags_recur if settings.constrain_tags == "auto" else settings.constrain_tags
         return {
-            "options": {name: getattr(settings, name) for name in names},
+            "options": decoding_options(settings) | {"max_new_tokens": settings.max_new_tokens},
             "categories": fitted.categories,
             "constrains_categories": settings.constrain_categories,
             "shifts": fitted.shifts if settings.correct_prior else {},

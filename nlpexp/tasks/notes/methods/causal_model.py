@@ -1,6 +1,5 @@
 """A causal model with its marker and projection: the loss on its answers, and generation."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nlpexp.models.causal import CausalBackbone
-from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import TaskModel
 from nlpexp.tasks.notes.models import Head, pooled
@@ -72,7 +70,8 @@ class CausalModel(TaskModel):
         """`answers` has the position before each of `targets`. An example is a `group` of notes."""
         with self.backbone.standing_in(self.marker_id, self.head.marker):
             states, rows = self._rows(tokens, embeds, shares, answers)
-        return {"generation": self.backbone.nll(rows, targets, self.marker_id)} | self.head.shared(states, group)
+        losses = self.backbone.token_losses(rows, targets, self.marker_id)
+        return {"generation": losses.sum()} | self.head.shared(states, group)
 
     def outputs(
         self, tokens: Tokens, embeds: Tensor, shares: Tensor | None, categories: Request | None, tags: Request | None
@@ -84,9 +83,7 @@ class CausalModel(TaskModel):
     def _write(self, request: Request | None) -> list[list[int]]:
         if request is None:
             return []
-        size, samples = self.backbone.model.config.vocab_size, request.options.get("do_sample")
-        unknown = list(range(self.marker_id, size)) or None  # rows that pad the table, and an export's marker
-        with preserving_process_state() if samples else nullcontext():
-            if samples:
-                torch.manual_seed(request.seed)
-            return self.backbone.generate(request.tokens, suppress_tokens=unknown, **request.options).tolist()
+        # Rows that pad the table, and an export's marker.
+        unknown = list(range(self.marker_id, self.backbone.model.config.vocab_size)) or None
+        options = request.options | {"suppress_tokens": unknown}
+        return self.backbone.generate(request.tokens, seed=request.seed, **options).tolist()

@@ -1,0 +1,1 @@
+"""What nlpexp adds to transformers' `generate`, for every task that writes."""

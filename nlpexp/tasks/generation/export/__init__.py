@@ -1,0 +1,1 @@
+"""An exported language model, used without nlpexp."""
