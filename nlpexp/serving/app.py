@@ -7,11 +7,11 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -23,13 +23,16 @@ from nlpexp.inference.explanations import explaining
 from nlpexp.inference.predictor import Predictor
 from nlpexp.pages.rendering import render
 from nlpexp.serving.batching import Batcher, Busy
+from nlpexp.serving.chat import ChatRequest, Reply, refusal
 from nlpexp.serving.inputs import AUDIO_ENDINGS, Limits, parse_inputs
 from nlpexp.serving.uploads import ENDINGS, read_upload
-from nlpexp.tasks.protocols import Explaining, Searchable
+from nlpexp.tasks.protocols import Chatting, Explaining, Searchable
 from nlpexp.training.inference import Predicted
 
 if TYPE_CHECKING:
     from nlpexp.inference.index.index import Index
+
+T = TypeVar("T")
 
 MOST_RESULTS = 1000
 BASE64_GROWTH = 4 / 3
@@ -111,7 +114,7 @@ async def _body(request: Request, limit: float, *, in_base64: bool = False) -> b
     return bytes(body)
 
 
-async def _unless_abandoned(request: Request, work: Future[Predicted]) -> Predicted:
+async def _unless_abandoned(request: Request, work: Future[T]) -> T:
     """Once the body is read, the only message left is that the client has gone."""
     answer, gone = asyncio.wrap_future(work), asyncio.ensure_future(request.receive())
     try:
@@ -167,9 +170,21 @@ def create_app(
 
     body = {"requestBody": {"required": True, "content": {"application/json": {"schema": Inputs.model_json_schema()}}}}
 
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, error: HTTPException) -> JSONResponse:
+        if request.url.path.startswith("/v1/"):
+            status = 400 if error.status_code == 422 else error.status_code
+            return JSONResponse(refusal(error.detail), status, error.headers)
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+
     @app.exception_handler(UserError)
-    async def refuse(_: Request, error: UserError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 422)
+    async def refuse_input(request: Request, error: UserError) -> JSONResponse:
+        return await refuse(request, HTTPException(422, str(error)))
+
+    @app.exception_handler(Busy)
+    async def refuse_for_now(request: Request, _: Busy) -> JSONResponse:
+        message = f"{limits.max_queue} requests are waiting. Try again."
+        return await refuse(request, HTTPException(429, message, {"Retry-After": "1"}))
 
     def named(name: str) -> Predictor:
         if name not in predictors:
@@ -177,16 +192,11 @@ def create_app(
         return predictors[name]
 
     @asynccontextmanager
-    async def answer_to(name: str, request: Request, **way: bool) -> AsyncIterator[Predicted]:
+    async def answer_to(name: str, request: Request, **way: Any) -> AsyncIterator[Predicted]:
         audio = _hears(named(name))
-        try:
-            sent = await _body(request, limits.max_megabytes, in_base64=audio)
-            inputs = await run_in_threadpool(parse_inputs, sent, limits, audio=audio)
-            yield await _unless_abandoned(request, batcher.submit(name, inputs, **way))
-        except Busy:
-            raise HTTPException(
-                429, f"{limits.max_queue} requests are waiting. Try again.", {"Retry-After": "1"}
-            ) from None
+        sent = await _body(request, limits.max_megabytes, in_base64=audio)
+        inputs = await run_in_threadpool(parse_inputs, sent, limits, audio=audio)
+        yield await _unless_abandoned(request, batcher.submit(name, inputs, **way))
 
     route: dict[str, Any] = {"dependencies": guarded, "responses": REFUSALS, "openapi_extra": body}
 
@@ -221,5 +231,32 @@ def create_app(
             raise HTTPException(422, "This run takes recordings. Send each to predict.")
         content = await _body(request, limits.max_megabytes)
         return JSONResponse({"rows": await run_in_threadpool(read_upload, predictor, content, file, limits)})
+
+    @app.get("/v1/models", dependencies=guarded)
+    async def models() -> dict[str, Any]:
+        """The runs that answer conversations, as OpenAI lists models."""
+        names = [name for name, one in predictors.items() if isinstance(one.task, Chatting)]
+        return {"object": "list", "data": [{"id": x, "object": "model", "created": 0, "owned_by": ""} for x in names]}
+
+    @app.post("/v1/chat/completions", dependencies=guarded)
+    async def chat(request: Request) -> Response:
+        """OpenAI's chat completions, with a run's name as the `model`."""
+        asked = ChatRequest.of(await _body(request, limits.max_megabytes), limits)
+        if not isinstance(task := named(asked.model).task, Chatting):
+            raise HTTPException(400, f"A run of task={task.name} does not chat. Choose one from /v1/models.")
+        reply = Reply(asked)
+        record = task.chat(asked.messages, asked.options(), asked.stops, reply.listen)
+        reply.follow(work := batcher.submit(asked.model, asked.messages, records=[record]))
+        if not asked.stream:
+            found = await _unless_abandoned(request, work)
+            return _response(reply.whole(found), found)
+        try:
+            await _unless_abandoned(request, reply.started)
+        except HTTPException:
+            work.cancel()
+            raise
+        if work.done():
+            work.result()
+        return StreamingResponse(reply.events(work), media_type="text/event-stream")
 
     return app

@@ -82,11 +82,16 @@ class Batcher:
         embeds_only: bool = False,
         aligns: bool = False,
         explains: bool = False,
+        records: Sequence[Record] = (),
     ) -> Future[Predicted]:
-        """Cancelling the result drops the work, at the end of the micro-batch at hand."""
+        """Cancelling the result drops the work, at the end of the micro-batch at hand.
+
+        `records` are the inputs, where the caller has read them.
+        """
         request = _Request(
             run, inputs, _tokens(inputs) * (MOST_TRIED if explains else 1), embeds_only, aligns, explains
         )
+        request.records = list(records)
         with self._changed:
             if len(self) >= self._max_queue:
                 raise Busy
@@ -149,7 +154,9 @@ class Batcher:
 
 def _read(predictor: Predictor, request: _Request) -> bool:
     try:
-        request.records = list(predictor.read(predictor.tables_of(request.inputs, may_name_files=False), Findings()))
+        if not request.records:
+            tables = predictor.tables_of(request.inputs, may_name_files=False)
+            request.records = list(predictor.read(tables, Findings()))
         predictor.task.inspect(request.records, Findings())
         if request.aligns:
             request.records = [predictor.aligner.to_align(record, segments=False) for record in request.records]

@@ -36,13 +36,19 @@ def is_blank(value: Any) -> bool:
     return all(part in (None, [], (), {}) or (isinstance(part, str) and not part.strip()) for part in parts)
 
 
-def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
+def parse_json(body: bytes) -> tuple[Any, int]:
+    """The value, and its size in characters."""
     try:
         request = json.loads(body, parse_constant=_refuse_constant)
         spelt = json.dumps(request, ensure_ascii=False, allow_nan=False)
         spelt.encode()  # half of a surrogate pair is JSON, but no text
     except (ValueError, RecursionError) as error:
         raise DataError(f"The body is not valid JSON in UTF-8: {str(error)[:200]}") from error
+    return request, len(spelt)
+
+
+def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
+    request, size = parse_json(body)
     has_hotwords = audio and isinstance(request, dict) and "hotwords" in request
     shared = {"hotwords": request.pop("hotwords")} if has_hotwords else {}
     if not isinstance(request, dict) or set(request) != {"inputs"} or not isinstance(request["inputs"], list):
@@ -51,7 +57,7 @@ def parse_inputs(body: bytes, limits: Limits, *, audio: bool) -> list[Any]:
     if len(inputs) > limits.max_inputs:
         raise DataError(f"There are {len(inputs)} inputs, and the limit is {limits.max_inputs}. Send several requests.")
     if not audio:
-        if len(spelt) > limits.max_characters:
+        if size > limits.max_characters:
             raise DataError(
                 f"The inputs are above the limit of {limits.max_characters:,} characters. Send less at once."
             )

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -20,16 +19,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-import uvicorn
 from playwright.sync_api import expect
 
 import nlpexp
-from nlpexp.serving.app import create_app
 from nlpexp.serving.inputs import Limits
 from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at
 from tests.support.cases import CASES
 from tests.support.commands import train, write
+from tests.support.generation import ANSWERS, learned
 from tests.support.processes import wait_until
+from tests.support.serving import serving
 from tests.support.tiny import SAMPLES, SCRATCH
 
 KEY = "open-sesame"
@@ -56,18 +55,6 @@ def model(name):
         more = ["task.head=linear"] if name == "tagging" else []
         train(*CASES[name].overrides(*more, f"run_dir={folder}"))
     return nlpexp.load(folder)
-
-
-@contextmanager
-def serving(predictors, **options):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(predictors, **options), log_level="warning"))
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        try:
-            yield "http://{}:{}/".format(*listener.getsockname())
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +109,30 @@ def test_each_line_gets_its_answer_its_words_and_a_row_to_download(browser):
         page.get_by_label("Read all lines as one text").check()
         ask(page)
         assert column(page, "Answer").count() == 1
+
+
+@slow
+def test_written_answers_keep_their_lines_and_say_where_they_are_cut(browser):
+    models = {"whole": nlpexp.load(learned().folder), "cut": model("generation"), "masked": model("masked_lm")}
+    with serving(models) as address, page_at(browser, address) as page:
+        ask(page, *ANSWERS)
+        assert (
+            column(page, "Answer").all_inner_texts()
+            == [row["answer"] for row in downloaded(page)]
+            == [*ANSWERS.values()]
+        )
+        page.set_viewport_size(PHONE)
+        assert (broken_words(page, "#result"), is_too_wide(page)) == ([], False)
+        page.locator("#run").select_option("masked")
+        ask(page)
+        expect(column(page, "Hidden tokens guessed").first).to_have_text(re.compile(r"\d+ of \d+"))
+        page.locator("#run").select_option("cut")
+        page.locator("#file").set_input_files(
+            write("a.jsonl", [{"messages": [{"role": "user", "content": "Hi"}], "system": "Be"}])
+        )
+        ask(page)
+        assert column(page, "Text").all_inner_texts() == ["system: Be\nuser: Hi"]
+        expect(column(page, "Answer")).to_contain_text("Cut off")
 
 
 @slow

@@ -55,6 +55,11 @@ function cellsOf(item) {
     return { Text: plain, Category: row.category ? answer(row.category) : nothing("None"), Tags: row.tags.length ? listed(row.tags) : nothing("None") };
   }
   if (item.file) return { Transcript: row.text.trim() ? text(row.text) : nothing("No speech was found.") };
+  if (row.finished !== undefined) {
+    const written = row.text ? text(row.text) : nothing("Nothing");
+    return { Text: plain, Answer: [written, row.finished ? null : small("Cut off at the limit of its length.")] };
+  }
+  if (row.sums) return { Text: plain, "Hidden tokens guessed": row.sums.token_accuracy.join(" of ") };
   return { Text: plain, Answer: text(row.text ?? JSON.stringify(row)) };
 }
 
@@ -66,7 +71,7 @@ function answerTable(items) {
   ]);
   const table = items[0].file
     ? textTable(["Recording", ...headings], ["25%"], rows)
-    : textTable(["Line", ...headings], ["3.5rem", headings.length > 1 ? "55%" : "auto"], rows);
+    : textTable(["Line", ...headings], ["3.5rem", headings.length === 1 || items.some(item => item.row && "finished" in item.row) ? "auto" : "55%"], rows);
   const rest = `The first ${ROWS_SHOWN} are shown. The download has all.`;
   return [table, ...(items.length > shown.length ? [element("p", { className: "aside" }, rest)] : [])];
 }
@@ -90,7 +95,8 @@ function flatRow(item) {
     found: joined((row.entities ?? row.mentions)?.map(one => `${one.text} (${one.type})`)),
     category: row.category,
     tags: row.entities ? undefined : joined(row.tags),
-    answer: "label" in row || row.entities || row.mentions ? undefined : row.text,
+    answer: "label" in row || row.entities || row.sums ? undefined : row.text,
+    finished: row.finished,
     json: item.row && JSON.stringify(row, (key, value) => (key === "nearest" ? undefined : value)),  // those were of one batch
   };
 }

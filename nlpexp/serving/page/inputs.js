@@ -67,6 +67,7 @@ const inputOf = async item => (item.file ? { audio: { base64: await base64Of(ite
 function textsOf({ input, file }) {
   if (input == null) return file ? [] : [""];
   if (typeof input === "string") return [input];
+  if (input.messages) return [input.messages.map(turn => `${turn.role}: ${turn.content}`).join("\n")];
   const texts = Object.values(input).filter(value => value && typeof value === "string");
   return texts.length ? texts : [(input.tokens ?? []).join(" ")];
 }
