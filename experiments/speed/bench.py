@@ -5,19 +5,24 @@ A ratio is the peer's time for a real token or text over nlpexp's, at the same m
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from random import Random
 from statistics import median
 
 import torch
 
 from experiments.speed.to_score import RACES
+from experiments.speed.turns import CPU_TIME
 from nlpexp.config.stored import resolve
+from nlpexp.data.splits import sample
 from nlpexp.runs.preparation import prepare
 
 Round = dict[str, float]
@@ -47,6 +52,8 @@ CONLL = f"task=tagging dataset=conll2003 {ROBERTA}"
 SST2 = f"task=classification dataset=sst2 {ROBERTA}"
 MEDICAL = "task=knowledge dataset=medkg_zh task.opening_share=0 adapter=lora adapter.targets=[query,value]"
 PLAIN = "task.knowledge=false task.sentence_order=false"
+E2E = "task=generation dataset=e2e model=smollm2_135m"
+UPDATES_TO_ANSWER = 20  # after these, answers end where they should
 PREDICTING = {"pipeline": ("predict", "pipeline"), "pipeline, against int8": ("int8", "pipeline")}
 
 WORKS = {
@@ -74,6 +81,8 @@ WORKS = {
         4,
         against_the_trainer("dataset.limit=160") | {"length grouping": ("nlpexp dataset.limit=160", "grouped")},
     ),
+    "generation": Work(E2E, 2, {"TRL's SFTTrainer": ("nlpexp", "trl")}),
+    "generation_prediction": Work(E2E, 48, {"transformers, sorted by length": ("generate", "sorted")}),
     "tagging_prediction": Work(f"{CONLL} task.head=linear", 128, PREDICTING),
     "classification_prediction": Work(SST2, 128, PREDICTING),
     "compiled": Work(
@@ -117,10 +126,23 @@ def set_up_prediction(folder: Path, overrides: Sequence[str]) -> None:
     (folder / "texts.json").write_text(json.dumps([row.get("text") or " ".join(row["tokens"]) for row in rows]))
     brief = ["dataset.dev=null", "dataset.test=null", "dataset.dev_share=0.001", "trainer.max_steps=1"]
     for export in ("hf", "onnx_int8"):
-        command = ["train", *overrides, *brief, f"export={export}", f"run_dir={folder}/run"]
-        result = subprocess.run([sys.executable, "-m", "nlpexp", *command], capture_output=True, text=True)
-        if result.returncode:
-            raise SystemExit(result.stderr)
+        _train(*overrides, *brief, f"export={export}", f"run_dir={folder}/run")
+
+
+def set_up_generation(folder: Path, overrides: Sequence[str]) -> None:
+    """A brief run with its merged export, and the test inputs."""
+    records = sample(prepare(resolve(overrides)).splits["test"].records, size=500, seed=0)
+    (folder / "texts.json").write_text(json.dumps(Random(0).sample([one.text for one in records], len(records))))
+    few = folder / "few.jsonl"
+    few.write_text("".join(json.dumps({"input": one.text, "output": one.answers[0]}) + "\n" for one in records[:2]))
+    brief = [f"dataset.dev={few}", "dataset.test=null", "baselines=false", f"trainer.max_steps={UPDATES_TO_ANSWER}"]
+    _train(*overrides, *brief, "export=hf", f"run_dir={folder}/run")
+
+
+def _train(*overrides: str) -> None:
+    result = subprocess.run([sys.executable, "-m", "nlpexp", "train", *overrides], capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(result.stderr)
 
 
 def take_turns(variants: Sequence[str], repeats: int, arguments: Sequence[str]) -> list[dict[str, Round]]:
@@ -141,6 +163,8 @@ def measure(work: Work, repeats: int, more: Sequence[str]) -> dict[str, list[dic
         shared = [*work.overrides.split(), *more]
         if "pipeline" in work.variants:
             set_up_prediction(Path(folder), shared)
+        if "sorted" in work.variants:
+            set_up_generation(Path(folder), shared)
         arguments = [str(work.amount), folder, *shared]
         return {label: take_turns(pair, repeats, arguments) for label, pair in work.rows.items()}
 
@@ -162,10 +186,16 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=[*WORKS, *RACES])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("overrides", nargs="*", help="for every measurement, such as trainer.precision=bf16")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy host")
     options = parser.parse_args()
+    if options.cpu_time:
+        os.environ[CPU_TIME] = "1"
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.cpu.get_capabilities()["cpu_name"]
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}, median of {options.repeats}\n")
     chosen = options.only or [*WORKS, *RACES]
+    if "generation" in chosen and not find_spec("trl"):
+        print("generation is left out: its peer needs pip install trl\n")
+        chosen.remove("generation")
     if works := [name for name in chosen if name in WORKS]:
         print("| Work | Seconds an update, text or job | Peer | Ratio | Spread | Peak MB, own / peer |")
         print("|---|---|---|---|---|---|")

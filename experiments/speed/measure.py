@@ -17,9 +17,12 @@ import nlpexp
 from experiments.speed.turns import Turns
 from nlpexp.cli.process import tune_for_batches
 from nlpexp.config.stored import resolve
+from nlpexp.inference.predictor import Predictor
+from nlpexp.inference.saved import SavedModel
 from nlpexp.runs.preparation import prepare
 from nlpexp.runs.training import train
 from nlpexp.training.batching import UpdateOrder
+from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.observers.base import HistoryRow, Observer
 from nlpexp.training.world import World, pick_device
 
@@ -60,6 +63,9 @@ def time_training(variant: str, turns: Turns, updates: int, overrides: Sequence[
     batches = [plan.update(warm_up + step)[1] for step in range(1 + turns.rounds * updates)]
     if variant == "grouped":
         batches = peers.grouped_batches(prepared, turns.rounds, updates)
+    if variant == "trl":
+        peers.time_trl(prepared, turns, batches, updates)
+        return
     (peers.time_limit if variant == "limit" else peers.time_trainer)(prepared, turns, batches, updates)
 
 
@@ -86,6 +92,26 @@ def time_prediction(variant: str, turns: Turns, amount: int, folder: Path) -> No
         turns.end(amount)
 
 
+def time_generation(variant: str, turns: Turns, amount: int, folder: Path) -> None:
+    """Of dev inputs, by a run as `nlpexp predict` holds it, or by its merged export in the same precision."""
+    run, texts = folder / "run", json.loads((folder / "texts.json").read_text())
+    saved, device = SavedModel.open(run), pick_device("auto")
+    dtype = saved.dtype("auto", device)
+    predict: Any
+    if variant == "sorted":
+        from experiments.speed.peers import sorted_generation
+
+        predict = sorted_generation(run / "export/hf", dtype)
+    else:
+        tune_for_batches()
+        predict = Predictor(saved, World(device), placement=InferencePlacement(dtype)).predict
+    predict(texts[-2:])
+    for start in count(0, amount):
+        turns.begin()
+        predict([texts[index % len(texts)] for index in range(start, start + amount)])
+        turns.end(amount)
+
+
 def time_sweep_overhead(turns: Turns, jobs: int, folder: Path, overrides: Sequence[str]) -> None:
     """The whole command's time, imports and report included, less what the runs' own logs span."""
     for own in (folder / str(number) for number in count()):
@@ -101,6 +127,8 @@ def main(variant: str, rounds: str, amount: str, folder: str, *overrides: str) -
     turns, fresh = Turns(int(rounds)), Path(tempfile.mkdtemp(dir=folder))
     if variant == "sweep":
         time_sweep_overhead(turns, int(amount), fresh, overrides)
+    elif variant in ("generate", "sorted"):
+        time_generation(variant, turns, int(amount), Path(folder))
     elif variant in ("predict", "int8", "pipeline"):
         time_prediction(variant, turns, int(amount), Path(folder))
     else:

@@ -1,7 +1,8 @@
 """The Hugging Face Trainer with peft and dynamic padding, on the examples that nlpexp encoded, and the limit."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from nlpexp.tasks.shapes import BatchRng
 from nlpexp.training.world import pick_device
 
 IGNORED = -100
+GENERATION_BATCH = 32
 
 
 def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
@@ -36,7 +38,10 @@ def _features(task: Any, example: Example, index: int) -> dict[str, Any]:
             "labels": [IGNORED] * (len(ids) - len(inputs["targets"])) + inputs["targets"].tolist(),
         }
     ids = example["ids"].tolist()
-    if task.name == "knowledge":
+    if task.name == "generation":  # with its end token, which nlpexp only predicts
+        labels = [IGNORED] * (len(ids) + 1 - len(example["targets"])) + example["targets"].tolist()
+        return {"input_ids": [*ids, labels[-1]], "labels": labels}
+    if task.name in ("knowledge", "masked_lm"):
         return {"input_ids": task.collator.single.wrap([ids])[0]}
     if task.name == "classification":
         return {"input_ids": ids, "labels": int(example["target"])}
@@ -62,6 +67,7 @@ def _collator(task: Any) -> Any:
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     kinds = {
         "knowledge": transformers.DataCollatorForLanguageModeling,
+        "masked_lm": transformers.DataCollatorForLanguageModeling,
         "classification": transformers.DataCollatorWithPadding,
     }
     return kinds.get(task.name, transformers.DataCollatorForTokenClassification)(tokenizer)
@@ -133,6 +139,56 @@ def time_trainer(prepared: Prepared, turns: Turns, batches: Sequence[list[int]],
             data_collator=lambda items: collate(items[0]["rows"]),
             callbacks=[_Clock(turns, [int(examples.lengths[batch].sum()) for batch in batches], updates)],
         ).train()
+
+
+def time_trl(prepared: Prepared, turns: Turns, batches: Sequence[list[int]], updates: int) -> None:
+    """TRL's SFTTrainer with its defaults, on the same prompts and answers in the same order, with the same LoRA."""
+    import datasets
+    import trl
+
+    task, train, adapter = prepared.task, prepared.splits["train"], prepared.adapter
+    records, examples = task.regrouped(train.records), train.examples
+    chosen = (records[examples.records[index]] for batch in batches for index in batch)
+    rows = [{"prompt": f"User: {one.text}\n\nAssistant:", "completion": f" {one.answers[0]}"} for one in chosen]
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = trl.SFTConfig(
+            folder,
+            per_device_train_batch_size=len(batches[0]),
+            num_train_epochs=1,
+            train_sampling_strategy="sequential",
+            use_cpu=not torch.cuda.is_available(),
+            bf16=prepared.settings.dtype(pick_device("auto"), prepared.pretrained.config) == torch.bfloat16,
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+        )
+        trl.SFTTrainer(
+            prepared.pretrained.name,
+            arguments,
+            train_dataset=datasets.Dataset.from_list(rows),
+            peft_config=peft.LoraConfig(r=adapter.rank, lora_alpha=adapter.alpha, target_modules="all-linear"),
+            callbacks=[_Clock(turns, [int(examples.lengths[batch].sum()) for batch in batches], updates)],
+        ).train()
+
+
+def sorted_generation(folder: Path, dtype: torch.dtype) -> Callable[[Sequence[str]], list[str]]:
+    """transformers on a merged export, in batches that are sorted by length."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(pick_device("auto"))
+
+    def predict(texts: Sequence[str]) -> list[str]:
+        chats = [[{"role": "user", "content": text}] for text in texts]
+        chats.sort(key=lambda chat: len(tokenizer(chat[0]["content"])["input_ids"]))
+        answers = []
+        for start in range(0, len(chats), GENERATION_BATCH):
+            options = {"add_generation_prompt": True, "padding": True, "return_tensors": "pt"}
+            batch = tokenizer.apply_chat_template(chats[start : start + GENERATION_BATCH], **options).to(model.device)
+            written = model.generate(**batch, do_sample=False)[:, batch["input_ids"].shape[1] :]
+            answers += tokenizer.batch_decode(written, skip_special_tokens=True)
+        return answers
+
+    return predict
 
 
 @torch.no_grad()

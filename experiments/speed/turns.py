@@ -1,17 +1,20 @@
 """The clock of one variant's process. It runs only in that variant's turn, so no two variants compete for a core."""
 
 import json
+import os
 import resource
 import sys
 import time
 
 import torch
 
+CPU_TIME = "BENCH_CPU_TIME"
+
 
 def now() -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return time.process_time() if os.environ.get(CPU_TIME) else time.perf_counter()
 
 
 def peak_megabytes() -> float:
