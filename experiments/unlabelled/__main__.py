@@ -1,134 +1,165 @@
-"""What a pool and suggested rows give. `python -m experiments.unlabelled pool|uneven|curves SET [--draws N]`.
+"""What a pool gives: `python -m experiments.unlabelled [--on dev] [--only NAME ...] [--draws N] [KEY=VALUE ...]`.
 
-It calls the product's spreading and choosing on frozen vectors, and tunes no encoder. So `pool` and `uneven` score the
-head that a run starts from, and `curves` a linear head.
+Each case is a whole run on a few labels, with the rest of train as its pool. The same command resumes.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+import json
+import os
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from experiments.unlabelled.vectors import ENGLISH, FILES, Embedded, Rows, embed, embedded, lines_of
-from nlpexp.inference.suggesting import Wish, choose
+import nlpexp
+from experiments.defaults.works import PLAIN, WORKS, Rows, Work, columns
+from nlpexp.config.compose import digest, slug
 from nlpexp.io.escaping import markdown_table
-from nlpexp.models.heads.fitting import minimize
-from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
-from nlpexp.tasks.classification.unlabelled.spreading import Cloud
+from nlpexp.tasks.tagging.schemes import BIO
 
-SHOTS = (0, 1, 2, 16)
 UNEVEN = 20
-FIRST_SHOTS = 2
-# The rows that each round adds, the rounds, and the sizes of random samples.
-ROUNDS = {"clinc150": (200, 5, (700, 1300, 1800, 2400)), "other": (100, 6, (200, 400, 600, 800, 1200))}
-PENALTY, ITERATIONS = 0.1, 30
+SENTENCES, NAMES = 3000, 300
+NO_FOLDS = "dataset.dev_share=0"  # they give the estimate and the confidences, and take most of the time
 
-Line = tuple[tuple[str, ...], float]
-"""A row's first cells, and one draw's accuracy."""
+Inputs = tuple[dict[str, Rows], list[str]]
+"""The rows of each file under `dataset`, and more overrides."""
 
 
-def shots_of(rows: Rows, shots: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first so many of each class in this order, and the others."""
-    labels, is_taken = rows.labels.numpy()[order], np.zeros(len(order), bool)
-    for label in np.unique(labels):
-        is_taken[np.flatnonzero(labels == label)[:shots]] = True
-    return order[is_taken], order[~is_taken]
+@dataclass(frozen=True)
+class Case:
+    name: str
+    make: Callable[[Path, str, int, Path], Inputs]
+    """From the data's folder, the split to score on, the draw, and a folder for other files."""
+    overrides: tuple[str, ...] = ()
+    task: str = "classification"
+    metric: str = "accuracy"
+    rival: str = "without_unlabelled"
 
 
-def with_names(data: Embedded, at: np.ndarray) -> tuple[Tensor, Tensor]:
-    return torch.cat([data.train.vectors[at], data.names.vectors]), torch.cat(
-        [data.train.labels[at], data.names.labels]
-    )
+def _split(work: Work, shots: int, data: Path, scored_on: str, draw: int) -> tuple[Rows, Rows, Rows]:
+    """Train, the rest of it, and the rows to score on."""
+    splits = replace(work, rows=shots, by_class=True, draw=draw).splits(data, scored_on)
+    taken = {row["text"] for rows in splits.values() for row in rows}
+    rest = [row for row in work.read(data / work.files.format("train")) if row["text"] not in taken]
+    return splits["train"], rest, splits["test"]
 
 
-def class_means(vectors: Tensor, labels: Tensor, classes: int) -> Tensor:
-    return F.normalize(torch.zeros(classes, vectors.shape[1]).index_add_(0, labels, F.normalize(vectors)))
+def _texts(rows: Rows) -> Rows:
+    return [{key: row[key] for key in row.keys() & {"text", "tokens"}} for row in rows]
 
 
-def accuracy(data: Embedded, logits: Tensor, weights: Tensor | None = None) -> float:
-    is_right = (logits.argmax(1) == data.test.labels).numpy()
-    return float(np.average(is_right, weights=None if weights is None else weights[data.test.labels]))
+def few_rows(work: Work, shots: int, data: Path, scored_on: str, draw: int, home: Path) -> Inputs:
+    train, rest, test = _split(work, shots, data, scored_on, draw)
+    if shots:
+        return {"train": train, "unlabelled": _texts(rest), "test": test}, []
+    (home / "classes.txt").write_text("".join(f"{name}\n" for name in sorted({row["label"] for row in rest})))
+    return {"unlabelled": _texts(rest), "test": test}, [f"task.classes={home / 'classes.txt'}"]
 
 
-def both_starts(data: Embedded, taken: np.ndarray, pool: Tensor) -> dict[str, Tensor]:
-    """Test's logits, without the pool and with it."""
-    vectors, labels = with_names(data, taken)
-    plain = data.test.vectors @ class_means(vectors, labels, data.classes).T
-    spread = Cloud(pool).spread(vectors, labels, data.classes)
-    return {"no": plain, "yes": (data.test.vectors - spread.origin) @ spread.centres.T if spread else plain}
+def uneven(work: Work, data: Path, scored_on: str, draw: int, home: Path) -> Inputs:
+    """The classes' sizes in the pool fall evenly on a log scale, and the out-of-scope queries join it."""
+    train, rest, test = _split(work, 1, data, scored_on, draw)
+    by_class = defaultdict[str, Rows](list)
+    for row in rest:
+        by_class[row["label"]].append(row)
+    shares = np.random.default_rng(draw).permutation(np.geomspace(1, 1 / UNEVEN, len(by_class)))
+    kept = (rows[: round(share * len(rows))] for rows, share in zip(by_class.values(), shares, strict=True))
+    others = (data / "clinc150/out_of_scope.txt").read_text(encoding="utf-8").splitlines()
+    pool = [*_texts([row for rows in kept for row in rows]), *({"text": text} for text in others)]
+    return {"train": train, "unlabelled": pool, "test": test}, []
 
 
-def pool(name: str, draw: int) -> Iterator[Line]:
-    data = embedded(name)
-    order = np.random.default_rng(draw).permutation(len(data.train))
-    for shots in SHOTS:
-        if shots or (len(data.names) and not draw):  # names alone leave nothing to draw
-            taken, rest = shots_of(data.train, shots, order)
-            for used, logits in both_starts(data, taken, data.train.vectors[rest]).items():
-                yield (str(shots), used), accuracy(data, logits)
+def _conll(data: Path, scored_on: str, draw: int) -> tuple[Rows, Rows]:
+    """Train in the draw's order, and the sentences to score on."""
+    train, test = (columns(data / f"conll2003/{split}.txt") for split in ("train", scored_on))
+    random.Random(draw).shuffle(train)
+    return train, test
 
 
-def uneven(name: str, draw: int) -> Iterator[Line]:
-    """The classes' sizes in the pool fall evenly on a log scale, and CLINC150's out-of-scope queries join it."""
-    data, rng = embedded(name), np.random.default_rng(draw)
-    taken, rest = shots_of(data.train, 1, rng.permutation(len(data.train)))
-    shares, labels = rng.permutation(np.geomspace(1, 1 / UNEVEN, data.classes)), data.train.labels.numpy()
-    kept = [(some := rest[labels[rest] == label])[: round(share * len(some))] for label, share in enumerate(shares)]
-    others = embed(lines_of("clinc150/out_of_scope.txt"), ENGLISH)
-    for used, logits in both_starts(data, taken, torch.cat([data.train.vectors[np.concatenate(kept)], others])).items():
-        yield ("even", used), accuracy(data, logits)
-        yield ("as in the pool", used), accuracy(data, logits, torch.from_numpy(shares))
+def ten_shots(data: Path, scored_on: str, draw: int, home: Path) -> Inputs:
+    rest, test = _conll(data, scored_on, draw)
+    train = columns(data / f"conll2003_few/10shot-{draw}.txt")
+    return {"train": train, "unlabelled": _texts(rest[:SENTENCES]), "test": test}, []
 
 
-def linear_head(data: Embedded, at: np.ndarray) -> Callable[[Tensor], Tensor]:
-    """It starts from the classes' means, as a run's does, and is held near them."""
-    vectors, labels = with_names(data, at)
-    units, start = F.normalize(vectors), PROTOTYPE_SCALE * class_means(vectors, labels, data.classes)
-    change = torch.zeros_like(start, requires_grad=True)
+def lexicon_alone(data: Path, scored_on: str, draw: int, home: Path) -> Inputs:
+    """The list has the first distinct names of sentences outside the pool."""
+    rest, test = _conll(data, scored_on, draw)
+    names: dict[str, str] = {}
+    for row in rest[SENTENCES:]:
+        for kind, start, end in BIO.spans(row["tags"]):
+            names.setdefault(" ".join(row["tokens"][start:end]), kind)
+    lines = [f"{name}\t{kind}\n" for name, kind in names.items()][:NAMES]
+    (home / "names.tsv").write_text("".join(lines), encoding="utf-8")
+    return {"unlabelled": _texts(rest[:SENTENCES]), "test": test}, [f"task.lexicon={home / 'names.tsv'}"]
 
-    def objective() -> Tensor:
-        return (
-            F.cross_entropy(units @ (start + change).T, labels, reduction="sum") + PENALTY * change.square().sum() / 2
+
+CLINC, TWEETS, TNEWS = (
+    next(work for work in WORKS if work.name == name) for name in ("clinc150", "tweet_emotion", "clue_tnews")
+)
+TAGGER: dict[str, Any] = {"task": "tagging", "metric": "f1"}
+CASES = [
+    Case("clinc150, names", partial(few_rows, CLINC, 0)),
+    Case("clinc150, 1 a class", partial(few_rows, CLINC, 1)),
+    Case("clinc150, 1 a class, uneven", partial(uneven, CLINC)),
+    *(
+        Case(f"{work.name}, {shots} a class", partial(few_rows, work, shots), (NO_FOLDS,))
+        for work in (CLINC, TWEETS, TNEWS)
+        for shots in (2, 16)
+    ),
+    Case("conll2003, 10 shots", ten_shots, (NO_FOLDS,), **TAGGER),
+    Case("conll2003, lexicon", lexicon_alone, rival="dictionary", **TAGGER),
+]
+
+
+def trained(case: Case, scored_on: str, draw: int, folder: Path, overrides: Sequence[str]) -> dict[str, float]:
+    home = folder / f"{slug(case.name)}-{draw}"
+    if not (record := home / "result.json").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        files, more = case.make(Path(os.environ["NLPEXP_DATA"]), scored_on, draw, home)
+        for key, rows in files.items():
+            lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            (home / f"{key}.jsonl").write_text("".join(lines), encoding="utf-8")
+            more.append(f"dataset.{key}={home / key}.jsonl")
+        started = time.process_time()
+        run = nlpexp.train(
+            f"task={case.task}", *more, *case.overrides, *overrides, f"seed={draw}", f"run_dir={home / 'run'}"
         )
-
-    minimize(objective, [change], iterations=ITERATIONS)
-    return lambda others: F.normalize(others) @ (start + change.detach()).T
-
-
-def curves(name: str, draw: int) -> Iterator[Line]:
-    data, (step, rounds, sizes) = embedded(name), ROUNDS.get(name, ROUNDS["other"])
-    taken, rest = shots_of(data.train, FIRST_SHOTS, np.random.default_rng(draw).permutation(len(data.train)))
-    for size in sizes:
-        head = linear_head(data, np.append(taken, rest[: size - len(taken)]))
-        yield (str(size), "at random"), accuracy(data, head(data.test.vectors))
-    for number in range(rounds + 1):
-        head = linear_head(data, taken)
-        yield (str(len(taken)), "by suggest"), accuracy(data, head(data.test.vectors))
-        if number < rounds:
-            best = head(data.train.vectors[rest]).softmax(1).topk(2).values.numpy()
-            wish = Wish(k=step - len(taken) % 100)  # to round sizes
-            places = choose(data.train[rest].texts, 1 - (best[:, 0] - best[:, 1]), wish)[0]
-            taken, rest = np.append(taken, rest[places]), np.delete(rest, places)
+        score = run.metrics["test"][case.metric]
+        # A run that makes no use of its pool is its own rival.
+        rival = run.baselines.get(case.rival, run.metrics)["test"][case.metric]
+        record.write_text(json.dumps({"score": score, "rival": rival, "seconds": time.process_time() - started}))
+    return json.loads(record.read_text())
 
 
-STUDIES = {
-    "pool": (pool, ["Rows a class", "Pool"]),
-    "uneven": (uneven, ["Test's classes", "Pool"]),
-    "curves": (curves, ["Labels", "Chosen"]),
-}
+def line(case: Case, draws: Sequence[dict[str, float]]) -> list[str]:
+    score, rival, seconds = (fmean(draw[key] for draw in draws) for key in ("score", "rival", "seconds"))
+    gains = ", ".join(f"{100 * (draw['score'] - draw['rival']):+.1f}" for draw in draws)
+    return [case.name, f"{score:.3f}", f"{rival:.3f}", f"{100 * (score - rival):+.1f}", gains, f"{seconds:.0f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--on", choices=("dev", "test"), default="test")
+    parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("overrides", nargs="*", help="for every run")
+    options = parser.parse_intermixed_args()
+    folder = Path("sweeps/unlabelled", f"{options.on}-{digest(options.overrides)[:8]}")
+    lines = [["Case", "With the pool", "Without", "Gain", "In each draw", "Seconds of CPU"]]
+    for case in CASES:
+        if not options.only or case.name in options.only:
+            draws = range(1, options.draws + 1)
+            lines.append(line(case, [trained(case, options.on, draw, folder, options.overrides) for draw in draws]))
+    print(markdown_table(lines))
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("set", choices=FILES)
-    parser.add_argument("--draws", type=int, default=3)
-    asked = parser.parse_args()
-    (study, header), found = STUDIES[asked.study], dict[tuple[str, ...], list[float]]()
-    for cells, score in (line for draw in range(asked.draws) for line in study(asked.set, draw)):
-        found.setdefault(cells, []).append(score)
-    lines = [[*cells, f"{fmean(some):.3f}", ", ".join(f"{one:.3f}" for one in some)] for cells, some in found.items()]
-    print(markdown_table([[*header, "Accuracy", "Each draw"], *lines]))
+    main()
