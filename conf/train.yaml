@@ -21,6 +21,7 @@ run_dir: null  # by default runs/<a name derived from this config>
 keep_defaults: true  # a stored run or sweep goes on with the defaults that it was started with
 cache_dir: null  # by default $NLPEXP_CACHE, or ~/.cache/nlpexp
 init_from: null  # a run whose weights and labels to train on from
+teacher: null  # a run, a stage or a trained model of the hub, whose answers to learn
 baselines: true  # score cheap methods on the same rows
 metrics: []  # more scores, through the evaluate library: hub names or local modules
 

@@ -83,11 +83,10 @@ def load(
     # Importing torch takes seconds, and `--help` must not wait.
     from nlpexp.inference.predictor import Predictor
     from nlpexp.inference.ready_made import open_model
-    from nlpexp.training.inference_placement import InferencePlacement
-    from nlpexp.training.world import World, pick_device
+    from nlpexp.training.world import pick_device
 
-    saved, world = open_model(Path(run), base, task), World(pick_device(device))
-    return Predictor(saved, world, placement=InferencePlacement(saved.dtype(precision, world.device)))
+    saved = open_model(Path(run), base, task)
+    return Predictor.on(pick_device(device), saved, precision)
 
 
 def load_index(

@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
-  - /model: auto
   - /adapter: lora
+  - /model: auto
   - _self_
   - /dataset: classification_sample
 
@@ -17,7 +17,7 @@ task:
   ignore_labels: ["-"]  # rows with these have no label
   label_separator: auto  # between several labels in one cell; auto asks where it sees one
   empty_lists: auto  # negative: no label applies; or unlabelled
-  checks_numbers: true  # 1.1 and 1.10 may be codes, and NA among numbers is no label
+  checks_numbers: true  # 1.1 and 1.10 may be codes, and NA is no label
   threshold: auto  # with several labels: tuned on dev, or a number
   calibrated: true  # fit the confidences to dev
   unknown_share: auto  # of inputs that fit no class, which the calibration allows for
@@ -30,8 +30,10 @@ task:
   long_text_bytes: 400  # from this median size on, texts of over 20 classes get one epoch, and model=auto a smaller model
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
   use_unlabelled: auto  # learn from dataset.unlabelled; auto does with a sentence encoder and up to 64 rows a class
+  noisy_copies: null  # of each text, for a teacher to answer; by default up to 8
   label_smoothing: 0  # the share of each target that is spread over all labels
   margin: auto  # logits by which the right class should lead in training
+  frozen_margin: 0  # what auto is for a sentence encoder under adapter=none
   word_counts: auto  # a linear model on TF-IDF joins the answer where dev shows that it helps; or false
   mark_spans: false  # mark the noun and the pronoun of dataset.columns.spans
   submission: null  # also write test predictions in CLUE's format, under this name

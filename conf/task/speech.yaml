@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
-  - /model: auto
   - /adapter: lora
+  - /model: auto
   - _self_
   - /dataset: speech_sample
 

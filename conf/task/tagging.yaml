@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
-  - /model: auto
   - /adapter: lora
+  - /model: auto
   - _self_
   - /dataset: tagging_sample
 
@@ -25,6 +25,7 @@ task:
   empty_lists: auto  # a text without spans: negative, it has no entity; or unlabelled, nobody has opened it
   boundaries: auto  # learned, or implied by the types where spans are few and never touch
   crf: false  # learn the transitions between tags
+  noisy_copies: null  # of each text, for a teacher to answer; by default up to 8
   label_smoothing: 0  # the share of each target that is spread over all tags
   decoding: viterbi  # or argmax
   span_bonus: auto  # logits in favour of spans when decoding; auto gives some where train has few

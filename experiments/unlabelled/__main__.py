@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import nlpexp
-from experiments.defaults.works import PLAIN, WORKS, Rows, Work, columns
+from experiments.defaults.works import WORKS, Rows, Work, columns
 from nlpexp.config.compose import digest, slug
 from nlpexp.io.escaping import markdown_table
 from nlpexp.tasks.tagging.schemes import BIO

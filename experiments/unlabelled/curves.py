@@ -1,7 +1,6 @@
-"""What a pool and suggested rows give. `python -m experiments.unlabelled pool|uneven|curves SET [--draws N]`.
+"""What suggested rows give: `python -m experiments.unlabelled.curves SET [--draws N]`.
 
-It calls the product's spreading and choosing on frozen vectors, and tunes no encoder. So `pool` and `uneven` score the
-head that a run starts from, and `curves` a linear head.
+It calls the product's choosing under a linear head on frozen vectors, and tunes no encoder.
 """
 
 import argparse
@@ -13,15 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from experiments.unlabelled.vectors import ENGLISH, FILES, Embedded, Rows, embed, embedded, lines_of
+from experiments.unlabelled.vectors import FILES, Embedded, Rows, embedded
 from nlpexp.inference.suggesting import Wish, choose
 from nlpexp.io.escaping import markdown_table
 from nlpexp.models.heads.fitting import minimize
 from nlpexp.tasks.classification.head_start import PROTOTYPE_SCALE
-from nlpexp.tasks.classification.unlabelled.spreading import Cloud
 
-SHOTS = (0, 1, 2, 16)
-UNEVEN = 20
 FIRST_SHOTS = 2
 # The rows that each round adds, the rounds, and the sizes of random samples.
 ROUNDS = {"clinc150": (200, 5, (700, 1300, 1800, 2400)), "other": (100, 6, (200, 400, 600, 800, 1200))}
@@ -49,39 +45,8 @@ def class_means(vectors: Tensor, labels: Tensor, classes: int) -> Tensor:
     return F.normalize(torch.zeros(classes, vectors.shape[1]).index_add_(0, labels, F.normalize(vectors)))
 
 
-def accuracy(data: Embedded, logits: Tensor, weights: Tensor | None = None) -> float:
-    is_right = (logits.argmax(1) == data.test.labels).numpy()
-    return float(np.average(is_right, weights=None if weights is None else weights[data.test.labels]))
-
-
-def both_starts(data: Embedded, taken: np.ndarray, pool: Tensor) -> dict[str, Tensor]:
-    """Test's logits, without the pool and with it."""
-    vectors, labels = with_names(data, taken)
-    plain = data.test.vectors @ class_means(vectors, labels, data.classes).T
-    spread = Cloud(pool).spread(vectors, labels, data.classes)
-    return {"no": plain, "yes": (data.test.vectors - spread.origin) @ spread.centres.T if spread else plain}
-
-
-def pool(name: str, draw: int) -> Iterator[Line]:
-    data = embedded(name)
-    order = np.random.default_rng(draw).permutation(len(data.train))
-    for shots in SHOTS:
-        if shots or (len(data.names) and not draw):  # names alone leave nothing to draw
-            taken, rest = shots_of(data.train, shots, order)
-            for used, logits in both_starts(data, taken, data.train.vectors[rest]).items():
-                yield (str(shots), used), accuracy(data, logits)
-
-
-def uneven(name: str, draw: int) -> Iterator[Line]:
-    """The classes' sizes in the pool fall evenly on a log scale, and CLINC150's out-of-scope queries join it."""
-    data, rng = embedded(name), np.random.default_rng(draw)
-    taken, rest = shots_of(data.train, 1, rng.permutation(len(data.train)))
-    shares, labels = rng.permutation(np.geomspace(1, 1 / UNEVEN, data.classes)), data.train.labels.numpy()
-    kept = [(some := rest[labels[rest] == label])[: round(share * len(some))] for label, share in enumerate(shares)]
-    others = embed(lines_of("clinc150/out_of_scope.txt"), ENGLISH)
-    for used, logits in both_starts(data, taken, torch.cat([data.train.vectors[np.concatenate(kept)], others])).items():
-        yield ("even", used), accuracy(data, logits)
-        yield ("as in the pool", used), accuracy(data, logits, torch.from_numpy(shares))
+def accuracy(data: Embedded, logits: Tensor) -> float:
+    return (logits.argmax(1) == data.test.labels).float().mean().item()
 
 
 def linear_head(data: Embedded, at: np.ndarray) -> Callable[[Tensor], Tensor]:
@@ -115,20 +80,13 @@ def curves(name: str, draw: int) -> Iterator[Line]:
             taken, rest = np.append(taken, rest[places]), np.delete(rest, places)
 
 
-STUDIES = {
-    "pool": (pool, ["Rows a class", "Pool"]),
-    "uneven": (uneven, ["Test's classes", "Pool"]),
-    "curves": (curves, ["Labels", "Chosen"]),
-}
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES)
     parser.add_argument("set", choices=FILES)
     parser.add_argument("--draws", type=int, default=3)
     asked = parser.parse_args()
-    (study, header), found = STUDIES[asked.study], dict[tuple[str, ...], list[float]]()
-    for cells, score in (line for draw in range(asked.draws) for line in study(asked.set, draw)):
+    found = dict[tuple[str, ...], list[float]]()
+    for cells, score in (line for draw in range(asked.draws) for line in curves(asked.set, draw)):
         found.setdefault(cells, []).append(score)
     lines = [[*cells, f"{fmean(some):.3f}", ", ".join(f"{one:.3f}" for one in some)] for cells, some in found.items()]
-    print(markdown_table([[*header, "Accuracy", "Each draw"], *lines]))
+    print(markdown_table([["Labels", "Chosen", "Accuracy", "Each draw"], *lines]))

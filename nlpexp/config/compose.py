@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,7 @@ class Composed:
     whole: DictConfig
     """As Hydra composed it, with the `hydra` node."""
     overrides: list[str]
-    """With the groups that `init_from` adds."""
+    """With the groups that `init_from` and `teacher` add."""
     ambience: Ambience
 
     @property
@@ -113,24 +113,29 @@ def compose_quoted(
             raise ConfigError(f"{STAGES}.{name}: {error}") from error
         return composed.config, composed.chosen
 
-    def origin(whole: DictConfig) -> Origin:
-        if name := stages.stage_in(whole.init_from):
-            return Origin.of(stage(name, _resolved(whole.get(STAGES)), whole.seed)[0])
-        return Origin.read(Path(str(whole.init_from)))
+    def origins(whole: DictConfig) -> Iterator[Origin]:
+        """Where both have a say, the first wins."""
+        kinds = {"init_from": (Origin.of, Origin.read), "teacher": (Origin.of_teacher, Origin.read_teacher)}
+        for key, (of_stage, read) in kinds.items():
+            if name := stages.stage_in(whole.get(key)):
+                yield of_stage(stage(name, _resolved(whole.get(STAGES)), whole.seed)[0])
+            elif whole.get(key):
+                yield read(Path(str(whole[key])))
 
     with isolated_hydra():
         try:
-            # The run's task decides which keys there are, so a typed init_from is read before those are applied.
-            is_typed = "init_from" in map(key_of, overrides)
+            # The run's task decides which keys there are, so a typed earlier run is read before those are applied.
+            is_typed = bool({*stages.EARLIER_RUNS} & {*map(key_of, overrides)})
             early = [item for item in overrides if re.fullmatch(rf"[^./]+|hydra.searchpath|{STAGES}\..+", key_of(item))]
             whole = _compose(early if is_typed else overrides, files, conf)
-            if start := whole.get("init_from") and origin(whole):
-                set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
-                overrides = [*start.groups(set_already), *overrides]
+            starts = list(origins(whole))
+            set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)] if starts else []
+            for start in starts:
+                overrides = [*start.groups([*set_already, *map(key_of, overrides)]), *overrides]
             if _means_own_files(whole, overrides, files):
                 overrides = ["dataset=files", *overrides]
                 whole = _compose(overrides, files, conf)
-            elif start or is_typed:
+            elif starts or is_typed:
                 whole = _compose(overrides, files, conf)
             hydra = whole.hydra
             with open_dict(hydra):
@@ -159,7 +164,7 @@ def compose_quoted(
     read = {key for node in ("task", "model", "dataset", "trainer") for key in _references(whole[node])}
     chosen = tuple(key for key in chosen if "." in key or key not in read - {"seed", "lora_targets", *SURROUNDINGS})
     _yield_to_choices(config, chosen)
-    if start:
+    for start in reversed(starts):
         start.pass_on(config, set_already)
     if config["model"].get("name") != AUTO:
         config["model"].pop("candidates", None)
@@ -181,7 +186,8 @@ def _means_own_files(whole: DictConfig, overrides: Sequence[str], files: ConfigF
     typed = set(map(key_of, overrides))
     is_sample = str(whole.hydra.runtime.choices.get("dataset")).endswith("_sample") and "dataset" not in typed
     keys = typed | set(files.own_keys(whole.hydra.runtime.choices))
-    is_own = "dataset.train" in keys or ("dataset.unlabelled" in keys and bool({"task.classes", "task.lexicon"} & keys))
+    needs_no_rows = bool({"task.classes", "task.lexicon", "teacher"} & keys)
+    is_own = "dataset.train" in keys or ("dataset.unlabelled" in keys and needs_no_rows)
     return is_sample and is_own and whole.get(migration.KEY, 1) > 1
 
 

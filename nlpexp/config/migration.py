@@ -40,6 +40,7 @@ IMPLIED: dict[int, dict[str, dict[str, Any]]] = {
             "learn_names": False,
             "use_unlabelled": False,
             "margin": 0,
+            "frozen_margin": 4.0,
             "word_counts": False,
         },
         "Tagging": {

@@ -27,6 +27,7 @@ SCALARS: dict[str, Any] = {
     "cache_dir": str | None,
     "keep_defaults": bool | None,
     "init_from": str | None,
+    "teacher": str | None,
     "baselines": bool | None,
     "metrics": list[str | dict[str, Any]],
 }

@@ -15,7 +15,7 @@ from nlpexp.errors import ConfigError
 
 # A folder may be called 2024 or true.
 TEXT_KEYS = {"run_dir", "cache_dir", "model.name", "dataset.train", "dataset.dev", "dataset.test", "hydra.sweep.dir"}
-TEXT_KEYS |= {"init_from", "dataset.unlabelled", "task.lexicon", "task.language_model"}
+TEXT_KEYS |= {"init_from", "teacher", "dataset.unlabelled", "task.lexicon", "task.language_model"}
 TEXT_KEYS |= {f"dataset.{key}" for key in ("pairs", "dev_pairs", "test_pairs", "interactions", "triples", "types")}
 TEXT_KEYS |= {"hydra.run.dir", "hydra.sweep.subdir"}
 PATH_KEYS = {key for key in TEXT_KEYS if not key.startswith("hydra.")} | {"dataset.name", "launcher.config"}

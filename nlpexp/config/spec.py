@@ -8,7 +8,7 @@ from nlpexp.config import editions, nodes
 from nlpexp.config.compose import Config, digest, essentials, with_folder
 from nlpexp.config.defaults import Defaults, located
 from nlpexp.config.hydra_keys import Ambience
-from nlpexp.config.stages import STAGES, stage_in, with_stages_as
+from nlpexp.config.stages import EARLIER_RUNS, STAGES, stage_in, with_stages_as
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class RunSpec:
         return replace(self, config=self.config | filled | {"run_dir": str(folder)})
 
     def before_stage(self, name: str, base_model: str) -> "RunSpec":
-        """As it can be checked before that stage has run: on the stage's base model, and not `init_from` it."""
-        config = self.config | {"init_from": None} if stage_in(self.config.get("init_from")) == name else self.config
+        """As it can be checked before that stage has run: on the stage's base model, and without its weights."""
+        config = self.config | {key: None for key in EARLIER_RUNS if stage_in(self.config.get(key)) == name}
         return replace(self, config=with_stages_as(config, {name: base_model}))
 
     def target(self, name: str) -> str:

@@ -1,7 +1,7 @@
 """Stages: runs that a run starts from, which its own config describes.
 
-`stages.NAME` holds overrides, and `model.name=stage:NAME` or `init_from=stage:NAME` asks for that run. Once composed, a
-config has the whole configs of the stages that it asks for, and no others.
+`stages.NAME` holds overrides, and `stage:NAME` as `model.name`, `init_from` or `teacher` asks for that run. Once
+composed, a config has the whole configs of the stages that it asks for, and no others.
 """
 
 import re
@@ -14,6 +14,7 @@ from nlpexp.errors import ConfigError, suggest
 
 STAGES = "stages"
 PREFIX = "stage:"
+EARLIER_RUNS = ("init_from", "teacher")
 INHERITED = ("launcher", "logger", "cache_dir")
 """From the run that asks, unless the stage sets them. So is the seed."""
 
@@ -25,7 +26,8 @@ def stage_in(value: Any) -> str | None:
 
 
 def asked_for(config: Mapping[str, Any]) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(stage_in, (config["model"].get("name"), config.get("init_from"))))))
+    named = (config["model"].get("name"), *map(config.get, EARLIER_RUNS))
+    return list(dict.fromkeys(filter(None, map(stage_in, named))))
 
 
 def with_stages_as(config: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +37,8 @@ def with_stages_as(config: dict[str, Any], values: Mapping[str, Any]) -> dict[st
         return values.get(stage_in(value) or "", value)
 
     model = config["model"] | {"name": given(config["model"].get("name"))}
-    return config | {"model": model, "init_from": given(config.get("init_from"))} if values else config
+    earlier = {key: given(config[key]) for key in EARLIER_RUNS if key in config}
+    return config | {"model": model} | earlier if values else config
 
 
 def unstaged(key: str) -> str:

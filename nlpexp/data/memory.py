@@ -31,6 +31,8 @@ def is_table(value: Any) -> bool:
 
 
 def _cell(value: Any) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, np.datetime64):  # as a list it would be a count of nanoseconds
         value = None if np.isnat(value) else str(value)
     elif isinstance(value, np.ndarray | np.generic):

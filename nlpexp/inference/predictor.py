@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
@@ -27,6 +28,7 @@ from nlpexp.tasks.base import Batch
 from nlpexp.tasks.protocols import Aligning, Pooled, Searchable
 from nlpexp.tasks.reader import Reader
 from nlpexp.tasks.shapes import Prediction, Scores
+from nlpexp.training.choices import Precision
 from nlpexp.training.inference import Inference, Predicted, finish
 from nlpexp.training.inference_placement import InferencePlacement
 from nlpexp.training.world import World
@@ -86,12 +88,19 @@ class Predictor:
         self.inference.budget_key = "max_tokens"
         self.run: Callable[[Batch], Any] = self.inference.run
 
-    def predict(self, inputs: Inputs, *, explain: bool = False) -> list[Prediction]:
+    @classmethod
+    def on(cls, device: torch.device, saved: SavedModel, precision: Precision = "auto") -> "Predictor":
+        """In one process."""
+        return cls(saved, World(device), placement=InferencePlacement(saved.dtype(precision, device)))
+
+    def predict(self, inputs: Inputs, *, explain: bool = False, probabilities: bool = True) -> list[Prediction]:
         """One row for each input, in order. An input is a dict of fields, or the task's shorthand, such as a string.
 
-        With `explain`, a classifier adds the words that weighed most, as `explanation`.
+        With `explain`, a classifier adds the words that weighed most, as `explanation`. Without `probabilities` its
+        rows have only the label and its confidence.
         """
-        return [row for part in self.stream(self.tables_of(inputs), explain=explain) for row in part.rows]
+        parts = self.stream(self.tables_of(inputs), explain=explain, probabilities=probabilities)
+        return [row for part in parts for row in part.rows]
 
     def suggest(
         self, inputs: Inputs, k: int = ROWS, *, random_share: float = RANDOM_SHARE, candidates: int = CANDIDATES
@@ -175,7 +184,13 @@ class Predictor:
         return reader.read(tables, findings, strict=False)
 
     def stream(
-        self, tables: Iterable[Table], *, with_lines: bool = False, scored: bool = False, explain: bool = False
+        self,
+        tables: Iterable[Table],
+        *,
+        with_lines: bool = False,
+        scored: bool = False,
+        explain: bool = False,
+        probabilities: bool = True,
     ) -> Iterator[Predicted]:
         """`with_lines` gives the rows of raw text their lines, since blank lines have no row."""
         if explain:
@@ -193,6 +208,9 @@ class Predictor:
                 raise ConfigError(f"task={self.task.name} has no use for pairs=. Drop it.")
             self.task.inspect(chunk, findings)
             part = Predicted.related(self.task, chunk, self.decode(chunk, findings, explain=explain))
+            for row in () if probabilities else part.rows:
+                if row.pop("probabilities", None) is None:
+                    raise ConfigError("This model's rows have no probabilities to leave out. Drop probabilities=false.")
             if with_lines:
                 for record, row in zip(part.records, part.rows, strict=True):
                     file, _, line = record.place.rpartition(":")

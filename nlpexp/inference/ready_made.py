@@ -1,22 +1,14 @@
 """A trained model of the hub, or its folder, in the place of a run."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from nlpexp.errors import ConfigError, RunError
 from nlpexp.inference.saved import MANIFEST, SavedModel, restored
+from nlpexp.io.names import is_hub_id
 from nlpexp.models.adapters import None_
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.models.process_state import preserving_process_state
-
-OWN_FOLDERS = ("runs", "sweeps")
-
-
-def is_hub_id(run: Path) -> bool:
-    """A mistyped path should not be looked for on the hub."""
-    is_alike = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", run.as_posix())
-    return bool(is_alike) and run.parts[0] not in OWN_FOLDERS and not run.parent.exists()
 
 
 @preserving_process_state()

@@ -17,8 +17,8 @@ from nlpexp.data.splitting.drawing import Drawn
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.inference.predictions import REVIEWED_CHARACTERS
 from nlpexp.io.names import TRAINED_ROWS
+from nlpexp.tasks.base import Task, overrides
 from nlpexp.tasks.lexical import fit_tfidf
-from nlpexp.tasks.protocols import Suggesting
 from nlpexp.tasks.shapes import Prediction
 from nlpexp.training.inference import Predicted
 
@@ -45,7 +45,7 @@ def suggest(
 ) -> Predicted:
     """Best first. Any first part of them has its share of random rows."""
     name, text = task.name, task.input_text
-    if not isinstance(task, Suggesting):
+    if not overrides(task, Task.marked):
         raise ConfigError(f"task={name} has nothing to suggest. Use a classifier or a tagger.")
     candidates = _candidates(task, run, records, max(wish.candidates, wish.k))
     if len(candidates) < wish.k:

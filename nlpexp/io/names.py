@@ -5,6 +5,7 @@ as those of release 1 have none.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 LOCK, PAGE = ".lock", "report.html"
 FOLDS = "folds"
 """Among the checkpoints until a run is finished: those of its folds, and of the models that guess for them."""
+OWN_FOLDERS = ("runs", "sweeps")
 TRAINED_ROWS = "trained_rows.npy"
 CHECKPOINT = (
     *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),
@@ -85,3 +87,9 @@ def recognised(folder: Path) -> Iterator[Path]:
         (_is_lock(folder / ".." / LOCK), ("output.log",)),
     ]
     return matching(folder, (pattern for seen, patterns in signs if seen for pattern in patterns))
+
+
+def is_hub_id(run: Path) -> bool:
+    """A mistyped path should not be looked for on the hub."""
+    is_alike = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", run.as_posix())
+    return bool(is_alike) and run.parts[0] not in OWN_FOLDERS and not run.parent.exists()

@@ -95,12 +95,15 @@ class Predict(OnFile[int]):
     from_name: str | None = None
     to_name: str | None = None
     explain: bool = False
+    probabilities: bool = True
 
     def __post_init__(self) -> None:
         if not self.output:
             raise ConfigError("nlpexp predict needs output=FILE.")
         if self.explain and self.layout != "rows":
             raise ConfigError(f"layout={self.layout} has no place for explain=true. Drop one.")
+        if not self.probabilities and (self.layout != "rows" or type(self) is not Predict):
+            raise ConfigError("probabilities=false is for the plain rows of nlpexp predict. Drop it.")
         if self.layout != "conll" and Path(self.output).suffix.lower() in COLUMNS:
             raise ConfigError(f"output={self.output} is named as a column file. Add layout=conll, or use .jsonl.")
         if (ending := Path(self.output).suffix.lower()) in TIMED:
@@ -126,7 +129,7 @@ class Predict(OnFile[int]):
         return 0
 
     def parts(self, predictor: "Predictor", tables: list["Table"]) -> Iterator["Predicted"]:
-        return predictor.stream(tables, with_lines=True, explain=self.explain)
+        return predictor.stream(tables, with_lines=True, explain=self.explain, probabilities=self.probabilities)
 
 
 @dataclass(kw_only=True)

@@ -51,7 +51,7 @@ def warn_of_idle_keys(spec: RunSpec, sweep: object | None = None) -> None:
     reasons = unused_keys.of_node("launcher", spec.build("launcher")) | unused_keys.of_node("sweep", sweep)
     if sweep is None:
         unasked = (key for key in spec.chosen if key.startswith(f"{STAGES}.") and key.split(".")[1] not in spec.stages)
-        reasons |= dict.fromkeys(unasked, "neither model.name nor init_from is that stage")
+        reasons |= dict.fromkeys(unasked, "neither model.name, init_from nor teacher is that stage")
         reasons |= {key: "it is for -m" for key in spec.chosen if key.startswith(("sweep.", *FOR_SWEEPS))}
     else:
         reasons |= {"hydra.run.dir": "a sweep's folder is hydra.sweep.dir"}

@@ -49,9 +49,9 @@ class Run:
         """The saved model, loaded at its first use."""
         return nlpexp.load(self.folder)
 
-    def predict(self, inputs: "Inputs", *, explain: bool = False) -> list[dict[str, Any]]:
-        """One row for each input, in order, as `nlpexp predict` writes them. `explain` is for a classifier."""
-        return self.model.predict(inputs, explain=explain)
+    def predict(self, inputs: "Inputs", *, explain: bool = False, probabilities: bool = True) -> list[dict[str, Any]]:
+        """One row for each input, in order, as `nlpexp predict` writes them. The options are for a classifier."""
+        return self.model.predict(inputs, explain=explain, probabilities=probabilities)
 
     def evaluate(self, inputs: "Inputs") -> dict[str, float]:
         """Scores on inputs that hold the answers too."""

@@ -3,7 +3,7 @@
 import copy
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ import transformers
 from annotated_types import Interval
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import StrictDataclassError
+from pydantic import PositiveInt
 
 from nlpexp.data.graph.linking import Linker
 from nlpexp.errors import ConfigError, MissingHead, suggest
@@ -29,6 +30,7 @@ from nlpexp.models.placement import read_all_but_layers
 from nlpexp.models.quantized import loading_options, require_gpu
 from nlpexp.models.sentence_encoders.files import SideFiles
 from nlpexp.models.sentence_encoders.recipe import Recipe, read_recipe
+from nlpexp.models.small import static, vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,10 @@ class Pretrained:
     tokenizer_name: str | None = None
     dropout: Annotated[float, Interval(ge=0, lt=1)] | None = None
     """Sets every dropout rate. 0 also turns off layer drop, time masking and the adapter's dropout."""
+    layers: PositiveInt | None = None
+    """Keep only so many, from the bottom."""
+    trim_vocabulary: bool | None = None
+    """Keep only the tokens that the data's language uses. By default a small multilingual model does."""
     padding_free: bool = True
     fast_paths: bool = True
     load_in_bits: Literal[4, 8] | None = None
@@ -113,6 +119,8 @@ class Pretrained:
                 setattr(config, key, value)
             except StrictDataclassError as error:
                 raise ConfigError(f"model.config_overrides.{key}: {' '.join(str(error).split())}") from error
+        if self.layers:
+            self._keep_layers(config)
         try:
             config.validate()
         except StrictDataclassError as error:
@@ -123,6 +131,29 @@ class Pretrained:
                 if noisy and type(value) in (int, float):
                     setattr(config, key, float(self.dropout or 0))
         return config
+
+    def _keep_layers(self, config: Any) -> None:
+        depth = 0 if config.is_encoder_decoder else getattr(config, "num_hidden_layers", 0)
+        if not 0 < (self.layers or 0) <= depth:
+            raise ConfigError(f"model.layers={self.layers}, but {self.name} has a stack of {depth}. Lower or drop it.")
+        config.num_hidden_layers = self.layers
+        if kinds := getattr(config, "layer_types", None):
+            config.layer_types = kinds[: self.layers]
+
+    @property
+    def is_static(self) -> bool:
+        return isinstance(self.config, static.StaticConfig)
+
+    @property
+    def kept_tokens(self) -> dict[str, Any] | None:
+        return getattr(self.config, vocabulary.KEY, None)
+
+    def trim_to(self, texts: Sequence[str]) -> None:
+        """From now on, its tokenizer and its weights have only the tokens for texts like these."""
+        is_kept = vocabulary.tokens_for(self.load_tokenizer(), texts)
+        setattr(self.config, vocabulary.KEY, vocabulary.packed(is_kept) | {"rows": self.config.vocab_size})
+        self.config.vocab_size = int(is_kept.sum())
+        self._loaded = tokenizers.shared(None, self.load_tokenizer)
 
     @cached_property
     def _loaded(self) -> tokenizers.Loaded:
@@ -154,6 +185,8 @@ class Pretrained:
                 f"{tokenizer.name_or_path} has no usable tokenizer. Name one with model.tokenizer_name=<id or folder>."
             )
         if not self.config_from:
+            if self.kept_tokens:
+                tokenizer = vocabulary.trimmed(tokenizer, vocabulary.kept_ids(self.kept_tokens))
             self._require_rows_for(tokenizer)
         return tokenizers.lower_casing(tokenizer) if self._lowers_case else tokenizer
 
@@ -287,6 +320,8 @@ class Pretrained:
 
     def _load(self, head: Head, settings: dict[str, Any]) -> tuple[Any, set[str]]:
         auto, config = self._recipe(head, settings)
+        if kept := None if self.is_export else self.kept_tokens:
+            config.vocab_size = kept["rows"]
         options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
         options["use_kernels"] = False  # or on a GPU it would download kernels from the hub, and run them
         if self.load_in_bits:
@@ -303,11 +338,17 @@ class Pretrained:
         else:
             model, info = self._fetch(read, self.name, "model.name", config=config, **options)
         read_all_but_layers(model)
+        if kept:
+            vocabulary.keep_rows(model, vocabulary.kept_ids(kept))
         return model, set(info["missing_keys"]) | {name for name, *_ in info["mismatched_keys"]}
 
     def require(self, head: Head) -> Any:
         """The auto class for this head, if the architecture has it."""
         auto = getattr(transformers, AUTO_CLASSES[head])
+        if self.is_static and head != "sequence_classifier":
+            raise MissingHead("A static model sees no context, and only classifies. Use model.layers instead.")
+        if head == "masked_lm" and self.kept_tokens:
+            raise MissingHead("A model with model.trim_vocabulary cannot predict words. Set that to false.")
         # transformers lists encoders as causal LMs too, though they would see the answers.
         encoder = head == "causal_lm" and type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
         if type(self.config) not in auto._model_mapping or encoder:
@@ -321,6 +362,7 @@ class Pretrained:
         auto, config = self.require(head), copy.deepcopy(self.config)
         for key, value in settings.items():
             setattr(config, key, value)
+        vars(config).pop(vocabulary.KEY, None)  # it is about the checkpoint, and must not reach an export
         config._attn_implementation = None  # a config file may name a kernel to download and run
         return auto, config
 

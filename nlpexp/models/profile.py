@@ -26,6 +26,7 @@ class ModelProfile:
     """Its checkpoint has a trained masked-LM head, as far as its files tell."""
     plain_decoder: bool = True
     """Its vocabulary head is one matrix."""
+    is_static: bool = False
     is_frozen: bool = False
     """The run trains a head alone."""
 
@@ -49,13 +50,16 @@ class ModelProfile:
             sentence_encoder=encoder if is_followed else None,
             is_classifier=bool(trained_labels(config)),
             predicts_words=pretrained.is_text_encoder and _has_vocabulary_head(pretrained),
+            is_static=pretrained.is_static,
             is_frozen=is_frozen,
             plain_decoder=architecture(config).plain_decoder,
         )
 
 
 def _has_vocabulary_head(pretrained: Pretrained) -> bool:
-    """A sentence encoder may name the class that it was made from."""
+    """A sentence encoder may name the class that it was made from. The head suits only the whole model."""
+    if pretrained.layers or pretrained.kept_tokens:
+        return False
     names = pretrained.config.architectures
     is_masked_lm = not names or any(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in names)
     return is_masked_lm and not pretrained.sentence_encoder

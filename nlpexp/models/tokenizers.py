@@ -3,13 +3,14 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 import transformers
-from tokenizers import normalizers
+from tokenizers import Encoding, normalizers
 
 
 class Loaded:
@@ -28,8 +29,18 @@ def _one_call_at_a_time(tokenizer: Any) -> Any:
         with lock:
             return kind._encode_plus(self, *given, **named)
 
-    tokenizer.__class__ = type(kind.__name__, (kind,), {"_encode_plus": encode})
+    tokenizer.__class__ = type(kind.__name__, (kind,), {"_encode_plus": encode, "lock": lock})
     return tokenizer
+
+
+def encodings(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> list[Encoding]:
+    """With nothing added, cut or taken for a special token. transformers' own call takes twice as long."""
+    backend = tokenizer.backend_tokenizer
+    with getattr(tokenizer, "lock", nullcontext()):
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True
+        return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
 
 
 def lower_casing(tokenizer: Any) -> Any:

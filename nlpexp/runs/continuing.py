@@ -26,6 +26,32 @@ log = logging.getLogger(__name__)
 SCALING_KEYS = ("alpha", "rank", "key_gain")  # trained weights are multiplied by these, or divided
 
 
+def rows_that_trained(run: Path, task: Task, source: Source) -> np.ndarray | None:
+    """The fingerprints of the rows that trained a run, and the runs before it."""
+    if source.draw_by == "position":
+        return None
+    try:
+        if (run / TRAINED_ROWS).exists():
+            return np.load(run / TRAINED_ROWS, allow_pickle=False)
+        return _read_again(run, task)
+    except (UserError, OSError, ValueError, KeyError, TypeError, EOFError, yaml.YAMLError) as error:
+        log.warning(
+            "The rows that trained %s are not known (%s). Any of them in this data will flatter the scores",
+            run,
+            error,
+        )
+        return None
+
+
+def _read_again(run: Path, task: Task) -> np.ndarray:
+    """Runs of releases 1 and 2 kept no fingerprints, so their training file stands in."""
+    keys = yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))["dataset"]
+    names = ("train", "columns", "format", "encoding", "overlaps")
+    files = Files(**{name: keys[name] for name in names if name in keys}, skip_bad_rows=True)
+    records = Reader.of(task, files).read(files.tables("train", task.fields), Findings(), strict=False)
+    return fingerprints(map(task.input_text, records))
+
+
 @dataclass
 class InitRun:
     run: Path
@@ -40,6 +66,8 @@ class InitRun:
                     f"init_from={run} has {key}={old.name}, and this run {key}={new.name}. Drop {key}= to go on with "
                     "that run's, or export it with format=hf and give the export as model.name."
                 )
+        if saved.task.pretrained.is_static or saved.task.pretrained.kept_tokens:
+            raise ConfigError(f"init_from={run} is static or has a trimmed vocabulary. Give it as teacher= instead.")
         for key in SCALING_KEYS:
             if (old_value := getattr(saved.adapter, key, None)) != getattr(adapter, key, None):
                 raise ConfigError(
@@ -52,30 +80,6 @@ class InitRun:
     @cached_property
     def digest(self) -> str:
         return self.saved.weights_digest()
-
-    def trained_rows(self, task: Task, source: Source) -> np.ndarray | None:
-        """The fingerprints of the rows that trained it, and the runs before it."""
-        if source.draw_by == "position":
-            return None
-        try:
-            if (self.run / TRAINED_ROWS).exists():
-                return np.load(self.run / TRAINED_ROWS, allow_pickle=False)
-            return self._read_again(task)
-        except (UserError, OSError, ValueError, KeyError, TypeError, EOFError, yaml.YAMLError) as error:
-            log.warning(
-                "The rows that trained %s are not known (%s). Any of them in this data will flatter the scores",
-                self.run,
-                error,
-            )
-            return None
-
-    def _read_again(self, task: Task) -> np.ndarray:
-        """Runs of releases 1 and 2 kept no fingerprints, so their training file stands in."""
-        keys = yaml.safe_load((self.run / "config.yaml").read_text(encoding="utf-8"))["dataset"]
-        names = ("train", "columns", "format", "encoding", "overlaps")
-        files = Files(**{name: keys[name] for name in names if name in keys}, skip_bad_rows=True)
-        records = Reader.of(task, files).read(files.tables("train", task.fields), Findings(), strict=False)
-        return fingerprints(map(task.input_text, records))
 
     def require_fit(self, task: Task) -> None:
         """After the task has learned from the new data."""

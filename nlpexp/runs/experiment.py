@@ -42,6 +42,7 @@ class Experiment:
     extra_metrics: ExtraMetrics
     export: Export
     init_from: Path | None
+    teacher_name: Path | None
     baselines: bool
 
     @classmethod
@@ -65,13 +66,14 @@ class Experiment:
             extra_metrics=ExtraMetrics(config["metrics"]),
             export=nodes.build(config, "export"),
             init_from=Path(config["init_from"]) if config.get("init_from") else None,
+            teacher_name=Path(config["teacher"]) if config.get("teacher") else None,
             baselines=bool(config.get("baselines")),
         )
 
     @property
     def data_keys(self) -> list[str]:
         """Those that say where data is. Data is compared by content, so its files may move."""
-        return ["init_from", *(f"dataset.{key}" for key in (*SPLITS, "unlabelled", *self.task.side_files))]
+        return ["init_from", "teacher", *(f"dataset.{key}" for key in (*SPLITS, "unlabelled", *self.task.side_files))]
 
 
 def _source(spec: RunSpec, task: Task) -> Source:

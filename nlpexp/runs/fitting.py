@@ -23,6 +23,7 @@ from nlpexp.runs.scores.dev import DevScorer, Halves
 from nlpexp.runs.start import guess, start
 from nlpexp.runs.unlabelled.first_round import guess_by_first_model
 from nlpexp.tasks.base import TaskModel
+from nlpexp.tasks.shapes import Guesses
 from nlpexp.training.batching import UpdateOrder
 from nlpexp.training.checkpoints import Checkpoints, Progress
 from nlpexp.training.engines.base import EngineFactory, trainable
@@ -75,7 +76,11 @@ class Fitter:
         """A fold keeps its checkpoints and history in its own `home`. `at_end` gets the model after its last update."""
         folder, world = self.folder, self.world
         task, adapter, settings = prepared.task, prepared.adapter, prepared.planned
-        guesses = guess_by_first_model(self.fit, prepared, folder.checkpoints, home)
+        guesses: Guesses | None
+        if prepared.lessons:
+            guesses = prepared.lessons.beside(list(map(task.input_text, prepared.splits["train"].records)))
+        else:
+            guesses = guess_by_first_model(self.fit, prepared, folder.checkpoints, home)
         checkpoints = Checkpoints(home or folder.checkpoints, folder)
         history = History(home / folder.history.name if home else folder.history)
         stored = world.on_main(checkpoints.newest)

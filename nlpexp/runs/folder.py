@@ -169,6 +169,7 @@ def _fingerprints(prepared: Prepared) -> dict[str, Any]:
         | ({"dev": prepared.folds.digest} if prepared.folds else {})
         | {f"stages.{name}": stage.folder.name for name, stage in stages if editions.number_of(stage.folder) > 1}
         | ({"init_from": prepared.earlier.digest} if prepared.earlier else {})
+        | ({"teacher": prepared.teacher.digest} if prepared.teacher else {})
         | {name: digest(content) for name, content in prepared.task.sources().items()},
     }
 

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -23,10 +23,12 @@ from nlpexp.models.choosing.candidates import KEY, DataProfile, Needs, Probe, fi
 from nlpexp.models.choosing.ranking import explained
 from nlpexp.models.choosing.reading import why_unreadable
 from nlpexp.models.pretrained import Pretrained
+from nlpexp.models.small import vocabulary
 from nlpexp.runs.continuing import InitRun
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.parent import adopt_parent
 from nlpexp.runs.reading import Split, for_all_seeds
+from nlpexp.runs.teaching.teacher import takes_teachers
 from nlpexp.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -82,6 +84,24 @@ def open_model_for(experiment: Experiment, train: Split, earlier: InitRun | None
     return decision
 
 
+def trim_vocabulary(task: Task, pretrained: Pretrained, texts: Callable[[], list[str]]) -> Iterator[Decision]:
+    """`texts` are all that the run trains on."""
+    is_wanted = pretrained.trim_vocabulary
+    if is_wanted is False or not (is_wanted or pretrained.layers or pretrained.is_static):
+        return
+    is_able = takes_teachers(task) and not pretrained.parent and vocabulary.can_trim(pretrained.tokenizer)
+    if is_wanted and not is_able:
+        raise ConfigError(
+            "model.trim_vocabulary is for a classifier or a tagger on a checkpoint with a WordPiece or Unigram "
+            "tokenizer, as multilingual ones have. Drop it."
+        )
+    if is_able and (is_wanted or len(pretrained.tokenizer) > vocabulary.MANY_TOKENS):
+        before = len(pretrained.tokenizer)
+        pretrained.trim_to(texts())
+        reason = f"{len(pretrained.tokenizer):,} of {before:,} tokens are in the texts, likely in them, or characters"
+        yield Decision("model.trim_vocabulary", True, reason)
+
+
 def _profile(task: Task, needs: Needs, records: Sequence[Record]) -> DataProfile:
     classes = {label for record in records for label in task.labels_in(record)} if needs.has_classes else ()
     languages = languages_of([probe.text for probe in needs.probes])
@@ -93,7 +113,7 @@ def _shipped(model: str) -> dict[str, Any]:
 
 
 def _with_near_name(error: ConfigError, given: str) -> ConfigError:
-    names = [_shipped(file.stem)["name"] for file in (CONF / "model").glob("*.yaml")]
+    names = [_shipped(file.stem).get("name", AUTO) for file in (CONF / "model").glob("*.yaml")]
     known = {short: name for name in names for short in (name, name.rpartition("/")[2])}
     near = difflib.get_close_matches(given, known, 1, 0.8)
     return (

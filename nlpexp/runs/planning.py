@@ -18,6 +18,7 @@ LEAST_WATCHED = 1000
 FOLDS, FROZEN_FOLDS, FOLDS_WORK = 5, 10, 1.2  # brief folds have so many times the run's updates in all
 LONG_FOLDS, LONG_FOLD_SHARE = 2, 0.6
 ROWS_TO_COMPARE = 40
+LESSONS_A_ROW = 3  # in an update, for each labelled example of the usual batch
 
 WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
 GUESS_BATCH = "guesses_in_an_update"
@@ -38,6 +39,8 @@ class Workload:
     """The loss compares the examples of a batch."""
     pooled: bool = False
     """A row's score depends on all of dev."""
+    lessons: int = 0
+    """A teacher's answers, each as often as it should train."""
     rate_factor: float = 1.0
     length_factor: float = 1.0
 
@@ -120,6 +123,8 @@ def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: W
     """`usual` and `lr` are as the config has them."""
     settings = yield from _length(usual, work)
     updates = settings.updates(work.examples)
+    if work.lessons:
+        yield Decision(GUESS_BATCH, LESSONS_A_ROW * usual.batch_size, "of the teacher, on top of the labelled examples")
     if "lr" in usual.derive:
         scaled = "the" if work.rate_factor == 1 else f"{work.rate_factor:g} times the"
         rate = lr if work.rate_factor == 1 else float(f"{lr * work.rate_factor:.6g}")
@@ -152,7 +157,8 @@ def _length(usual: TrainerSettings, work: Workload) -> Generator[Decision, None,
     settings, least = usual, usual.least_updates if usual.derives_length else 0
     if usual.derives_length and work.length_factor != 1:
         settings = replace(settings, epochs=round(usual.epochs * work.length_factor))
-    is_short = settings.updates(work.examples) < least
+    for_lessons = math.ceil(work.lessons / (LESSONS_A_ROW * usual.batch_size)) if usual.derives_length else 0
+    is_short = settings.updates(work.examples) < max(least, for_lessons)
     if "batch_size" in usual.derive:
         while settings.updates(work.examples) < least and settings.batch_size // 2 >= LEAST_BATCH and not work.coupled:
             settings = replace(settings, batch_size=settings.batch_size // 2)
@@ -163,7 +169,9 @@ def _length(usual: TrainerSettings, work: Workload) -> Generator[Decision, None,
     updates = settings.updates(work.examples)
     if usual.max_steps is None:
         reason = f"{work.examples:,} examples, for {settings.epochs:g} epoch{'' if settings.epochs == 1 else 's'}"
-        if updates < least:
+        if for_lessons > max(updates, least):
+            reason, least = f"so many meet the teacher's {work.lessons:,} lessons", for_lessons
+        elif updates < least:
             reason += f", would give {updates} updates, and trainer.least_updates is {least}"
         yield Decision("trainer.max_steps", max(updates, least), reason)
     return replace(settings, max_steps=max(updates, least)) if is_short else settings

@@ -21,13 +21,13 @@ from nlpexp.data.splitting.by_content import NEVER_HELD, Groups, apart
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
 from nlpexp.inference.corrections import control_to_remember
-from nlpexp.models.adapters import None_
+from nlpexp.models.adapters import Full, None_
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.profile import ModelProfile
 from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
-from nlpexp.runs.continuing import InitRun
+from nlpexp.runs.continuing import InitRun, rows_that_trained
 from nlpexp.runs.experiment import Experiment
-from nlpexp.runs.model_choice import OnMain, open_model_for
+from nlpexp.runs.model_choice import OnMain, open_model_for, trim_vocabulary
 from nlpexp.runs.planning import (
     CROSS_FIT,
     FOLD_COUNT,
@@ -41,6 +41,8 @@ from nlpexp.runs.planning import (
     planned_settings,
 )
 from nlpexp.runs.reading import Folds, OnRead, Split, read_splits
+from nlpexp.runs.teaching.lessons import LESSONS, Lessons, plan_lessons
+from nlpexp.runs.teaching.teacher import Teacher
 from nlpexp.runs.unlabelled.reading import Pool, require_use
 from nlpexp.runs.unused_keys import idle_settings
 from nlpexp.tasks.base import Task
@@ -65,11 +67,14 @@ class Prepared(Experiment):
     planned: TrainerSettings
     """`settings`, with what the plan has decided."""
     earlier: InitRun | None
+    teacher: Teacher | None
     trained_before: np.ndarray | None
-    """The fingerprints of the rows that trained it."""
+    """The fingerprints of the rows that trained those two."""
     folds: Folds | None
     unlabelled: Split | None
     """The texts without answers that it learns from."""
+    lessons: Lessons | None = None
+    """The teacher's answers, once training has asked for them."""
 
     @property
     def selector(self) -> str:
@@ -138,15 +143,16 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     task.cache_dir = source.cache_dir = experiment.cache_dir
     task.decided = _stored_plan(experiment)
     earlier = InitRun.open(experiment.init_from, task, adapter) if experiment.init_from else None
-    reader = Reader.of(task, source)
-    trained = earlier.trained_rows(task, source) if earlier else None
+    teacher = Teacher.open(experiment.teacher_name, task) if experiment.teacher_name else None
+    reader, trained = Reader.of(task, source), _trained_before(experiment, earlier, teacher)
     data = read_splits(experiment, reader, trained, on_read)
-    train, pool = data["train"], Pool(reader, source, data)
+    train, pool = data["train"], Pool(reader, source, data, teacher)
     typical = train if train.records else pool.fill_train()
     columns = next(iter(reader.chosen.values()))
 
     task.decided = task.decided.extended([open_model_for(experiment, typical, earlier, on_main)])
     pretrained = experiment.pretrained
+    task.decided = task.decided.extended(trim_vocabulary(task, pretrained, pool.texts))
     task.bind(pretrained, adapter.extra_tokens)
     model = ModelProfile.of(pretrained, is_frozen=isinstance(adapter, None_))
     decisions = [*reader.decisions, *task.plan(train.records, model)]
@@ -165,6 +171,10 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     task.decided = task.decided.extended(pool.plan(is_trained=experiment.settings.max_steps != 0))
     if unlabelled := pool.split():
         _encode_splits(experiment, {"unlabelled": unlabelled})
+    taught = [split.examples for split in (train, unlabelled) if split and split.size]
+    if teacher and taught and experiment.settings.max_steps != 0:
+        lessons = plan_lessons(taught, task.setting("noisy_copies"), is_static=model.is_static)
+        task.decided = task.decided.extended(lessons)
 
     usual, optimizer = experiment.settings, experiment.optimizer
     plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
@@ -172,7 +182,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         plan = plan.extended([plan_selector(metric, task.selects_by)])
     planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
     experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
-    if unlabelled:
+    if unlabelled and not teacher:
         to_cover = len(unlabelled.examples) if cast(Guessing, task).guesses_after_training else 0
         plan = plan.extended([plan_guesses(planned.batch_size, to_cover / planned.updates(len(train.examples)))])
     folds = None
@@ -187,10 +197,18 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         plan=plan,
         planned=planned,
         earlier=earlier,
+        teacher=teacher,
         trained_before=trained,
         folds=folds,
         unlabelled=unlabelled,
     )
+
+
+def _trained_before(experiment: Experiment, earlier: InitRun | None, teacher: Teacher | None) -> np.ndarray | None:
+    task, source = experiment.task, experiment.source
+    found = [earlier and rows_that_trained(earlier.run, task, source), teacher and teacher.trained_rows(task, source)]
+    known = [rows for rows in found if isinstance(rows, np.ndarray)]
+    return np.concatenate(known) if known else None
 
 
 def _cross_fitting(
@@ -241,6 +259,7 @@ def _workload(experiment: Experiment, data: dict[str, Split]) -> Workload:
         dev_is_fold=bool(experiment.source.folds),
         coupled=isinstance(task, Coupled) and task.coupled,
         pooled=isinstance(task, Pooled),
+        lessons=task.decided.get(LESSONS, 0),
         rate_factor=task.rate_factor(),
         length_factor=task.length_factor(train.size),
     )
@@ -275,6 +294,8 @@ def _check_settings(experiment: Experiment, model: ModelProfile) -> str:
     head, head_settings = task.backbone_kind()
     missing = experiment.pretrained.missing_for_words if head == "masked_lm" and not model.surely_predicts_words else ()
     skeleton = task.make_backbone(experiment.pretrained.skeleton(head, **head_settings), set(missing))
+    if model.is_static and not isinstance(experiment.adapter, Full | None_):
+        raise ConfigError(f"model=static has no layers for adapter={experiment.adapter.name}. Drop the adapter.")
     experiment.adapter.check(skeleton)
     if settings.gradient_checkpointing:
         skeleton.checkpoint_layers()

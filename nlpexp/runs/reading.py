@@ -65,7 +65,7 @@ class Folds:
 def read_splits(
     experiment: Experiment, reader: Reader, trained: np.ndarray | None, on_read: OnRead | None = None
 ) -> dict[str, Split]:
-    """`trained` has the fingerprints of the rows that trained `init_from`."""
+    """`trained` has the fingerprints of the rows that trained `init_from` or the teacher."""
     task, source, seed, cache_dir = reader.task, experiment.source, experiment.seed, experiment.cache_dir
     if source.fold is not None and source.fold >= (source.folds or 0):
         raise ConfigError(f"dataset.fold={source.fold} counts from 0, and needs dataset.folds above it. Set that.")
@@ -160,7 +160,7 @@ def _draw_dev(
     elif source.dev_share and CROSS_FIT not in task.decided:
         cause = "train is too small to spare one"
         if groups and groups.new < len(groups.keys):
-            cause = "train has too few rows that are new to init_from, and were not suggested for being hard"
+            cause = "too few of its rows are new to init_from or the teacher, and were not suggested for being hard"
         message = f"There is no dev file, and {cause}, so there is no estimate, and the last weights are kept"
         notes["train"].add("no_dev", records[0].place, message, len(records))
 
@@ -190,7 +190,7 @@ def _by_content(records: Sequence[Record], groups: Groups, source: Source, share
         return apart(records, groups.hold_out(share, source.dev_seed))
     if groups.new < source.folds:
         kind = "groups" if source.group_by is not None else "distinct rows"
-        advice = ". Lower it." if groups.is_new.all() else " that did not train init_from. Drop init_from."
+        advice = ". Lower it." if groups.is_new.all() else " that did not train init_from or the teacher."
         if any(record.is_picked for record in records):
             advice = " that were not suggested for being hard. Lower it, or add dataset.hold_out_unsure=true."
         raise DataError(f"dataset.folds={source.folds}, and train has only {groups.new} {kind}{advice}")

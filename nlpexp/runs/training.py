@@ -25,6 +25,7 @@ from nlpexp.runs.preparation import Prepared, prepare
 from nlpexp.runs.report.writing import write_run_page
 from nlpexp.runs.scores.cross_fitting import CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model
+from nlpexp.runs.teaching.lessons import LESSONS, Lessons
 from nlpexp.runs.unlabelled.without import apart_from_the_log, spec_without
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.checkpoints import Progress
@@ -128,6 +129,10 @@ def _fit_and_save(
     task = prepared.task
     is_resumed = world.on_main(lambda: has_checkpoints(folder.path))
     dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=is_resumed))
+    if prepared.teacher and LESSONS in prepared.plan:
+        train, pool = prepared.splits["train"].records, prepared.unlabelled.records if prepared.unlabelled else ()
+        prepared.lessons = Lessons.ask(prepared.teacher, task, train, pool, prepared.cache_dir, world.device)
+        release()  # the teacher's memory
     fitter = Fitter(folder, world, make_engine, dtype)
     untrained = Untrained.of(prepared) if prepared.folds else None
     fitted = fitter.fit(prepared, observers, at_end=untrained.note_own if untrained else None)

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from nlpexp.errors import ConfigError
 from nlpexp.inference.predictor import Predictor
-from nlpexp.inference.ready_made import is_hub_id, open_model
+from nlpexp.inference.ready_made import open_model
+from nlpexp.io.names import is_hub_id
 from nlpexp.models.memory import release
 from nlpexp.training.choices import Precision
 from nlpexp.training.inference_placement import InferencePlacement

@@ -318,13 +318,22 @@ class Task(Generic[R], metaclass=ABCMeta):
         """A batch's outputs as one small item for each example."""
         return list(outputs.float().cpu().numpy())
 
+    def decode_each(self, records: Sequence[R], outputs: Sequence[Sequence[Any]]) -> list[Prediction]:
+        """`decode` for a batch of records, where that is faster."""
+        return list(map(self.decode, records, outputs))
+
     def layouts(self) -> dict[str, Callable[[Sequence[R], Sequence[Prediction]], str]]:
         """Other ways than a row for each input in which `predict` can write its file."""
         return {}
 
     def marked(self, record: R, prediction: Prediction) -> Marked:
-        """For an annotation tool to import. Only a task that has its own gets those layouts."""
+        """For an annotation tool to import. Only a task that has its own gets those layouts, and `nlpexp suggest`."""
         raise NotImplementedError
+
+    def unsureness(self, record: R, prediction: Prediction) -> float:
+        """From 0 to 1, for `nlpexp suggest`. By default, of the least confident part of the answer."""
+        score = self.marked(record, prediction).score
+        return 0 if score is None else 1 - score
 
     def reports(self, split: str, records: Sequence[R], predictions: Sequence[Prediction]) -> dict[str, str]:
         """More files for the run's `predictions/`, as name and text."""

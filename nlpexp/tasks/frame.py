@@ -10,6 +10,7 @@ import regex
 from nlpexp.data.graph.linking import Linker, link_tokens
 from nlpexp.data.lexicon import Lexicon
 from nlpexp.errors import ConfigError
+from nlpexp.models.tokenizers import encodings
 
 # A token carries its link and its marks above its id, so that windows and templates move all without knowing.
 LINK_SHIFT, MARK_SHIFT = 32, 64
@@ -35,11 +36,9 @@ def _tokenize(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> Iterato
     """The number of a text, ids and offsets, for each part. A tokenizer holds some 200 bytes for each character."""
 
     def call(parts: list[tuple[int, int, str]]) -> Iterator[tuple[int, list[int], Any]]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        found = tokenizer([text for _, _, text in parts], return_offsets_mapping=offsets, **options)
-        for index, ((number, start, _), ids) in enumerate(zip(parts, found["input_ids"], strict=True)):
-            places = np.array(found["offset_mapping"][index], np.int32).reshape(-1, 2) + start if offsets else None
-            yield number, ids, places
+        found = encodings(tokenizer, [text for _, _, text in parts], offsets=offsets)
+        for (number, start, _), one in zip(parts, found, strict=True):
+            yield number, one.ids, np.array(one.offsets, np.int32).reshape(-1, 2) + start if offsets else None
 
     held, size = list[tuple[int, int, str]](), 0
     for number, text in enumerate(texts):

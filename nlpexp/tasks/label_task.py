@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from annotated_types import Interval
+from pydantic import NonNegativeInt
 from torch import Tensor
 
 from nlpexp.data.cache import Examples
@@ -20,7 +21,7 @@ from nlpexp.tasks.label_heads import TaskHead
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.label_words import SEARCH, WordMap
 from nlpexp.tasks.lexicon import FROM_GRAPH, LexiconUse, graph_folder
-from nlpexp.tasks.protocols import Doubting, Suggesting, Traceable
+from nlpexp.tasks.protocols import Doubting, Guessing, Traceable
 from nlpexp.tasks.shapes import TOKEN_INPUTS, R
 
 H = TypeVar("H", bound=TaskHead)
@@ -28,8 +29,12 @@ H = TypeVar("H", bound=TaskHead)
 LABELS_NAMED = 10
 
 
+def _some(labels: Collection[str]) -> str:
+    return ", ".join(sorted(labels)[:LABELS_NAMED]) + (" and more" if len(labels) > LABELS_NAMED else "")
+
+
 @dataclass(kw_only=True)
-class LabelTask(Task[R], Traceable, Doubting, Suggesting, Generic[R, H]):
+class LabelTask(Task[R], Traceable, Doubting, Guessing, Generic[R, H]):
     heads: ClassVar[Mapping[str, Any]]
     """The class for each value of `head`."""
 
@@ -39,6 +44,8 @@ class LabelTask(Task[R], Traceable, Doubting, Suggesting, Generic[R, H]):
     label_smoothing: Annotated[float, Interval(ge=0, lt=1)] = 0
     lexicon: str | None = FROM_GRAPH
     """A file of names, each perhaps with a type. `auto` takes those of a base run's graph, if there is one."""
+    noisy_copies: NonNegativeInt | None = None
+    """Of each text, for a teacher to answer."""
 
     def __post_init__(self) -> None:
         self.labels: list[str] = []
@@ -91,9 +98,21 @@ class LabelTask(Task[R], Traceable, Doubting, Suggesting, Generic[R, H]):
             ("absent_labels", {*old} - {*labels}, "are kept from init_from, but fade unless train has rows of them"),
         ):
             if some:
-                named = ", ".join(sorted(some)[:LABELS_NAMED]) + (" and more" if len(some) > LABELS_NAMED else "")
-                findings.add(kind, place, f"The labels {named} {message}", len(some))
+                findings.add(kind, place, f"The labels {_some(some)} {message}", len(some))
         return list(dict.fromkeys([*old, *labels]))
+
+    def lacking_in_train(
+        self, own: Collection[str], taught: Collection[str], findings: Findings, place: str
+    ) -> list[str]:
+        """Those of the teacher's labels. A label that it lacks itself, it would teach the student never to give."""
+        if unknown := sorted({*own} - {*taught}):
+            raise ConfigError(
+                f"The teacher lacks the labels {_some(unknown)}, and has {_some(taught)}. Spell train's labels as it "
+                "does, or use another teacher."
+            )
+        if more := [label for label in taught if label not in own]:
+            findings.add("taught_labels", place, f"The labels {_some(more)} come from the teacher alone", len(more))
+        return more
 
     @property
     def has_graph(self) -> bool:
@@ -127,7 +146,7 @@ class LabelTask(Task[R], Traceable, Doubting, Suggesting, Generic[R, H]):
     # The data report
 
     def idle_keys(self) -> dict[str, str]:
-        return self.output_head.idle_keys()
+        return self.output_head.idle_keys() | ({} if self.teacher else {"noisy_copies": "there is no teacher"})
 
     def describe(self) -> dict[str, Any]:
         return {"coverage": self.lexicon_use.coverage} if self.lexicon_use.coverage else {}

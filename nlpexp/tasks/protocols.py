@@ -1,7 +1,7 @@
 """The capabilities that a task may lack. It takes one by inheriting from it; without it, a command refuses."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -177,6 +177,8 @@ class Guessing:
     """By `guess_from`, in place of `guess`."""
     unlabelled_tokens: ClassVar[int] = 250_000
     """The most that it uses by default. They take some minutes of a CPU."""
+    teacher: Any = None
+    """The task of the run's `teacher`, whose answers are then the guesses. A run sets it before it reads."""
 
     @abstractmethod
     def without_answer(self, record: Any) -> Any: ...
@@ -197,14 +199,27 @@ class Guessing:
         """With each record's outputs from a first model, which has trained on the labelled rows alone."""
         raise NotImplementedError
 
+    def taught(self, records: Sequence[Any], answers: Sequence[Example]) -> Iterator[Example]:
+        """As `encode`, with a teacher's `soft_answer` for each record.
 
-class Suggesting:
-    """Can tell which inputs its model would learn most from, for `nlpexp suggest`. It has `Task.marked` too."""
+        A task that has this takes `teacher`. It also has the four methods below, and the key `noisy_copies`.
+        """
+        raise NotImplementedError
 
-    def unsureness(self: Any, record: Any, prediction: Prediction) -> float:
-        """From 0 to 1. By default, of the least confident part of the answer."""
-        score = self.marked(record, prediction).score
-        return 0 if score is None else 1 - score
+    def soft_answer(self, record: Any, outputs: Sequence[Any]) -> Example:
+        """As a teacher: flat arrays."""
+        raise NotImplementedError
+
+    def with_answer(self, record: Any, prediction: Prediction) -> Any:
+        """As a teacher: a `context` record with its own answer, to stand in for a labelled row."""
+        raise NotImplementedError
+
+    def words_in(self, record: Any) -> list[str]:
+        """What noisy copies are made of. Empty if it can have none."""
+        raise NotImplementedError
+
+    def with_words(self, record: Any, words: list[str]) -> Any:
+        raise NotImplementedError
 
 
 class Doubting:

@@ -18,6 +18,8 @@ import transformers
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from nlpexp.models.small.static import GAIN, PAIR_FACTOR
+
 HERE = Path(__file__).resolve().parent
 
 Model = Callable[[dict[str, Any]], list[np.ndarray]]
@@ -91,6 +93,26 @@ def as_model(network: Any) -> Model:
     return run
 
 
+def static_model() -> Model:
+    """A static model is two tables and a linear layer, which NumPy alone can run."""
+    stored = (HERE / "model.safetensors").read_bytes()
+    start = 8 + int.from_bytes(stored[:8], "little")  # after the header, which gives each array's place and shape
+    weights = {
+        name: np.frombuffer(stored[start:][slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
+        for name, entry in json.loads(stored[8:start]).items()
+        if "shape" in entry
+    }
+
+    def run(inputs: dict[str, Any]) -> list[np.ndarray]:
+        ids, rows = inputs["input_ids"], weights["tables.pairs.weight"]
+        words = weights["tables.tokens.weight"][ids].sum(0)
+        pairs = rows[(ids[:-1] * PAIR_FACTOR + ids[1:]) % len(rows)].sum(0) / len(ids) ** 0.5
+        vector = np.concatenate([GAIN * words / max(float(np.linalg.norm(words)), 1e-12), pairs])
+        return [(weights["classifier.weight"] @ vector + weights["classifier.bias"])[None]]
+
+    return run
+
+
 @cache
 def load_model() -> Model:
     """Takes one input's arrays by name, and gives the outputs for a batch of that one."""
@@ -100,6 +122,8 @@ def load_model() -> Model:
         onnxruntime.set_default_logger_severity(3)
         session = onnxruntime.InferenceSession(str(HERE / "model.onnx"), providers=["CPUExecutionProvider"])
         return lambda inputs: session.run(None, {name: np.array([value]) for name, value in inputs.items()})
+    if setting("static"):
+        return static_model()
     return as_model(load_network())
 
 

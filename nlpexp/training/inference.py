@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, is_dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -112,13 +113,15 @@ class Inference:
             rounds += [batches[start : start + world.size] for start in range(0, len(batches), world.size)]
         bounds = np.searchsorted(examples.records, np.arange(len(records) + 1))
         # A record of one example is decoded at once, since its outputs may be far larger than its row.
-        is_alone = (np.diff(bounds) == 1)[examples.records] & ~context
+        is_alone = ((np.diff(bounds) == 1)[examples.records] & ~context).tolist()
         mine: dict[int, Any] = {}
         for batches in rounds:
             with library_settings, torch.no_grad():
                 if world.rank < len(batches):
-                    for index, item in self._outputs(examples, batches[world.rank]).items():
-                        mine[index] = self._row(records[examples.records[index]], [item]) if is_alone[index] else item
+                    mine |= self._outputs(examples, batches[world.rank])
+                    alone = [index for index in batches[world.rank] if is_alone[index]]
+                    own = [records[number] for number in examples.records[alone].tolist()]
+                    mine |= zip(alone, self._rows(own, [[mine[index]] for index in alone]), strict=True)
                 elif self.lockstep:
                     self._outputs(examples, batches[-1][-1:])
             yield
@@ -128,13 +131,17 @@ class Inference:
         return [
             outputs[start]
             if stop - start == 1 and is_alone[start]
-            else self._row(record, [outputs[i] for i in range(start, stop)])
-            for record, start, stop in zip(records, bounds, bounds[1:], strict=False)
+            else self._rows([record], [[outputs[i] for i in range(start, stop)]])[0]
+            for record, (start, stop) in zip(records, pairwise(bounds.tolist()), strict=True)
         ]
 
-    def _row(self, record: Record, items: Sequence[Any]) -> Prediction:
-        row = {"id": record.id} | self.task.decode(record, items)
-        return row | {NOTE: self.note(record, items)} if self.note else row
+    def _rows(self, records: Sequence[Record], outputs: Sequence[Sequence[Any]]) -> list[Prediction]:
+        answers = self.task.decode_each(records, outputs) if records else []
+        rows = [{"id": record.id} | answer for record, answer in zip(records, answers, strict=True)]
+        if self.note:
+            for row, record, items in zip(rows, records, outputs, strict=True):
+                row[NOTE] = self.note(record, items)
+        return rows
 
     def _outputs(self, examples: Examples, indices: list[int]) -> dict[int, Any]:
         chosen = examples.take(indices)

@@ -44,6 +44,7 @@ def defaults_of(target):
 def test_constructors_defaults_are_those_of_its_file(node):
     defaults = defaults_of(get_object(node["_target_"]))
     stated = {key: value for key, value in node.items() if key in defaults and not str(value).startswith("${")}
+    stated.pop("candidates", None)  # a table, which only conf/ holds
     assert {key: defaults[key] for key in stated} == stated
 
 

@@ -264,6 +264,8 @@ def test_a_bare_na_is_no_class_where_r_quotes_every_text(content):
 
 def test_na_is_no_number_and_among_names_it_is_pointed_out():
     assert labels(["1", "NA", "0", "NaN"]) == ["1", None, "0", None]
+    assert labels(["spam", "NA", "ham", "#N/A", "None"]) == ["spam", None, "ham", None, "None"]
+    assert labels(["spam", "NA", "ham"], classes=["ham", "spam", "NA"]) == ["spam", "NA", "ham"]
     found, said = read(Classification(), tickets(["text", "topic", "label"], ["EU", "NA", "APAC"] * 3))
     assert found[1].label == "NA"
     key, _, value = shlex.split(re.search(r"'task\.ignore_labels.*?'", said)[0])[0].partition("=")

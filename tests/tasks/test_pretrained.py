@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from nlpexp.tasks.classification.presets import PRESETS as SENTENCE_WORDS
+from nlpexp.tasks.classification.label_words import PRESETS as SENTENCE_WORDS
 from nlpexp.tasks.label_words import require_distinct, token_ids
 from nlpexp.tasks.tagging.presets import PRESETS as TAG_WORDS
 from tests.support.commands import train, write

@@ -14,6 +14,7 @@ HELP = f"""Write a saved run's prediction for each input, in input order.
     output=FILE     JSON Lines, or by its ending .json, .csv or .tsv; embeddings go beside it, as .npy
                     for speech also .srt, .vtt or .ctm
     explain=true    for a classifier, the words that weighed most; a text of n words costs n more predictions
+    probabilities=false   a classifier's label and confidence alone, which is much faster for many classes
     layout=NAME     label_studio, doccano or conll, to correct them there; or a task's own, such as clue
     from_name=NAME  for Label Studio, the name of the project's control; to_name is that of its text{ON_FILE_HELP}"""
 

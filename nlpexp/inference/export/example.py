@@ -34,7 +34,9 @@ WITHOUT_NLPEXP = (
 def write_example(task: Task, backbone: Backbone, usage: Usage, format: str, folder: Path) -> str:
     """Returns its text."""
     settings: dict[str, Any] = {"onnx": format == "onnx", "peft": format == "peft"}
-    if format != "onnx":
+    if format == "hf" and task.pretrained.is_static:
+        settings["static"] = True
+    elif format != "onnx":
         settings |= {"auto_class": AUTO_CLASSES[backbone.head], "ignores_segments": not backbone.uses_types}
     if format == "peft":
         settings["base"] = {"pretrained_model_name_or_path": task.pretrained.name, "revision": task.pretrained.commit()}

@@ -21,6 +21,7 @@ CONTENTS = {
         "`model/` is the same adapter as nlpexp reads it."
     ),
 }
+STATIC = "`model.safetensors` is the whole model: a table of token vectors under a small head, with no transformer."
 INT8 = (
     "Its products are in 8 bits. Each token has its own scale, so the other rows of a batch have no say in a row's "
     "answer. Padding changes how sums are rounded, which 8 bits magnify: for the very same numbers, batch only rows of "
@@ -38,7 +39,7 @@ def readme(saved: SavedModel, request: Export, usage: Usage | None, script: str)
         f"---\n{yaml.safe_dump(front, allow_unicode=True)}---",
         f"# {markdown_text(base)} for {task.name}",
         f"Trained by nlpexp with adapter={saved.adapter.name}. The licences of the base model and of the data apply.",
-        CONTENTS[format],
+        STATIC if format == "hf" and task.pretrained.is_static else CONTENTS[format],
         *([INT8] if request.quantize else []),
         "## Use",
     ]

@@ -80,5 +80,7 @@ def _check_peft(task: Task, adapter: Adapter) -> None:
             f"peft cannot load what adapter={adapter.name} trains. Export to {other}, or train with lora, dora, "
             "adalora or ia3."
         )
+    if task.pretrained.kept_tokens:
+        raise ConfigError("This run has model.trim_vocabulary, which peft cannot do to its base. Use format=hf.")
     if task.pretrained.parent:
         raise ConfigError("The base model of this run is another run, which peft cannot load. Use format=hf.")

@@ -13,7 +13,8 @@ from nlpexp.runs.report.results import Result
 T = TypeVar("T")
 
 TUNED = ("optimizer", "scheduler", "trainer")
-DRAWING = ("dataset.limit", "dataset.shots", "dataset.folds", "init_from")  # the data may follow the seed or fold
+# Under these, the data may follow the seed or the fold.
+DRAWING = ("dataset.limit", "dataset.shots", "dataset.folds", "init_from", "teacher")
 # What names a difference best, where several keys change together.
 TELLING = ("dataset.name", "dataset.train", "task._target_", "model.name", "task.head", "adapter._target_")
 

@@ -8,9 +8,11 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
+import torch
 
 from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
+from nlpexp.data.splitting.by_content import apart
 from nlpexp.data.spool import keep
 from nlpexp.inference.assembly import keep_lower_layers
 from nlpexp.inference.export.checked import DEV_ROWS, DEV_ROWS_KEPT
@@ -27,8 +29,9 @@ from nlpexp.runs.scores.dev import Halves, dev_chooses, set_aside
 from nlpexp.runs.scores.estimate import ESTIMATE, UNSEEN, Estimated, only, unseen_rows, what_to_believe
 from nlpexp.runs.scores.progress import faded_labels, learning_curve, since_last_run
 from nlpexp.runs.scores.traits import Explained, Traits, explain_errors, reported_split
+from nlpexp.runs.teaching.trade import trade
 from nlpexp.tasks.base import Task
-from nlpexp.tasks.protocols import Doubting
+from nlpexp.tasks.protocols import Doubting, Guessing
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.inference import Predicted
 from nlpexp.training.inference_placement import InferencePlacement
@@ -37,6 +40,7 @@ from nlpexp.training.world import World
 log = logging.getLogger(__name__)
 
 SUSPECTS = "predictions/dev_suspects.jsonl"
+TIMED_ROWS = 1000
 
 
 def _saved_predictor(prepared: Prepared, folder: RunFolder, world: World, placement: InferencePlacement) -> Predictor:
@@ -78,7 +82,7 @@ def score_saved_model(
             )
     faded = list(faded_labels(prepared.earlier.run, predictor)) if prepared.earlier else []
     verdict = contest.decide(faded)
-    return world.on_main(lambda: sheet.conclude(verdict, crossed))
+    return world.on_main(lambda: sheet.conclude(verdict, crossed, world.device))
 
 
 def _keep_rows_for_exports(prepared: Prepared, folder: RunFolder, task: Task) -> None:
@@ -161,7 +165,16 @@ class ScoreSheet:
         if any(predicted.notes):
             keep_rows(folder, folder.path / SUSPECTS, predicted.notes)
 
-    def conclude(self, verdict: dict[str, Any], crossed: CrossFit | None) -> dict[str, Scores]:
+    def _rows_for_trade(self) -> tuple[str, Sequence[Record]]:
+        """Those that the run is judged on. Texts that have trained either model can only be timed."""
+        splits, task = self.prepared.splits, cast(Guessing, self.task)
+        for name in ("test", "dev"):
+            if name in self.metrics and name in splits and self._unseen[name].any():
+                return name, apart(splits[name].records, self._unseen[name])[1]
+        texts = self.prepared.unlabelled or splits["train"]
+        return "training", list(map(task.without_answer, sample(texts.records, size=TIMED_ROWS, seed=0)))
+
+    def conclude(self, verdict: dict[str, Any], crossed: CrossFit | None, device: torch.device) -> dict[str, Scores]:
         """Adds the closing lines to the summary, with this `verdict` of the baselines. Returns the metrics."""
         prepared, folder = self.prepared, self.folder
         if estimated := self._estimated:
@@ -172,6 +185,8 @@ class ScoreSheet:
         found = {"last_run": since_last_run(prepared, folder.path)}
         if crossed and crossed.curve:
             found["learning_curve"] = learning_curve(crossed.task, prepared.metric, *crossed.curve)
+        if prepared.teacher:
+            found["trade"] = trade(prepared.teacher, folder.model, *self._rows_for_trade(), prepared.metric, device)
         more = {key: entry for key, entry in found.items() if entry}
         conclusions = [what_to_believe(prepared, self.metrics, self.rows), *(x.pop("sentence") for x in more.values())]
         if remark := read_json(folder.summary).get("unlabelled"):

@@ -17,6 +17,8 @@ from nlpexp.data.splitting.copies import Copies, fingerprints
 from nlpexp.data.splitting.drawing import Drawn
 from nlpexp.errors import ConfigError, DataError
 from nlpexp.runs.reading import Split
+from nlpexp.runs.teaching.lessons import MOST_ROWS, STATIC_TOKENS
+from nlpexp.runs.teaching.teacher import Teacher
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Guessing
 from nlpexp.tasks.reader import Reader
@@ -34,10 +36,10 @@ def require_use(task: Task, source: Source) -> None:
         )
 
 
-def plan_limit(found: Drawn[Record], usable: int, tokens: float, room: int, given: int | None) -> Decision:
-    """`usable` of the drawn texts are left, with so many `tokens` each. `room` is in tokens too."""
-    size = min(usable, given or max(LEAST_TEXTS, int(room / tokens)))
-    most = f"at most {given:,}, as you asked" if given else f"at most {MOST_TEXTS:,} texts or {room:,} tokens"
+def plan_limit(found: Drawn[Record], usable: int, tokens: float, room: tuple[int, int], given: int | None) -> Decision:
+    """`usable` of the drawn texts are left, with so many `tokens` each. `room` is in texts, and in tokens."""
+    size = min(usable, given or max(LEAST_TEXTS, int(room[1] / tokens)))
+    most = f"at most {given:,}, as you asked" if given else f"at most {room[0]:,} texts or {room[1]:,} tokens"
     return Decision(LIMIT, size, f"of {found.read:,} unlabelled texts: {most}, and no copies of labelled rows or test")
 
 
@@ -48,6 +50,7 @@ class Pool:
     reader: Reader
     source: Source
     splits: Mapping[str, Split]
+    teacher: Teacher | None = None
 
     def __post_init__(self) -> None:
         self.task, self.findings = self.reader.task, Findings()
@@ -55,6 +58,14 @@ class Pool:
     @property
     def is_offered(self) -> bool:
         return isinstance(self.task, Guessing) and bool(self.source.unlabelled or self.splits["train"].unanswered)
+
+    @property
+    def _most_texts(self) -> int:
+        return MOST_ROWS if self.teacher else MOST_TEXTS
+
+    def texts(self) -> list[str]:
+        """With those of train."""
+        return [*self._known("train"), *map(self.task.input_text, self._usable if self.is_offered else ())]
 
     def _records(self) -> Iterator[Record]:
         given = self.reader.read(self.source.unlabelled_tables(self.task.fields), self.findings, strict=False)
@@ -67,7 +78,7 @@ class Pool:
     @cached_property
     def _drawn(self) -> Drawn[Record]:
         known = fingerprints(self._known(*self.splits))
-        size = self.source.unlabelled_limit or MOST_TEXTS
+        size = self.source.unlabelled_limit or self._most_texts
         drawn = Drawn.among(self._records(), self.task.input_text, size=size, seed=0, barred=known)
         if self.source.unlabelled and not drawn.read:
             raise DataError(f"dataset.unlabelled: {self.source.unlabelled} has no texts.")
@@ -88,7 +99,10 @@ class Pool:
         """Where no row has an answer, with what stands in for rows. Returns some texts to choose the model by."""
         train = self.splits["train"]
         try:
-            train.records = cast(Guessing, self.task).in_place_of_rows(self._usable)
+            if self.teacher:
+                train.records = self.teacher.labelled(self._usable[:MEASURED])
+            else:
+                train.records = cast(Guessing, self.task).in_place_of_rows(self._usable)
         except ConfigError as error:
             cause = f": {train.unanswered[0].place.rpartition(':')[0]} has no labelled rows" if train.unanswered else ""
             raise ConfigError(f"dataset.train{cause or ' is not set'}. {error}") from error
@@ -103,17 +117,25 @@ class Pool:
         task = self.task
         if not self.is_offered:
             return []
-        use = cast(Guessing, task).plan_unlabelled(self.splits["train"].size, is_asked=bool(self.source.unlabelled))
+        use, least = self._use(), 1 if self.teacher else LEAST_TEXTS
         if not task.decided.get(USE, use.value):
             return [use]
         if not is_trained:
             return [Decision(USE, False, "trainer.max_steps=0 keeps the untuned model")]
-        if len(self._usable) < LEAST_TEXTS:
-            return [Decision(USE, False, f"it takes {LEAST_TEXTS} unlabelled texts, not {len(self._usable)}")]
+        if len(self._usable) < least:
+            return [Decision(USE, False, f"it takes {least} unlabelled texts, not {len(self._usable)}")]
         some = self._usable[:MEASURED]
         tokens = sum(example["length"] for example in task.encode(some, Findings()))
-        room, given = cast(Guessing, task).unlabelled_tokens, self.source.unlabelled_limit
-        return [use, plan_limit(self._drawn, len(self._usable), tokens / len(some), room, given)]
+        room = self._most_texts, STATIC_TOKENS if self.teacher else cast(Guessing, task).unlabelled_tokens
+        return [use, plan_limit(self._drawn, len(self._usable), tokens / len(some), room, self.source.unlabelled_limit)]
+
+    def _use(self) -> Decision:
+        rows, is_asked = self.splits["train"].size, bool(self.source.unlabelled)
+        if not self.teacher:
+            return cast(Guessing, self.task).plan_unlabelled(rows, is_asked=is_asked)
+        if self.task.setting("use_unlabelled") is False:
+            return Decision(USE, False, "you turned it off")
+        return Decision(USE, True, "the teacher answers them")
 
     def split(self) -> Split | None:
         """What the plan uses of it."""

@@ -17,37 +17,56 @@ def over_windows(outputs: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(outputs, np.float64).mean(0)
 
 
-def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str]) -> Prediction:
-    shown = np.arange(len(logits))
-    if len(logits) > MANY_CLASSES:
-        shown = np.argpartition(-logits, TOP_CLASSES)[:TOP_CLASSES]
-        shown = shown[np.lexsort((shown, -logits[shown]))]
-    return {"probabilities": dict(zip((labels[i] for i in shown.tolist()), chances[shown].tolist(), strict=True))}
+def by_record(outputs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """[records, labels], from each record's windows."""
+    return np.array([windows[0] if len(windows) == 1 else over_windows(windows) for windows in outputs], np.float64)
 
 
-def answer(
+def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str]) -> list[dict[str, float]]:
+    if len(labels) <= MANY_CLASSES:
+        return [dict(zip(labels, row, strict=False)) for row in chances.tolist()]
+    rows = []
+    for own, row in zip(logits, chances, strict=True):
+        shown = np.argpartition(-own, TOP_CLASSES)[:TOP_CLASSES]
+        rows.append({labels[index]: float(row[index]) for index in shown[np.lexsort((shown, -own[shown]))].tolist()})
+    return rows
+
+
+def rows_from(
     logits: np.ndarray, space: LabelSpace, fit: Calibration, threshold: float | None, abstain_below: float | None
-) -> Prediction:
-    """The logits are at the temperature already. A `threshold` overrules those of dev."""
+) -> list[Prediction]:
+    """The [records, labels] logits are at the temperature already. A `threshold` overrules those of dev."""
     if space.problem == "regression":
-        return {"label": round(float(logits[0]), 6)}
+        return [{"label": round(value, 6)} for value in logits[:, 0].tolist()]
     if space.is_exclusive:
         return _one_label(with_floor(logits, fit.floor), space, abstain_below)
     return _several_labels(logits, space, threshold or fit.thresholds or 0.5)
 
 
-def _one_label(logits: np.ndarray, space: LabelSpace, abstain_below: float | None) -> Prediction:
-    chances, best = softmax(logits).round(4), int(logits.argmax())
-    row: Prediction = {"label": space.spellings[space.names[best]], "confidence": float(chances[best])}
-    if abstain_below is not None:
-        row |= {"guess": row["label"]} | ({"label": None} if row["confidence"] < abstain_below else {})
-    return row | _probabilities(logits, chances, space.names)
+def _one_label(logits: np.ndarray, space: LabelSpace, abstain_below: float | None) -> list[Prediction]:
+    chances, rows = softmax(logits, 1).round(4), []
+    answers = zip(logits.argmax(1).tolist(), chances.max(1).tolist(), strict=True)
+    for (best, confidence), probabilities in zip(answers, _probabilities(logits, chances, space.names), strict=True):
+        row: Prediction = {"label": space.spellings[space.names[best]], "confidence": confidence}
+        if abstain_below is not None:
+            row |= {"guess": row["label"]} | ({"label": None} if confidence < abstain_below else {})
+        row["probabilities"] = probabilities
+        rows.append(row)
+    return rows
 
 
-def _several_labels(logits: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> Prediction:
-    chosen, chances = np.flatnonzero(expit(logits) >= thresholds), expit(logits).round(4)
-    row = {"label": [space.spellings[space.names[i]] for i in chosen.tolist()], "confidence": chances[chosen].tolist()}
-    return row | _probabilities(logits, chances, space.names)
+def _several_labels(logits: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> list[Prediction]:
+    applies, chances, rows = expit(logits) >= thresholds, expit(logits).round(4), []
+    for index, probabilities in enumerate(_probabilities(logits, chances, space.names)):
+        chosen = np.flatnonzero(applies[index])
+        labels = [space.spellings[space.names[label]] for label in chosen.tolist()]
+        rows.append({"label": labels, "confidence": chances[index, chosen].tolist(), "probabilities": probabilities})
+    return rows
+
+
+def soft(logits: np.ndarray, space: LabelSpace) -> np.ndarray:
+    """[labels]: the chances, or the number."""
+    return logits if space.problem == "regression" else softmax(logits) if space.is_exclusive else expit(logits)
 
 
 def guess_of(row: Prediction) -> Any:

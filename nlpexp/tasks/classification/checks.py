@@ -5,7 +5,7 @@ from typing import Any
 
 from nlpexp.data.findings import Findings
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.tasks.classification.labels import LabelSpace, names_of
+from nlpexp.tasks.classification.labels import MANY_CLASSES, LabelSpace, names_of
 from nlpexp.tasks.classification.records import Label, Text, meant, name_of
 from nlpexp.tasks.shapes import note_unseen
 
@@ -26,6 +26,14 @@ def require_sound_labels(space: LabelSpace, positive_label: Label | None) -> Non
         )
     if positive_label is not None and space.positive not in space.names:
         raise ConfigError(f"task.positive_label is not a label. {suggest(name_of(positive_label), space.names)}")
+
+
+def require_teachable(teacher: Any, *, paired: bool) -> None:
+    if teacher.paired != paired:
+        reads = "pairs, and train has single texts" if teacher.paired else "single texts, and train has pairs"
+        raise ConfigError(f"The teacher reads {reads}. Check dataset.columns.text_pair.")
+    if len(teacher.labels) > MANY_CLASSES:
+        raise ConfigError(f"A teacher can have up to {MANY_CLASSES:,} labels, not {len(teacher.labels):,}. Drop it.")
 
 
 def inspect(records: Sequence[Text], findings: Findings, space: LabelSpace, *, paired: bool) -> None:

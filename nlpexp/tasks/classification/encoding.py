@@ -128,7 +128,8 @@ class TextEncoder:
             for i, side in enumerate(sides)
         ]
         for number, (record, *texts) in enumerate(zip(records, *pieces, strict=True)):
-            for window in self._windows(texts, record, findings):
+            fits = sum(map(len, texts)) <= self.room
+            for window in [texts] if fits else self._windows(texts, record, findings):
                 ids, types = self.template.fill(window)
                 if not ids:  # an empty text, and a tokenizer that adds nothing
                     ids, types = [self.tokenizer.eos_token_id or 0], [0]
@@ -137,9 +138,7 @@ class TextEncoder:
 
     def _windows(self, texts: list[list[int]], record: Text, findings: Findings) -> Iterator[list[list[int]]]:
         kept = share_room([len(text) for text in texts], self.room)
-        if sum(kept) == sum(map(len, texts)):
-            yield texts
-        elif self.long_inputs == "truncate":
+        if self.long_inputs == "truncate":
             findings.add(
                 "truncated",
                 record.place,

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nlpexp.data.findings import Findings
 from nlpexp.data.profile import FEW_ROWS, MANY_ROWS, MISSING, Profile
@@ -13,10 +13,12 @@ from nlpexp.errors import DataError
 from nlpexp.tasks.classification.records import Code, Label, Text, name_of
 
 JOINTS = "#|;,"
+MAY_BE_CLASSES = {"None", "null", "N/A", "n/a"}  # people write these too, and mean an answer
 BITS = {"0": False, "1": True, "false": False, "true": True}
 
 _DECIMAL = re.compile(r"\d+\.(\d+)")
 _DOTTED_CODE = re.compile(r"[A-Z]\d+(\.\d+)?|\d+(\.\d+){2,}|0\d+\.\d+")  # V70.0, 1.2.3 or 01.1
+_INITIALS = re.compile(r"[A-Z]{2,5}")  # beside EU and APAC, NA is a region
 _VALUE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?|(?i:true|false)")
 
 
@@ -29,15 +31,15 @@ class LabelForm:
     """A list holds a row's one label."""
     skips_empty: bool = False
     has_codes: bool = False
-    skips_missing: bool = False
-    """The labels are numbers or truths, so `NA` is none."""
+    missing: list[str] = field(default_factory=list)
+    """The spellings, such as `NA`, that say that a row has no label."""
 
     def apply(self, record: Text) -> Text:
         label = record.label
         if self.separator and isinstance(label, str):
             label = [part.strip() for part in label.split(self.separator) if part.strip()]
         if not isinstance(label, list):
-            if self.skips_missing and label in MISSING:
+            if label in self.missing:
                 record.label, record.labelled = None, False
             elif self.has_codes and isinstance(label, str):
                 record.label = Code(label)
@@ -125,25 +127,32 @@ def _require_no_counts(counts: Counter[Label], place: str) -> None:
         )
 
 
-def _survey_spellings(form: LabelForm, train: Sequence[Text], findings: Findings, problem: str) -> None:
+def _survey_spellings(
+    form: LabelForm, train: Sequence[Text], findings: Findings, problem: str, classes: Sequence[Label] | None
+) -> None:
     labels = (record.label for record in train if record.label is not None)
     counts = Counter(item for label in labels for item in (label if isinstance(label, list) else (label,)))
-    missing = [label for label in counts if label in MISSING]
     known = Counter({label: count for label, count in counts.items() if label not in MISSING and label is not None})
     texts = Counter({label: count for label, count in known.items() if isinstance(label, str)})
     form.has_codes = bool(texts) and _are_codes(texts, problem, train[0].place)
-    is_valued = len(known) > 1 and all(not isinstance(label, str) or _VALUE.fullmatch(label) for label in known)
-    form.skips_missing = is_valued and not any(isinstance(record.label, list) for record in train)
-    if form.has_codes or (form.skips_missing and missing):
-        for record in train:
-            form.apply(record)
-    if problem == "auto" and form.skips_missing:
-        _require_no_counts(known, train[0].place)
-    for label in () if form.skips_missing or counts.total() < FEW_ROWS else missing:
-        if label != "None" and (first := next((record for record in train if record.label == label), None)):
+    if len(known) > 1 and not any(isinstance(record.label, list) for record in train):
+        are_values = all(map(_VALUE.fullmatch, texts))
+        names = set() if are_values else MAY_BE_CLASSES | ({"NA"} if all(map(_INITIALS.fullmatch, texts)) else set())
+        form.missing = sorted(MISSING - names - set(map(name_of, classes or ())))
+        if problem == "auto" and are_values:
+            _require_no_counts(known, train[0].place)
+    for label in (label for label in counts if label in MISSING and label != "None"):
+        place = next((record.place for record in train if record.label == label), None)
+        if place and label in form.missing:
+            message = f"{label} says that a row has no label; if it is a class, list all classes in task.classes"
+            findings.add("missing_labels", place, message, counts[label])
+        elif place and counts.total() >= FEW_ROWS and not classes:
             key = shlex.quote(f'task.ignore_labels=["{label}"]')
             message = f"{label} is read as a class; if it says that a row has no label, add {key}"
-            findings.add("missing_labels", first.place, message, counts[label])
+            findings.add("missing_labels", place, message, counts[label])
+    if form.has_codes or counts.keys() & set(form.missing):
+        for record in train:
+            form.apply(record)
 
 
 def _positions(listed: Sequence[Text], classes: Sequence[Label] | None) -> list[str] | None:
@@ -185,7 +194,7 @@ def infer_form(
     if form.separator:
         findings.add("label_form", train[0].place, f"Labels are read as joined by {form.separator}")
     if checks_numbers:
-        _survey_spellings(form, train, findings, problem)
+        _survey_spellings(form, train, findings, problem, classes)
     listed = [
         record for record in (map(form.apply, train) if form.separator else train) if isinstance(record.label, list)
     ]

@@ -22,10 +22,9 @@ from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.classification import planning
 from nlpexp.tasks.classification.encoding import Template
 from nlpexp.tasks.classification.head_start import KnownFeatures, clear_the_way, fit_head, known_features
+from nlpexp.tasks.classification.label_words import PRESETS, search
 from nlpexp.tasks.classification.losses import LossTerms
 from nlpexp.tasks.classification.models import Classifier, LabelWordClassifier, LinearClassifier, VectorClassifier
-from nlpexp.tasks.classification.presets import PRESETS
-from nlpexp.tasks.classification.search import search
 from nlpexp.tasks.classification.unlabelled.guessing import Guesser
 from nlpexp.tasks.label_heads import TaskHead, WordsHead
 from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, token_ids, words_for

@@ -55,7 +55,9 @@ class LossTerms:
 
     def __call__(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
         if isinstance(targets, MixedTargets):
-            return self(logits[: len(targets.answers)], targets.answers) | {GUESS: targets.loss(logits)}
+            real, is_one_class = len(targets.answers), targets.answers.ndim == 1
+            guess = targets.loss(logits) if is_one_class else self.loss(logits[real:], targets.chances)
+            return self(logits[:real], targets.answers) | {GUESS: guess}
         terms = {"label": self.loss(logits, targets)}
         if self.margin:
             handicapped = logits - self.margin * torch.zeros_like(logits).scatter_(1, targets[:, None], 1)

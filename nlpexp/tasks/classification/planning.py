@@ -94,6 +94,10 @@ def plan_classification(
         plan.choose("positive_label", positive_label(data.labels), unset=None)
     plan.choose("lexicon", lexicon_choice(data.has_graph))
 
+    if model.is_static and (data.paired or settings.mark_spans):
+        raise ConfigError("model=static adds up a text's words, and cannot see a relation. Use model.layers instead.")
+    if model.is_static and settings.lexicon not in (None, AUTO):
+        raise ConfigError("model=static has no input for task.lexicon. Drop one.")
     setup = HeadSetup()
     if settings.head == "linear":
         _require_encoder(settings, model)
@@ -108,7 +112,7 @@ def plan_classification(
             plan.note(NAMES_AS_EXAMPLES, _names_as_examples(settings, data))
     if setup.has_prototypes and model.width <= NARROW:
         plan.note("rate_factor", (NARROW_RATE, f"a sentence encoder only {model.width} wide gains from a higher rate"))
-    margin = is_single and plan.choose("margin", _margin(setup))
+    margin = is_single and plan.choose("margin", _margin(settings, setup, model))
     if is_single and setup.has_prototypes and data.has_long_texts:
         reason = f"on long texts of over {FEW_CLASSES} classes, the fitted head and word counts do most of the work"
         plan.note("length_factor", (LONG_TEXTS_LENGTH, reason))
@@ -117,7 +121,7 @@ def plan_classification(
         plan.note("length_factor", (FEW_SHOT_LENGTH, reason))
     if is_single and settings.calibrated:
         plan.choose("unknown_share", _unknown_share(data, setup))
-    plan.choose("word_counts", _word_counts(data))
+    plan.choose("word_counts", _word_counts(data, model))
     return plan.decisions
 
 
@@ -206,6 +210,8 @@ def _choose_setup(plan: Planner, data: DataProfile, model: ModelProfile) -> Head
 
 
 def _why_head_stays(model: ModelProfile) -> str | None:
+    if model.is_static:
+        return "a static model has a small head of its own"
     if not model.is_text_encoder:
         return "the model is no encoder, so its classifier is used as it comes"
     return "the checkpoint has a trained classifier, which is kept" if model.is_classifier else None
@@ -289,13 +295,17 @@ def use_unlabelled(settings: Any, data: DataProfile, setup: HeadSetup, *, is_ask
     return True, "labels are few, so they spread to the unlabelled texts near them, if those cluster by class"
 
 
-def _word_counts(data: DataProfile) -> Choice:
+def _word_counts(data: DataProfile, model: ModelProfile) -> Choice:
+    if model.is_static:
+        return False, "a static model counts words itself, and much faster"
     if len(data.labels) > MANY_CLASSES:
         return False, f"{len(data.labels):,} labels are too many for a second model"
     return True, "a linear model on TF-IDF joins the answer, if it clearly helps on held-out rows"
 
 
-def _margin(setup: HeadSetup) -> Choice:
+def _margin(settings: Any, setup: HeadSetup, model: ModelProfile) -> Choice:
+    if setup.has_prototypes and model.is_frozen:
+        return settings.frozen_margin, "frozen features cannot give a wide lead, and a head that seeks one drifts"
     if setup.has_prototypes:
         return MARGIN, "this head soon has all of train right, and learns on if the right class must lead by so much"
     return 0, "only a head that starts from a sentence encoder's features gains from one"

@@ -102,7 +102,6 @@ class Text(Record):
         return "\n".join(filter(None, (self.text, self.pair)))
 
 
-@lru_cache(4096, typed=True)
 @lru_cache(4096, typed=True)  # each row asks several times
 def name_of(label: Label) -> str:
     """One label may be written 1, 1.0, "1" or "1.0" in different files."""

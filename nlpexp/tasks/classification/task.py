@@ -1,75 +1,60 @@
-"""The classification task."""
+"""The classification task: how it plans, trains and answers. Its data and its scores are in `corpus`."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import regex
 import torch
 from annotated_types import Interval
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from nlpexp.config.plan import Decision
 from nlpexp.data.cache import Example, Examples
 from nlpexp.data.findings import Findings
-from nlpexp.data.formats.tools.marked import Marked
-from nlpexp.data.rows import EmptyLists, Row
-from nlpexp.errors import ConfigError
+from nlpexp.data.language import CJK
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel
-from nlpexp.tasks.classification import answers, checks, labels, layouts, losses, planning, scoring, word_counts
-from nlpexp.tasks.classification.baselines import baselines
+from nlpexp.tasks.classification import answers, labels, losses, planning, word_counts
 from nlpexp.tasks.classification.confidence import Calibration
+from nlpexp.tasks.classification.corpus import LabelledTexts
 from nlpexp.tasks.classification.encoding import LongInputs, TextEncoder, median_bytes, median_tokens
 from nlpexp.tasks.classification.export.usage import usage_of
-from nlpexp.tasks.classification.forms import LabelForm, infer_form
-from nlpexp.tasks.classification.heads import HEADS, ClassifierHead
-from nlpexp.tasks.classification.labels import LabelSpace, Problem, names_of
-from nlpexp.tasks.classification.records import FIELDS, Label, Text, meant, name_of, read_text, row_of, without
+from nlpexp.tasks.classification.heads import HEADS
+from nlpexp.tasks.classification.labels import names_of
+from nlpexp.tasks.classification.records import Text, without
 from nlpexp.tasks.classification.unlabelled import classes as given_classes
-from nlpexp.tasks.guesses import GUESS, MixedTargets, is_guessed
+from nlpexp.tasks.guesses import GUESS, MixedTargets, guessed, is_guessed
 from nlpexp.tasks.label_planning import AUTO
-from nlpexp.tasks.label_task import LabelTask
-from nlpexp.tasks.protocols import Explaining, Guessing, Usage
-from nlpexp.tasks.shapes import Baseline, BatchRng, Doubt, Graph, Guesses, Prediction, Review, Scores, Share
+from nlpexp.tasks.protocols import Explaining, Usage
+from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Guesses, Prediction
 
 log = logging.getLogger(__name__)
 
 ENCODE_BATCH = 1000
 SETTLING_LOGITS = 2**22
 OUT_OF_REACH = 100  # logits
+WORD = regex.compile(rf"\s*(?:{CJK}|(?:(?!{CJK})\S)+)")  # with the space before it
 
 
 @dataclass(kw_only=True)
-class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
+class Classification(LabelledTexts, Explaining):
     name: ClassVar[str] = "classification"
-    fields = FIELDS
     heads = HEADS
     adjustable = ("threshold", "max_length", "long_inputs", "abstain_below", "lexicon")
     advice = "model=auto, a larger model for the data's language, or more labelled rows"
 
     head: Literal["label_words", "linear"] = "linear"
-    problem: Problem = "auto"
-    classes: given_classes.Given = None
-    """A list, a mapping from each label to its description, or a file with a label on each line."""
-    positive_label: Label | None = None
-    ignore_labels: list[Label] = field(default_factory=lambda: ["-"])
-    label_separator: str | None = "auto"
-    empty_lists: EmptyLists = "auto"
-    checks_numbers: bool = True
-    """Labels that look like numbers may be codes or counts, and `NA` among them is no label."""
     threshold: Annotated[float, Interval(gt=0, lt=1)] | Literal["auto"] = "auto"
     calibrated: bool = True
     unknown_share: Annotated[float, Interval(ge=0, le=0.5)] | Literal["auto"] = "auto"
-    abstain_below: Share | None = None
-    class_weights: str | dict[Label, PositiveFloat] | None = None
     pooling: Literal["auto", "mean", "head", "encoder"] = "auto"
     encoder_prompt: str | None = None
     """Goes before each text. By default it is the sentence encoder's own."""
@@ -81,20 +66,18 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     learn_names: bool = True
     use_unlabelled: Literal["auto"] | bool = "auto"
     margin: NonNegativeFloat | Literal["auto"] = "auto"
+    frozen_margin: NonNegativeFloat = 0
+    """What `margin=auto` is for a sentence encoder under `adapter=none`."""
     word_counts: Literal["auto"] | bool = "auto"
     """Whether a linear model on TF-IDF may join the answer, where dev shows that it helps."""
     template: str | None = None
     objective: Literal["restricted", "vocabulary"] = "restricted"
     words_per_label: PositiveInt = 1
     long_inputs: LongInputs = "window"
-    mark_spans: bool = False
-    submission: Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.class_weights = labels.read_class_weights(self.class_weights)
-        self.form, self.space, self.calibration = LabelForm(), LabelSpace(self.problem), Calibration()
-        self._ignored, self._has_lists = set(map(name_of, self.ignore_labels)), False
+        self.calibration = Calibration()
         self._model_temperature: float | None = None
         """The one that the model was built with, and divides its outputs by."""
         self._counts: word_counts.CountsFor | None = None
@@ -109,57 +92,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def overrides_loss(self) -> bool:
         return type(self).loss is not Classification.loss
 
-    @cached_property
-    def described(self) -> dict[Label, str]:
-        """`classes`, each with its description or "". A trained model does not ask, so it needs no file."""
-        return given_classes.read_classes(self.classes)
-
-    # Reading
-
-    def read(self, row: Row, id: str | int, findings: Findings) -> Text:
-        separator = None if self.label_separator == AUTO else self.label_separator
-        return self.form.apply(read_text(row, id, ignored=self._ignored, separator=separator, marked=self.mark_spans))
-
-    def _given_problem(self) -> str:
-        return self.earlier.space.problem if self.earlier and self.problem == AUTO else self.problem
-
-    def survey(self, train: Sequence[Text], findings: Findings) -> None:
-        self._has_lists = any(isinstance(record.label, list) for record in train)
-        options: dict[str, Any] = {"finds_separator": self.label_separator == AUTO, "empty_lists": self.empty_lists}
-        options["checks_numbers"] = self.checks_numbers
-        classes = self._new_classes() or (self.classes and self.earlier.labels) or None
-        self.form = infer_form(train, findings, problem=self._given_problem(), classes=classes, **options)
-
-    def shorthand(self, value: Any) -> dict[str, Any]:
-        is_pair = isinstance(value, list | tuple) and len(value) == 2 and self.paired
-        return {"text": value[0], "text_pair": value[1]} if is_pair else {"text": value}
-
-    def as_row(self, record: Text) -> dict[str, Any]:
-        return row_of(record)
-
-    def stratum(self, record: Text) -> Hashable:
-        label = record.label
-        return None if isinstance(label, list) or "." in str(label) else str(label)
-
-    def labels_in(self, record: Text) -> list[str]:
-        return [] if self.space.problem == "regression" else names_of(record)
-
-    def input_text(self, record: Text) -> str:
-        return record.both_texts
-
-    def content_of(self, record: Text) -> tuple[Any, Any]:
-        return (record.text, record.pair, record.spans), sorted(names_of(record))
-
     # Learning from train
-
-    def _found_labels(self, train: Sequence[Text], problem: str) -> dict[str, Label]:
-        return {"value": "value"} if problem == "regression" else labels.find_labels(train, self._new_classes())
-
-    def _new_classes(self) -> list[Label] | None:
-        return None if self.earlier and self.classes == self.earlier.classes else list(self.described) or None
-
-    def _descriptions(self) -> dict[Label, str]:
-        return self.described if self._new_classes() else {}
 
     def _has_long_texts(self, train: Sequence[Text]) -> bool:
         """And many classes. There word counts know as much as an encoder, whose every pass is costly."""
@@ -178,11 +111,11 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         return Needs(use=use, probes=probes, has_classes=problem != "regression")
 
     def plan(self, train: Sequence[Text], model: ModelProfile) -> list[Decision]:
-        earlier, problem = self.earlier, self._given_problem()
+        earlier, other, problem = self.earlier, self.earlier or self.teacher, self._given_problem()
         problem = labels.detect_problem(train) if problem == AUTO else problem
         data = planning.DataProfile(
             rows=len(train),
-            labels=tuple((earlier.space.spellings if earlier else {}) | self._found_labels(train, problem)),
+            labels=tuple(dict.fromkeys([*(other.labels if other else ()), *self._found_labels(train, problem)])),
             problem=problem,
             paired=train[0].pair is not None,
             median_tokens=min(self.limit, median_tokens(train, self.pretrained.tokenizer, planning.LONG_TEXT)),
@@ -196,19 +129,8 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         return planning.plan_classification(self, data, model, earlier.output_head.setup if earlier else None)
 
     def fit(self, train: Sequence[Text], findings: Findings) -> None:
-        earlier, problem = self.earlier, self.setting("problem")
-        if earlier and earlier.space.problem != problem:
-            raise ConfigError(f"init_from is a {earlier.space.problem} run, and task.problem is {problem}. Drop one.")
-        found = self._found_labels(train, problem)
-        self.labels = self.after_earlier(list(found), findings, train[0].place)
-        self.paired = train[0].pair is not None
-        if self._new_classes() and problem != "regression" and self.labels != list(found):
-            raise ConfigError("task.classes must start with the labels of init_from, in their order. Drop it.")
-        spellings = (earlier.space.spellings if earlier else {}) | found
-        self.space = LabelSpace(problem, self.labels, spellings, self._positive(self.setting("positive_label")))
-        checks.require_sound_labels(self.space, self.positive_label)
-        if self.class_weights:
-            self.space = self.space.weighted(self.class_weights, train)
+        super().fit(train, findings)
+        earlier = self.earlier
         if earlier and earlier.labels == self.labels:  # until dev gives a new one
             self.calibration = earlier.calibration.keeping(temperature=self.calibrated, floor=bool(self.unknown_share))
         self.fit_lexicon((), findings)
@@ -220,9 +142,6 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         self.output_head.fit()
         self._make_encoder()
 
-    def _positive(self, decided: Any) -> str | None:
-        return decided if self.positive_label is None else meant(self.positive_label, self.labels)
-
     def _make_encoder(self) -> None:
         template, pretrained = self.output_head.template(self.paired), self.pretrained
         self.encoder = TextEncoder(pretrained.tokenizer, template, self.limit, self.long_inputs, pretrained.linker)
@@ -233,18 +152,10 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         return given_classes.as_examples(given_classes.wordings(self.labels, self._descriptions()), train[0].place)
 
     def state(self) -> dict[str, Any]:
-        space = self.space
-        chosen = {"problem": space.problem, "spellings": list(space.spellings.values()), "positive": space.positive}
-        form = {"paired": self.paired, "label_form": asdict(self.form)}
-        return super().state() | chosen | form | asdict(self.calibration)
+        return super().state() | asdict(self.calibration)
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.paired, self.form = state["paired"], LabelForm(**state.get("label_form", {}))
-        usual = planning.positive_label(tuple(self.labels))[0] if len(self.labels) == 2 else None
-        positive = self._positive(state.get("positive", usual))
-        spellings = dict(zip(self.labels, state["spellings"], strict=True))
-        self.space = LabelSpace(state["problem"], self.labels, spellings, positive, self.space.weights)
         self.calibration = Calibration(**{key: state[key] for key in asdict(Calibration()) if key in state})
         if self.calibration.word_weight and not self._counts:
             self._counts = word_counts.stored(Path(str(self.pretrained.config_from)))
@@ -270,21 +181,24 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
     def guess(self, model: Any, train: Examples, unlabelled: Examples) -> Guesses:
         return self.output_head.guess(model, train, unlabelled)
 
-    # The data report
+    # Teaching, and being taught
 
-    def inspect(self, records: Sequence[Text], findings: Findings) -> None:
-        checks.inspect(records, findings, self.space, paired=self.paired)
+    def soft_answer(self, record: Text, outputs: Sequence[np.ndarray]) -> Example:
+        return {"chances": answers.soft(self._logits([record], [outputs])[0], self.space).astype(np.float32)}
 
-    def idle_keys(self) -> dict[str, str]:
-        return checks.idle_keys(self) | super().idle_keys()
+    def with_answer(self, record: Text, prediction: Prediction) -> Text:
+        return replace(record, label=answers.guess_of(prediction), labelled=True, context=True)
 
-    def describe(self) -> dict[str, Any]:
-        spellings = [] if self.space.problem == "regression" else list(self.space.spellings.values())
-        return {"labels": spellings, "problem": self.space.problem} | super().describe()
+    def taught(self, records: Sequence[Text], answers: Sequence[Example]) -> Iterator[Example]:
+        order, weight = list(map(self.teacher.labels.index, self.labels)), np.ones(1)
+        for example in self.encode(records, Findings()):
+            yield guessed(example, answers[example["record"]]["chances"][order], weight)
 
-    def show(self, example: Example) -> str:
-        target = self.labels[example["target"]] if self.space.is_exclusive else example["target"].tolist()
-        return f"{' '.join(self.pretrained.tokenizer.convert_ids_to_tokens(example['ids'].tolist()))}  ->  {target}"
+    def words_in(self, record: Text) -> list[str]:
+        return [] if record.spans else WORD.findall(f" {record.text}")
+
+    def with_words(self, record: Text, words: list[str]) -> Text:
+        return replace(record, text="".join(words).strip())
 
     # Training
 
@@ -294,21 +208,26 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
             for offset, example in self.encoder.encode(some, findings, self.lexicon_use.names):
                 yield example | {"record": start + offset, "target": self.space.target_of(some[offset])}
 
+    def show(self, example: Example) -> str:
+        target = self.labels[example["target"]] if self.space.is_exclusive else example["target"].tolist()
+        return f"{' '.join(self.pretrained.tokenizer.convert_ids_to_tokens(example['ids'].tolist()))}  ->  {target}"
+
     def _terms(self) -> losses.LossTerms:
         margin = self.setting("margin")  # it stays auto in a saved model, which trains no more
         return losses.LossTerms(self.loss, margin if self.space.is_exclusive and margin != AUTO else 0)
 
     def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
-        real, guessed = [one for one in examples if not is_guessed(one)], list(filter(is_guessed, examples))
-        inputs = self.output_head.inputs(Tokens.of([*real, *guessed]))
+        real, guesses = [one for one in examples if not is_guessed(one)], list(filter(is_guessed, examples))
+        inputs = self.output_head.inputs(Tokens.of([*real, *guesses]))
         if batch_rng is None:
             return Batch(inputs)
-        targets = torch.from_numpy(np.stack([example["target"] for example in (*real, *guessed)])[: len(real)])
+        targets = torch.from_numpy(np.stack([example["target"] for example in (*real, *guesses)])[: len(real)])
         counts = dict.fromkeys(self._terms().names, targets.numel())
-        if not guessed:
+        if not guesses:
             return Batch(inputs | {"targets": targets}, counts)
-        mixed = MixedTargets.of(targets, guessed, len(self.labels))
-        return Batch(inputs | {"targets": mixed}, counts | {GUESS: len(guessed)})
+        mixed = MixedTargets.of(targets, guesses, len(self.labels))
+        count = len(guesses) if self.space.is_exclusive else mixed.chances.numel()
+        return Batch(inputs | {"targets": mixed}, counts | {GUESS: count})
 
     def term_weights(self) -> dict[str, float]:
         return {"label": 0.0} if self._terms().margin else {}
@@ -337,7 +256,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
 
     def settle(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
         built = self._model_temperature or self.calibration.temperature
-        logits = np.stack(list(map(answers.over_windows, outputs))) * built
+        logits = answers.by_record(outputs) * built
         truth, exclusive = np.stack(list(map(self.space.truth_of, records))), self.space.is_exclusive
         truth[[id(record) in self._strangers for record in records]] = False
         if self._counts and len(records) >= word_counts.LEAST_DEV_ROWS:
@@ -356,7 +275,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         return self.output_head.setup.has_prototypes
 
     def carry_over(self, of_folds: Sequence[Sequence[np.ndarray]], own: Sequence[Sequence[np.ndarray]]) -> None:
-        spreads = [np.stack(list(map(answers.over_windows, side))).std(1).mean() for side in (own, of_folds)]
+        spreads = [answers.by_record(side).std(1).mean() for side in (own, of_folds)]
         if self._fits_temperature() and all(spreads):
             self.calibration = self.calibration.for_wider_logits(float(spreads[0] / spreads[1]))
 
@@ -368,25 +287,32 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
             task._strangers = {id(row) for trained, held in folds for row in labels.strangers(trained, held, known)}
         return task
 
-    def _logits(self, record: Text, outputs: Sequence[np.ndarray]) -> np.ndarray:
-        """At the temperature that holds now."""
-        logits, built, now = answers.over_windows(outputs), self._model_temperature, self.calibration.temperature
+    def _logits(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+        """[records, labels], at the temperature that holds now."""
+        logits, built, now = answers.by_record(outputs), self._model_temperature, self.calibration.temperature
         if built is not None and built != now:
             logits = logits * built / now
         if self._counts and (weight := self.calibration.word_weight):
-            logits = word_counts.blend(logits, self._counts(record).scores([record])[0] / now, weight, self.space)
-        if id(record) in self._strangers:
-            logits = np.where(self.space.truth_of(record), logits.min() - OUT_OF_REACH, logits)
+            logits = word_counts.blend(logits, word_counts.scores_by(self._counts, records) / now, weight, self.space)
+        for row, record in zip(logits, records, strict=True) if self._strangers else ():
+            if id(record) in self._strangers:
+                row[self.space.truth_of(record)] = row.min() - OUT_OF_REACH
         return logits
 
+    def _rows(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
+        logits, threshold = self._logits(records, outputs), None if self.threshold == "auto" else self.threshold
+        return answers.rows_from(logits, self.space, self.calibration, threshold, self.abstain_below)
+
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
-        threshold = None if self.threshold == "auto" else self.threshold
-        return answers.answer(
-            self._logits(record, outputs), self.space, self.calibration, threshold, self.abstain_below
-        )
+        return self._rows([record], [outputs])[0]
+
+    def decode_each(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
+        if type(self).decode is not Classification.decode:
+            return super().decode_each(records, outputs)
+        return self._rows(records, outputs)
 
     def doubt(self, record: Text, outputs: Sequence[np.ndarray]) -> Doubt:
-        return answers.doubt(record, self._logits(record, outputs), self.decode(record, outputs), self.space)
+        return answers.doubt(record, self._logits([record], [outputs])[0], self.decode(record, outputs), self.space)
 
     def unsureness(self, record: Text, prediction: Prediction) -> float:
         return answers.unsureness(prediction, self.space)
@@ -398,38 +324,7 @@ class Classification(LabelTask[Text, ClassifierHead], Guessing, Explaining):
         return without(record, field, start, end)
 
     def losses(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[float]:
-        logits = np.stack(list(map(self._logits, records, outputs)))
-        return answers.odds_lost(logits, self.decode(records[0], outputs[0]), self.space)
-
-    # Scores and files
-
-    def score(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> Scores:
-        return scoring.score(self.space, records, predictions, self.abstain_below)
-
-    def metrics(self) -> dict[str, bool]:
-        return scoring.selectable(self.space)
-
-    def formula(self, metric: str) -> str:
-        return scoring.FORMULAS.get(metric, "sum_of_ratios")
-
-    def review(self, records: Sequence[Text], predictions: Sequence[Prediction], metric: str) -> Iterator[Review]:
-        return scoring.review(self.space, records, predictions, metric)
-
-    def metric_inputs(self, records: Sequence[Text], predictions: Sequence[Prediction]) -> tuple[list[Any], list[Any]]:
-        return scoring.metric_inputs(self.space, records, predictions)
-
-    def baselines(self, train: Sequence[Text]) -> dict[str, Baseline]:
-        return baselines(train, self.space)
-
-    def layouts(self) -> dict[str, Callable[[Sequence[Text], Sequence[Prediction]], str]]:
-        known: dict[str, Any] = {"lists": lambda _, rows: layouts.lists(rows)}
-        return known | ({"clue": lambda _, rows: layouts.clue(rows)} if self.space.is_exclusive else {})
-
-    def marked(self, record: Text, prediction: Prediction) -> Marked:
-        return layouts.marked(self.space, record, prediction)
-
-    def reports(self, split: str, records: Sequence[Text], predictions: Sequence[Prediction]) -> dict[str, str]:
-        return layouts.reports(self.space, split, records, predictions, paired=self.paired, submission=self.submission)
+        return answers.odds_lost(self._logits(records, outputs), self.decode(records[0], outputs[0]), self.space)
 
     # Export
 

@@ -23,11 +23,12 @@ from nlpexp.tasks.shapes import Baseline, Prediction, Review, Scores
 from nlpexp.tasks.tagging import baselines, layouts
 from nlpexp.tasks.tagging.cutting import Aligned, Cut, CutName, Cutter, aligned, has_raw_text
 from nlpexp.tasks.tagging.documents import passages, with_neighbours
-from nlpexp.tasks.tagging.heads import TaggerHead
+from nlpexp.tasks.tagging.heads.base import TaggerHead
 from nlpexp.tasks.tagging.records import CUT_FROM, FIELDS, Sentence, given_layers, read_sentence, segment, words_around
 from nlpexp.tasks.tagging.schemes import BIO, OUTSIDE, Scheme, SchemeName, TagSet
 from nlpexp.tasks.tagging.scoring import Mentions, review_tags, score_layers
 from nlpexp.tasks.tagging.spans import Span, in_words
+from nlpexp.tasks.tagging.unlabelled.teaching import require_word_tags
 
 BASELINE_SENTENCES = 100_000
 
@@ -123,6 +124,8 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
             cut = (span for view in views for span in tagset.gold_spans(view))
             inside |= {BIO.spell("I", kind) for kind, start, end in cut if end - start > 1}
             labels = [OUTSIDE, *sorted(inside)]
+        if self.teacher:
+            labels = self._with_taught(labels, findings, place)
         self.labels = self.after_earlier(labels, findings, place)
         self.tags = sorted({*tags, *(earlier.tags if earlier else ())})
         if len(self.labels) < 2:
@@ -139,6 +142,15 @@ class TaggedCorpus(LabelTask[Sentence, TaggerHead]):
         self.fit_lexicon(self.entities_to_add(train), findings)
         if tagset.has_spans:
             self._measure_coverage(train, findings)
+
+    def _with_taught(self, labels: list[str], findings: Findings, place: str) -> list[str]:
+        """A teacher's spans of any type may be longer than train's."""
+        require_word_tags(self)
+        if not self.tagset.has_spans:
+            return [*labels, *self.lacking_in_train(labels, self.teacher.labels, findings, place)]
+        own, taught = ({label[2:] for label in side if label != OUTSIDE} for side in (labels, self.teacher.labels))
+        self.lacking_in_train(own, sorted(taught), findings, place)
+        return [OUTSIDE, *sorted(BIO.spell(mark, kind) for kind in taught for mark in "BI")]
 
     def _mentions(self, train: Sequence[Sentence]) -> Mentions:
         before = self.earlier.seen.checksums if self.earlier and self.earlier.seen else frozenset()

@@ -102,15 +102,24 @@ class TagDecoder:
         rows = zip(self._best_path(items)[1], gold, strict=True)
         return min(row[self.labels.index(tag)] if tag in self.labels else 0 for row, tag in rows)
 
-    def _best_path(self, items: Sequence[Item]) -> tuple[list[int], np.ndarray]:
-        """And the [words, labels] chances."""
-        logits, learned = (
-            np.concatenate([item.logits for item in items]).astype(np.float64)[:, self.sources],
-            items[0].transitions,
-        )
+    def distinct_chances(self, items: Sequence[Item]) -> np.ndarray:
+        """[words, labels], which add up to 1 for each word."""
+        if items[0].transitions is not None:
+            return self._best_path(items)[1]
+        distinct = self._logits(items)[1]
+        return np.exp(distinct - np.logaddexp.reduce(distinct, 1, keepdims=True))
+
+    def _logits(self, items: Sequence[Item]) -> tuple[np.ndarray, np.ndarray]:
+        """[words, labels], and the same where a shared logit counts once."""
+        logits = np.concatenate([item.logits for item in items]).astype(np.float64)[:, self.sources]
         logits[:, 0] -= self.bonus
         distinct = logits.copy()
-        distinct[:, self.doubles] = -np.inf  # a shared logit counts once
+        distinct[:, self.doubles] = -np.inf
+        return logits, distinct
+
+    def _best_path(self, items: Sequence[Item]) -> tuple[list[int], np.ndarray]:
+        """And the [words, labels] chances."""
+        (logits, distinct), learned = self._logits(items), items[0].transitions
         total = np.logaddexp.reduce(distinct, 1, keepdims=True)
         if self.same_type is not None:  # each label gets the chance of its whole type
             chances = np.exp(distinct - total) @ self.same_type

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpexp.config.plan import Decision
+from nlpexp.errors import ConfigError
 from nlpexp.models.profile import ModelProfile
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 from nlpexp.tasks.label_words import SEARCH
@@ -36,6 +37,8 @@ class DataProfile:
     several_sentences: float = 0
     """The share of rows that hold more than one."""
     has_graph: bool = False
+    is_taught: bool = False
+    """By a teacher, whose spans are many, however few train has."""
     from_lexicon: bool = False
     """The spans are a lexicon's matches, and no row has tags."""
 
@@ -68,7 +71,9 @@ def plan_tagging(
 ) -> list[Decision]:
     plan = Planner(settings)
     plan.choose("scheme", _scheme(data))
-    head = plan.choose("head", _head(settings, model, earlier))
+    head = plan.choose("head", _head(settings, data, model, earlier))
+    if data.is_taught and (obstacle := own_loss(settings, head)):
+        raise ConfigError(f"A student learns word by word, and {obstacle} has a loss of its own. Drop it.")
     can_imply = head == "linear"
     if head == "linear":
         plan.choose("head_start", _head_start(model, earlier))
@@ -117,12 +122,24 @@ def _scheme(data: DataProfile) -> Choice:
     return data.scheme, "train's tags mark no spans, so each word is scored by itself"
 
 
-def _head(settings: Any, model: ModelProfile, earlier: Inherited | None) -> Choice:
+def own_loss(settings: Any, head: str) -> str | None:
+    """The setting, if any, under which no soft targets can be learned."""
+    obstacles = {
+        "task.head=spans": head == "spans",
+        "task.crf=true": settings.crf,
+        "task.objective=vocabulary": head == "label_words" and settings.objective == "vocabulary",
+    }
+    return next((obstacle for obstacle, holds in obstacles.items() if holds), None)
+
+
+def _head(settings: Any, data: DataProfile, model: ModelProfile, earlier: Inherited | None) -> Choice:
     if earlier:
         return earlier.head, INHERITED
     is_asked = settings.label_words != SEARCH or settings.objective != AUTO or settings.search_by != AUTO
     if is_asked or settings.train_label_words or settings.words_per_label:
         return "label_words", "you set a key of label words"
+    if data.is_taught:
+        return "linear", "a teacher gives enough answers for a new layer, also of labels that train lacks"
     if model.predicts_words:
         return "label_words", "the model's own vocabulary head starts nearer to the answers than a new layer"
     if model.is_classifier:
@@ -168,6 +185,8 @@ def _boundaries(data: DataProfile, earlier: Inherited | None, *, can_imply: bool
     """With few spans, telling B from I halves each label's examples, and pays only if two of a type often touch."""
     if not can_imply:
         return "learned", "a CRF and uncalibrated label words learn where each span starts"
+    if data.is_taught:
+        return "learned", "the teacher shows where each span starts"
     if data.spans > FEW_SPANS:
         return "learned", f"{data.spans:,} spans are enough to learn where each starts"
     if data.touches > SELDOM_TOUCHING * data.spans:
@@ -179,6 +198,8 @@ def _boundaries(data: DataProfile, earlier: Inherited | None, *, can_imply: bool
 
 def span_bonus(data: DataProfile, earlier: Inherited | None) -> Choice:
     """A tagger that has seen few spans takes most new ones for `O`, the more so the commoner `O` is."""
+    if data.is_taught:
+        return 0.0, "the teacher's answers have had any that it needs"
     if data.from_lexicon:
         return 0.0, "no word that looks like a name is trained as O, so a tagger does not lean towards that"
     if not data.has_spans or data.spans > FEW_SPANS:

@@ -26,7 +26,7 @@ from nlpexp.models.profile import ModelProfile
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.base import Batch, TaskModel, by_fold
 from nlpexp.tasks.guesses import is_guessed
-from nlpexp.tasks.protocols import Guessing, Usage
+from nlpexp.tasks.protocols import Usage
 from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Guesses, Prediction
 from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
@@ -42,7 +42,7 @@ from nlpexp.tasks.tagging.models import TRANSITIONS
 from nlpexp.tasks.tagging.records import AROUND, Sentence
 from nlpexp.tasks.tagging.schemes import OUTSIDE, TagSet
 from nlpexp.tasks.tagging.spans import SpanStats
-from nlpexp.tasks.tagging.unlabelled import matches
+from nlpexp.tasks.tagging.unlabelled import matches, teaching
 from nlpexp.tasks.tagging.unlabelled.guessing import guess_tags, mixed_batch
 from nlpexp.tasks.tagging.unlabelled.planning import use_unlabelled
 
@@ -53,7 +53,7 @@ TRANSITION_RATE = 0.02  # they start at zero, and must reach several logits in a
 
 
 @dataclass(kw_only=True)
-class Tagging(TaggedCorpus, Guessing):
+class Tagging(TaggedCorpus):
     name: ClassVar[str] = "tagging"
     heads = HEADS
     adjustable = ("decoding", "max_length", "overlap", "sentences", "span_bonus", "lexicon")
@@ -140,6 +140,7 @@ class Tagging(TaggedCorpus, Guessing):
             touches=spans.touches,
             several_sentences=share_of_several(train, tagset.by_character),
             has_graph=self.has_graph,
+            is_taught=bool(self.teacher),
             from_lexicon=isinstance(train[0], matches.Matched),
         )
 
@@ -252,6 +253,25 @@ class Tagging(TaggedCorpus, Guessing):
         views = list(map(self.cutter.view, records))
         items = map(partial(self._with_prior, weight=self.prior_weight), records, views, outputs)
         return guess_tags(self, views, examples, items)
+
+    # Teaching, and being taught
+
+    def soft_answer(self, record: Sentence, outputs: Sequence[Item]) -> Example:
+        view = self.cutter.view(record)
+        return teaching.soft_tags(self, view, self._with_prior(record, view, outputs, self.prior_weight))
+
+    def with_answer(self, record: Sentence, prediction: Prediction) -> Sentence:
+        answer = {"tokens": prediction["tokens"], "tags": prediction["tags"], "lines": ()}
+        return replace(record, labelled=True, context=True, **answer)
+
+    def taught(self, records: Sequence[Sentence], answers: Sequence[Example]) -> Iterator[Example]:
+        return teaching.taught(self, records, answers)
+
+    def words_in(self, record: Sentence) -> list[str]:
+        return self.cutter.words_of(record)
+
+    def with_words(self, record: Sentence, words: list[str]) -> Sentence:
+        return replace(record, tokens=words, text=None, lines=())
 
     # Training
 

@@ -83,6 +83,7 @@ def test_the_linear_head(settings, data, model, pooling, head_start):
         ({}, {}, BERT, "task.template", None),
         ({}, {}, BERT, "task.margin", 0),
         ({}, {}, MINI, "task.margin", 4),
+        ({}, {}, ModelProfile(sentence_encoder=Recipe(), is_frozen=True), "task.margin", 0),
         ({"head_start": "random"}, {}, MINI, "task.margin", 0),
         ({}, {"problem": "multi_label"}, MINI, "task.margin", None),
         ({}, {}, MINI, "rate_factor", 2),

@@ -91,6 +91,9 @@ def _readme(task: Any, format: str) -> Iterator[str]:
         needs = "reads its labels at the mask of a template" if is_masked else "has the lexicon's matches as an input"
         yield f"This model {needs}, which no pipeline of transformers does. Start from `example.py`."
         return
+    if format == "hf" and task.pretrained.is_static:
+        yield "transformers has no class for this model. Start from `example.py`, or export to ONNX."
+        return
     yield "## In other libraries"
     if format == "hf":
         yield PIPELINE.format(text=text, more=', function_to_apply="none"' * (space.problem == "regression"))

@@ -4,18 +4,13 @@ from typing import Any
 
 from nlpexp.errors import ConfigError
 from nlpexp.tasks.label_planning import Choice
-from nlpexp.tasks.tagging.planning import FEW_SPANS
+from nlpexp.tasks.tagging.planning import FEW_SPANS, own_loss
 
 
 def use_unlabelled(settings: Any, head: str, spans: int | None, *, has_rows: bool, is_asked: bool) -> Choice:
     """`spans` of train, or None for tags that mark none. `is_asked`: the user has named unlabelled texts."""
     given = settings.use_unlabelled
-    obstacles = {
-        "task.head=spans": head == "spans",
-        "task.crf=true": settings.crf,
-        "task.objective=vocabulary": head == "label_words" and settings.objective == "vocabulary",
-    }
-    for obstacle in (obstacle for obstacle, holds in obstacles.items() if holds):
+    if obstacle := own_loss(settings, head):
         if not has_rows:
             raise ConfigError(f"{obstacle} needs every word's tag, and a lexicon leaves some unknown. Drop it.")
         if given is True or (is_asked and given is not False):

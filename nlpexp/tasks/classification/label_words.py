@@ -1,4 +1,4 @@
-"""Choosing label words: the tokens that the untuned model puts at the mask for one class more than for the others."""
+"""Label words: the published ones, and a search for the tokens that the untuned model gives one class at the mask."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +12,26 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.label_words import VocabularyHead
 from nlpexp.models.memory import in_parts
 from nlpexp.tasks.base import Batch
-from nlpexp.tasks.label_words import assign, ordinary_tokens
+from nlpexp.tasks.label_words import WordMap, assign, ordinary_tokens
 
 EXAMPLES = 512  # in all, so the search costs the same on any size of corpus
 MIN_PER_CLASS = 4
 # Only tokens that the model finds likely at the mask are ranked: differences among the rest are noise.
 PLAUSIBLE = 200
 BATCH = 32
+
+# Plugin-tuning's label words for GLUE (Zhou et al., COLING 2022), as entries of RoBERTa's vocabulary. Each stands under
+# GLUE's class number and, where the files spell it out, its name. The published SST-2 table gives `great` to the
+# negative class; here it is the right way round.
+PRESETS: dict[str, WordMap] = {
+    "cola": {"0": "wrong", "1": "correct"},
+    "sst2": {"0": "Ġterrible", "1": "Ġgreat"},
+    "mrpc": {"0": "Ġdifferent", "1": "Ġsimilar"},
+    "qqp": {"0": "Ġmixed", "1": "Ġtwo"},
+    "rte": {"0": "ĠYes", "1": "Ġ??", "entailment": "ĠYes", "not_entailment": "Ġ??"},
+    "qnli": {"0": "ĠIn", "1": "Ġ??", "entailment": "ĠIn", "not_entailment": "Ġ??"},
+    "mnli": {"0": "ĠâĢĶ", "1": "âĢĭ", "2": "Ġlol", "entailment": "ĠâĢĶ", "neutral": "âĢĭ", "contradiction": "Ġlol"},
+}
 
 
 @torch.no_grad()

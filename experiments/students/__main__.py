@@ -1,0 +1,183 @@
+"""Score against speed: `python -m experiments.students [--only NAME ...]`, on an idle machine.
+
+The same command resumes its runs, and times them all anew. With model2vec installed, its classifier takes part.
+"""
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import nlpexp
+from experiments.defaults.works import PLAIN, Rows, columns, table
+from nlpexp.config.compose import slug
+from nlpexp.config.plan import Plan
+from nlpexp.inference.export.checked import export
+from nlpexp.inference.export.request import Export
+from nlpexp.io.escaping import markdown_table
+
+HOME = Path("sweeps/students")
+TIMED_ROWS, LEAST_SECONDS = 2000, 3
+WIDTH, HEIGHT, MARGIN = 640, 220, 40
+
+
+def sentiments(file: Path) -> Rows:
+    """Labelled as the ready-made teacher spells it."""
+    rows = table("sentence", "label")(file)
+    return [{"text": row["text"].strip(), "label": ("NEGATIVE", "POSITIVE")[int(row["label"])]} for row in rows]
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    files: dict[str, str]
+    """By split, under `$NLPEXP_DATA/<name>`."""
+    read: Callable[[Path], Rows]
+    student: tuple[str, ...] = ("model=static",)
+    task: str = "classification"
+    metric: str = "accuracy"
+    teacher: str | None = None
+    """A ready-made one, in place of the default run."""
+
+
+WORKS = [
+    Work("clinc150", {split: f"{split}.jsonl" for split in ("train", "dev", "test")}, PLAIN),
+    Work(
+        "sst2",
+        {"train": "train.tsv", "test": "dev.tsv"},  # its test labels are withheld
+        sentiments,
+        teacher="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+    Work(
+        "conll2003",
+        {split: f"{split}.txt" for split in ("train", "dev", "test")},
+        columns,
+        ("model.layers=4",),
+        task="tagging",
+        metric="f1",
+    ),
+]
+
+
+@dataclass
+class System:
+    name: str
+    score: float
+    megabytes: float
+    predict: Callable[[list[str]], Any]
+    speed: float = 0
+
+    def timed(self, texts: list[str]) -> "System":
+        self.predict(texts[:50])
+        started, done = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - started) < LEAST_SECONDS:
+            self.predict(texts)
+            done += len(texts)
+        return replace(self, speed=done / seconds)
+
+
+def ours(name: str, folder: Path | str, work: Work, test: Rows) -> System:
+    model = nlpexp.load(folder)
+    if (graph := Path(folder, "model.onnx")).exists():
+        size = graph.stat().st_size
+    else:
+        size = 4 * sum(weight.numel() for weight in model.model.parameters())
+    return System(name, model.evaluate(test)[work.metric], size / 1e6, model.predict)
+
+
+def model2vec(encoder: str, splits: dict[str, Rows], home: Path) -> System:
+    """With its own defaults."""
+    from model2vec.distill import distill
+    from model2vec.inference import StaticModelPipeline
+    from model2vec.train import StaticModelForClassification
+
+    (texts, labels), test = zip(*((row["text"], row["label"]) for row in splits["train"]), strict=True), splits["test"]
+    if not (folder := home / "model2vec").exists():
+        classifier = StaticModelForClassification.from_static_model(model=distill(encoder))
+        classifier.fit(list(texts), list(labels)).to_pipeline().save_pretrained(str(folder))
+    pipeline = StaticModelPipeline.from_pretrained(folder)
+    found = pipeline.predict([row["text"] for row in test])
+    score = sum(label == row["label"] for label, row in zip(found, test, strict=True)) / len(test)
+    return System("model2vec", score, sum(file.stat().st_size for file in folder.glob("*")) / 1e6, pipeline.predict)
+
+
+def in_a_pipeline(teacher: System, run: Path) -> System:
+    """Only its speed is its own."""
+    import transformers
+
+    if not (folder := run / "export/hf").exists():
+        export(run, Export(format="hf"))
+    pipeline = transformers.pipeline("ner", model=str(folder), aggregation_strategy="first", device="cpu")
+    return replace(teacher, name="teacher in a pipeline", predict=pipeline)
+
+
+def systems(work: Work, splits: dict[str, Rows]) -> Iterator[System]:
+    home, test = HOME / work.name, splits["test"]
+    home.mkdir(parents=True, exist_ok=True)
+    for split, rows in splits.items():
+        (home / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+
+    def trained(name: str, *overrides: str) -> Path:
+        if not ((folder := home / slug(name)) / "metrics.json").exists():
+            files = (f"dataset.{split}={home / split}.jsonl" for split in splits)
+            nlpexp.train(f"task={work.task}", *files, *overrides, f"run_dir={folder}")
+        return folder
+
+    teacher = work.teacher or trained("teacher")
+    yield (whole := ours("teacher", teacher, work, test))
+    yield ours("student", student := trained("student", f"teacher={teacher}", *work.student), work, test)
+    yield ours("without a teacher", trained("alone", *work.student), work, test)
+    if work.task == "tagging":
+        yield in_a_pipeline(whole, Path(teacher))
+        if not (int8 := student / "export/onnx-int8").exists():
+            export(student, Export(format="onnx", quantize="int8"))
+        yield ours("student in int8", int8, work, test)
+    elif importlib.util.find_spec("model2vec"):
+        yield model2vec(Plan.read(student).get("model.name"), splits, home)
+
+
+def picture(results: dict[str, Sequence[System]]) -> str:
+    """A panel for each work, with speed on a log scale from 10 to 100,000."""
+    parts = []
+    for number, (name, found) in enumerate(results.items()):
+        top, low, high = number * HEIGHT, min(one.score for one in found), max(one.score for one in found)
+        parts.append(f'<text x="{MARGIN}" y="{top + 20}" font-weight="bold">{name}: score, by texts a second</text>')
+        for power in range(1, 6):
+            x = MARGIN + (power - 1) / 4 * (WIDTH - 2 * MARGIN)
+            parts.append(f'<path d="M{x} {top + 30}v{HEIGHT - 55}" stroke="#ddd"/>')
+            parts.append(f'<text x="{x}" y="{top + HEIGHT - 10}" text-anchor="middle">{10**power:,}</text>')
+        for one in found:
+            x = MARGIN + (math.log10(one.speed) - 1) / 4 * (WIDTH - 2 * MARGIN)
+            y = top + HEIGHT - MARGIN - (one.score - low) / (high - low or 1) * (HEIGHT - 2 * MARGIN)
+            parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="#1f6fb2"/>')
+            parts.append(f'<text x="{x - 8:.0f}" y="{y + 4:.0f}" text-anchor="end">{one.name} {one.score:.3f}</text>')
+    size = f'width="{WIDTH}" height="{HEIGHT * len(results)}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKS])
+    only, results = parser.parse_args().only, dict[str, Sequence[System]]()
+    lines = [["Work", "System", "Score", "MB", "Texts a second", "Times the teacher"]]
+    for work in (work for work in WORKS if not only or work.name in only):
+        splits = {key: work.read(Path(os.environ["NLPEXP_DATA"], work.name, file)) for key, file in work.files.items()}
+        texts = [row.get("text") or " ".join(row["tokens"]) for row in splits["test"][:TIMED_ROWS]]
+        results[work.name] = found = [system.timed(texts) for system in list(systems(work, splits))]
+        for one in found:
+            figures = f"{one.score:.3f}|{one.megabytes:.1f}|{one.speed:,.0f}|{one.speed / found[0].speed:.1f}"
+            lines.append([work.name, one.name, *figures.split("|")])
+    print(text := f"# Students\n\n{markdown_table(lines)}\n\n![Score against speed](results.svg)\n")
+    Path(__file__).with_name("results.md").write_text(text, encoding="utf-8")
+    Path(__file__).with_name("results.svg").write_text(picture(results), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
