@@ -9,7 +9,7 @@ model:
   _target_: nlpexp.models.small.table.Static
   name: auto  # the sentence encoder that the table is made from
   width: 112
-  pair_rows: 65536  # pairs of neighbouring tokens are hashed into so many rows
+  pair_weights: 1048576  # in the table that pairs of neighbouring tokens are hashed into
   candidates:
     texts: &encoders
       english: {name: sentence-transformers/all-MiniLM-L6-v2, languages: [en]}
@@ -20,7 +20,7 @@ model:
 
 trainer:
   batch_size: 64
-  epochs: 5
+  epochs: 3
   least_updates: 200
 
 rates:

@@ -50,7 +50,7 @@ WORKS = [
     Work("clinc150", {split: f"{split}.jsonl" for split in ("train", "dev", "test")}, PLAIN),
     Work(
         "sst2",
-        {"train": "train.tsv", "test": "dev.tsv"},  # its test labels are withheld
+        {"train": "train.tsv", "test": "dev.tsv"},  # dev is what is usually reported
         sentiments,
         teacher="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     ),

@@ -115,7 +115,7 @@ CASES = [
         for shots in (2, 16)
     ),
     Case("conll2003, 10 shots", ten_shots, (NO_FOLDS,), **TAGGER),
-    Case("conll2003, lexicon", lexicon_alone, rival="dictionary", **TAGGER),
+    Case("conll2003, lexicon", lexicon_alone, rival="dictionary_with_lexicon", **TAGGER),
 ]
 
 

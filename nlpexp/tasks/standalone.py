@@ -18,7 +18,7 @@ import transformers
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from nlpexp.models.small.static import GAIN, PAIR_FACTOR
+from nlpexp.models.small.static import GAIN, PAIR_FACTOR, PAIR_GAIN
 
 HERE = Path(__file__).resolve().parent
 
@@ -107,7 +107,7 @@ def static_model() -> Model:
         ids, rows = inputs["input_ids"], weights["tables.pairs.weight"]
         words = weights["tables.tokens.weight"][ids].sum(0)
         pairs = rows[(ids[:-1] * PAIR_FACTOR + ids[1:]) % len(rows)].sum(0) / len(ids) ** 0.5
-        vector = np.concatenate([GAIN * words / max(float(np.linalg.norm(words)), 1e-12), pairs])
+        vector = np.concatenate([GAIN * words / max(float(np.linalg.norm(words)), 1e-12), PAIR_GAIN * pairs])
         return [(weights["classifier.weight"] @ vector + weights["classifier.bias"])[None]]
 
     return run

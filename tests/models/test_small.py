@@ -16,7 +16,7 @@ from tests.support.examples import assert_example_equals_predict
 from tests.support.tiny import tiny, word_pieces
 from tests.support.topics import encoder, rows_of
 
-STATIC = ("task=classification", "model=static", "model.pair_rows=512")
+STATIC = ("task=classification", "model=static", "model.pair_weights=2048")
 
 
 def own(split, rows):

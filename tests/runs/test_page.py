@@ -12,7 +12,15 @@ import pytest
 import nlpexp
 from nlpexp.runs.report.page import sections
 from nlpexp.runs.report.page.slices import weak_slices
-from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at, seconds_of_work
+from tests.support.browser import (
+    PHONE,
+    broken_words,
+    chromium,
+    is_too_wide,
+    out_of_keyboards_reach,
+    page_at,
+    seconds_of_work,
+)
 from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
 from tests.support.generation import learned
@@ -67,6 +75,7 @@ def test_a_run_ends_in_a_page_with_its_answer_and_its_errors(browser):
 
         assert sorted(column(page, ".rows", "Place")) == sorted(row["place"] for row in wrong)
         assert page.locator(".rows mark.weighed").count() and page.locator("img, i").count() == 0
+        assert out_of_keyboards_reach(page) == []
         pair = wrong[0]["expected"], wrong[0]["found"]
         page.get_by_role("button", name="{} taken for {}".format(*pair)).press("Enter")
         places = [row["place"] for row in wrong if (row["expected"], row["found"]) == pair]

@@ -20,7 +20,7 @@ from tests.support.commands import Run, read_rows, refusal, short, succeed, trai
 from tests.support.tiny import SAMPLES, tiny
 from tests.support.topics import TOPICS, encoder, rows_of
 
-STATIC = ("model=static", "model.pair_rows=64", "baselines=false")
+STATIC = ("model=static", "model.pair_weights=256", "baselines=false")
 
 
 def lines(name, rows):

@@ -23,7 +23,7 @@ from playwright.sync_api import expect
 
 import nlpexp
 from nlpexp.serving.inputs import Limits
-from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, page_at
+from tests.support.browser import PHONE, broken_words, chromium, is_too_wide, out_of_keyboards_reach, page_at
 from tests.support.cases import CASES
 from tests.support.commands import train, write
 from tests.support.generation import ANSWERS, learned
@@ -180,6 +180,7 @@ def test_every_task_shows_its_answer_on_a_phone(browser):
         ask(page, *TEXTS)
         entities = [one for row in model("tagging").predict(TEXTS) for one in row["entities"]]
         assert page.locator("mark").all_text_contents() == [one["text"] + one["type"] for one in entities] != []
+        assert out_of_keyboards_reach(page) == []
         choose("knowledge")
         ask(page, "Some pizza")
         assert page.locator("mark").all_text_contents() == ["pizzadish"]

@@ -58,3 +58,12 @@ def seconds_of_work(page):
 
 def is_too_wide(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def out_of_keyboards_reach(page):
+    """The controls on show that Tab never comes to, or comes to without a mark."""
+    controls = page.locator(":is(a[href], button, input, select, textarea, summary):visible:not([tabindex='-1'])")
+    for _ in range(2 * controls.count() + 10):  # from wherever the focus is, once round
+        page.keyboard.press("Tab")
+        page.evaluate("(one => one.isReached ||= getComputedStyle(one).outlineStyle != 'none')(document.activeElement)")
+    return controls.evaluate_all("all => all.filter(one => !one.isReached).map(one => one.outerHTML)")

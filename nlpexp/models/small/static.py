@@ -1,6 +1,6 @@
 """A classifier without a transformer, in transformers' form, so that it is saved and loaded as any other.
 
-A text's vector is the sum of its tokens' rows, at unit length. Beside it stands the mean of a narrow row for each pair
+A text's vector is the sum of its tokens' rows, at unit length. Beside it stands the sum of a narrow row for each pair
 of neighbours, found by a hash, which is all that the model knows of word order.
 """
 
@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 PAIR_FACTOR = 1_000_003  # a prime above any token's id
-GAIN = 8.0  # on a vector of unit length, for the head
+GAIN, PAIR_GAIN = 8.0, 0.5  # most pairs are met only once, and would be learned by heart
+WIDEST_PAIR = 16
 
 
 class StaticConfig(transformers.PreTrainedConfig):
@@ -21,8 +22,7 @@ class StaticConfig(transformers.PreTrainedConfig):
 
     vocab_size: int = 2
     hidden_size: int = 2
-    pair_rows: int = 1
-    pair_size: int = 16
+    pair_weights: int = WIDEST_PAIR
     dropout: float = 0.1
     pad_token_id: int | None = 0
 
@@ -31,7 +31,9 @@ class Tables(nn.Module):
     def __init__(self, config: StaticConfig) -> None:
         super().__init__()
         self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.pairs = nn.Embedding(config.pair_rows, config.pair_size)
+        # Few labels need few numbers for a pair, which leaves more rows, and so fewer pairs that share one.
+        width = min(WIDEST_PAIR, config.num_labels)
+        self.pairs = nn.Embedding(max(1, config.pair_weights // width), width)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         """[texts, length] to [texts, width]"""
@@ -39,7 +41,7 @@ class Tables(nn.Module):
         words = F.normalize((self.tokens(ids) * real).sum(1), dim=1)
         hashes = (ids[:, :-1] * PAIR_FACTOR + ids[:, 1:]) % self.pairs.num_embeddings
         pairs = (self.pairs(hashes) * real[:, 1:]).sum(1) / real.sum(1).sqrt()
-        return torch.cat([GAIN * words, pairs], 1)
+        return torch.cat([GAIN * words, PAIR_GAIN * pairs], 1)
 
 
 class StaticForSequenceClassification(transformers.PreTrainedModel):
@@ -50,7 +52,7 @@ class StaticForSequenceClassification(transformers.PreTrainedModel):
         super().__init__(config)
         self.tables = Tables(config)
         self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(config.hidden_size + config.pair_size, config.num_labels)
+        self.classifier = nn.Linear(config.hidden_size + self.tables.pairs.embedding_dim, config.num_labels)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:

@@ -19,7 +19,7 @@ from nlpexp.models.small.static import StaticConfig
 log = logging.getLogger(__name__)
 
 BATCH = 512
-LENGTH = 5.0  # of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks
+LENGTH = 4.0  # of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks
 RARE = 1e-4  # the frequency at which a token counts half, as in Arora et al. (2017)
 
 
@@ -28,8 +28,8 @@ class Static(Pretrained):
     """`name` is the encoder, best a sentence encoder. The saved model does not need it."""
 
     width: PositiveInt = 112
-    pair_rows: PositiveInt = 65536
-    """That the pairs of neighbouring tokens are hashed into."""
+    pair_weights: PositiveInt = 2**20
+    """In the table that the pairs of neighbouring tokens are hashed into."""
 
     def __post_init__(self) -> None:
         for key in (key for key in ("layers", "load_in_bits", "config_overrides") if getattr(self, key)):
@@ -43,7 +43,7 @@ class Static(Pretrained):
     def config(self) -> Any:
         if self.parent or not self.encoder.is_text_encoder:
             raise ConfigError(f"model=static is made from a text encoder's checkpoint, which {self.name} is not.")
-        sizes = {"hidden_size": min(self.width, self.encoder.config.hidden_size), "pair_rows": self.pair_rows}
+        sizes = {"hidden_size": min(self.width, self.encoder.config.hidden_size), "pair_weights": self.pair_weights}
         noise = {} if self.dropout is None else {"dropout": float(self.dropout)}
         return StaticConfig(vocab_size=len(self.encoder.tokenizer), pad_token_id=self.encoder.pad_id, **sizes, **noise)
 

@@ -21,7 +21,7 @@ COPIES, LESSONS = "task.noisy_copies", "lessons"
 MOST_ROWS = 100_000  # of train, and as many of the pool
 MOST_COPIES = 8
 TOKENS, STATIC_TOKENS = 500_000, 1_000_000  # that the copies of all texts may have together
-STATIC_PASSES = 4  # a table meets each word only where it occurs, and a pass costs little
+STATIC_PASSES = 3  # a table meets each word only where it occurs, and a pass costs little
 
 DROPPED, SWAPPED = 0.1, 0.2  # of a copy's words
 CROPPED = 0.25  # of the copies
