@@ -25,6 +25,7 @@ from tests.support.cases import CASES
 from tests.support.commands import read_rows, refusal, succeed, train, write
 from tests.support.generation import learned
 from tests.support.reports import reviewed, written_run, wrong_at
+from tests.support.tiny import SAMPLES
 
 LONG = "billing_and_payment_problems_with_foreign_cards_"
 ODD = "</script><img src=x onerror=alert(1)> 我的包裹 طردي"
@@ -122,6 +123,17 @@ def test_every_task_shows_its_worst_rows_with_file_and_line(browser, task):
     with page_of(browser, "run") as page:
         assert (places := column(page, ".rows", "Place")) and all(re.fullmatch(r"\w+\.\w+:\d+", x) for x in places)
         assert fits_a_phone(page)
+
+
+@slow
+def test_a_confusion_in_arabic_points_from_what_was_said(browser):
+    clip = {"audio": str(SAMPLES / "speech/clips/dev-01.ogg"), "text": "طردي"}
+    train(*CASES["speech"].overrides(f"dataset.test={write('said.jsonl', [clip])}"))
+    with page_of(browser, "run") as page:
+        said, written = page.locator(".confusions th", has_text="طردي").locator("bdi").all()
+        assert said.inner_text() == "طردي"
+        assert said.evaluate("one => getComputedStyle(one.parentNode).direction") == "ltr"
+        assert said.bounding_box()["x"] < written.bounding_box()["x"] + written.bounding_box()["width"]
 
 
 @slow
