@@ -1,0 +1,3 @@
+defaults: [pretrained, _self_]
+
+name: distilbert/distilgpt2
