@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 import nlpexp
 from nlpexp.inference.export.one_file import libraries_of
 from nlpexp.models.small import vocabulary
+from tests.support.cases import first_quick
 from tests.support.commands import read_rows, refusal, short, succeed, train, write
 from tests.support.examples import assert_example_equals_predict
 from tests.support.tiny import tiny, word_pieces
@@ -27,7 +28,7 @@ def inputs():
     return write("inputs.txt", "".join(row["text"] + "\n" for row in rows_of(2, 3)) + "?\n你好 Zzyzx\n")
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "modernbert", "distilbert"])
+@pytest.mark.parametrize("architecture", first_quick(["modernbert", "roberta", "distilbert"]))
 def test_a_model_of_fewer_layers_exports_without_the_others(architecture):
     train(f"model.name={tiny(architecture)}", "model.layers=1", "export=hf")
     assert transformers.AutoConfig.from_pretrained("run/export/hf").num_hidden_layers == 1
@@ -37,7 +38,7 @@ def test_a_model_of_fewer_layers_exports_without_the_others(architecture):
     assert layers == {"0"}
 
 
-@pytest.mark.parametrize("adapter", ["lora", "full"])
+@pytest.mark.parametrize("adapter", first_quick(["lora", "full"]))
 def test_a_trimmed_model_answers_as_the_whole_one(adapter, monkeypatch):
     monkeypatch.setattr(vocabulary, "MORE_TOKENS", 5)
     data = ("task=classification", f"model.name={encoder()}", own("train", rows_of(4, 0)), "dataset.dev_share=0")

@@ -16,6 +16,7 @@ from nlpexp.config.plan import Plan
 from nlpexp.runs.teaching import lessons
 from nlpexp.runs.teaching.teacher import Teacher
 from nlpexp.training.loop import Loop
+from tests.support.cases import first_quick
 from tests.support.commands import Run, read_rows, refusal, short, succeed, train
 from tests.support.tiny import SAMPLES, tiny
 from tests.support.topics import TOPICS, encoder, rows_of
@@ -70,6 +71,7 @@ def test_the_teacher_gives_the_task_the_data_and_a_trade(teacher):
     assert "texts a second" in Path("student/report.html").read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_student_learns_from_a_pool_alone_and_from_the_labels_that_train_lacks(teacher):
     pool, test = texts("pool.jsonl", rows_of(10, 5)), lines("test.jsonl", rows_of(10, 6))
     common = (f"teacher={teacher}", f"dataset.unlabelled={pool}", f"dataset.test={test}", "trainer.max_steps=40")
@@ -93,6 +95,7 @@ def test_a_fold_hears_no_answer_for_the_rows_that_it_leaves_out():
     assert [example["record"] for example in taught.beside(["a", "a", "name"]).examples] == [0, 2, 9]
 
 
+@pytest.mark.exhaustive
 def test_answers_are_cached_and_another_teacher_is_another_run(teacher, monkeypatch):
     shutil.copytree(teacher, "teacher")
     first = student("teacher=teacher", "trainer.max_steps=3")
@@ -106,6 +109,7 @@ def test_answers_are_cached_and_another_teacher_is_another_run(teacher, monkeypa
     assert "teacher data has changed" in refusal("train", *arguments)
 
 
+@pytest.mark.exhaustive
 def test_the_length_follows_the_lessons(teacher):
     succeed("check", f"teacher={teacher}", f"model.name={encoder()}", "task.noisy_copies=200", "output=report.json")
     plan = {entry["key"]: entry["value"] for entry in json.loads(Path("report.json").read_text())["plan"]}
@@ -113,12 +117,14 @@ def test_the_length_follows_the_lessons(teacher):
     assert plan["trainer.max_steps"] > 100
 
 
+@pytest.mark.exhaustive
 def test_a_stage_can_teach(teacher):
     data = f"dataset.train={teacher.parent / 'train.jsonl'} dataset.test={teacher.parent / 'test.jsonl'}"
     stage = f"+stages.big=task=classification model.name={encoder()} trainer.max_steps=1 dataset.dev_share=0 {data}"
     assert student(stage, "teacher=stage:big", "trainer.max_steps=30").metrics["test"]["accuracy"] == 1
 
 
+@pytest.mark.exhaustive
 def test_an_export_teaches_and_so_does_a_ready_made_model(teacher):
     succeed("export", f"run={teacher}", "format=hf", "output=plain")
     data = (f"dataset.train={lines('new.jsonl', rows_of(3, 9))}", "dataset.dev_share=0", "trainer.max_steps=2")
@@ -129,6 +135,7 @@ def test_an_export_teaches_and_so_does_a_ready_made_model(teacher):
 
 
 @pytest.mark.parametrize("problem", ["multi_label", "regression"])
+@pytest.mark.exhaustive
 def test_other_problems_are_taught_too(problem):
     names = list(TOPICS)
 
@@ -142,7 +149,7 @@ def test_other_problems_are_taught_too(problem):
     assert guesses[-1] < 0.6 * guesses[0]
 
 
-@pytest.mark.parametrize("cut", ["words", "characters"])
+@pytest.mark.parametrize("cut", first_quick(["characters", "words"]))
 def test_a_tagger_teaches_across_tokenizers_and_cuts(tagger, cut):
     """The student's own rows are all O but one, so what it finds, it has from the teacher."""
     sentences = [block.split()[::2] for block in (SAMPLES / "tagging/train.txt").read_text().split("\n\n")[:12]]
@@ -189,6 +196,7 @@ def test_noisy_copies_keep_the_shapes_of_words():
     assert copies == list(lessons.noisy_copies(given, 4))
 
 
+@pytest.mark.exhaustive
 def test_a_student_that_is_stopped_ends_with_the_same_weights(teacher, monkeypatch):
     common = (f"teacher={teacher}", "trainer.max_steps=6", "trainer.checkpoint_every=2")
     whole, update = student(*common, folder="whole"), Loop._update
