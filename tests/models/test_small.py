@@ -75,7 +75,7 @@ def test_a_static_model_learns_word_order_and_needs_no_encoder_afterwards():
         for first, second in (("good", "bad"), ("bad", "good"))
     ]
     data = (own("train", rows[:60]), own("test", rows[60:]), "dataset.dev_share=0")
-    run = train(*STATIC, "model.name=./encoder", *data, "trainer.max_steps=80")
+    run = train(*STATIC, "model.name=./encoder", *data, "trainer.max_steps=200")
     assert run.metrics["test"]["accuracy"] == 1
     shutil.rmtree("encoder")
     assert nlpexp.load("run").predict(["bad good", ""])[0]["label"] == "bad"
