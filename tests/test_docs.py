@@ -28,6 +28,7 @@ COPIES = {
         *(f"data/{folder}/{name}.txt" for folder in ("conll2003", "cmedqaner") for name in ("train", "dev", "test")),
     ],
     "classification/train.tsv": [
+        "first_200.tsv",
         "data/sst2/train.tsv",
         "data/sst2/dev.tsv",
         *(f"data/{n}" for n in ("clue_tnews/train.json", "clue_tnews/dev.json")),

@@ -76,7 +76,7 @@ def test_from_git_every_task_trains_and_a_missing_extra_is_named(programs):
     nlpexp("report", "sweep=tagging")
     assert 'pip install "fastapi>=' in nlpexp("serve", "runs=[tagging]", status=2)
     assert 'pip install "onnx>=' in nlpexp("export", "run=tagging", "format=onnx", status=2)
-    assert list(programs.parent.glob("lib/*/site-packages/nlpexp/serving/page.html"))
+    assert list(programs.parent.glob("lib/*/site-packages/nlpexp/serving/page/page.html"))
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
