@@ -63,6 +63,8 @@ class Fitter:
     world: World
     make_engine: EngineFactory
     dtype: torch.dtype
+    has_guessed: bool = False
+    """Whether unlabelled texts or a teacher have had any effect, on the run or on a fold."""
     _cached_groups: Weights = field(default_factory=dict)
     """Of the run's own layer cache, so that its folds find the same states there."""
 
@@ -96,6 +98,7 @@ class Fitter:
         is_due = prepared.folds or prepared.unlabelled or not progress.step
         is_started = is_due and start(prepared, model, world, self.dtype)
         guesses = guesses or guess(prepared, model, world, self.dtype)
+        self.has_guessed |= bool(guesses.examples or guesses.start or guesses.state)
         if settings.compile and not home:  # a fold is too short to repay it
             compile_layers(model.backbone)
         if is_started and not stored and prepared.settings.derives_length:

@@ -63,9 +63,9 @@ def train(
             stack.callback(observer.close)
         if prepared.settings.deterministic:
             stack.enter_context(deterministic_kernels())
-        placement, crossed = _fit_and_save(prepared, folder, world, make_engine, observers)
+        placement, crossed, has_guessed = _fit_and_save(prepared, folder, world, make_engine, observers)
         release()  # the engine's memory, before the saved model takes its own
-        if prepared.unlabelled and prepared.baselines and (crossed or len(prepared.splits) > 1):
+        if prepared.unlabelled and has_guessed and prepared.baselines and (crossed or len(prepared.splits) > 1):
             log.info("The same run without the unlabelled texts, as a baseline")
             with apart_from_the_log():
                 train(spec_without(spec), world, make_engine)
@@ -124,8 +124,8 @@ def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool)
 
 def _fit_and_save(
     prepared: Prepared, folder: RunFolder, world: World, make_engine: EngineFactory, observers: Sequence[Observer]
-) -> tuple[InferencePlacement, CrossFit | None]:
-    """Returns how the engine held the model, which is how it is scored, and what the folds predicted."""
+) -> tuple[InferencePlacement, CrossFit | None, bool]:
+    """Returns how the engine held the model, which is how it is scored, what the folds predicted, and `has_guessed`."""
     task = prepared.task
     is_resumed = world.on_main(lambda: has_checkpoints(folder.path))
     dtype = world.on_main(lambda: _precision(prepared, folder, world.device, resuming=is_resumed))
@@ -154,7 +154,7 @@ def _fit_and_save(
     world.on_main(
         lambda: folder.write_json(folder.summary, _summary(prepared, fitted.progress, fitted.trained) | remarks)
     )
-    return fitted.placement, crossed
+    return fitted.placement, crossed, fitter.has_guessed
 
 
 def _summary(prepared: Prepared, progress: Progress, trained: int) -> dict[str, Any]:

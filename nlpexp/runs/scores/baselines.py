@@ -77,7 +77,7 @@ class Contest:
                 if rows:
                     self._score(method, baseline, name, Predicted(run.records, rows), run, scores)
             if self.prepared.unlabelled:
-                theirs = Predicted(run.records, without.rows_without(self.folder.path, name))
+                theirs = Predicted(run.records, without.rows_without(self.folder.path, name, run.rows))
                 self._score(without.NAME, Baseline(None), name, theirs, run, scores)
 
         self.world.on_main(score_all)

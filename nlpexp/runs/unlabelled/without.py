@@ -25,7 +25,10 @@ def spec_without(spec: RunSpec) -> RunSpec:
     return replace(spec, config=config | {"run_dir": str(spec.folder / NAME)})
 
 
-def rows_without(run: Path, split: str) -> list[Prediction]:
+def rows_without(run: Path, split: str, own: list[Prediction]) -> list[Prediction]:
+    """A run that found no use for the texts is that run already, and has its `own` rows."""
+    if not (run / NAME).exists():
+        return own
     with (run / NAME / "predictions" / f"{split}.jsonl").open(encoding="utf-8", newline="\n") as lines:
         return list(map(json.loads, lines))
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-NEIGHBOURS, HOPS, FROM_NEIGHBOURS = 10, 2, 0.7
-SHARPNESS = 20.0  # the logit of a cosine of 1
+NEIGHBOURS, HOPS = 10, 2
 BLOCK = 1024  # texts whose cosines with all others are held at once
 # A text's cosine with its centre: as it is, and over its cosine with its neighbours. Topics and intents pass both.
 # Emotions do not, since their texts cluster by topic, and the centres would drift there.
@@ -31,13 +30,22 @@ class Method:
     """Of a class's guesses together, in labelled examples."""
     pull: float = 0
     """How fast a text's weight falls with its distance from the class's examples."""
-    is_balanced: bool = False
+    evenness: float = 0
+    """From 0 to 1: how far the classes are pressed towards equal shares of the texts."""
+    sharpness: float = 30
+    """The logit of a cosine of 1."""
+    from_neighbours: float = 0.5
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.evenness == 1
 
 
-FREE = Method(rounds=8, worth=4)
-CAREFUL = Method(rounds=3, worth=4, pull=4)
+FREE = Method(rounds=8, worth=4, sharpness=20, from_neighbours=0.7)
+"""Shows whether the texts cluster by class, and how evenly."""
+CAREFUL = Method(rounds=3, worth=2, pull=4, evenness=0.5)
 """A rare class keeps to the texts near its examples, and does not drift to a common one or to texts of no class."""
-BALANCED = Method(rounds=12, worth=8, is_balanced=True)
+BALANCED = Method(rounds=12, worth=8, evenness=1)
 
 
 @dataclass
@@ -82,15 +90,15 @@ class Cloud:
 
     def _cluster(self, sums: Tensor, method: Method, fading: Tensor | float) -> Spread:
         is_known = sums.any(1)  # a class may have no example and no name
-        centres, shifts = F.normalize(sums), is_known.float().log()
+        centres, shifts = F.normalize(sums), torch.zeros(len(sums))
         cosines = self.vectors @ centres.T
         nearness = (method.pull * (cosines - cosines.max(0).values)).exp()
         for _ in range(method.rounds):
-            logits = SHARPNESS * self.vectors @ centres.T
-            for _ in range(3 if method.is_balanced else 0):  # Sinkhorn's scaling
-                shifts = shifts - (logits + shifts).softmax(1).mean(0).clamp(min=1e-9).log()
-                shifts = shifts - shifts.max()
-            weights = self._smoothed((logits + shifts).softmax(1)).square() * nearness
+            logits = method.sharpness * self.vectors @ centres.T + is_known.float().log()
+            for _ in range(3 if method.evenness else 0):  # Sinkhorn's scaling
+                shares = len(sums) * (logits + shifts).softmax(1).mean(0)
+                shifts = method.evenness * (shifts - shares.clamp(min=1e-9).log())
+            weights = self._smoothed((logits + shifts).softmax(1), method.from_neighbours).square() * nearness
             if method.is_balanced:
                 weights = F.normalize(weights, p=1)
             else:  # a class's best text counts in full, unless even that is doubtful
@@ -100,8 +108,8 @@ class Cloud:
         trust = (weights * fading).sum(1).clamp(max=1) * (weights.max(1).values >= LEAST_WEIGHT)
         return Spread(self.origin, centres, F.normalize(weights, p=1), trust, method.is_balanced)
 
-    def _smoothed(self, own: Tensor) -> Tensor:
+    def _smoothed(self, own: Tensor, from_neighbours: float) -> Tensor:
         chances, starts = own, self._degrees.cumsum(0) - self._degrees
         for _ in range(HOPS):
-            chances = own.lerp(F.embedding_bag(self._neighbours, chances, starts, mode="mean"), FROM_NEIGHBOURS)
+            chances = own.lerp(F.embedding_bag(self._neighbours, chances, starts, mode="mean"), from_neighbours)
         return chances
