@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from nlpexp.data.rows import Header, Record, Table
 from nlpexp.data.sources import named_columns, open_files
 from nlpexp.data.spans import SpanRules
 from nlpexp.errors import ConfigError, DataError
+from nlpexp.inference.bulk import Bulk, are_plain_texts
 from nlpexp.inference.explanations import explaining, explanation
 from nlpexp.inference.export.onnx import OnnxModel
 from nlpexp.inference.extra_metrics import ExtraMetrics, score_labelled
@@ -87,6 +88,7 @@ class Predictor:
             self.inference = placement.inference(self.task, model, world, max_tokens)
         self.inference.budget_key = "max_tokens"
         self.run: Callable[[Batch], Any] = self.inference.run
+        self._bulk = Bulk.of(self.inference)
 
     @classmethod
     def on(cls, device: torch.device, saved: SavedModel, precision: Precision = "auto") -> "Predictor":
@@ -99,6 +101,12 @@ class Predictor:
         With `explain`, a classifier adds the words that weighed most, as `explanation`. Without `probabilities` its
         rows have only the label and its confidence.
         """
+        if self._bulk and not explain and are_plain_texts(inputs):
+            texts = list(map(str.strip, cast(list[str], inputs)))
+            with self._turn:
+                rows = self._bulk.rows(range(len(texts)), texts, probabilities=probabilities)
+            if all(rows):
+                return cast(list[Prediction], rows)
         parts = self.stream(self.tables_of(inputs), explain=explain, probabilities=probabilities)
         return [row for part in parts for row in part.rows]
 
@@ -207,10 +215,8 @@ class Predictor:
             elif self.pairs:
                 raise ConfigError(f"task={self.task.name} has no use for pairs=. Drop it.")
             self.task.inspect(chunk, findings)
-            part = Predicted.related(self.task, chunk, self.decode(chunk, findings, explain=explain))
-            for row in () if probabilities else part.rows:
-                if row.pop("probabilities", None) is None:
-                    raise ConfigError("This model's rows have no probabilities to leave out. Drop probabilities=false.")
+            rows = self.decode(chunk, findings, explain=explain, probabilities=probabilities)
+            part = Predicted.related(self.task, chunk, rows)
             if with_lines:
                 for record, row in zip(part.records, part.rows, strict=True):
                     file, _, line = record.place.rpartition(":")
@@ -219,14 +225,17 @@ class Predictor:
         _warn(findings)
 
     @library_settings
-    def decode(self, records: Sequence[Record], findings: Findings, *, explain: bool = False) -> list[Prediction]:
-        return finish(self.steps(records, findings, explain=explain))
+    def decode(
+        self, records: Sequence[Record], findings: Findings, *, explain: bool = False, probabilities: bool = True
+    ) -> list[Prediction]:
+        return finish(self.steps(records, findings, explain=explain, probabilities=probabilities))
 
     def steps(
-        self, records: Sequence[Record], findings: Findings, *, explain: bool = False
+        self, records: Sequence[Record], findings: Findings, *, explain: bool = False, probabilities: bool = True
     ) -> Generator[None, None, list[Prediction]]:
         """The same, pausing after encoding and after each micro-batch."""
-        steps = self._steps(records, findings, explain)
+        way = self._in_bulk if self._bulk and not (explain or self.inference.note) else self._by_examples
+        steps = way(records, findings, explain, probabilities)
         while True:
             with self._turn:
                 try:
@@ -235,8 +244,17 @@ class Predictor:
                     return end.value
             yield
 
-    def _steps(
-        self, records: Sequence[Record], findings: Findings, explain: bool
+    def _in_bulk(
+        self, records: Sequence[Record], findings: Findings, explain: bool, probabilities: bool
+    ) -> Generator[None, None, list[Prediction]]:
+        ids, texts = [record.id for record in records], list(map(self.task.input_text, records))
+        rows = cast(Bulk, self._bulk).rows(ids, texts, probabilities=probabilities)
+        left = [record for record, row in zip(records, rows, strict=True) if row is None]
+        others = iter((yield from self._by_examples(left, findings, explain, probabilities)) if left else ())
+        return [row or next(others) for row in rows]
+
+    def _by_examples(
+        self, records: Sequence[Record], findings: Findings, explain: bool, probabilities: bool
     ) -> Generator[None, None, list[Prediction]]:
         rows = []
         for some, examples in self.encode(records, findings):
@@ -244,6 +262,9 @@ class Predictor:
             rows += yield from self.inference.steps(some, examples)
         for record, row in zip(records, rows, strict=True) if explain else ():
             row |= yield from explanation(self.inference, record)
+        for row in () if probabilities else rows:
+            if row.pop("probabilities", None) is None:
+                raise ConfigError("This model's rows have no probabilities to leave out. Drop probabilities=false.")
         return rows
 
     def encode(self, records: Sequence[Record], findings: Findings) -> Iterator[tuple[Sequence[Record], Examples]]:

@@ -32,7 +32,8 @@ from nlpexp.models.choosing.candidates import Needs, Probe
 from nlpexp.models.inserts.base import Extension
 from nlpexp.models.pretrained import Head, Pretrained
 from nlpexp.models.profile import ModelProfile
-from nlpexp.tasks.shapes import Baseline, Batch, BatchRng, Prediction, R, Review, Scores, TaskModel
+from nlpexp.models.small.backbone import StaticBackbone
+from nlpexp.tasks.shapes import Baseline, Batch, BatchRng, PlainTexts, Prediction, R, Review, Scores, TaskModel
 
 __all__ = ["Batch", "Task", "TaskModel"]
 
@@ -234,7 +235,8 @@ class Task(Generic[R], metaclass=ABCMeta):
 
     def make_backbone(self, model: Any, missing: set[str]) -> Backbone:
         """Around the Hugging Face model. `missing` names the weights that the checkpoint lacks."""
-        return Backbone(model, self.pretrained, self.backbone_kind()[0], missing)
+        kind = StaticBackbone if self.pretrained.is_static else Backbone
+        return kind(model, self.pretrained, self.backbone_kind()[0], missing)
 
     def extension(self) -> Extension | None:
         """What a run that has this one as its `model.name` gets beside the Hugging Face model."""
@@ -321,6 +323,10 @@ class Task(Generic[R], metaclass=ABCMeta):
     def decode_each(self, records: Sequence[R], outputs: Sequence[Sequence[Any]]) -> list[Prediction]:
         """`decode` for a batch of records, where that is faster."""
         return list(map(self.decode, records, outputs))
+
+    def plain_texts(self) -> PlainTexts | None:
+        """Where the model costs less than encoding a record does, and `input_text` is all that it reads."""
+        return None
 
     def layouts(self) -> dict[str, Callable[[Sequence[R], Sequence[Prediction]], str]]:
         """Other ways than a row for each input in which `predict` can write its file."""

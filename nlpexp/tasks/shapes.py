@@ -102,6 +102,19 @@ class Doubt:
 
 
 @dataclass
+class PlainTexts:
+    """How a task answers a text that has no record. Its model takes `tokens` alone."""
+
+    before: Sequence[int]
+    """Token ids."""
+    after: Sequence[int]
+    room: int
+    """For the text's own tokens."""
+    rows: Callable[[np.ndarray, bool], list[Prediction]]
+    """From a batch's outputs, and whether the rows should have `probabilities`."""
+
+
+@dataclass
 class Guesses:
     """What a task makes of unlabelled examples before the first update."""
 

@@ -94,7 +94,7 @@ def as_model(network: Any) -> Model:
 
 
 def static_model() -> Model:
-    """A static model is two tables and a linear layer, which NumPy alone can run."""
+    """A static model is two tables and two linear layers, which NumPy alone can run."""
     stored = (HERE / "model.safetensors").read_bytes()
     start = 8 + int.from_bytes(stored[:8], "little")  # after the header, which gives each array's place and shape
     weights = {
@@ -106,9 +106,10 @@ def static_model() -> Model:
     def run(inputs: dict[str, Any]) -> list[np.ndarray]:
         ids, rows = inputs["input_ids"], weights["tables.pairs.weight"]
         words = weights["tables.tokens.weight"][ids].sum(0)
-        pairs = rows[(ids[:-1] * PAIR_FACTOR + ids[1:]) % len(rows)].sum(0) / len(ids) ** 0.5
+        pairs = rows[(ids[:-1] * PAIR_FACTOR + ids[1:]) % len(rows)].sum(0) / (len(ids) * rows.shape[1]) ** 0.5
         vector = np.concatenate([GAIN * words / max(float(np.linalg.norm(words)), 1e-12), PAIR_GAIN * pairs])
-        return [(weights["classifier.weight"] @ vector + weights["classifier.bias"])[None]]
+        hidden = np.maximum(weights["tables.hidden.weight"] @ vector + weights["tables.hidden.bias"], 0)
+        return [(weights["classifier.weight"] @ np.concatenate([vector, hidden]) + weights["classifier.bias"])[None]]
 
     return run
 

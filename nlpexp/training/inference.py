@@ -35,7 +35,7 @@ def finish(steps: Generator[None, None, T], between: Callable[[], None] = lambda
         between()
 
 
-def _require_numbers(outputs: Any) -> None:
+def require_numbers(outputs: Any) -> None:
     """Of a tensor, or of those in a container. A logit of -inf only rules a label out."""
     if isinstance(outputs, torch.Tensor):
         if outputs.is_floating_point() and not (outputs < torch.inf).all():
@@ -43,12 +43,12 @@ def _require_numbers(outputs: Any) -> None:
                 "The model's output is not finite, so its training has diverged. Train with a lower optimizer.lr."
             )
     elif isinstance(outputs, dict):
-        _require_numbers(tuple(outputs.values()))
+        require_numbers(tuple(outputs.values()))
     elif is_dataclass(outputs):
-        _require_numbers(tuple(getattr(outputs, field.name) for field in fields(outputs)))
+        require_numbers(tuple(getattr(outputs, field.name) for field in fields(outputs)))
     elif isinstance(outputs, tuple):
         for part in outputs:
-            _require_numbers(part)
+            require_numbers(part)
 
 
 @dataclass
@@ -147,7 +147,7 @@ class Inference:
         chosen = examples.take(indices)
         try:
             outputs = self.run(self.task.collate(chosen, None))
-            _require_numbers(outputs)
+            require_numbers(outputs)
             return dict(zip(indices, self.task.split(chosen, outputs), strict=True))
         except RuntimeError as error:
             if not is_out_of_memory(error):

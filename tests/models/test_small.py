@@ -1,16 +1,20 @@
 """Fewer layers, a trimmed vocabulary, and a static table."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import transformers
 from safetensors.torch import load_file
 
 import nlpexp
+from nlpexp.errors import DataError
 from nlpexp.inference.export.one_file import libraries_of
-from nlpexp.models.small import vocabulary
+from nlpexp.models.small import vocabulary, words
+from nlpexp.tasks.frame import pieces_of
 from tests.support.cases import first_quick
 from tests.support.commands import read_rows, refusal, short, succeed, train, write
 from tests.support.examples import assert_example_equals_predict
@@ -82,6 +86,42 @@ def test_a_static_model_learns_word_order_and_needs_no_encoder_afterwards():
     succeed("export", "run=run", "format=hf", "output=plain")
     assert libraries_of(Path("plain/example.py").read_text()) == ["numpy", "tokenizers"]
     assert_example_equals_predict("plain", inputs(), "run")
+
+
+@pytest.mark.parametrize("several", first_quick([False, True]))
+def test_texts_in_bulk_get_the_rows_of_single_records(several):
+    rows = [row | {"label": [row["label"], "any"]} if several else row for row in rows_of(4, 0)]
+    settings = ("dataset.dev_share=0", "trainer.max_steps=20", "task.max_length=24", "baselines=false")
+    train(*STATIC, f"model.name={encoder()}", own("train", rows), *settings)
+    quick, usual = nlpexp.load("run", precision="fp32"), nlpexp.load("run", precision="fp32")
+    assert quick._bulk
+    usual._bulk = None
+    plain = [row["text"] for row in rows_of(2, 3)] + [" Good,\tmorning\r\n", "你好 Zzyzx [SEP]"]
+    for texts in (plain, ["", *plain, "good morning " * 40, "\u200b"]):
+        for probabilities in (True, False):
+            found, expected = (model.predict(texts, probabilities=probabilities) for model in (quick, usual))
+            for one, other in zip(found, expected, strict=True):
+                assert list(one) == list(other)
+                assert (one["id"], one["label"]) == (other["id"], other["label"])
+                assert one["confidence"] == pytest.approx(other["confidence"], abs=2e-4)
+    with pytest.raises(DataError, match="input:1"):
+        quick.predict(["good", "half \ud800"])
+
+
+def test_words_that_are_cut_alone_give_the_tokens_of_their_text(monkeypatch):
+    monkeypatch.setattr(words, "KEPT_CHARACTERS", 200)
+    entries = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁good", "ing", *"goodmrniä,你", "<mask>"]
+    unigram = transformers.XLMRobertaTokenizer(vocab=[(token, -1.0) for token in entries])
+    parts, rng = ["good", "Morning", "ä", "a\u0308", ",", "你好", "[SEP]", "</s>", *"   \t\n\xa0\0"], random.Random(0)
+    for tokenizer in (transformers.AutoTokenizer.from_pretrained(encoder()), unigram):
+        assert words.cuts_by_word(tokenizer)
+        cache = words.WordCache(tokenizer, [7], [8, 9])
+        for _ in range(30):
+            texts = ["".join(rng.choices(parts, k=rng.randrange(9))) for _ in range(rng.randint(1, 6))]
+            ids, lengths = cache.cut(texts)
+            found = [part.tolist() for part in np.split(ids, lengths.cumsum()[:-1])]
+            assert found == [[7, *pieces, 8, 9] for pieces in pieces_of(tokenizer, texts)]
+    assert not words.cuts_by_word(transformers.AutoTokenizer.from_pretrained(tiny("roberta")))
 
 
 @pytest.mark.exhaustive

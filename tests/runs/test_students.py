@@ -110,6 +110,14 @@ def test_answers_are_cached_and_another_teacher_is_another_run(teacher, monkeypa
 
 
 @pytest.mark.exhaustive
+def test_a_teacher_takes_the_case_of_the_students_labels(teacher):
+    train, test = ([row | {"label": row["label"].upper()} for row in rows_of(3, seed)] for seed in (8, 9))
+    data = (f"dataset.train={lines('a.jsonl', train)}", f"dataset.test={lines('b.jsonl', test)}", "dataset.dev_share=0")
+    student(f"teacher={teacher}", *data, "trainer.max_steps=2")
+    assert nlpexp.load("student").task.labels == sorted(map(str.upper, TOPICS))
+    assert summary("student")["trade"]["teacher"]["score"] == nlpexp.load(teacher).evaluate(rows_of(3, 9))["accuracy"]
+
+
 def test_the_length_follows_the_lessons(teacher):
     succeed("check", f"teacher={teacher}", f"model.name={encoder()}", "task.noisy_copies=200", "output=report.json")
     plan = {entry["key"]: entry["value"] for entry in json.loads(Path("report.json").read_text())["plan"]}

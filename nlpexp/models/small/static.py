@@ -1,20 +1,25 @@
 """A classifier without a transformer, in transformers' form, so that it is saved and loaded as any other.
 
 A text's vector is the sum of its tokens' rows, at unit length. Beside it stands the sum of a narrow row for each pair
-of neighbours, found by a hash, which is all that the model knows of word order.
+of neighbours, found by a hash, which is all that the model knows of word order. The head reads both, and a hidden layer
+on them, with which one word can change what another means.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_outputs import SequenceClassifierOutput
 
+from nlpexp.models.tokens import moved
+
 PAIR_FACTOR = 1_000_003  # a prime above any token's id
-GAIN, PAIR_GAIN = 8.0, 0.5  # most pairs are met only once, and would be learned by heart
+GAIN, PAIR_GAIN = 8.0, 2.0  # the second is divided by the root of a pair's width
 WIDEST_PAIR = 16
+PAIR_DROPOUT = 2.5  # times the usual; most pairs are met only once, and would be learned by heart
 
 
 class StaticConfig(transformers.PreTrainedConfig):
@@ -22,6 +27,7 @@ class StaticConfig(transformers.PreTrainedConfig):
 
     vocab_size: int = 2
     hidden_size: int = 2
+    intermediate_size: int = 128
     pair_weights: int = WIDEST_PAIR
     dropout: float = 0.1
     pad_token_id: int | None = 0
@@ -30,18 +36,29 @@ class StaticConfig(transformers.PreTrainedConfig):
 class Tables(nn.Module):
     def __init__(self, config: StaticConfig) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.tokens = nn.EmbeddingBag(config.vocab_size, config.hidden_size, mode="sum")
         # Few labels need few numbers for a pair, which leaves more rows, and so fewer pairs that share one.
         width = min(WIDEST_PAIR, config.num_labels)
-        self.pairs = nn.Embedding(max(1, config.pair_weights // width), width)
+        self.pairs = nn.EmbeddingBag(max(1, config.pair_weights // width), width, mode="sum")
+        self.pair_dropout = nn.Dropout(min(PAIR_DROPOUT * config.dropout, 1))
+        self.hidden = nn.Linear(config.hidden_size + width, config.intermediate_size)
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        """[texts, length] to [texts, width]"""
-        real = mask[..., None].float()
-        words = F.normalize((self.tokens(ids) * real).sum(1), dim=1)
-        hashes = (ids[:, :-1] * PAIR_FACTOR + ids[:, 1:]) % self.pairs.num_embeddings
-        pairs = (self.pairs(hashes) * real[:, 1:]).sum(1) / real.sum(1).sqrt()
-        return torch.cat([GAIN * words, PAIR_GAIN * pairs], 1)
+    def forward(self, ids: Tensor, mask: Tensor | None, lengths: np.ndarray | None) -> Tensor:
+        """[texts, features], from [tokens] ids and the texts' `lengths`, or else from [texts, length] and a `mask`."""
+        hashes = (ids[..., :-1] * PAIR_FACTOR + ids[..., 1:]) % self.pairs.num_embeddings
+        if mask is not None:  # for an exported graph, in which a bag would become a loop over the texts
+            real = mask[..., None].float()
+            words = (F.embedding(ids, self.tokens.weight) * real).sum(1)
+            pairs, counts = (F.embedding(hashes, self.pairs.weight) * real[:, 1:]).sum(1), real.sum(1)
+        else:
+            counts = moved(torch.from_numpy(lengths), ids.device)[:, None]
+            starts = (counts.cumsum(0) - counts).flatten()
+            is_inside = self.pairs.weight.new_ones(len(ids)).index_fill(0, starts, 0)  # a pair lies within one text
+            words = self.tokens(ids, starts)
+            pairs = self.pairs(F.pad(hashes, (1, 0)), starts, self.pair_dropout(is_inside))
+        sums = [GAIN * F.normalize(words.float(), dim=1), PAIR_GAIN * pairs / (counts * pairs.shape[1]).sqrt()]
+        features = torch.cat(sums, 1)
+        return torch.cat([features, self.hidden(features).relu()], 1)
 
 
 class StaticForSequenceClassification(transformers.PreTrainedModel):
@@ -52,7 +69,7 @@ class StaticForSequenceClassification(transformers.PreTrainedModel):
         super().__init__(config)
         self.tables = Tables(config)
         self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(config.hidden_size + self.tables.pairs.embedding_dim, config.num_labels)
+        self.classifier = nn.Linear(self.tables.hidden.in_features + config.intermediate_size, config.num_labels)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -61,8 +78,11 @@ class StaticForSequenceClassification(transformers.PreTrainedModel):
     def get_input_embeddings(self) -> nn.Module:
         return self.tables.tokens
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> SequenceClassifierOutput:
-        return SequenceClassifierOutput(logits=self.classifier(self.dropout(self.tables(input_ids, attention_mask))))
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, lengths: np.ndarray | None = None, **_: Any
+    ) -> SequenceClassifierOutput:
+        features = self.tables(input_ids, attention_mask, lengths)
+        return SequenceClassifierOutput(logits=self.classifier(self.dropout(features)))
 
 
 transformers.AutoConfig.register(StaticConfig.model_type, StaticConfig)

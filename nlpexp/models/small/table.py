@@ -19,7 +19,7 @@ from nlpexp.models.small.static import StaticConfig
 log = logging.getLogger(__name__)
 
 BATCH = 512
-LENGTH = 4.0  # of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks
+LENGTH = 8.0  # of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks
 RARE = 1e-4  # the frequency at which a token counts half, as in Arora et al. (2017)
 
 

@@ -33,34 +33,48 @@ def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str
 
 
 def rows_from(
-    logits: np.ndarray, space: LabelSpace, fit: Calibration, threshold: float | None, abstain_below: float | None
+    logits: np.ndarray,
+    space: LabelSpace,
+    fit: Calibration,
+    threshold: float | None,
+    abstain_below: float | None,
+    probabilities: bool = True,
 ) -> list[Prediction]:
     """The [records, labels] logits are at the temperature already. A `threshold` overrules those of dev."""
     if space.problem == "regression":
         return [{"label": round(value, 6)} for value in logits[:, 0].tolist()]
     if space.is_exclusive:
-        return _one_label(with_floor(logits, fit.floor), space, abstain_below)
-    return _several_labels(logits, space, threshold or fit.thresholds or 0.5)
-
-
-def _one_label(logits: np.ndarray, space: LabelSpace, abstain_below: float | None) -> list[Prediction]:
-    chances, rows = softmax(logits, 1).round(4), []
-    answers = zip(logits.argmax(1).tolist(), chances.max(1).tolist(), strict=True)
-    for (best, confidence), probabilities in zip(answers, _probabilities(logits, chances, space.names), strict=True):
-        row: Prediction = {"label": space.spellings[space.names[best]], "confidence": confidence}
-        if abstain_below is not None:
-            row |= {"guess": row["label"]} | ({"label": None} if confidence < abstain_below else {})
-        row["probabilities"] = probabilities
-        rows.append(row)
+        logits = with_floor(logits, fit.floor)
+        chances = softmax(logits, 1)
+        rows = _one_label(logits.argmax(1), chances, space, abstain_below)
+    else:
+        chances = expit(logits)
+        rows = _several_labels(chances, space, threshold or fit.thresholds or 0.5)
+    if probabilities:
+        for row, own in zip(rows, _probabilities(logits, chances.round(4), space.names), strict=True):
+            row["probabilities"] = own
     return rows
 
 
-def _several_labels(logits: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> list[Prediction]:
-    applies, chances, rows = expit(logits) >= thresholds, expit(logits).round(4), []
-    for index, probabilities in enumerate(_probabilities(logits, chances, space.names)):
-        chosen = np.flatnonzero(applies[index])
-        labels = [space.spellings[space.names[label]] for label in chosen.tolist()]
-        rows.append({"label": labels, "confidence": chances[index, chosen].tolist(), "probabilities": probabilities})
+def _one_label(
+    best: np.ndarray, chances: np.ndarray, space: LabelSpace, abstain_below: float | None
+) -> list[Prediction]:
+    names, spellings, confidences = space.names, space.spellings, chances[np.arange(len(best)), best].round(4)
+    rows: list[Prediction] = [
+        {"label": spellings[names[index]], "confidence": confidence}
+        for index, confidence in zip(best.tolist(), confidences.tolist(), strict=True)
+    ]
+    if abstain_below is not None:
+        for row in rows:
+            row |= {"guess": row["label"]} | ({"label": None} if row["confidence"] < abstain_below else {})
+    return rows
+
+
+def _several_labels(chances: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> list[Prediction]:
+    rows = []
+    for own, applies in zip(chances, chances >= thresholds, strict=True):
+        labels = [space.spellings[space.names[label]] for label in np.flatnonzero(applies).tolist()]
+        rows.append({"label": labels, "confidence": own[applies].round(4).tolist()})
     return rows
 
 

@@ -68,6 +68,15 @@ class LabelledTexts(LabelTask[Text, ClassifierHead]):
         options["checks_numbers"] = self.checks_numbers
         classes = self._new_classes() or (self.classes and self.earlier.labels) or None
         self.form = infer_form(train, findings, problem=self._given_problem(), classes=classes, **options)
+        if self.teacher:
+            self.teacher.spell_like({name for record in train for name in names_of(record)})
+
+    def spell_like(self, names: set[str]) -> None:
+        """As a teacher: its POSITIVE is the student's positive."""
+        alike = {name.casefold(): name for name in sorted(names)}
+        spelt = [name if name in names else alike.get(name.casefold(), name) for name in self.labels]
+        if spelt != self.labels and len(set(spelt)) == len(spelt) and not self.output_head.words:
+            self.load_state(self.state() | {"labels": spelt, "spellings": spelt})
 
     def shorthand(self, value: Any) -> dict[str, Any]:
         is_pair = isinstance(value, list | tuple) and len(value) == 2 and self.paired

@@ -48,15 +48,25 @@ class LossTerms:
     loss: Loss
     margin: float = 0
     """By how many logits the right class should lead."""
+    softening: float = 1
+    """The temperature at which a teacher's chances are learned (Hinton et al., 2015)."""
 
     @property
     def names(self) -> list[str]:
         return ["label", "margin"] if self.margin else ["label"]
 
+    def softened(self, chances: np.ndarray) -> np.ndarray:
+        if self.softening == 1:
+            return chances
+        return (roots := chances ** (1 / self.softening)) / roots.sum()
+
     def __call__(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
         if isinstance(targets, MixedTargets):
             real, is_one_class = len(targets.answers), targets.answers.ndim == 1
-            guess = targets.loss(logits) if is_one_class else self.loss(logits[real:], targets.chances)
+            if is_one_class:  # the factor keeps the gradients as large as without softening
+                guess = self.softening**2 * targets.loss(logits / self.softening)
+            else:
+                guess = self.loss(logits[real:], targets.chances)
             return self(logits[:real], targets.answers) | {GUESS: guess}
         terms = {"label": self.loss(logits, targets)}
         if self.margin:

@@ -29,6 +29,7 @@ OWN_POOLINGS = {
 }
 
 SENTENCE_ENCODER, NAMES_AS_EXAMPLES = "sentence_encoder", "label_names_as_examples"
+SOFTENING, LESSON_WEIGHT = "teacher_temperature", "teacher_weight"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,7 @@ class DataProfile:
     """Of the rows, those that are alone in their class. 0 where the user has listed the classes."""
     has_lists: bool = False
     has_graph: bool = False
+    has_teacher: bool = False
     descriptions: tuple[str, ...] = ()
     """Of those labels that have one."""
 
@@ -119,6 +121,9 @@ def plan_classification(
     elif margin and data.is_few_shot:
         reason = f"with a margin and at most {SMALL_PER_CLASS} rows a class, more epochs pay"
         plan.note("length_factor", (FEW_SHOT_LENGTH, reason))
+    if is_single and model.is_static and data.has_teacher:
+        plan.note(SOFTENING, (3, "the teacher's small chances tell a table how much each word weighs"))
+        plan.note(LESSON_WEIGHT, (3, "times that of the labels, which a table soon knows by heart"))
     if is_single and settings.calibrated:
         plan.choose("unknown_share", _unknown_share(data, setup))
     plan.choose("word_counts", _word_counts(data, model))

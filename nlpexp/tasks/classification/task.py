@@ -34,7 +34,7 @@ from nlpexp.tasks.classification.unlabelled import classes as given_classes
 from nlpexp.tasks.guesses import GUESS, MixedTargets, guessed, is_guessed
 from nlpexp.tasks.label_planning import AUTO
 from nlpexp.tasks.protocols import Explaining, Usage
-from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Guesses, Prediction
+from nlpexp.tasks.shapes import BatchRng, Doubt, Graph, Guesses, PlainTexts, Prediction
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +124,7 @@ class Classification(LabelledTexts, Explaining):
             lone_share=0 if self.classes else labels.lone_share(train),
             has_lists=self._has_lists,
             has_graph=self.has_graph,
+            has_teacher=bool(self.teacher),
             descriptions=tuple(filter(None, self._descriptions().values())),
         )
         return planning.plan_classification(self, data, model, earlier.output_head.setup if earlier else None)
@@ -192,7 +193,8 @@ class Classification(LabelledTexts, Explaining):
     def taught(self, records: Sequence[Text], answers: Sequence[Example]) -> Iterator[Example]:
         order, weight = list(map(self.teacher.labels.index, self.labels)), np.ones(1)
         for example in self.encode(records, Findings()):
-            yield guessed(example, answers[example["record"]]["chances"][order], weight)
+            chances = answers[example["record"]]["chances"][order]
+            yield guessed(example, self._terms().softened(chances), weight)
 
     def words_in(self, record: Text) -> list[str]:
         return [] if record.spans else WORD.findall(f" {record.text}")
@@ -214,7 +216,8 @@ class Classification(LabelledTexts, Explaining):
 
     def _terms(self) -> losses.LossTerms:
         margin = self.setting("margin")  # it stays auto in a saved model, which trains no more
-        return losses.LossTerms(self.loss, margin if self.space.is_exclusive and margin != AUTO else 0)
+        margin = margin if self.space.is_exclusive and margin != AUTO else 0
+        return losses.LossTerms(self.loss, margin, self.decided.get(planning.SOFTENING, 1))
 
     def collate(self, examples: Sequence[Example], batch_rng: BatchRng | None) -> Batch:
         real, guesses = [one for one in examples if not is_guessed(one)], list(filter(is_guessed, examples))
@@ -230,7 +233,8 @@ class Classification(LabelledTexts, Explaining):
         return Batch(inputs | {"targets": mixed}, counts | {GUESS: count})
 
     def term_weights(self) -> dict[str, float]:
-        return {"label": 0.0} if self._terms().margin else {}
+        weights = {GUESS: self.decided.get(planning.LESSON_WEIGHT)} if planning.LESSON_WEIGHT in self.decided else {}
+        return weights | ({"label": 0.0} if self._terms().margin else {})
 
     def build(self, backbone: Backbone) -> TaskModel:
         self._model_temperature = self.calibration.temperature
@@ -300,8 +304,20 @@ class Classification(LabelledTexts, Explaining):
         return logits
 
     def _rows(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
-        logits, threshold = self._logits(records, outputs), None if self.threshold == "auto" else self.threshold
-        return answers.rows_from(logits, self.space, self.calibration, threshold, self.abstain_below)
+        return self._rows_from(self._logits(records, outputs))
+
+    def _rows_from(self, logits: np.ndarray, probabilities: bool = True) -> list[Prediction]:
+        threshold = None if self.threshold == "auto" else self.threshold
+        return answers.rows_from(
+            logits.astype(np.float64), self.space, self.calibration, threshold, self.abstain_below, probabilities
+        )
+
+    def plain_texts(self) -> PlainTexts | None:
+        is_plain = type(self) is Classification and self.space.problem != "regression"
+        if not (self.pretrained.is_static and is_plain) or self.calibration.word_weight:
+            return None
+        ids = self.encoder.template.fill([[-1]])[0]
+        return PlainTexts(ids[: ids.index(-1)], ids[ids.index(-1) + 1 :], self.encoder.room, self._rows_from)
 
     def decode(self, record: Text, outputs: Sequence[np.ndarray]) -> Prediction:
         return self._rows([record], [outputs])[0]
