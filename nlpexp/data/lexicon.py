@@ -1,5 +1,6 @@
 """Names with their types, and what each token is told of those that it lies in."""
 
+import logging
 import unicodedata
 import zlib
 from collections import defaultdict
@@ -18,6 +19,8 @@ from nlpexp.data.lists import read_list
 from nlpexp.data.rows import Field
 from nlpexp.data.sources import find_files
 from nlpexp.errors import DataError
+
+log = logging.getLogger(__name__)
 
 KEY = "task.lexicon"
 LISTED, LEARNED = "listed:", "train:"
@@ -58,7 +61,11 @@ def read_names(pattern: str) -> dict[str, list[str]]:
             found[kind] |= {name, unicodedata.normalize("NFC", name)}  # as macOS may part an accent from its letter
     if not found:
         raise DataError(f"{KEY}={pattern} holds no name. Write one on each line.")
-    return _ordered(found)
+    spellings: dict[str, str] = {}
+    for kind in (ordered := _ordered(found)):
+        if (usual := spellings.setdefault(unicodedata.normalize("NFKC", kind).casefold().rstrip("."), kind)) != kind:
+            log.warning("%s has the types %r and %r. If they are one, spell them alike", pattern, usual, kind)
+    return ordered
 
 
 def names_of(graph: Graph) -> dict[str, list[str]]:

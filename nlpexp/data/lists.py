@@ -1,5 +1,6 @@
 """Lists that a setting names, such as a lexicon or hotwords: an entry on each line, or in each row of a table."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -13,7 +14,10 @@ from nlpexp.data.formats.grids import trimmed
 from nlpexp.data.rows import SAMPLE_ROWS, Field, Reading, Table, plain_name
 from nlpexp.errors import DataError
 
+log = logging.getLogger(__name__)
+
 COMMENTS = ("# ", "```")
+TITLE_AMONG = 20  # rows; among fewer, a lone name without a type is no surprise
 
 Entries = Iterator[tuple[str, list[str]]]
 """The cells of each, with its place."""
@@ -52,15 +56,24 @@ def _entries(path: Path, fields: Sequence[Field]) -> Entries:
 
 
 def _in_order(entries: Entries, fields: Sequence[Field]) -> Entries:
-    """Where no header helps: without a title above typed names, and with each name before its type."""
+    """Where no header helps: without a title above typed names or notes beside them, and each name before its type."""
     first = list(islice(entries, SAMPLE_ROWS))
     widths = [len(trimmed(cells)) for _, cells in first]
     if 0 in widths[:3] and set(widths[: (gap := widths.index(0))]) == {1} and set(widths[gap:]) == {0, 2}:
         first = first[gap:]
-    pairs = [cells for _, cells in first if trimmed(cells)]
-    if len(fields) == 2 and all(len(cells) == 2 for cells in pairs) and has_type_first(pairs):
-        return ((place, cells[::-1]) for place, cells in chain(first, entries))
-    return chain(first, entries)
+    elif len(widths) > TITLE_AMONG and widths[0] == 1 and 1 not in widths[1:] and max(widths) > 1:
+        place, cells = first.pop(0)
+        log.warning("%s: %r is the only row without a type, so it is read as a title", place, cells[0])
+    rows, entries = [cells for _, cells in first if trimmed(cells)], chain(first, entries)
+    if len(fields) != 2:
+        return entries
+    if all(len(cells) == 2 for cells in rows) and has_type_first(rows):
+        return ((place, cells[::-1]) for place, cells in entries)
+    has_notes = len(set(map(len, rows))) == 1 and any(trimmed(cells[2:]) for cells in rows)
+    if has_notes and has_type_first([cells[1::-1] for cells in rows]):
+        log.warning("%s: the first two columns are read as name and type, and the others are not", first[0][0])
+        return ((place, cells[:2]) for place, cells in entries)
+    return entries
 
 
 def _lines(file: Glimpse, fields: Sequence[Field]) -> Entries:

@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from string import ascii_lowercase
 
 import openpyxl
 import pytest
@@ -78,3 +79,16 @@ def test_a_lexicon_that_could_be_misread_is_refused(name, content, said):
 )
 def test_hotwords(name, content):
     assert read_hotwords(saved(name, content)) == ["Oslo", "Okafor, Mira"]
+
+
+def test_a_title_notes_and_a_misspelt_type_are_told_of(caplog):
+    rows = [(f"name {letter}", "food" if number % 3 else "place") for number, letter in enumerate(ascii_lowercase)]
+    clean = "".join(f"{name}\t{kind}\n" for name, kind in rows)
+    expected = read_names(saved("clean.tsv", clean))
+    assert not caplog.text
+    assert read_names(saved("title.tsv", f"Values\t\n{clean}")) == expected
+    assert "title.tsv:1: 'Values' is the only row without a type" in caplog.text
+    assert read_names(saved("notes.tsv", clean.replace("\n", "\tchecked\n"))) == expected
+    assert "the others are not" in caplog.text
+    assert read_names(saved("case.tsv", f"{clean}rye\tFood.\n")) == expected | {"Food.": ["rye"]}
+    assert "'food' and 'Food.'" in caplog.text
