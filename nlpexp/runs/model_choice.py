@@ -102,6 +102,13 @@ def trim_vocabulary(task: Task, pretrained: Pretrained, texts: Callable[[], list
         yield Decision("model.trim_vocabulary", True, reason)
 
 
+def shape_static_head(pretrained: Pretrained, *, is_taught: bool) -> Iterator[Decision]:
+    if pretrained.is_static:
+        pretrained.config.is_taught = is_taught
+        reason = "a teacher gives enough answers for one" if is_taught else "it would learn the labels by heart"
+        yield Decision("hidden_layer", is_taught, reason)
+
+
 def _profile(task: Task, needs: Needs, records: Sequence[Record]) -> DataProfile:
     classes = {label for record in records for label in task.labels_in(record)} if needs.has_classes else ()
     languages = languages_of([probe.text for probe in needs.probes])

@@ -94,7 +94,7 @@ def as_model(network: Any) -> Model:
 
 
 def static_model() -> Model:
-    """A static model is two tables and two linear layers, which NumPy alone can run."""
+    """A static model is two tables and a small head, which NumPy alone can run."""
     stored = (HERE / "model.safetensors").read_bytes()
     start = 8 + int.from_bytes(stored[:8], "little")  # after the header, which gives each array's place and shape
     weights = {
@@ -108,8 +108,10 @@ def static_model() -> Model:
         words = weights["tables.tokens.weight"][ids].sum(0)
         pairs = rows[(ids[:-1] * PAIR_FACTOR + ids[1:]) % len(rows)].sum(0) / (len(ids) * rows.shape[1]) ** 0.5
         vector = np.concatenate([GAIN * words / max(float(np.linalg.norm(words)), 1e-12), PAIR_GAIN * pairs])
-        hidden = np.maximum(weights["tables.hidden.weight"] @ vector + weights["tables.hidden.bias"], 0)
-        return [(weights["classifier.weight"] @ np.concatenate([vector, hidden]) + weights["classifier.bias"])[None]]
+        if "tables.hidden.weight" in weights:
+            hidden = weights["tables.hidden.weight"] @ vector + weights["tables.hidden.bias"]
+            vector = np.concatenate([vector, np.maximum(hidden, 0)])
+        return [(weights["classifier.weight"] @ vector + weights["classifier.bias"])[None]]
 
     return run
 

@@ -18,6 +18,7 @@ from nlpexp.runs.teaching.teacher import Teacher
 from nlpexp.training.loop import Loop
 from tests.support.cases import first_quick
 from tests.support.commands import Run, read_rows, refusal, short, succeed, train
+from tests.support.examples import assert_example_equals_predict
 from tests.support.tiny import SAMPLES, tiny
 from tests.support.topics import TOPICS, encoder, rows_of
 
@@ -116,6 +117,14 @@ def test_a_teacher_takes_the_case_of_the_students_labels(teacher):
     student(f"teacher={teacher}", *data, "trainer.max_steps=2")
     assert nlpexp.load("student").task.labels == sorted(map(str.upper, TOPICS))
     assert summary("student")["trade"]["teacher"]["score"] == nlpexp.load(teacher).evaluate(rows_of(3, 9))["accuracy"]
+
+
+@pytest.mark.parametrize("format", first_quick(["hf", "onnx"]))
+def test_a_taught_table_has_a_hidden_layer_in_its_exports(teacher, format):
+    run = student(f"teacher={teacher}", "trainer.max_steps=10", "task.noisy_copies=1", f"export={format}")
+    assert any("hidden" in name for name in run.weights)
+    Path("new.txt").write_text("".join(row["text"] + "\n" for row in rows_of(2, 7)))
+    assert_example_equals_predict(f"student/export/{format}", "new.txt", "student")
 
 
 def test_the_length_follows_the_lessons(teacher):

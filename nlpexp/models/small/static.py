@@ -1,8 +1,8 @@
 """A classifier without a transformer, in transformers' form, so that it is saved and loaded as any other.
 
 A text's vector is the sum of its tokens' rows, at unit length. Beside it stands the sum of a narrow row for each pair
-of neighbours, found by a hash, which is all that the model knows of word order. The head reads both, and a hidden layer
-on them, with which one word can change what another means.
+of neighbours, found by a hash, which is all that the model knows of word order. Under a teacher the head also gets a
+hidden layer on both, with which one word can change what another means. Labels alone are too few for that.
 """
 
 from typing import Any
@@ -18,8 +18,8 @@ from nlpexp.models.tokens import moved
 
 PAIR_FACTOR = 1_000_003  # a prime above any token's id
 GAIN, PAIR_GAIN = 8.0, 2.0  # the second is divided by the root of a pair's width
-WIDEST_PAIR = 16
-PAIR_DROPOUT = 2.5  # times the usual; most pairs are met only once, and would be learned by heart
+WIDEST_PAIR, HIDDEN = 16, 128
+PAIR_DROPOUT = 2.5  # times the usual, under a teacher: its lessons come several times, and most pairs only once
 
 
 class StaticConfig(transformers.PreTrainedConfig):
@@ -27,7 +27,7 @@ class StaticConfig(transformers.PreTrainedConfig):
 
     vocab_size: int = 2
     hidden_size: int = 2
-    intermediate_size: int = 128
+    is_taught: bool = False
     pair_weights: int = WIDEST_PAIR
     dropout: float = 0.1
     pad_token_id: int | None = 0
@@ -40,8 +40,9 @@ class Tables(nn.Module):
         # Few labels need few numbers for a pair, which leaves more rows, and so fewer pairs that share one.
         width = min(WIDEST_PAIR, config.num_labels)
         self.pairs = nn.EmbeddingBag(max(1, config.pair_weights // width), width, mode="sum")
-        self.pair_dropout = nn.Dropout(min(PAIR_DROPOUT * config.dropout, 1))
-        self.hidden = nn.Linear(config.hidden_size + width, config.intermediate_size)
+        self.pair_dropout = nn.Dropout(min(PAIR_DROPOUT * config.dropout * config.is_taught, 1))
+        self.hidden = nn.Linear(config.hidden_size + width, HIDDEN) if config.is_taught else None
+        self.width = config.hidden_size + width + HIDDEN * config.is_taught
 
     def forward(self, ids: Tensor, mask: Tensor | None, lengths: np.ndarray | None) -> Tensor:
         """[texts, features], from [tokens] ids and the texts' `lengths`, or else from [texts, length] and a `mask`."""
@@ -58,7 +59,7 @@ class Tables(nn.Module):
             pairs = self.pairs(F.pad(hashes, (1, 0)), starts, self.pair_dropout(is_inside))
         sums = [GAIN * F.normalize(words.float(), dim=1), PAIR_GAIN * pairs / (counts * pairs.shape[1]).sqrt()]
         features = torch.cat(sums, 1)
-        return torch.cat([features, self.hidden(features).relu()], 1)
+        return torch.cat([features, self.hidden(features).relu()], 1) if self.hidden else features
 
 
 class StaticForSequenceClassification(transformers.PreTrainedModel):
@@ -69,7 +70,7 @@ class StaticForSequenceClassification(transformers.PreTrainedModel):
         super().__init__(config)
         self.tables = Tables(config)
         self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(self.tables.hidden.in_features + config.intermediate_size, config.num_labels)
+        self.classifier = nn.Linear(self.tables.width, config.num_labels)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:

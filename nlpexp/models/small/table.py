@@ -19,7 +19,8 @@ from nlpexp.models.small.static import StaticConfig
 log = logging.getLogger(__name__)
 
 BATCH = 512
-LENGTH = 8.0  # of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks
+# Of a rare token's row. Long rows turn slowly, and so stay near those of words that train lacks.
+LENGTH, TAUGHT_LENGTH = 4.0, 8.0
 RARE = 1e-4  # the frequency at which a token counts half, as in Arora et al. (2017)
 
 
@@ -64,7 +65,7 @@ class Static(Pretrained):
             log.info("Making a table of %s token vectors from %s", f"{self.config.vocab_size:,}", self.name)
             with torch.random.fork_rng(devices=[]):
                 self._table = token_table(self.encoder, self.config.hidden_size)
-        model.tables.tokens.weight.data.copy_(self._table)
+        model.tables.tokens.weight.data.copy_(self._table * (TAUGHT_LENGTH if self.config.is_taught else LENGTH))
         model.tables.pairs.weight.data.zero_()
         return model, set()
 
@@ -81,7 +82,7 @@ def token_table(encoder: Pretrained, width: int) -> Tensor:
     centred = (vectors - vectors.mean(0)).double()
     directions = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -width:]
     directions = directions * directions.sum(0).sign()  # which way an eigenvector points is otherwise left to chance
-    table = LENGTH * F.normalize(centred @ directions).float() * _weights(len(ids))[:, None]
+    table = F.normalize(centred @ directions).float() * _weights(len(ids))[:, None]
     table[tokenizer.all_special_ids] = 0
     return table
 

@@ -19,7 +19,7 @@ from nlpexp.tasks.shapes import Guesses
 
 COPIES, LESSONS = "task.noisy_copies", "lessons"
 MOST_ROWS = 100_000  # of train, and as many of the pool
-MOST_COPIES = 8
+MOST_COPIES, MOST_STATIC_COPIES = 8, 16
 TOKENS, STATIC_TOKENS = 500_000, 1_000_000  # that the copies of all texts may have together
 STATIC_PASSES = 3  # a table meets each word only where it occurs, and a pass costs little
 
@@ -31,10 +31,10 @@ def plan_lessons(parts: Sequence[Examples], given: int | None, *, is_static: boo
     """`parts` are train and the pool, and `given` is the user's number of copies."""
     texts = sum(min(len(part), MOST_ROWS) for part in parts)
     tokens = sum(min(len(part), MOST_ROWS) * part.lengths.mean() for part in parts)
-    room, passes = (STATIC_TOKENS, STATIC_PASSES) if is_static else (TOKENS, 1)
+    most, room, passes = (MOST_STATIC_COPIES, STATIC_TOKENS, STATIC_PASSES) if is_static else (MOST_COPIES, TOKENS, 1)
     if (copies := given) is None:
-        copies = min(MOST_COPIES, max(1, math.floor(room / tokens)))
-        yield Decision(COPIES, copies, f"of each of {texts:,} texts: at most {MOST_COPIES}, or {room:,} tokens in all")
+        copies = min(most, max(1, math.floor(room / tokens)))
+        yield Decision(COPIES, copies, f"of each of {texts:,} texts: at most {most}, or {room:,} tokens in all")
     reason = f"the teacher answers {texts:,} texts and their copies, and each trains {passes} times"
     yield Decision(LESSONS, texts * (1 + copies) * passes, reason.replace("1 times", "once"))
 
