@@ -30,6 +30,7 @@ trainer:
   batch_size: 16  # examples in one update, over all processes
   epochs: 3
   max_steps: null  # wins over epochs; 0 saves and scores the untuned model
+  minutes: null  # the most that the whole run may take; it then has fewer updates, with a whole schedule
   max_tokens: 4096  # in one micro-batch; changes memory and speed, not the result
   precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware is faster in it
   deterministic: false  # true makes a GPU give the same bits every time, more slowly
@@ -50,7 +51,7 @@ sweep:  # for -m
   _target_: nlpexp.studies.sweep.SweepSettings
   parallel: null  # jobs side by side; by default as many as the GPUs allow, and one on a CPU
   keep_going: true  # after a job fails
-  search: grid  # or tpe
+  search: grid  # halving stops a grid's worse jobs early; tpe draws its own values
   trials: 20  # these two are for tpe
   prune: true
   baseline: null  # the report's; by default its first system

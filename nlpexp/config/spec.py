@@ -20,6 +20,8 @@ class RunSpec:
     chosen: tuple[str, ...] = ()
     """The keys that the user set, on the command line or in their own YAML files."""
     ambience: Ambience = field(default_factory=Ambience)
+    pause_at: float | None = None
+    """The share of its updates after which it scores dev, saves and ends for now. That changes no result."""
 
     @property
     def folder(self) -> Path:

@@ -15,6 +15,8 @@ FOLDS = "folds"
 """Among the checkpoints until a run is finished: those of its folds, and of the models that guess for them."""
 OWN_FOLDERS = ("runs", "sweeps")
 TRAINED_ROWS = "trained_rows.npy"
+PAUSES = "pauses.json"
+"""Where a run stood each time that a sweep paused it."""
 CHECKPOINT = (
     *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
@@ -40,7 +42,7 @@ RUN = (
 )
 # Release 1 wrote none of these, so in a folder without a record they are someone else's.
 RUN_SINCE_1 = (
-    *("plan.json", "baselines.json", "drawn.jsonl", PAGE, "trained_rows.npy"),
+    *("plan.json", "baselines.json", "drawn.jsonl", PAGE, TRAINED_ROWS, PAUSES),
     *("predictions/dev_suspects.jsonl", "predictions/estimate_review.jsonl"),
     *(f"baselines/{split}_*.jsonl" for split in ("dev", "test")),
     *(f"predictions/{split}_{kind}" for split in ("dev", "test") for kind in ("errors.csv", "mistakes.txt")),

@@ -28,10 +28,10 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
-class Training(Work[Outcome]):
+class Training(Work[Outcome | None]):
     spec: RunSpec
 
-    def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> Outcome:
+    def do(self, world: "World", engine: "EngineFactory", frontend: Frontend) -> Outcome | None:
         from nlpexp.runs.training import train  # late: a process that only starts workers need not wait for it
 
         with self.spec.ambience.applied():

@@ -1,8 +1,9 @@
 """Training one model: the run's own, or that of a fold."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,18 @@ log = logging.getLogger(__name__)
 
 def is_sharded(make_engine: Any) -> bool:
     return getattr(make_engine, "func", make_engine).sharded
+
+
+@contextmanager
+def only_warnings() -> Iterator[None]:
+    """A fold would repeat all that the run's own training has said."""
+    logger = logging.getLogger("nlpexp")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @dataclass
@@ -128,18 +141,21 @@ class Fitter:
         if guesses.examples:
             examples = Examples.in_memory([*examples.take(range(len(examples))), *guesses.examples])
             guessed = UpdateOrder(len(guesses.examples), prepared.plan.get(GUESS_BATCH), prepared.seed)
+        scorer = DevScorer.of(prepared, inference, folder, progress) if "dev" in prepared.splits else None
         loop = Loop(
             accumulator=Accumulator(task, adapter, engine, examples, max_tokens, prepared.seed),
             settings=settings,
             schedule=prepared.schedule,
             lr=prepared.optimizer.lr,
             metric=prepared.selector,
-            evaluate=DevScorer.of(prepared, inference, folder, progress) if "dev" in prepared.splits else None,
+            evaluate=scorer,
             checkpoints=checkpoints,
             history=history,
             observers=observers,
             progress=progress,
             guessed=guessed,
+            pause_at=prepared.spec.pause_at,
+            glance=scorer and replace(scorer, also=None),
         )
         if loop.total == 0 and not prepared.earlier and not home:
             log.warning("trainer.max_steps=0: the scores are those of the untuned model, and any new head is random")

@@ -104,6 +104,10 @@ class RunFolder(OwnFolder):
         self.write_text(self.config, yaml.safe_dump(prepared.spec.config, allow_unicode=True, sort_keys=False))
         return None
 
+    def note_pause(self, share: str, standing: dict[str, float]) -> None:
+        file = self.path / names.PAUSES
+        self.write_json(file, (read_json(file) if file.exists() else {}) | {share: standing})
+
     def _keep_trained_rows(self, prepared: Prepared) -> None:
         """For a later run that starts from this one, to which they are not new."""
         given = (record for record in prepared.splits["train"].records if not record.context)

@@ -23,7 +23,12 @@ LESSONS_A_ROW = 3  # in an update, for each labelled example of the usual batch
 WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
 GUESS_BATCH = "guesses_in_an_update"
 FOLD_COUNT, FOLDS_SCORED, FOLD_UPDATES, CURVE_UPDATES = "folds", "folds_scored", "fold_updates", "curve_updates"
-COMPARED_ROWS = "compared_rows"
+COMPARED_ROWS, PACE = "compared_rows", "seconds_an_update"
+FOLLOW_THE_LENGTH = (
+    *("trainer.max_steps", "trainer.eval_every", "scheduler.warmup_steps"),
+    *(WATCHED, GUESS_BATCH, FOLD_UPDATES, CURVE_UPDATES),
+)
+USABLE_TIME = 0.85  # the rest is for baselines, files, and a pace that was misjudged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +44,8 @@ class Workload:
     """The loss compares the examples of a batch."""
     pooled: bool = False
     """A row's score depends on all of dev."""
+    most_updates: int | None = None
+    """By `trainer.minutes`."""
     lessons: int = 0
     """A teacher's answers, each as often as it should train."""
     rate_factor: float = 1.0
@@ -122,6 +129,8 @@ def plan_guesses(batch_size: int, to_cover: float) -> Decision:
 def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: Workload) -> Iterator[Decision]:
     """`usual` and `lr` are as the config has them."""
     settings = yield from _length(usual, work)
+    if work.most_updates:
+        settings = replace(settings, max_steps=work.most_updates)
     updates = settings.updates(work.examples)
     if work.lessons:
         yield Decision(GUESS_BATCH, LESSONS_A_ROW * usual.batch_size, "of the teacher, on top of the labelled examples")
@@ -139,7 +148,7 @@ def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: W
     per_epoch = math.ceil(work.examples / settings.batch_size)
     every = usual.eval_every
     if every is None:
-        is_lengthened = usual.max_steps is None and settings.max_steps is not None
+        is_lengthened = usual.max_steps != settings.max_steps
         many_epochs = updates > 2 * EVALUATIONS * per_epoch and "epochs" in usual.derive and usual.patience is None
         if "eval_every" in usual.derive and (is_lengthened or many_epochs):
             every, reason = math.ceil(updates / EVALUATIONS), f"{EVALUATIONS} times in all, since an epoch is short"
@@ -195,6 +204,52 @@ def _watched(work: Workload, *, epochs: float, evaluations: int) -> Decision:
             WATCHED, affordable, "all of dev would outweigh the training, so it is scored whole only at the end"
         )
     return Decision(WATCHED, work.dev_rows, "all of dev")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    start: float
+    """From loading a model to its first update."""
+    trained_token: float
+    predicted_token: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    """A run's work as it is planned, in tokens."""
+
+    updates: int
+    an_update: float
+    watched: float
+    """Of one evaluation."""
+    evaluations: int
+    predicted: int
+    """Once, whatever the length: dev and test, the folds' rows, and the pool."""
+    repeats: int
+    """The runs of that size, with a first model and a baseline without the pool."""
+
+
+def plan_time(minutes: float, left: float, pace: Pace, plan: Plan, reach: Reach) -> Iterator[Decision]:
+    """With so many seconds `left`. It never lengthens a run."""
+    folds, update = plan.get(FOLDS_SCORED, 0), reach.an_update * pace.trained_token
+    in_folds = folds * plan.get(FOLD_UPDATES, 0) + plan.get(CURVE_UPDATES, 0)
+    starts, per_update = 2 + folds + bool(folds), update * (1 + in_folds / reach.updates)  # scoring loads it too
+
+    def fixed(evaluations: int) -> float:
+        return starts * pace.start + (reach.predicted + evaluations * reach.watched) * pace.predicted_token
+
+    room = USABLE_TIME * left / reach.repeats
+    if fixed(reach.evaluations) + reach.updates * per_update <= room:
+        yield Decision(PACE, round(update, 4), f"all {reach.updates:,} updates fit in trainer.minutes={minutes:g}")
+        return
+    most = min(reach.updates, math.floor((room - fixed(EVALUATIONS)) / per_update))
+    reason = f"{most:,} of the usual {reach.updates:,} updates fit in trainer.minutes={minutes:g}"
+    if most < 1:
+        reason = f"loading and scoring alone take about trainer.minutes={minutes:g} or more, so there is one update"
+    yield Decision(PACE, round(update, 4), reason)
+    yield Decision("trainer.max_steps", max(1, most), reason)
 
 
 def planned_settings(usual: TrainerSettings, plan: Plan) -> TrainerSettings:

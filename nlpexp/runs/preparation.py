@@ -2,15 +2,16 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
 
 from nlpexp.config.compose import differences, digest
-from nlpexp.config.plan import Plan
+from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stored import StoredRun, has_work
 from nlpexp.data.cache import Example, cached
@@ -27,11 +28,15 @@ from nlpexp.models.profile import ModelProfile
 from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
 from nlpexp.runs.continuing import InitRun, rows_that_trained
 from nlpexp.runs.experiment import Experiment
-from nlpexp.runs.model_choice import OnMain, open_model_for, trim_vocabulary
+from nlpexp.runs.model_choice import OnMain, open_model_for, shape_static_head, trim_vocabulary
 from nlpexp.runs.planning import (
     CROSS_FIT,
     FOLD_COUNT,
     FOLDS_SCORED,
+    FOLLOW_THE_LENGTH,
+    GUESS_BATCH,
+    WATCHED,
+    Reach,
     Workload,
     plan_folds,
     plan_guesses,
@@ -90,6 +95,29 @@ class Prepared(Experiment):
         """A labelled test set makes one needless, but not in a fold, where dev is what counts."""
         has_test = "test" in self.splits and any(record.labelled for record in self.splits["test"].records)
         return bool(self.source.folds) or (self.source.dev_share > 0 and not has_test)
+
+    def reach(self) -> Reach:
+        train, dev, pool = self.splits["train"].examples, self.splits.get("dev"), self.unlabelled
+        settings, updates = self.planned, self.planned.updates(len(train))
+        tokens = {name: int(split.examples.lengths.sum()) for name, split in self.all_data.items()}
+        guessed = self.plan.get(GUESS_BATCH, 0) * (pool.examples if pool else train).lengths.mean()
+        has_first_model = pool and cast(Guessing, self.task).guesses_after_training
+        return Reach(
+            updates=updates,
+            an_update=float(min(settings.batch_size, len(train)) * train.lengths.mean() + guessed),
+            watched=tokens["dev"] * self.plan.get(WATCHED, dev.size) / dev.size if dev else 0,
+            evaluations=math.ceil(updates / (settings.eval_every or updates)),
+            predicted=sum(tokens.values()) - (0 if self.folds else tokens["train"]),
+            repeats=1 + bool(pool and self.baselines) + bool(has_first_model and not self.teacher),
+        )
+
+    def replan(self, decisions: Sequence[Decision]) -> None:
+        """If they set another length, all that follows from it is decided anew."""
+        most = Plan(tuple(decisions)).get("trainer.max_steps")
+        kept = tuple(one for one in self.plan.decisions if not (most and one.key in FOLLOW_THE_LENGTH))
+        self.plan, self.planned, self.folds = _plan_updates(
+            self, self.splits, self.unlabelled, self.trained_before, Plan(kept).extended(decisions), most
+        )
 
     def columns_to_remember(self) -> dict[str, Choice]:
         """The user's choices, and the names that were found. A position that was found would mislead on other files."""
@@ -153,6 +181,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     task.decided = task.decided.extended([open_model_for(experiment, typical, earlier, on_main)])
     pretrained = experiment.pretrained
     task.decided = task.decided.extended(trim_vocabulary(task, pretrained, pool.texts))
+    task.decided = task.decided.extended(shape_static_head(pretrained, is_taught=bool(teacher)))
     task.bind(pretrained, adapter.extra_tokens)
     model = ModelProfile.of(pretrained, is_frozen=isinstance(adapter, None_))
     decisions = [*reader.decisions, *task.plan(train.records, model)]
@@ -176,18 +205,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         lessons = plan_lessons(taught, task.setting("noisy_copies"), is_static=model.is_static)
         task.decided = task.decided.extended(lessons)
 
-    usual, optimizer = experiment.settings, experiment.optimizer
-    plan = task.decided.extended(plan_training(usual, experiment.schedule, optimizer.lr, _workload(experiment, data)))
-    if usual.metric is None:
-        plan = plan.extended([plan_selector(metric, task.selects_by)])
-    planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
-    experiment.schedule.plan(optimizer.lr, planned.updates(len(train.examples)))
-    if unlabelled and not teacher:
-        to_cover = len(unlabelled.examples) if cast(Guessing, task).guesses_after_training else 0
-        plan = plan.extended([plan_guesses(planned.batch_size, to_cover / planned.updates(len(train.examples)))])
-    folds = None
-    if CROSS_FIT in plan:
-        plan, folds = _cross_fitting(experiment, train, trained, plan, planned.updates(len(train.examples)))
+    plan, planned, folds = _plan_updates(experiment, data, unlabelled, trained, task.decided)
     return Prepared(
         **vars(experiment),
         splits=data,
@@ -202,6 +220,31 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         folds=folds,
         unlabelled=unlabelled,
     )
+
+
+def _plan_updates(
+    experiment: Experiment,
+    data: dict[str, Split],
+    unlabelled: Split | None,
+    trained: np.ndarray | None,
+    plan: Plan,
+    most_updates: int | None = None,
+) -> tuple[Plan, TrainerSettings, Folds | None]:
+    task, usual, optimizer, train = experiment.task, experiment.settings, experiment.optimizer, data["train"]
+    work = replace(_workload(experiment, data), most_updates=most_updates)
+    plan = plan.extended(plan_training(usual, experiment.schedule, optimizer.lr, work))
+    if usual.metric is None:
+        plan = plan.extended([plan_selector(next(iter(task.metrics())), task.selects_by)])
+    planned, optimizer.lr = planned_settings(usual, plan), plan.get("optimizer.lr", optimizer.lr)
+    experiment.schedule.plan(optimizer.lr, updates := planned.updates(len(train.examples)))
+    if unlabelled and not experiment.teacher_name:
+        # In a limited time the guesses are not all met.
+        covers = cast(Guessing, task).guesses_after_training and not most_updates
+        plan = plan.extended([plan_guesses(planned.batch_size, covers * len(unlabelled.examples) / updates)])
+    folds = None
+    if CROSS_FIT in plan:
+        plan, folds = _cross_fitting(experiment, train, trained, plan, updates)
+    return plan, planned, folds
 
 
 def _trained_before(experiment: Experiment, earlier: InitRun | None, teacher: Teacher | None) -> np.ndarray | None:

@@ -1,8 +1,10 @@
 """One run, from its config to its folder."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,6 +28,7 @@ from nlpexp.runs.report.writing import write_run_page
 from nlpexp.runs.scores.cross_fitting import CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model
 from nlpexp.runs.teaching.lessons import LESSONS, Lessons
+from nlpexp.runs.time_limit import fit_into_minutes
 from nlpexp.runs.unlabelled.without import apart_from_the_log, spec_without
 from nlpexp.tasks.shapes import Scores
 from nlpexp.training.checkpoints import Progress
@@ -33,6 +36,7 @@ from nlpexp.training.determinism import deterministic_kernels
 from nlpexp.training.engines.base import EngineFactory
 from nlpexp.training.engines.replicated import Replicated
 from nlpexp.training.inference_placement import InferencePlacement
+from nlpexp.training.loop import Paused
 from nlpexp.training.observers.base import Observer
 from nlpexp.training.observers.tracking import guarded
 from nlpexp.training.precision import DTYPES, PRECISIONS, cpu_has_bf16
@@ -44,8 +48,9 @@ log = logging.getLogger(__name__)
 @preserving_process_state()
 def train(
     spec: RunSpec, world: World, make_engine: EngineFactory = Replicated, observers: Sequence[Observer] = ()
-) -> Outcome:
-    """Train, select on dev, save, and score the saved model. Call it on every process of the world."""
+) -> Outcome | None:
+    """Train, select on dev, save, and score the saved model. Call it on every process. None if it has paused."""
+    started = time.monotonic()
     prepared = prepare(spec, on_main=world.on_main)
     if prepared.spec.is_many_folds:
         raise ConfigError("dataset.folds makes a sweep. Run it as one, or choose one with dataset.fold=0.")
@@ -63,12 +68,15 @@ def train(
             stack.callback(observer.close)
         if prepared.settings.deterministic:
             stack.enter_context(deterministic_kernels())
-        placement, crossed, has_guessed = _fit_and_save(prepared, folder, world, make_engine, observers)
+        try:
+            placement, crossed, has_guessed = _fit_and_save(prepared, folder, world, make_engine, observers, started)
+        except Paused as pause:
+            return world.on_main(partial(folder.note_pause, str(spec.pause_at), pause.standing))
         release()  # the engine's memory, before the saved model takes its own
         if prepared.unlabelled and has_guessed and prepared.baselines and (crossed or len(prepared.splits) > 1):
             log.info("The same run without the unlabelled texts, as a baseline")
             with apart_from_the_log():
-                train(spec_without(spec), world, make_engine)
+                train(spec_without(spec, prepared.planned), world, make_engine)
         metrics = score_saved_model(prepared, folder, world, placement, crossed)
         for observer in observers:
             observer.conclude(metrics)
@@ -123,7 +131,12 @@ def _export(prepared: Prepared, folder: RunFolder, world: World, *, again: bool)
 
 
 def _fit_and_save(
-    prepared: Prepared, folder: RunFolder, world: World, make_engine: EngineFactory, observers: Sequence[Observer]
+    prepared: Prepared,
+    folder: RunFolder,
+    world: World,
+    make_engine: EngineFactory,
+    observers: Sequence[Observer],
+    started: float,
 ) -> tuple[InferencePlacement, CrossFit | None, bool]:
     """Returns how the engine held the model, which is how it is scored, what the folds predicted, and `has_guessed`."""
     task = prepared.task
@@ -134,6 +147,7 @@ def _fit_and_save(
         prepared.lessons = Lessons.ask(prepared.teacher, task, train, pool, prepared.cache_dir, world.device)
         release()  # the teacher's memory
     fitter = Fitter(folder, world, make_engine, dtype)
+    fit_into_minutes(prepared, fitter, started)
     untrained = Untrained.of(prepared) if prepared.folds else None
     fitted = fitter.fit(prepared, observers, at_end=untrained.note_own if untrained else None)
     crossed = untrained.cross_fit(fitter) if untrained else None

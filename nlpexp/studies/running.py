@@ -31,6 +31,7 @@ from nlpexp.launch.training import Training, check, warn_of_idle_keys
 from nlpexp.runs.report.grouping import TUNED, under
 from nlpexp.runs.report.writing import keep_choices, write_report
 from nlpexp.studies.batches import Batches
+from nlpexp.studies.halving import Halving, competing_keys
 from nlpexp.studies.pool import OUTPUT, Ending, Pool, gpus_needed, warm_up
 from nlpexp.studies.sweep import PLUGINS, Sweep, SweepJob, choices
 
@@ -63,6 +64,7 @@ def conclude(runner: "Runner") -> Study:
     """Write the report."""
     sweep, settings = runner.sweep, runner.sweep.settings
     searched = [item.key_or_group for item in sweep.swept if settings.search == "tpe" or item.is_interval_sweep()]
+    searched += competing_keys(sweep) if settings.search == "halving" else []
     keep_choices(sweep.folder, settings.baseline, settings.tune or [*TUNED, *searched], settings.names)
     try:
         return Study(sweep.folder, write_report(sweep.folder), runner.failures)
@@ -98,6 +100,7 @@ class Runner:
     def run(self, pool_for: Callable[[Sequence[SweepJob], int], Pool | Batches]) -> None:
         """As the sweeper. Raises before any job starts if one of them could not, and raises Stopped after a signal."""
         sweep, searching = self.sweep, self.sweep.settings.search == "tpe"
+        competing = competing_keys(sweep) if sweep.settings.search == "halving" else []
         jobs = self._corners() if searching else sweep.grid()
         self.get_ready(jobs)
         checked = [self._check(job) for job in jobs]
@@ -108,7 +111,7 @@ class Runner:
             self._finished.clear()
             jobs = self._corners() if searching else sweep.grid()
             checked = [self._check(job) for job in jobs]
-        if searching and len({one.definition for one in checked}) > 1:
+        if (searching or competing) and len({(one.metric, one.definition) for one in checked}) > 1:
             raise ConfigError(
                 f"The searched keys change what {checked[0].metric} means, so trials cannot be ranked by it. "
                 "Set trainer.metric to a score that they leave alone."
@@ -117,8 +120,10 @@ class Runner:
         self.pool = pool_for(jobs, sweep.settings.trials if searching else len(jobs))
         with self.claimed(), self._noting_signals():
             jobs = self._after_stages(jobs)
-            if searching and self.failures:
+            if (searching or competing) and self.failures:
                 jobs = []
+            elif competing:
+                jobs = Halving(sweep, checked[0].metric, checked[0].higher_is_better).winners(self._may_go_on_after)
             elif searching:
                 from nlpexp.studies.search import Search, quiet_optuna
 
@@ -181,7 +186,7 @@ class Runner:
     def _lacks_dev(self, checked: Sequence[Checked]) -> bool:
         """Test alone will do where there is nothing to choose."""
         settings, keys = self.sweep.settings, [item.key_or_group for item in self.sweep.swept]
-        chooses = settings.search == "tpe" or any(under(key, settings.tune or TUNED) for key in keys)
+        chooses = settings.search != "grid" or any(under(key, settings.tune or TUNED) for key in keys)
         return any("dev" not in one.scored and (chooses or not one.scored) for one in checked)
 
     def _check(self, job: SweepJob) -> Checked:
@@ -202,7 +207,7 @@ class Runner:
         except UserError as error:
             raise type(error)(f"Nothing was started, because of the job {job.name}: {error}") from error
         scored = {name for name, split in prepared.splits.items() if any(record.labelled for record in split.records)}
-        if prepared.folds:
+        if prepared.folds and self.sweep.settings.search != "halving":  # folds come only after a whole run
             scored.add("dev")
         task, metric = prepared.task, prepared.selector
         return Checked(metric, task.metrics()[metric], scored - {"train"}, task.definition(metric))
@@ -250,12 +255,19 @@ class Runner:
         if self._signum:
             raise Stopped(self._signum)
 
+    @property
+    def _is_halted(self) -> bool:
+        return bool(self._signum or (self.failures and not self.sweep.settings.keep_going))
+
+    def _may_go_on_after(self, jobs: Iterable[SweepJob]) -> bool:
+        self._drive(jobs)
+        return not self._is_halted
+
     def _drive(self, jobs: Iterable[SweepJob], search: "Search | None" = None) -> None:
         waiting, job = iter(jobs), None
         while True:
-            halted = self._signum or (self.failures and not self.sweep.settings.keep_going)
             # A search chooses better the later it is asked.
-            job = None if halted else job or (next(waiting, None) if self.pool.has_room() else None)
+            job = None if self._is_halted else job or (next(waiting, None) if self.pool.has_room() else None)
             if job and job.name in self._finished:
                 log.info("%s is already finished", job.name)
                 self._note(Ending(job, None), search, quiet=True)
@@ -277,6 +289,8 @@ class Runner:
         name = ending.job.name
         if search and search.tell(ending):
             log.info("%s was pruned", name)
+        elif ending.error is None and ending.job.spec.pause_at and not ending.job.spec.is_finished:
+            log.info("%s has paused", name)
         elif ending.error is None:
             self._finished.add(name)
             log.log(logging.DEBUG if quiet else logging.INFO, "%s has finished", name)

@@ -40,7 +40,7 @@ class SweepSettings:
 
     parallel: PositiveInt | None = None
     keep_going: bool = True
-    search: Literal["grid", "tpe"] = "grid"
+    search: Literal["grid", "halving", "tpe"] = "grid"
     trials: PositiveInt = 20
     prune: bool = True
     baseline: str | None = None
@@ -51,7 +51,7 @@ class SweepSettings:
         given_names(self.names, "sweep.names")
 
     def idle_keys(self) -> dict[str, str]:
-        return dict.fromkeys(["trials", "prune"], "it is for sweep.search=tpe") if self.search == "grid" else {}
+        return dict.fromkeys(["trials", "prune"], "it is for sweep.search=tpe") if self.search != "tpe" else {}
 
 
 @dataclass
@@ -82,10 +82,11 @@ class Sweep:
         self.is_foreign = not first.composed.whole.hydra.sweeper._target_.startswith(PLUGINS)
         """Someone else's sweeper chooses the jobs."""
         self.settings: SweepSettings = first.today.build("sweep")
-        if self.is_foreign and self.settings.search != "grid":
-            raise ConfigError("sweep.search=tpe is nlpexp's own sweeper's. Drop it, or drop hydra/sweeper.")
+        search = self.settings.search
+        if self.is_foreign and search != "grid":
+            raise ConfigError(f"sweep.search={search} is nlpexp's own sweeper's. Drop it, or drop hydra/sweeper.")
         has_interval = any(override.is_interval_sweep() for override in self.swept)
-        if has_interval and self.settings.search == "grid" and not self.is_foreign:
+        if has_interval and search != "tpe" and not self.is_foreign:
             raise ConfigError("An interval has no grid. Add sweep.search=tpe, or list the values.")
         deciding = sorted(text for text in self._fixed if not text.lstrip("+").startswith(UNDECIDING))
         if self.files.primary.parent != CONF.resolve():
@@ -100,8 +101,8 @@ class Sweep:
             if self.is_foreign:
                 raise ConfigError("dataset.folds makes jobs of its own, and needs nlpexp's sweeper. Drop one.")
             self.add(f"dataset.fold={','.join(map(str, range(max(2, folds))))}")
-        if self.settings.search == "tpe" and folds:
-            raise ConfigError("sweep.search=tpe judges a trial by one run, so it cannot use dataset.folds. Use a grid.")
+        if search != "grid" and folds:
+            raise ConfigError(f"sweep.search={search} judges by one run, so it cannot use dataset.folds. Use a grid.")
 
     def _parse(self, quoted: Sequence[str]) -> Command:
         """Gives the first job's command."""

@@ -3,9 +3,10 @@
 import logging
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from torch.nn.utils import get_total_norm
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 120.0
 CHECKPOINT_SHARE = 0.05  # of the time between two
+LAST_LOSSES = 20
 
 
 @dataclass
@@ -33,6 +35,13 @@ class Evaluation:
     scores: Scores
     state: dict[str, Any] | None
     """The task's, with what it has fitted on dev. None if it fits nothing there."""
+
+
+class Paused(Exception):
+    """Training has reached the loop's `pause_at`, and has a checkpoint there."""
+
+    def __init__(self, standing: dict[str, float]) -> None:
+        self.standing = standing
 
 
 @dataclass(kw_only=True)
@@ -50,6 +59,10 @@ class Loop:
     progress: Progress
     guessed: UpdateOrder | None = None
     """Of the last examples, whose answers are guesses. Each update gets some on top, and no epoch counts them."""
+    pause_at: float | None = None
+    """A share of the updates."""
+    glance: Callable[[Callable[[], None]], Evaluation] | None = None
+    """As `evaluate`, for a pause. It must leave no trace."""
 
     def __post_init__(self) -> None:
         self.engine, self.adapter = self.accumulator.engine, self.accumulator.adapter
@@ -57,6 +70,7 @@ class Loop:
         examples = len(self.accumulator.examples) - (self.guessed.examples if self.guessed else 0)
         self.order = UpdateOrder(examples, self.settings.batch_size, self.accumulator.seed)
         self.total = self.settings.updates(examples)
+        self._scored, self._last_losses = (-1, math.nan), deque[float](maxlen=LAST_LOSSES)
 
     def run(self) -> Weights:
         """Train to the end. Returns the selected weights on the main process, and leaves the task with their state."""
@@ -67,6 +81,7 @@ class Loop:
             try:
                 self._evaluate_if_due(stop)  # a run may have been stopped in the middle of one
                 while not self._finished():
+                    self._pause_if_due(stop)
                     self._update()
                     stop.check()
                     if progress.step == self.total:  # a kill in the last evaluation then loses no update
@@ -108,6 +123,7 @@ class Loop:
         if self.guessed:
             indices += [self.order.examples + index for index in self.guessed.update(step)[1]]
         loss, terms = self.accumulator.accumulate(step, epoch, indices)
+        self._last_losses.append(loss)
         factor = self.schedule.factor(step, self.total)
         peaks = self.task.peak_rates(step / self.total)
         rates = defaultdict(lambda: self.lr * factor, {group: peak * factor for group, peak in peaks.items()})
@@ -140,14 +156,28 @@ class Loop:
             self.world.on_main(lambda: require_finite(get_total_norm(last).item(), "size of the weights", step))
         if self.evaluate is None:
             return
-        try:
-            evaluation = self.evaluate(stop.check)
-        except Diverged:
-            raise diverged("The model's output on dev is not finite", step) from None
+        evaluation = self._on_dev(self.evaluate, stop)
+        self._scored = step, evaluation.scores[self.metric]
         self._keep_if_best(evaluation.scores[self.metric])
         if self._selected_step == step:
             progress.settled = evaluation.state
         self._record({"step": step, "dev": {name: x for name, x in evaluation.scores.items() if "/" not in name}})
+
+    def _pause_if_due(self, stop: StopRequests) -> None:
+        step = self.progress.step
+        if self.pause_at is None or self.glance is None or step < self.pause_at * self.total:
+            return
+        self._checkpoint()
+        if self._scored[0] != step:
+            self._scored = step, self._on_dev(self.glance, stop).scores[self.metric]
+        loss = fmean(self._last_losses) if self._last_losses else 0
+        raise Paused({"step": step, "updates": self.total, "score": self._scored[1], "loss": loss})
+
+    def _on_dev(self, evaluate: Callable[[Callable[[], None]], Evaluation], stop: StopRequests) -> Evaluation:
+        try:
+            return evaluate(stop.check)
+        except Diverged:
+            raise diverged("The model's output on dev is not finite", self.progress.step) from None
 
     def _keep_if_best(self, score: float) -> None:
         progress, step, best = self.progress, self.progress.step, self.progress.best_score

@@ -19,6 +19,7 @@ class TrainerSettings:
     batch_size: PositiveInt = 16
     epochs: Annotated[float, Interval(gt=0, le=1e9)] = 3
     max_steps: NonNegativeInt | None = None
+    minutes: PositiveFloat | None = None
     max_tokens: PositiveInt = 4096
     precision: Precision = "auto"
     deterministic: bool = False

@@ -20,6 +20,8 @@ from nlpexp.errors import RunError
 from nlpexp.io.files import read_json
 
 PRUNED = "pruned.txt"
+STOPPED = "stopped at"
+"""How that file starts where it tells when, for the report."""
 
 
 def read_rows(file: Path) -> list[dict[str, Any]]:
@@ -154,6 +156,13 @@ def _by_name(folder: Path) -> list[str]:
     return re.sub(r"(?<![\d.])\d+", lambda number: number[0].zfill(20), folder.as_posix()).split("/")
 
 
+def _fate(run: Path) -> str:
+    if not (run / PRUNED).exists():
+        return "unfinished"
+    reason = (run / PRUNED).read_text(encoding="utf-8", errors="replace").strip()
+    return reason if reason.startswith(STOPPED) else "pruned"
+
+
 def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     """The finished runs of a sweep, or a single run, and the names of the others with what became of them."""
     folders = [folder] if (folder / "config.yaml").exists() else sorted(runs_under(folder), key=_by_name)
@@ -161,9 +170,7 @@ def find_results(folder: Path) -> tuple[list[Result], dict[str, str]]:
     finished = [path for path in folders if (path / "metrics.json").exists()]
     if not finished:
         raise RunError(f"{folder} holds no finished run. Name a sweep's folder, or a run's.")
-    others = {
-        names[path]: "pruned" if (path / PRUNED).exists() else "unfinished" for path in folders if path not in finished
-    }
+    others = {names[path]: _fate(path) for path in folders if path not in finished}
     results = [Result.read(path, names[path]) for path in finished]
     others |= {run.name: "no score" for run in results if run.split not in run.metrics}
     if not (results := [run for run in results if run.split in run.metrics]):

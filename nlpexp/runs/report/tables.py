@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 from nlpexp.io.escaping import csv_cell, markdown_table, markdown_text
+from nlpexp.runs.report.results import STOPPED
 
 Table = dict[str, Any]
 TESTED = ("difference", "p", "verdict")
@@ -175,8 +176,10 @@ def runs_word(table: Table) -> str:
 
 
 def left_out(report: dict[str, Any]) -> list[str]:
-    names = ", ".join(f"{name} ({fate})" for name, fate in report["left_out"].items())
-    return [f"Left out: {names}."] if names else []
+    fates = report["left_out"].items()
+    stopped = [f"{name} {fate}." for name, fate in fates if fate.startswith(STOPPED)]
+    names = ", ".join(f"{name} ({fate})" for name, fate in fates if not fate.startswith(STOPPED))
+    return stopped + ([f"Left out: {names}."] if names else [])
 
 
 def markdown(report: dict[str, Any]) -> str:

@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,7 @@ from nlpexp.data.rows import Record
 from nlpexp.data.splitting.by_content import apart
 from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
-from nlpexp.runs.fitting import Fitter
+from nlpexp.runs.fitting import Fitter, only_warnings
 from nlpexp.runs.planning import COMPARED_ROWS, CURVE_UPDATES, FOLD_UPDATES
 from nlpexp.runs.planning import FOLDS as USUAL_FOLDS
 from nlpexp.runs.preparation import Prepared
@@ -159,18 +158,6 @@ class Untrained:
                 )
 
         release()  # the memory of the model before
-        with _only_warnings():
+        with only_warnings():
             fitter.fit(fold, home=fitter.folder.checkpoints / FOLDS / name, at_end=predict)
         return found[0]
-
-
-@contextmanager
-def _only_warnings() -> Iterator[None]:
-    """A fold would repeat all that the run's own training has said."""
-    logger = logging.getLogger("nlpexp")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -13,16 +13,20 @@ from nlpexp.config.defaults import CONF
 from nlpexp.config.spec import RunSpec
 from nlpexp.config.stages import STAGES, with_stages_as
 from nlpexp.tasks.shapes import Prediction
+from nlpexp.training.settings import TrainerSettings
 
 NAME = "without_unlabelled"
 
 
-def spec_without(spec: RunSpec) -> RunSpec:
+def spec_without(spec: RunSpec, planned: TrainerSettings) -> RunSpec:
     config = with_stages_as(spec.config, {name: str(stage.folder) for name, stage in spec.stages.items()})
     config = {key: value for key, value in config.items() if key != STAGES}
     config |= {group: yaml.safe_load((CONF / group / "none.yaml").read_bytes()) for group in ("logger", "export")}
     config |= {"task": config["task"] | {"use_unlabelled": False}, "baselines": False}
-    return replace(spec, config=config | {"run_dir": str(spec.folder / NAME)})
+    if planned.minutes:  # its time is part of the other's, and so is its length
+        config["trainer"] = config["trainer"] | {"minutes": None, "max_steps": planned.max_steps}
+        config["trainer"] |= {"batch_size": planned.batch_size}
+    return replace(spec, config=config | {"run_dir": str(spec.folder / NAME)}, pause_at=None)
 
 
 def rows_without(run: Path, split: str, own: list[Prediction]) -> list[Prediction]:
