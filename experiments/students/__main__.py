@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,9 @@ def ours(name: str, folder: Path | str, work: Work, test: Rows) -> System:
         size = graph.stat().st_size
     else:
         size = 4 * sum(weight.numel() for weight in model.model.parameters())
-    return System(name, model.evaluate(test)[work.metric], size / 1e6, model.predict)
+    # model2vec gives labels alone too.
+    predict = partial(model.predict, probabilities=False) if work.task == "classification" else model.predict
+    return System(name, model.evaluate(test)[work.metric], size / 1e6, predict)
 
 
 def model2vec(encoder: str, splits: dict[str, Rows], home: Path) -> System:
@@ -143,17 +146,17 @@ def systems(work: Work, splits: dict[str, Rows]) -> Iterator[System]:
 
 
 def picture(results: dict[str, Sequence[System]]) -> str:
-    """A panel for each work, with speed on a log scale from 10 to 100,000."""
+    """A panel for each work, with speed on a log scale from 10 to a million."""
     parts = []
     for number, (name, found) in enumerate(results.items()):
         top, low, high = number * HEIGHT, min(one.score for one in found), max(one.score for one in found)
         parts.append(f'<text x="{MARGIN}" y="{top + 20}" font-weight="bold">{name}: score, by texts a second</text>')
-        for power in range(1, 6):
-            x = MARGIN + (power - 1) / 4 * (WIDTH - 2 * MARGIN)
+        for power in range(1, 7):
+            x = MARGIN + (power - 1) / 5 * (WIDTH - 2 * MARGIN)
             parts.append(f'<path d="M{x} {top + 30}v{HEIGHT - 55}" stroke="#ddd"/>')
             parts.append(f'<text x="{x}" y="{top + HEIGHT - 10}" text-anchor="middle">{10**power:,}</text>')
         for one in found:
-            x = MARGIN + (math.log10(one.speed) - 1) / 4 * (WIDTH - 2 * MARGIN)
+            x = MARGIN + (math.log10(one.speed) - 1) / 5 * (WIDTH - 2 * MARGIN)
             y = top + HEIGHT - MARGIN - (one.score - low) / (high - low or 1) * (HEIGHT - 2 * MARGIN)
             parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="#1f6fb2"/>')
             parts.append(f'<text x="{x - 8:.0f}" y="{y + 4:.0f}" text-anchor="end">{one.name} {one.score:.3f}</text>')

@@ -41,7 +41,7 @@ MAIN_KEYS = """
   dataset.train=FILE, .dev, .test   your own files; dataset.columns.<field>=NAME
   dataset.unlabelled=FILE           texts without labels; with task.classes or .lexicon, no train is needed
   model.name=ID                     any model on the hub, or a folder
-  trainer.epochs, .max_steps, .batch_size, .max_tokens, .precision
+  trainer.epochs, .max_steps, .minutes, .batch_size, .max_tokens, .precision
   optimizer.lr, seed, run_dir, launcher.nproc
   hydra.sweep.dir                   with -m
 """

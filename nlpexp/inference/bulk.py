@@ -1,6 +1,7 @@
 """Plain texts through a static model, by the thousand. An example for each would cost ten times what the model does."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ def are_plain_texts(inputs: object) -> bool:
     """Whether these inputs from Python are strings in which reading would find no fault."""
     if not isinstance(inputs, list | tuple) or set(map(type, inputs)) != {str}:
         return False
-    return not any(SURROGATE.search(text) for text in inputs if not text.isascii())
+    return not SURROGATE.search("".join(filterfalse(str.isascii, inputs)))
 
 
 class Bulk:
@@ -38,7 +39,9 @@ class Bulk:
         rows: list[Prediction | None] = []
         least = len(self._plain.before) + len(self._plain.after)
         for start in range(0, len(texts), TEXTS):
-            some = [text if len(text) <= MOST_CHARACTERS else "" for text in texts[start : start + TEXTS]]
+            some = texts[start : start + TEXTS]
+            if max(map(len, some)) > MOST_CHARACTERS:
+                some = [text if len(text) <= MOST_CHARACTERS else "" for text in some]
             pieces, lengths = self._words.cut(some)
             fits = (least < lengths) & (lengths <= least + self._plain.room)
             found: list[Prediction | None] = []

@@ -36,7 +36,6 @@ from nlpexp.training.world import World
 
 log = logging.getLogger(__name__)
 
-MAX_TOKENS = 2048
 ONNX_CPU_TOKENS = 512  # its batches are padded, and small ones keep a CPU as busy with less padding
 CHUNK = 10_000  # records in memory at once
 TOKENS_HELD = 200_000
@@ -73,7 +72,7 @@ class Predictor:
         """Related pairs among the inputs, for a task that ranks them."""
         self.spans = SpanRules(saved.manifest.get("reading", {}).get("overlaps", "error"))
         small = saved.export_format == "onnx" and world.device.type == "cpu"
-        max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else MAX_TOKENS)
+        max_tokens = max_tokens or (ONNX_CPU_TOKENS if small else self.task.predicted_tokens)
         if saved.export_format == "onnx":
             if placement != InferencePlacement():
                 raise ConfigError(f"{saved.folder} is an ONNX graph, which runs as it is. Drop precision and engine.")

@@ -48,6 +48,8 @@ class Workload:
     """By `trainer.minutes`."""
     lessons: int = 0
     """A teacher's answers, each as often as it should train."""
+    cheap_lessons: bool = False
+    """The student is static, so it costs little to meet them more often."""
     rate_factor: float = 1.0
     length_factor: float = 1.0
 
@@ -133,7 +135,7 @@ def plan_training(usual: TrainerSettings, schedule: Schedule, lr: float, work: W
         settings = replace(settings, max_steps=work.most_updates)
     updates = settings.updates(work.examples)
     if work.lessons:
-        yield Decision(GUESS_BATCH, LESSONS_A_ROW * usual.batch_size, "of the teacher, on top of the labelled examples")
+        yield _lessons_in_an_update(usual.batch_size, updates, work)
     if "lr" in usual.derive:
         scaled = "the" if work.rate_factor == 1 else f"{work.rate_factor:g} times the"
         rate = lr if work.rate_factor == 1 else float(f"{lr * work.rate_factor:.6g}")
@@ -184,6 +186,13 @@ def _length(usual: TrainerSettings, work: Workload) -> Generator[Decision, None,
             reason += f", would give {updates} updates, and trainer.least_updates is {least}"
         yield Decision("trainer.max_steps", max(updates, least), reason)
     return replace(settings, max_steps=max(updates, least)) if is_short else settings
+
+
+def _lessons_in_an_update(batch_size: int, updates: int, work: Workload) -> Decision:
+    most, to_cover = LESSONS_A_ROW * batch_size, math.ceil(work.lessons / max(1, updates))
+    if work.cheap_lessons or to_cover >= most:
+        return Decision(GUESS_BATCH, most, "of the teacher, on top of the labelled examples")
+    return Decision(GUESS_BATCH, max(batch_size, to_cover), "of the teacher; so many more meet each lesson once")
 
 
 def _selection(usual: TrainerSettings, work: Workload) -> Decision:

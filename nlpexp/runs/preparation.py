@@ -303,6 +303,7 @@ def _workload(experiment: Experiment, data: dict[str, Split]) -> Workload:
         coupled=isinstance(task, Coupled) and task.coupled,
         pooled=isinstance(task, Pooled),
         lessons=task.decided.get(LESSONS, 0),
+        cheap_lessons=experiment.pretrained.is_static,
         rate_factor=task.rate_factor(),
         length_factor=task.length_factor(train.size),
     )

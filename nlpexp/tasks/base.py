@@ -63,6 +63,8 @@ class Task(Generic[R], metaclass=ABCMeta):
     """Its records wait on disk, so changing one after `read` has no effect."""
     is_backbone: ClassVar[bool] = False
     """Its runs can be another task's `model.name`."""
+    predicted_tokens: ClassVar[int] = 2048
+    """In a micro-batch of prediction, by default."""
     settles_untrained: ClassVar[bool] = False
     """`settle` is called also in a run of no updates."""
 

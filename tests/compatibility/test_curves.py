@@ -9,13 +9,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import train
-from tests.support.tiny import as_sentence_encoder
+from tests.support.tiny import SAMPLES, as_sentence_encoder
 
 FILE = Path(__file__).with_name("curves.json")
 
 
 def files(task, ending):
     return [f"task={task}", *(f"dataset.{split}=data/{task}/{split}.{ending}" for split in ("train", "dev", "test"))]
+
+
+def sample(task, ending):
+    return [f"dataset.{split}={SAMPLES / task / split}.{ending}" for split in ("train", "dev")]
 
 
 TAGGING = [*files("tagging", "txt"), "model.name=models/roberta-0"]
@@ -55,6 +59,13 @@ WORKS = {
     "notes, fitted, with their own pairs": NOTES,
     "notes, encoder": ["task=notes", "model.name=models/bert-0", NOTES[2], "dataset.pairs=data/notes/pairs.tsv"],
     "speech": SPEECH,
+    "generation": [
+        "task=generation",
+        "model.name=models/llama-0",
+        *sample("generation", "jsonl"),
+        "task.max_new_tokens=4",
+    ],
+    "masked LM": ["task=masked_lm", "model.name=models/bert-0", *files("knowledge", "txt")[1:]],
 }
 # Stock dropout draws other masks, so these hold with the fast paths only.
 NOISY = {

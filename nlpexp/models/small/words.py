@@ -1,6 +1,7 @@
 """Tokenising by the word, for a model that costs less than its tokenizer. Most words have been met before."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,19 +26,19 @@ class WordCache:
     def __init__(self, tokenizer: Any, before: Sequence[int], after: Sequence[int]) -> None:
         """Each text gets the ids `before` and `after`."""
         self._tokenizer = tokenizer
-        self._border = np.array([*after, -1, *before], np.int32).tobytes()
-        self._ids: dict[str, bytes] = {}
+        self._border = _as_text([*after, -1, *before])
+        self._ids: dict[str, str] = {}
         self._characters = 0
 
     def cut(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """[tokens] ids end to end, and [texts] lengths. No step goes through the words in Python."""
         words = f" {BORDER} ".join(["", *texts, ""]).split(" ")
         try:
-            joined = b"".join(map(self._ids.__getitem__, words))
+            joined = "".join(itemgetter(*words)(self._ids))
         except KeyError:
             self._learn(set(words))
-            joined = b"".join(map(self._ids.__getitem__, words))
-        ids = np.frombuffer(joined, np.int32)
+            joined = "".join(itemgetter(*words)(self._ids))
+        ids = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.int32) - 1
         borders = np.flatnonzero(ids < 0)
         ids = ids[borders[0] : borders[-1]]
         return ids[ids >= 0], np.diff(borders) - 1
@@ -47,5 +48,10 @@ class WordCache:
             self._ids, self._characters = {BORDER: self._border}, 0
         new = list(words.difference(self._ids))
         for word, found in zip(new, encodings(self._tokenizer, new, offsets=False), strict=True):
-            self._ids[word] = np.array(found.ids, np.int32).tobytes()
+            self._ids[word] = _as_text(found.ids)
         self._characters += sum(map(len, new))
+
+
+def _as_text(ids: Sequence[int]) -> str:
+    """A character for each, since Python joins nothing faster than strings."""
+    return "".join([chr(id + 1) for id in ids])

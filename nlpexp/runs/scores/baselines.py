@@ -18,7 +18,6 @@ from nlpexp.data.spool import pick
 from nlpexp.inference.assembly import load_backbone
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictions import keep_rows, reviews
-from nlpexp.inference.predictor import MAX_TOKENS
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.preparation import Prepared
 from nlpexp.runs.reading import Split
@@ -57,7 +56,7 @@ class Contest:
         torch.manual_seed(self.prepared.seed)
         model = self.task.build(load_backbone(self.task, sharded=self.placement.sharded)).eval()
         return self.placement.inference(
-            self.task, model, self.world, min(MAX_TOKENS, self.prepared.settings.max_tokens)
+            self.task, model, self.world, min(self.task.predicted_tokens, self.prepared.settings.max_tokens)
         )
 
     def enter(self, name: str, run: Predicted, scores: Scores, crossed: CrossFit | None = None) -> None:

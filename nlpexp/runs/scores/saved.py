@@ -18,7 +18,7 @@ from nlpexp.inference.assembly import keep_lower_layers
 from nlpexp.inference.export.checked import DEV_ROWS, DEV_ROWS_KEPT
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictions import keep_rows, keep_vectors, reviews, write_rows
-from nlpexp.inference.predictor import MAX_TOKENS, Predictor
+from nlpexp.inference.predictor import Predictor
 from nlpexp.inference.saved import SavedModel
 from nlpexp.io.files import read_json
 from nlpexp.runs.folder import RunFolder
@@ -45,7 +45,7 @@ TIMED_ROWS = 1000
 
 def _saved_predictor(prepared: Prepared, folder: RunFolder, world: World, placement: InferencePlacement) -> Predictor:
     # A sharded model cannot split a batch that does not fit, so the key that the message names must count.
-    max_tokens = min(MAX_TOKENS, prepared.settings.max_tokens) if placement.sharded else None
+    max_tokens = min(prepared.task.predicted_tokens, prepared.settings.max_tokens) if placement.sharded else None
     predictor = Predictor(SavedModel.open(folder.model), world, max_tokens, placement=placement)
     predictor.inference.budget_key, predictor.inference.context_outputs = "trainer.max_tokens", {}
     keep_lower_layers(predictor.model, prepared.task.cache_dir, prepared.settings.layer_cache_gb, across_epochs=False)

@@ -22,6 +22,10 @@ def by_record(outputs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
     return np.array([windows[0] if len(windows) == 1 else over_windows(windows) for windows in outputs], np.float64)
 
 
+def _rounded(chances: np.ndarray) -> np.ndarray:
+    return chances.astype(np.float64).round(4)
+
+
 def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str]) -> list[dict[str, float]]:
     if len(labels) <= MANY_CLASSES:
         return [dict(zip(labels, row, strict=False)) for row in chances.tolist()]
@@ -51,7 +55,7 @@ def rows_from(
         chances = expit(logits)
         rows = _several_labels(chances, space, threshold or fit.thresholds or 0.5)
     if probabilities:
-        for row, own in zip(rows, _probabilities(logits, chances.round(4), space.names), strict=True):
+        for row, own in zip(rows, _probabilities(logits, _rounded(chances), space.names), strict=True):
             row["probabilities"] = own
     return rows
 
@@ -59,7 +63,7 @@ def rows_from(
 def _one_label(
     best: np.ndarray, chances: np.ndarray, space: LabelSpace, abstain_below: float | None
 ) -> list[Prediction]:
-    names, spellings, confidences = space.names, space.spellings, chances[np.arange(len(best)), best].round(4)
+    names, spellings, confidences = space.names, space.spellings, _rounded(chances[np.arange(len(best)), best])
     rows: list[Prediction] = [
         {"label": spellings[names[index]], "confidence": confidence}
         for index, confidence in zip(best.tolist(), confidences.tolist(), strict=True)
@@ -74,7 +78,7 @@ def _several_labels(chances: np.ndarray, space: LabelSpace, thresholds: float | 
     rows = []
     for own, applies in zip(chances, chances >= thresholds, strict=True):
         labels = [space.spellings[space.names[label]] for label in np.flatnonzero(applies).tolist()]
-        rows.append({"label": labels, "confidence": own[applies].round(4).tolist()})
+        rows.append({"label": labels, "confidence": _rounded(own[applies]).tolist()})
     return rows
 
 

@@ -308,9 +308,7 @@ class Classification(LabelledTexts, Explaining):
 
     def _rows_from(self, logits: np.ndarray, probabilities: bool = True) -> list[Prediction]:
         threshold = None if self.threshold == "auto" else self.threshold
-        return answers.rows_from(
-            logits.astype(np.float64), self.space, self.calibration, threshold, self.abstain_below, probabilities
-        )
+        return answers.rows_from(logits, self.space, self.calibration, threshold, self.abstain_below, probabilities)
 
     def plain_texts(self) -> PlainTexts | None:
         is_plain = type(self) is Classification and self.space.problem != "regression"

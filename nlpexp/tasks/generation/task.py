@@ -56,6 +56,7 @@ class Generation(GenerationSettings, Task[Exchange], Exportable, Chatting):
     adjustable = DECODING_KEYS
     advice = "a larger model (model.name=), or a larger adapter (adapter.rank=32 adapter.alpha=32)"
     selects_by = LOSS
+    predicted_tokens = 8192  # each written token reads all weights, so a step costs little more for many rows
     probes = ("Hello", "Tell me about a walk in the hills, and what to bring on it")
 
     def __post_init__(self) -> None:
