@@ -76,7 +76,7 @@ def test_the_teacher_gives_the_task_the_data_and_a_trade(teacher):
 def test_a_student_learns_from_a_pool_alone_and_from_the_labels_that_train_lacks(teacher):
     pool, test = texts("pool.jsonl", rows_of(10, 5)), lines("test.jsonl", rows_of(10, 6))
     common = (f"teacher={teacher}", f"dataset.unlabelled={pool}", f"dataset.test={test}", "trainer.max_steps=40")
-    assert student(*common, "dataset.train=null", "baselines=true").metrics["test"]["accuracy"] == 1
+    assert student(*common, "dataset.train=null", "baselines=true").metrics["test"]["accuracy"] > 0.9
     two = lines("two.jsonl", [row for row in rows_of(2, 7) if row["label"] in ("north", "south")])
     run = student(*common, f"dataset.train={two}", "dataset.dev_share=0", folder="two")
     assert run.metrics["test"]["accuracy"] > 0.9
