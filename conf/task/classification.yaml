@@ -29,7 +29,7 @@ task:
   start_rows: 0  # auto also takes features up to so many rows in all
   long_text_bytes: 400  # from this median size on, texts of over 20 classes get one epoch, and model=auto a smaller model
   learn_names: true  # for a sentence encoder with few examples, each label's name is one more
-  use_unlabelled: auto  # learn from dataset.unlabelled; auto does with a sentence encoder and up to 64 rows a class
+  use_unlabelled: auto  # learn from dataset.unlabelled; auto does with a sentence encoder and up to 12 rows a class
   noisy_copies: null  # of each text, for a teacher to answer; by default up to 8, or 16 for model=static
   label_smoothing: 0  # the share of each target that is spread over all labels
   margin: auto  # logits by which the right class should lead in training

@@ -115,6 +115,13 @@ def test_pool_that_is_not_used_is_told_of():
     assert "dataset.unlabelled has no effect: it takes 50" in succeed("check", *short(*overrides)).err
 
 
+def test_with_many_labels_the_pool_is_used_only_on_request():
+    overrides = usual()
+    write("train.jsonl", rows_of(13, seed=1))
+    assert "dataset.unlabelled has no effect: with over 12 rows a class" in succeed("check", *short(*overrides)).err
+    assert "unlabelled" in check(*overrides, "task.use_unlabelled=true")["splits"]
+
+
 @pytest.mark.exhaustive
 def test_changed_pool_is_other_data():
     train(*(overrides := usual()))

@@ -13,6 +13,7 @@ from nlpexp.tasks.classification.labels import MANY_CLASSES, as_words
 from nlpexp.tasks.label_planning import AUTO, INHERITED, SEARCHED, Choice, Planner, lexicon_choice
 
 SMALL_PER_CLASS = 64
+GUESSING_PER_CLASS = 12  # with 16, a pool adds nothing, and more than doubles the time
 FROZEN_ROWS = 4000  # as many as the start reads
 LONG_TEXT = 64  # tokens; from here on an untuned first token tells far less of a text than the mean does
 MARGIN = 0.2 * PROTOTYPE_SCALE
@@ -293,8 +294,8 @@ def use_unlabelled(settings: Any, data: DataProfile, setup: HeadSetup, *, is_ask
         return False, f"unlabelled texts cannot be used where {obstacle}"
     if given is True:
         return True, "you asked for it"
-    if not data.is_few_shot:
-        return False, f"with over {SMALL_PER_CLASS} rows a class, guesses would add nothing"
+    if data.rows > GUESSING_PER_CLASS * len(data.labels):
+        return False, f"with over {GUESSING_PER_CLASS} rows a class, guesses would add nothing"
     if not setup.has_prototypes:
         return False, "guesses are known to help only where the head starts from a sentence encoder's features"
     return True, "labels are few, so they spread to the unlabelled texts near them, if those cluster by class"
