@@ -23,7 +23,7 @@ from experiments.speed.to_score import RACES
 from experiments.speed.turns import CPU_TIME
 from nlpexp.config.stored import resolve
 from nlpexp.data.splits import sample
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 
 Round = dict[str, float]
 

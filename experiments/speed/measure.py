@@ -19,7 +19,7 @@ from nlpexp.cli.process import tune_for_batches
 from nlpexp.config.stored import resolve
 from nlpexp.inference.predictor import Predictor
 from nlpexp.inference.saved import SavedModel
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.runs.training import train
 from nlpexp.training.batching import UpdateOrder
 from nlpexp.training.inference_placement import InferencePlacement

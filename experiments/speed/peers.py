@@ -17,7 +17,7 @@ from nlpexp.data.cache import Example
 from nlpexp.inference.assembly import load_backbone
 from nlpexp.models.architectures import ROLES, find_linears
 from nlpexp.models.fast.linear import linear
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.tasks.shapes import BatchRng
 from nlpexp.training.world import pick_device
 

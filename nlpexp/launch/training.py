@@ -19,7 +19,7 @@ from nlpexp.runs import unused_keys
 from nlpexp.runs.outcome import Outcome
 
 if TYPE_CHECKING:
-    from nlpexp.runs.preparation import Prepared
+    from nlpexp.runs.preparation.prepared import Prepared
     from nlpexp.runs.reading import OnRead
     from nlpexp.training.engines.base import EngineFactory
     from nlpexp.training.world import World
@@ -66,7 +66,7 @@ def check(spec: RunSpec, on_read: "OnRead | None" = None, *, will_train: bool = 
     """
     from nlpexp.runs.folder import RunFolder
     from nlpexp.runs.parent import require_base
-    from nlpexp.runs.preparation import prepare
+    from nlpexp.runs.preparation.steps import prepare
 
     for name, stage in spec.stages.items():
         try:

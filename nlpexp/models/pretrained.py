@@ -1,7 +1,6 @@
 """A Hugging Face checkpoint, by hub id or folder. This class is the `model` config node."""
 
 import copy
-import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,15 +13,15 @@ import torch
 import transformers
 from annotated_types import Interval
 from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import StrictDataclassError
 from pydantic import PositiveInt
 
 from nlpexp.data.graph.linking import Linker
-from nlpexp.errors import ConfigError, MissingHead, suggest
+from nlpexp.errors import ConfigError, MissingHead
 from nlpexp.io import names
 from nlpexp.io.reads import note_read
 from nlpexp.models import tokenizers
 from nlpexp.models.architectures import first_position
+from nlpexp.models.configuring import adjusted
 from nlpexp.models.heads.relabel import relabel, trained_labels
 from nlpexp.models.inserts.base import Extension
 from nlpexp.models.lazy_weights import stored_weights
@@ -31,8 +30,6 @@ from nlpexp.models.quantized import loading_options, require_gpu
 from nlpexp.models.sentence_encoders.files import SideFiles
 from nlpexp.models.sentence_encoders.recipe import Recipe, read_recipe
 from nlpexp.models.small import static, vocabulary
-
-log = logging.getLogger(__name__)
 
 Head = Literal["masked_lm", "token_classifier", "sequence_classifier", "ctc", "causal_lm", "encoder"]
 
@@ -44,9 +41,6 @@ AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
     "encoder": "AutoModel",
 }
-
-_DROPOUT = re.compile(r"dropout|pdrop")
-_OTHER_NOISE = re.compile(r"layerdrop|mask_(time|feature)_prob|drop_path")
 
 
 @dataclass
@@ -111,34 +105,7 @@ class Pretrained:
     @cached_property
     def config(self) -> Any:
         config = self._fetch(transformers.AutoConfig.from_pretrained, self.config_from or self.name, "model.name")
-        known = config.to_dict()
-        for key, value in self.config_overrides.items():
-            if key not in known:
-                raise ConfigError(f"model.config_overrides.{key}: {self.name} has no such key. {suggest(key, known)}")
-            try:
-                setattr(config, key, value)
-            except StrictDataclassError as error:
-                raise ConfigError(f"model.config_overrides.{key}: {' '.join(str(error).split())}") from error
-        if self.layers:
-            self._keep_layers(config)
-        try:
-            config.validate()
-        except StrictDataclassError as error:
-            raise ConfigError(f"model.config_overrides: {' '.join(str(error).split())}") from error
-        if self.dropout is not None:
-            for key, value in known.items():
-                noisy = _DROPOUT.search(key) or (self.dropout == 0 and _OTHER_NOISE.search(key))
-                if noisy and type(value) in (int, float):
-                    setattr(config, key, float(self.dropout or 0))
-        return config
-
-    def _keep_layers(self, config: Any) -> None:
-        depth = 0 if config.is_encoder_decoder else getattr(config, "num_hidden_layers", 0)
-        if not 0 < (self.layers or 0) <= depth:
-            raise ConfigError(f"model.layers={self.layers}, but {self.name} has a stack of {depth}. Lower or drop it.")
-        config.num_hidden_layers = self.layers
-        if kinds := getattr(config, "layer_types", None):
-            config.layer_types = kinds[: self.layers]
+        return adjusted(config, self.name, overrides=self.config_overrides, layers=self.layers, dropout=self.dropout)
 
     @property
     def is_static(self) -> bool:
@@ -252,27 +219,13 @@ class Pretrained:
             return None
         found = read_recipe(files := self.side_files)
         if files.unknown:
-            self._say_what_is_unknown(files, is_recognised=bool(found))
+            # The library saves a model without a head, though its older ones name the class that they were made from.
+            is_headless = any(name.endswith("Model") for name in self.config.architectures or ())
+            is_likely = (self.is_text_encoder and is_headless) or self.name.startswith("sentence-transformers/")
+            files.say_what_is_unknown(is_recognised=bool(found), is_likely=is_likely)
         if found and self.recipe == "pooling":
             return found.pooling_and_prompts() if self.is_text_encoder else None
         return found
-
-    def _say_what_is_unknown(self, files: SideFiles, *, is_recognised: bool) -> None:
-        problem = (
-            f"{self.name}: the cache lacks {', '.join(files.unknown)}, and the hub did not answer ({files.cause})."
-        )
-        advice = "Run nlpexp check once with a network, which keeps what there is in the cache"
-        # The library saves a model without a head, though its own older ones name the class that they were made from.
-        is_headless = self.is_text_encoder and any(name.endswith("Model") for name in self.config.architectures or ())
-        if is_recognised:
-            log.warning("%s Any prompt, dense stage, case or length in them is left out. %s", problem, advice)
-        elif is_headless or self.name.startswith("sentence-transformers/"):
-            raise ConfigError(
-                f"{problem} They say how a sentence encoder is used, and this looks like one. {advice}. Or train it "
-                "as a plain encoder, with model.recipe=none."
-            )
-        else:
-            log.warning("%s It is taken to be no sentence encoder. %s, or set model.recipe=none", problem, advice)
 
     @property
     def own_length(self) -> int | None:

@@ -8,7 +8,7 @@ from nlpexp.data.rows import Record
 from nlpexp.io.outputs import Output
 
 if TYPE_CHECKING:
-    from nlpexp.runs.preparation import Prepared
+    from nlpexp.runs.preparation.prepared import Prepared
 
 
 class AsRead:

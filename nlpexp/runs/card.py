@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from nlpexp.io.escaping import markdown_table, markdown_text
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.tasks.shapes import Scores
 
 

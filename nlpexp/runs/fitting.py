@@ -19,7 +19,7 @@ from nlpexp.models.layer_cache import STATE
 from nlpexp.models.placement import room_for_weights
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.planning import GUESS_BATCH
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.scores.dev import DevScorer, Halves
 from nlpexp.runs.start import guess, start
 from nlpexp.runs.unlabelled.first_round import guess_by_first_model

@@ -24,7 +24,7 @@ from nlpexp.io import names
 from nlpexp.io.files import read_json, writing
 from nlpexp.io.owned import OwnFolder
 from nlpexp.runs.installation import version_of
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.training.world import World
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.tasks.base import Task, TaskModel, overrides
 from nlpexp.tasks.protocols import Guessing
 from nlpexp.tasks.shapes import Guesses

@@ -17,7 +17,7 @@ from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
 from nlpexp.runs.fitting import Fitter, only_warnings
 from nlpexp.runs.planning import PACE, Pace, plan_time
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.report.results import read_history
 from nlpexp.training.inference import Inference
 

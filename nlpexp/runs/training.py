@@ -23,7 +23,8 @@ from nlpexp.runs.card import model_card
 from nlpexp.runs.fitting import Fitter, is_sharded
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.outcome import Outcome
-from nlpexp.runs.preparation import Prepared, prepare
+from nlpexp.runs.preparation.prepared import Prepared
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.runs.report.writing import write_run_page
 from nlpexp.runs.scores.cross_fitting import CrossFit, Untrained
 from nlpexp.runs.scores.saved import score_saved_model

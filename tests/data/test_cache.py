@@ -5,7 +5,7 @@ import pytest
 
 from nlpexp.config.stored import resolve
 from nlpexp.data.cache import cached_arrays
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.tagging import Tagging
 from tests.support.commands import short, write
 from tests.support.tiny import tiny

@@ -8,7 +8,7 @@ import torch
 from nlpexp.config.stored import resolve
 from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.models import backbone as backbones
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.runs.start import start
 from nlpexp.training.world import World
 from tests.support import second_device

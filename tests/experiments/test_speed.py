@@ -11,7 +11,7 @@ from experiments.speed.to_score import RACES, Race
 from nlpexp.config.compose import compose
 from nlpexp.config.stored import resolve
 from nlpexp.inference.assembly import assemble, load_backbone
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import write

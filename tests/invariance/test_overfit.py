@@ -3,7 +3,7 @@
 import pytest
 
 from nlpexp.config.stored import resolve
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from tests.support.cases import CASES, selection
 from tests.support.commands import read_rows, train, write
 from tests.support.processes import forked

@@ -16,7 +16,7 @@ from nlpexp.models.choosing.candidates import DataProfile, fitting
 from nlpexp.models.choosing.reading import why_unreadable
 from nlpexp.models.pretrained import Pretrained
 from nlpexp.runs.model_choice import plan_model
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.classification import Classification
 from nlpexp.tasks.classification.records import Text
 from tests.support.commands import Run, refusal, succeed, write

@@ -12,7 +12,7 @@ from nlpexp.config.nodes import build
 from nlpexp.config.plan import Decision, Plan
 from nlpexp.config.stored import resolve
 from nlpexp.runs.planning import WATCHED, Spare, Workload, plan_dev, plan_training, planned_settings
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from tests.support.cases import CASES
 from tests.support.commands import Run, check, refusal, short, succeed, train, write
 from tests.support.tiny import tiny

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nlpexp.config.stored import resolve
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.runs.report import naming
 from nlpexp.runs.report.changes import changes
 from nlpexp.runs.scores.statistics import FORMULAS

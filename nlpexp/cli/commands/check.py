@@ -19,7 +19,7 @@ from nlpexp.io.reads import note_read
 from nlpexp.launch.training import check, warn_of_idle_keys
 
 if TYPE_CHECKING:
-    from nlpexp.runs.preparation import Prepared
+    from nlpexp.runs.preparation.prepared import Prepared
 
 RECORDS_SHOWN, LOOKED_AT = 3, 200
 COLUMNS_SHOWN = 30

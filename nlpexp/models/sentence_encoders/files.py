@@ -1,5 +1,6 @@
 """The files of a checkpoint that transformers neither reads nor downloads."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -15,6 +16,8 @@ from torch import Tensor
 from nlpexp.errors import ConfigError
 from nlpexp.io.files import read_json
 from nlpexp.io.reads import note_read
+
+log = logging.getLogger(__name__)
 
 SECONDS = 10
 
@@ -47,6 +50,20 @@ class SideFiles:
         except Exception as error:  # safetensors, zip and pickle each raise their own
             raise ConfigError(f"The weights in {folder} of {self.name} are damaged. Fetch them again.") from error
         raise ConfigError(f"{self.name} has no weights in {folder}. {self.cause} Check the folder or the network.")
+
+    def say_what_is_unknown(self, *, is_recognised: bool, is_likely: bool) -> None:
+        """The model `is_recognised` as a sentence encoder by the files at hand, or `is_likely` one by its looks."""
+        problem = f"{self.name}: the cache lacks {', '.join(self.unknown)}, and the hub did not answer ({self.cause})."
+        advice = "Run nlpexp check once with a network, which keeps what there is in the cache"
+        if is_recognised:
+            log.warning("%s Any prompt, dense stage, case or length in them is left out. %s", problem, advice)
+        elif is_likely:
+            raise ConfigError(
+                f"{problem} They say how a sentence encoder is used, and this looks like one. {advice}. Or train it "
+                "as a plain encoder, with model.recipe=none."
+            )
+        else:
+            log.warning("%s It is taken to be no sentence encoder. %s, or set model.recipe=none", problem, advice)
 
     def _from_hub(self, name: str) -> Any:
         if (known := try_to_load_from_cache(self.name, name, revision=self.revision)) is not None:

@@ -19,7 +19,7 @@ from nlpexp.inference.assembly import load_backbone
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictions import keep_rows, reviews
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.reading import Split
 from nlpexp.runs.scores.cross_fitting import CrossFit
 from nlpexp.runs.unlabelled import without

@@ -18,7 +18,7 @@ from nlpexp.models.memory import release
 from nlpexp.runs.fitting import Fitter, only_warnings
 from nlpexp.runs.planning import COMPARED_ROWS, CURVE_UPDATES, FOLD_UPDATES
 from nlpexp.runs.planning import FOLDS as USUAL_FOLDS
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.reading import Folds, Split
 from nlpexp.runs.scores.held_out import HeldOut
 from nlpexp.runs.scores.traits import Explained, explain_errors, reported_split

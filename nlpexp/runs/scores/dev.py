@@ -17,7 +17,7 @@ from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.io.files import read_json
 from nlpexp.runs.folder import RunFolder
 from nlpexp.runs.planning import WATCHED
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.scores.held_out import HeldOut
 from nlpexp.tasks.shapes import Prediction
 from nlpexp.training.checkpoints import Progress

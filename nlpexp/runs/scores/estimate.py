@@ -10,7 +10,7 @@ from nlpexp.data.rows import Record
 from nlpexp.data.splitting.by_content import Groups, apart
 from nlpexp.data.splitting.copies import Copies
 from nlpexp.inference.extra_metrics import score_labelled
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.scores import statistics
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.shapes import Scores, labelled

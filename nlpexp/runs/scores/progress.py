@@ -15,7 +15,7 @@ from nlpexp.inference.export.checked import DEV_ROWS
 from nlpexp.inference.extra_metrics import score_labelled
 from nlpexp.inference.predictor import Predictor
 from nlpexp.io.files import read_json
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.scores import statistics
 from nlpexp.runs.scores.estimate import ESTIMATE, groups_of, tallies_of
 from nlpexp.tasks.base import Task

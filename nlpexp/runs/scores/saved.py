@@ -22,7 +22,7 @@ from nlpexp.inference.predictor import Predictor
 from nlpexp.inference.saved import SavedModel
 from nlpexp.io.files import read_json
 from nlpexp.runs.folder import RunFolder
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.scores.baselines import Contest
 from nlpexp.runs.scores.cross_fitting import CrossFit
 from nlpexp.runs.scores.dev import Halves, dev_chooses, set_aside

@@ -12,7 +12,7 @@ from nlpexp.data.language import UNSPACED
 from nlpexp.data.rows import Record
 from nlpexp.data.splits import sample
 from nlpexp.inference.explanations import MOST_TRIED, explanation
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.tasks.base import Task
 from nlpexp.tasks.protocols import Explaining
 from nlpexp.tasks.shapes import Prediction, labelled

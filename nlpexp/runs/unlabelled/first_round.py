@@ -12,7 +12,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.io.names import FOLDS
 from nlpexp.models.memory import release
 from nlpexp.runs.planning import GUESS_BATCH
-from nlpexp.runs.preparation import Prepared
+from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.tasks.protocols import Guessing
 from nlpexp.tasks.shapes import Guesses
 from nlpexp.training.inference import Inference

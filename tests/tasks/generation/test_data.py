@@ -11,7 +11,7 @@ from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.errors import DataError
 from nlpexp.models.profile import ModelProfile
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.generation import Generation
 from nlpexp.tasks.generation.encoding import Encoder
 from nlpexp.tasks.generation.planning import AnswerProfile, GenerationSettings, plan_generation

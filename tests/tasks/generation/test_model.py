@@ -18,7 +18,7 @@ from nlpexp.inference.predictor import Predictor
 from nlpexp.inference.saved import SavedModel
 from nlpexp.models.causal import CausalBackbone
 from nlpexp.models.decoding.sampling import RowNoise
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.runs.scores.dev import set_aside
 from nlpexp.training.world import World
 from tests.support.cases import CASES, first_quick

@@ -15,7 +15,7 @@ from nlpexp.data.findings import Findings
 from nlpexp.data.graph.linking import spans_of
 from nlpexp.inference.assembly import assemble, load_backbone
 from nlpexp.inference.export import example
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES
 from tests.support.commands import check, found, refusal, short, succeed, train, write

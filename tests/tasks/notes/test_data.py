@@ -3,7 +3,7 @@ import pytest
 from nlpexp.config.stored import resolve
 from nlpexp.data.findings import Findings
 from nlpexp.data.sources import open_files
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.notes.pairs import mine_pairs
 from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import CASES

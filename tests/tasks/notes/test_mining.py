@@ -9,7 +9,7 @@ import torch
 
 import nlpexp
 from nlpexp.config.stored import resolve
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.notes import labels, mining
 from nlpexp.tasks.notes.examples import unpack
 from nlpexp.tasks.notes.methods.decoding import CategoryPrior

@@ -11,7 +11,7 @@ import transformers
 import nlpexp
 from nlpexp.config.stored import resolve
 from nlpexp.inference.assembly import assemble, load_backbone
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.notes.methods.causal import CausalMethod
 from nlpexp.tasks.notes.models import contrastive_loss
 from nlpexp.tasks.shapes import SHARED, BatchRng

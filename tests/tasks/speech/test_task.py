@@ -10,7 +10,7 @@ import transformers
 
 import nlpexp
 from nlpexp.config.stored import resolve
-from nlpexp.runs.preparation import prepare
+from nlpexp.runs.preparation.steps import prepare
 from nlpexp.tasks.shapes import BatchRng
 from tests.support.cases import selection
 from tests.support.commands import Run, found, read_rows, refusal, succeed, write

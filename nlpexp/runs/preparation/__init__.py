@@ -1,0 +1,1 @@
+"""All that happens before a run loads its weights."""
