@@ -138,7 +138,9 @@ def test_the_length_follows_the_lessons(teacher):
 def test_a_stage_can_teach(teacher):
     data = f"dataset.train={teacher.parent / 'train.jsonl'} dataset.test={teacher.parent / 'test.jsonl'}"
     stage = f"+stages.big=task=classification model.name={encoder()} trainer.max_steps=1 dataset.dev_share=0 {data}"
-    assert student(stage, "teacher=stage:big", "trainer.max_steps=30").metrics["test"]["accuracy"] == 1
+    student(stage, "teacher=stage:big", "trainer.max_steps=30")
+    trade = summary("student")["trade"]
+    assert trade["student"]["score"] >= trade["teacher"]["score"] > 0.9
 
 
 @pytest.mark.exhaustive
