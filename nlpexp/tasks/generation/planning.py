@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from nlpexp.config.plan import Decision
 from nlpexp.data.language import HAN, is_unspaced, is_written_in
 from nlpexp.models.profile import ModelProfile
-from nlpexp.tasks.decoding import DecodingSettings
 from nlpexp.tasks.frame import pieces_of
 from nlpexp.tasks.generation.records import Exchange
+from nlpexp.tasks.shapes import Share
 
 JSON_SHARE = 0.9
 SHORT_ANSWER = 4  # tokens
@@ -22,7 +22,7 @@ USUAL_WIDTH = 1024  # wider models get a rate that is lower in proportion
 
 
 @dataclass(kw_only=True)
-class GenerationSettings(DecodingSettings):
+class GenerationSettings:
     template: str = "auto"
     """`auto` is the model's own chat template if it has one, and else `plain`. Or a template in Jinja."""
     max_new_tokens: PositiveInt | None = None
@@ -31,6 +31,13 @@ class GenerationSettings(DecodingSettings):
     """What reports and paired tests compare."""
     shots: NonNegativeInt = 3
     """The examples in the untuned model's prompt, for the baseline."""
+    num_beams: PositiveInt = 1
+    do_sample: bool = False
+    temperature: PositiveFloat = 1.0
+    top_k: NonNegativeInt = 0
+    top_p: Share = 1.0
+    repetition_penalty: PositiveFloat = 1.0
+    sample_seed: NonNegativeInt = 0
 
 
 def parsed(text: str) -> Any:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from annotated_types import Len, MinLen
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from nlpexp.tasks.decoding import DECODING_KEYS, DecodingSettings, check_decoding
+from nlpexp.tasks.decoding import DECODING_KEYS, check_decoding
 from nlpexp.tasks.notes.prompts import check_template
 from nlpexp.tasks.shapes import Share
 
@@ -14,7 +14,7 @@ DECODING = ("constrain_categories", "constrain_tags", *DECODING_KEYS)
 
 
 @dataclass(kw_only=True)
-class NoteSettings(DecodingSettings):
+class NoteSettings:
     language: Literal["auto", "zh", "en"] = "auto"
     category_template: str | None = None
     tags_template: str | None = None
@@ -51,6 +51,13 @@ class NoteSettings(DecodingSettings):
     link_weight: Literal["auto"] | NonNegativeFloat = "auto"
     tag_count: NonNegativeInt | None = None
     max_new_tokens: PositiveInt = 64
+    num_beams: PositiveInt = 1
+    do_sample: bool = False
+    temperature: PositiveFloat = 1.0
+    top_k: NonNegativeInt = 0
+    top_p: Share = 1.0
+    repetition_penalty: PositiveFloat = 1.0
+    sample_seed: NonNegativeInt = 0
     neighbours: NonNegativeInt = 10
     recall_at: Annotated[list[PositiveInt], MinLen(1)] = field(default_factory=lambda: [1, 10, 100, 1000])
 
