@@ -71,7 +71,7 @@ def test_words_arrive_while_the_model_writes_and_a_client_that_leaves_stops_it(c
     with ask(client, stream=True) as stream:
         first = next(piece for chunk in stream if (piece := chunk.choices[0].delta.content))
     has_left.set()
-    wait_until(lambda: not heard[-1][1])
+    wait_until(lambda: heard and not heard[-1][1])  # the first piece can arrive before it is noted
     assert ANSWERS[PARCEL].startswith(first) and len(heard[-1][0]) < len(ANSWERS[PARCEL])
 
 
