@@ -1,6 +1,5 @@
 """The package as a stranger gets it: in a new environment, outside the checkout, with no extra."""
 
-import json
 import os
 import re
 import shutil
@@ -80,7 +79,7 @@ def test_from_git_every_task_trains_and_a_missing_extra_is_named(programs):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_from_the_wheel_the_tutorial_runs_with_its_real_model(programs):
+def test_from_the_wheel_the_tutorial_runs_with_its_real_models(programs):
     pip(sys.executable, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
     [wheel] = Path("dist").glob("*.whl")
     install(programs, f"{wheel}[onnx,serve]")
@@ -98,6 +97,7 @@ def test_from_the_wheel_the_tutorial_runs_with_its_real_model(programs):
             ):
                 assert " ".join(line.removesuffix("…").split()) in " ".join(shown.split())
     assert '"label":"delivery"' in shown
-    [table] = json.loads(Path("sweeps/tickets/report.json").read_text())["tables"]
-    assert [(row["label"], row["n"]) for row in table["systems"]] == [("Frozen", 3), ("LoRA", 3)]
-    assert {test["verdict"] for row in table["baselines"] for test in row["comparisons"]} == {"better"}
+    assert not re.search(r"\bmodel(\.name)?=(?!static)", page)
+    assert "My parcel has not arrived yet,billing" in Path("runs/first/predictions/dev_errors.csv").read_text()
+    assert Run("runs/more").metrics["test"]["accuracy"] > 0.8
+    assert Run("runs/small").metrics["test"]["accuracy"] > 0.6
