@@ -6,8 +6,10 @@ defaults:
   - override dataset: e2e
   - override model: distilgpt2
 
+baselines: false
+
 trainer:
-  epochs: 1
+  max_steps: 200
 
 sweep:
   baseline: full
