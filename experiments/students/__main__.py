@@ -24,8 +24,10 @@ from nlpexp.inference.export.request import Export
 from nlpexp.io.escaping import markdown_table
 
 HOME = Path("sweeps/students")
-TIMED_ROWS, LEAST_SECONDS = 2000, 3
-WIDTH, HEIGHT, MARGIN = 640, 220, 40
+WARMING_ROWS, TIMED_ROWS, LEAST_SECONDS = 50, 2000, 3
+WIDTH, HEIGHT, MARGIN, NAMES_WIDTH = 640, 220, 40, 170
+
+Predict = Callable[[list[str]], Any]
 
 
 def sentiments(file: Path) -> Rows:
@@ -45,6 +47,9 @@ class Work:
     metric: str = "accuracy"
     teacher: str | None = None
     """A ready-made one, in place of the default run."""
+    teacher_keys: tuple[str, ...] = ()
+    timed_on: str = "train"
+    """A static model is through a test set in a hundredth of a second."""
 
 
 WORKS = [
@@ -62,6 +67,8 @@ WORKS = [
         ("model.layers=4",),
         task="tagging",
         metric="f1",
+        teacher_keys=("trainer.epochs=1",),
+        timed_on="test",
     ),
 ]
 
@@ -71,15 +78,21 @@ class System:
     name: str
     score: float
     megabytes: float
-    predict: Callable[[list[str]], Any]
+    load: Callable[[], Predict]
     speed: float = 0
 
     def timed(self, texts: list[str]) -> "System":
-        self.predict(texts[:50])
-        started, done = time.perf_counter(), 0
-        while (seconds := time.perf_counter() - started) < LEAST_SECONDS:
-            self.predict(texts)
-            done += len(texts)
+        """A model meets each text once, since a repeat would flatter one that remembers words."""
+        seconds, done = 0.0, 0
+        while seconds < LEAST_SECONDS:
+            predict = self.load()
+            predict(texts[-WARMING_ROWS:])
+            for start in range(0, len(texts) - WARMING_ROWS, TIMED_ROWS):
+                some, started = texts[:-WARMING_ROWS][start : start + TIMED_ROWS], time.perf_counter()
+                predict(some)
+                seconds, done = seconds + time.perf_counter() - started, done + len(some)
+                if seconds >= LEAST_SECONDS:
+                    break
         return replace(self, speed=done / seconds)
 
 
@@ -89,9 +102,9 @@ def ours(name: str, folder: Path | str, work: Work, test: Rows) -> System:
         size = graph.stat().st_size
     else:
         size = 4 * sum(weight.numel() for weight in model.model.parameters())
-    # model2vec gives labels alone too.
-    predict = partial(model.predict, probabilities=False) if work.task == "classification" else model.predict
-    return System(name, model.evaluate(test)[work.metric], size / 1e6, predict)
+    options = {"probabilities": False} if work.task == "classification" else {}  # model2vec gives labels alone too
+    score = model.evaluate(test)[work.metric]
+    return System(name, score, size / 1e6, lambda: partial(nlpexp.load(folder).predict, **options))
 
 
 def model2vec(encoder: str, splits: dict[str, Rows], home: Path) -> System:
@@ -107,7 +120,8 @@ def model2vec(encoder: str, splits: dict[str, Rows], home: Path) -> System:
     pipeline = StaticModelPipeline.from_pretrained(folder)
     found = pipeline.predict([row["text"] for row in test])
     score = sum(label == row["label"] for label, row in zip(found, test, strict=True)) / len(test)
-    return System("model2vec", score, sum(file.stat().st_size for file in folder.glob("*")) / 1e6, pipeline.predict)
+    size = sum(file.stat().st_size for file in folder.glob("*"))
+    return System("model2vec", score, size / 1e6, lambda: StaticModelPipeline.from_pretrained(folder).predict)
 
 
 def in_a_pipeline(teacher: System, run: Path) -> System:
@@ -117,7 +131,7 @@ def in_a_pipeline(teacher: System, run: Path) -> System:
     if not (folder := run / "export/hf").exists():
         export(run, Export(format="hf"))
     pipeline = transformers.pipeline("ner", model=str(folder), aggregation_strategy="first", device="cpu")
-    return replace(teacher, name="teacher in a pipeline", predict=pipeline)
+    return replace(teacher, name="teacher in a pipeline", load=lambda: partial(pipeline, batch_size=32))
 
 
 def systems(work: Work, splits: dict[str, Rows]) -> Iterator[System]:
@@ -132,7 +146,7 @@ def systems(work: Work, splits: dict[str, Rows]) -> Iterator[System]:
             nlpexp.train(f"task={work.task}", *files, *overrides, f"run_dir={folder}")
         return folder
 
-    teacher = work.teacher or trained("teacher")
+    teacher = work.teacher or trained("teacher", *work.teacher_keys)
     yield (whole := ours("teacher", teacher, work, test))
     yield ours("student", student := trained("student", f"teacher={teacher}", *work.student), work, test)
     yield ours("without a teacher", trained("alone", *work.student), work, test)
@@ -155,31 +169,38 @@ def picture(results: dict[str, Sequence[System]]) -> str:
             x = MARGIN + (power - 1) / 5 * (WIDTH - 2 * MARGIN)
             parts.append(f'<path d="M{x} {top + 30}v{HEIGHT - 55}" stroke="#ddd"/>')
             parts.append(f'<text x="{x}" y="{top + HEIGHT - 10}" text-anchor="middle">{10**power:,}</text>')
-        for one in found:
+        for rank, one in enumerate(sorted(found, key=lambda one: -one.score)):
             x = MARGIN + (math.log10(one.speed) - 1) / 5 * (WIDTH - 2 * MARGIN)
             y = top + HEIGHT - MARGIN - (one.score - low) / (high - low or 1) * (HEIGHT - 2 * MARGIN)
             parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="#1f6fb2"/>')
-            parts.append(f'<text x="{x - 8:.0f}" y="{y + 4:.0f}" text-anchor="end">{one.name} {one.score:.3f}</text>')
-    size = f'width="{WIDTH}" height="{HEIGHT * len(results)}"'
+            level = top + MARGIN + rank * (HEIGHT - 2 * MARGIN) / (len(found) - 1)  # near points keep their names apart
+            parts.append(f'<path d="M{x:.0f} {y:.0f}L{WIDTH - 4} {level:.0f}" stroke="#9bc" stroke-dasharray="2"/>')
+            parts.append(f'<text x="{WIDTH}" y="{level + 4:.0f}">{one.name} {one.score:.3f}</text>')
+    size = f'width="{WIDTH + NAMES_WIDTH}" height="{HEIGHT * len(results)}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def publish(results: dict[str, Sequence[System]]) -> None:
+    lines = [["Work", "System", "Score", "MB", "Texts a second", "Times the teacher"]]
+    for name, found in results.items():
+        for one in found:
+            figures = f"{one.score:.3f}|{one.megabytes:.1f}|{one.speed:,.0f}|{one.speed / found[0].speed:,.1f}"
+            lines.append([name, one.name, *figures.split("|")])
+    print(text := f"# Students\n\n{markdown_table(lines)}\n\n![Score against speed](results.svg)\n")
+    Path(__file__).with_name("results.md").write_text(text, encoding="utf-8")
+    Path(__file__).with_name("results.svg").write_text(picture(results), encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKS])
     only, results = parser.parse_args().only, dict[str, Sequence[System]]()
-    lines = [["Work", "System", "Score", "MB", "Texts a second", "Times the teacher"]]
     for work in (work for work in WORKS if not only or work.name in only):
         splits = {key: work.read(Path(os.environ["NLPEXP_DATA"], work.name, file)) for key, file in work.files.items()}
-        texts = [row.get("text") or " ".join(row["tokens"]) for row in splits["test"][:TIMED_ROWS]]
-        results[work.name] = found = [system.timed(texts) for system in list(systems(work, splits))]
-        for one in found:
-            figures = f"{one.score:.3f}|{one.megabytes:.1f}|{one.speed:,.0f}|{one.speed / found[0].speed:.1f}"
-            lines.append([work.name, one.name, *figures.split("|")])
-    print(text := f"# Students\n\n{markdown_table(lines)}\n\n![Score against speed](results.svg)\n")
-    Path(__file__).with_name("results.md").write_text(text, encoding="utf-8")
-    Path(__file__).with_name("results.svg").write_text(picture(results), encoding="utf-8")
+        texts = [row.get("text") or " ".join(row["tokens"]) for row in splits[work.timed_on]]
+        results[work.name] = [system.timed(texts) for system in list(systems(work, splits))]
+    publish(results)
 
 
 if __name__ == "__main__":
