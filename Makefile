@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep check prepare suspects evaluate predict suggest align lm index search export report runs serve doctor study scoreboard bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all reference constraints
+.PHONY: help install train sweep check prepare suspects evaluate predict suggest align lm index search export report runs serve doctor study scoreboard compare bench gpu-check gpu-bundle test-gpu demo demo-notes lint format test quick-tests test-all test-quality reference constraints
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -81,6 +81,9 @@ study: install ## run experiments/NAME/study.yaml and keep its table: NAME=heads
 scoreboard: install ## the defaults beside other models and the baselines, on the sets in $$NLPEXP_DATA
 	$(BIN)/python -m experiments.defaults $(ARGS)
 
+compare: install ## the defaults against SetFit, model2vec, spaCy and flair: ARGS="--only tweet_emotion"
+	$(BIN)/python -m experiments.compare $(ARGS)
+
 bench: install ## time nlpexp against the Hugging Face Trainer: ARGS="--only tagging"
 	$(BIN)/python -m experiments.speed.bench $(ARGS)
 
@@ -124,6 +127,9 @@ quick-tests: install
 
 test-all: install ## lint and every test, in shards that resume; one of them: SHARD=tasks
 	@$(BIN)/python -m tests.shards $(SHARD)
+
+test-quality: install ## floors under the headline scores, on real models and the sets in $$NLPEXP_DATA
+	OMP_NUM_THREADS=1 $(PYTEST) -n 2 -rP --show-capture=stdout experiments/test_quality.py $(ARGS)
 
 test-gpu: install ## the tests that need a GPU
 	$(PYTEST) -m gpu -rs $(ARGS)
