@@ -50,7 +50,7 @@ def test_text_to_json_beats_its_baselines(data):
     train, dev = (random.Random(1).sample(list(rows_of(split)), size) for split, size in (("train", 320), ("dev", 32)))
     run = nlpexp.train("task=generation", "task.shots=1", NO_FOLDS, train=train, test=dev)
     score, baseline = scores(run, "field_f1")
-    assert score > max(0.0, baseline)
+    assert score > max(0.55, baseline)
 
 
 def test_a_static_student_stays_near_its_teacher(data):
