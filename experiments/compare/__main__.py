@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from experiments.compare.turn import read
 from experiments.defaults.works import WORKS, Rows, Work
 from nlpexp.config.compose import slug
 from nlpexp.config.plan import Plan
@@ -86,7 +87,7 @@ def lines_of(work: Work) -> Iterator[list[str]]:
     for tool in TOOLS:
         if (record := home / slug(tool.name) / "turn.json").exists():
             turn = json.loads(record.read_text(encoding="utf-8"))
-            test = list(map(json.loads, (home / "test.jsonl").read_text(encoding="utf-8").split("\n")[:-1]))
+            test = read(home / "test.jsonl")
             figures = (f"{turn[key]:,.0f}" for key in ("seconds", "texts_a_second", "megabytes"))
             yield [work.name, tool.name, f"{work.metric} {score(work, test, turn['answers']):.3f}", *figures]
 

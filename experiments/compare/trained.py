@@ -4,8 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-Rows = list[dict[str, Any]]
-
 
 class Trained(NamedTuple):
     predict: Callable[[list[Any]], list[Any]]

@@ -10,7 +10,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from experiments.compare.trained import Rows, Trained
+from experiments.compare.trained import Trained
+from experiments.defaults.works import Rows
 
 
 def cpu_seconds() -> float:

@@ -2,7 +2,8 @@ from pathlib import Path
 from typing import Any
 
 import nlpexp
-from experiments.compare.trained import Rows, Trained
+from experiments.compare.trained import Trained
+from experiments.defaults.works import Rows
 
 
 def defaults(rows: Rows, base: str, folder: Path, *overrides: str) -> Trained:

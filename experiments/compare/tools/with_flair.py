@@ -6,7 +6,8 @@ from flair.embeddings import TransformerWordEmbeddings
 from flair.models import SequenceTagger
 from flair.trainers import ModelTrainer
 
-from experiments.compare.trained import Rows, Trained
+from experiments.compare.trained import Trained
+from experiments.defaults.works import Rows
 
 
 def _tags(sentence: Sentence) -> list[str]:

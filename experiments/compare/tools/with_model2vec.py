@@ -4,7 +4,8 @@ from model2vec.distill import distill
 from model2vec.train import StaticModelForClassification
 from sklearn.linear_model import LogisticRegressionCV
 
-from experiments.compare.trained import Rows, Trained, bytes_in
+from experiments.compare.trained import Trained, bytes_in
+from experiments.defaults.works import Rows
 
 
 def own_head(rows: Rows, base: str, folder: Path) -> Trained:

@@ -3,7 +3,8 @@ from pathlib import Path
 from datasets import Dataset
 from setfit import SetFitModel, Trainer, TrainingArguments
 
-from experiments.compare.trained import Rows, Trained, bytes_in
+from experiments.compare.trained import Trained, bytes_in
+from experiments.defaults.works import Rows
 
 
 def contrastive(rows: Rows, base: str, folder: Path) -> Trained:

@@ -7,7 +7,8 @@ from spacy.cli.train import train
 from spacy.tokens import Doc, DocBin
 from spacy.training import biluo_tags_to_spans, iob_to_biluo
 
-from experiments.compare.trained import Rows, Trained, bytes_in
+from experiments.compare.trained import Trained, bytes_in
+from experiments.defaults.works import Rows
 
 UPDATES = 300
 
