@@ -66,3 +66,16 @@ def test_overfits_and_reloads(task, adapter):
     result = forked("predict", "run=moved", f"input={rows}", "output=again.jsonl")
     assert result.status == 0, result.err
     assert read_rows("again.jsonl") == read_rows("moved/predictions/dev.jsonl")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("task", ["generation", "masked_lm"])
+@pytest.mark.parametrize("adapter", ["dora", "adalora", "ia3", "bottleneck", "prefix", "prompt"])
+def test_adapters_that_overfit_elsewhere_lower_a_language_models_loss(task, adapter):
+    """Several are too weak to make a random model's frozen head spell every answer. Dev is scored as saved."""
+
+    def dev_loss(updates):
+        keys = (f"adapter={adapter}", f"trainer.max_steps={updates}", "trainer.select=last", f"run_dir=run-{updates}")
+        return train(*CASES[task].overrides(*keys)).metrics["dev"]["loss"]
+
+    assert dev_loss(30) < dev_loss(1)
