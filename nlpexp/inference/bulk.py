@@ -1,7 +1,7 @@
 """Plain texts through a static model, by the thousand. An example for each would cost ten times what the model does."""
 
 from collections.abc import Sequence
-from itertools import filterfalse
+from itertools import compress, filterfalse
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.shapes import Batch, PlainTexts, Prediction
 from nlpexp.training.inference import Inference, require_numbers
 
-TEXTS = 1024  # in a batch, which then stays in a core's cache
+TEXTS = 2048  # in a batch, which then stays in a core's cache
 MOST_CHARACTERS = 5000
 
 
@@ -49,9 +49,8 @@ class Bulk:
                 flat = torch.from_numpy(pieces[np.repeat(fits, lengths)]).long()
                 outputs = self._run(Batch({"tokens": Tokens(flat, torch.zeros_like(flat), lengths[fits])}))
                 require_numbers(outputs)
-                answers = self._plain.rows(outputs.float().cpu().numpy(), probabilities)
-                places = (start + np.flatnonzero(fits)).tolist()
-                found = [{"id": ids[at], **answer} for at, answer in zip(places, answers, strict=True)]
+                own = list(compress(ids[start : start + TEXTS], fits.tolist()))
+                found += self._plain.rows(own, outputs.float().cpu().numpy(), probabilities)
             for at in np.flatnonzero(~fits).tolist():
                 found.insert(at, None)
             rows += found

@@ -110,8 +110,8 @@ class PlainTexts:
     after: Sequence[int]
     room: int
     """For the text's own tokens."""
-    rows: Callable[[np.ndarray, bool], list[Prediction]]
-    """From a batch's outputs, and whether the rows should have `probabilities`."""
+    rows: Callable[[Sequence[str | int], np.ndarray, bool], list[Prediction]]
+    """From a batch's ids and outputs, and whether the rows should have `probabilities`."""
 
 
 @dataclass

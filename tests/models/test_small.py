@@ -108,8 +108,10 @@ def test_texts_in_bulk_get_the_rows_of_single_records(several):
         quick.predict(["good", "half \ud800"])
 
 
-def test_words_that_are_cut_alone_give_the_tokens_of_their_text(monkeypatch):
-    monkeypatch.setattr(words, "KEPT_CHARACTERS", 200)
+@pytest.mark.parametrize("slot_shift", [words.SLOT_SHIFT, 62])  # with four slots, words drive each other out
+def test_words_that_are_cut_alone_give_the_tokens_of_their_text(monkeypatch, slot_shift):
+    monkeypatch.setattr(words, "SLOT_SHIFT", slot_shift)
+    monkeypatch.setattr(words, "KEPT_NUMBERS", 600)
     entries = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁good", "ing", *"goodmrniä,你", "<mask>"]
     unigram = transformers.XLMRobertaTokenizer(vocab=[(token, -1.0) for token in entries])
     parts, rng = ["good", "Morning", "ä", "a\u0308", ",", "你好", "[SEP]", "</s>", *"   \t\n\xa0\0"], random.Random(0)
@@ -122,6 +124,15 @@ def test_words_that_are_cut_alone_give_the_tokens_of_their_text(monkeypatch):
             found = [part.tolist() for part in np.split(ids, lengths.cumsum()[:-1])]
             assert found == [[7, *pieces, 8, 9] for pieces in pieces_of(tokenizer, texts)]
     assert not words.cuts_by_word(transformers.AutoTokenizer.from_pretrained(tiny("roberta")))
+
+
+def test_whole_words_are_those_that_the_tokenizer_leaves_whole():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder())
+    whole = words.whole_words(tokenizer)
+    assert whole
+    assert pieces_of(tokenizer, list(whole)) == [[id] for id in whole.values()]
+    tokenizer.add_tokens(["oo"])  # which cuts "good" in three
+    assert not words.whole_words(tokenizer)
 
 
 @pytest.mark.exhaustive

@@ -1,15 +1,17 @@
 """Tokenising by the word, for a model that costs less than its tokenizer. Most words have been met before."""
 
+import re
 from collections.abc import Sequence
-from operator import itemgetter
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from tokenizers import pre_tokenizers
+from tokenizers import models, normalizers, pre_tokenizers
 
 from nlpexp.models.tokenizers import encodings
 
-KEPT_CHARACTERS = 2_000_000  # some 30 MB with their ids
+KEPT_NUMBERS = 1_000_000
+SLOT_SHIFT = 44  # which leaves a million slots
 BORDER = "\ud800"  # half a character, which no text that has been read can hold
 SPLITTERS = (pre_tokenizers.BertPreTokenizer, pre_tokenizers.Whitespace, pre_tokenizers.WhitespaceSplit)
 
@@ -22,36 +24,72 @@ def cuts_by_word(tokenizer: Any) -> bool:
     return isinstance(first or backend.pre_tokenizer, SPLITTERS) and not has_phrases
 
 
+def whole_words(tokenizer: Any) -> dict[str, int]:
+    """The words that are sure to be cut into one token, with its id. Of BERT's tokenizer, its own small ASCII words."""
+    backend = tokenizer.backend_tokenizer
+    parts = (type(backend.normalizer), type(backend.pre_tokenizer), type(backend.model))
+    is_bert = parts == (normalizers.BertNormalizer, pre_tokenizers.BertPreTokenizer, models.WordPiece)
+    if not is_bert or not all(token.special for token in backend.get_added_tokens_decoder().values()):
+        return {}
+    vocabulary, longest = backend.get_vocab(with_added_tokens=False), backend.model.max_input_chars_per_word
+    is_plain = re.compile(f"[a-z0-9]{{1,{longest}}}").fullmatch
+    return {word: vocabulary[word] for word in filter(is_plain, vocabulary)}
+
+
 class WordCache:
+    """A hash table in arrays. With a dict, looking the words up would take longer than the model does."""
+
     def __init__(self, tokenizer: Any, before: Sequence[int], after: Sequence[int]) -> None:
         """Each text gets the ids `before` and `after`."""
-        self._tokenizer = tokenizer
-        self._border = _as_text([*after, -1, *before])
-        self._ids: dict[str, str] = {}
-        self._characters = 0
+        self._tokenizer, self._border = tokenizer, [*after, -1, *before]
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        whole = whole_words(self._tokenizer)
+        self._hashes = _words_of(" ".join([*whole, BORDER, ""]))[2]  # [entries]
+        self._ids = np.array([*whole.values(), *self._border])
+        self._bounds = np.append(np.arange(len(whole) + 1), len(self._ids))  # [entries + 1], in `_ids`
+        self._slots = np.zeros(2 ** (64 - SLOT_SHIFT), np.int32)  # by a hash's first bits, the last entry that had them
+        self._slots[self._hashes >> SLOT_SHIFT] = np.arange(len(self._hashes))
 
     def cut(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """[tokens] ids end to end, and [texts] lengths. No step goes through the words in Python."""
-        words = f" {BORDER} ".join(["", *texts, ""]).split(" ")
-        try:
-            joined = "".join(itemgetter(*words)(self._ids))
-        except KeyError:
-            self._learn(set(words))
-            joined = "".join(itemgetter(*words)(self._ids))
-        ids = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.int32) - 1
+        """[tokens] ids end to end, and [texts] lengths. Python steps through the new words alone."""
+        if len(self._ids) + len(self._hashes) > KEPT_NUMBERS:
+            self._start_anew()
+        text = f" {BORDER} ".join(["", *texts, ""]) + " "
+        starts, stops, hashes = _words_of(text)
+        entries = self._slots[hashes >> SLOT_SHIFT]
+        if len(missed := np.flatnonzero(self._hashes[entries] != hashes)):
+            new, first, which = np.unique(hashes[missed], return_index=True, return_inverse=True)
+            places = zip(starts[missed[first]].tolist(), stops[missed[first]].tolist(), strict=True)
+            entries[missed] = self._learn([text[start:stop] for start, stop in places], new)[which]
+        ids = self._ids[_ranges(self._bounds[entries], self._bounds[entries + 1] - self._bounds[entries])]
         borders = np.flatnonzero(ids < 0)
         ids = ids[borders[0] : borders[-1]]
         return ids[ids >= 0], np.diff(borders) - 1
 
-    def _learn(self, words: set[str]) -> None:
-        if not self._ids or self._characters > KEPT_CHARACTERS:
-            self._ids, self._characters = {BORDER: self._border}, 0
-        new = list(words.difference(self._ids))
-        for word, found in zip(new, encodings(self._tokenizer, new, offsets=False), strict=True):
-            self._ids[word] = _as_text(found.ids)
-        self._characters += sum(map(len, new))
+    def _learn(self, words: list[str], hashes: np.ndarray) -> np.ndarray:
+        """Returns their entries. The border is among them if a word has taken its slot."""
+        found = iter(encodings(self._tokenizer, [word for word in words if word != BORDER], offsets=False))
+        ids = [self._border if word == BORDER else next(found).ids for word in words]
+        self._slots[hashes >> SLOT_SHIFT] = entries = len(self._hashes) + np.arange(len(words))
+        self._hashes = np.append(self._hashes, hashes)
+        self._bounds = np.append(self._bounds, len(self._ids) + np.cumsum(list(map(len, ids))))
+        self._ids = np.append(self._ids, np.fromiter(chain.from_iterable(ids), int))
+        return entries
 
 
-def _as_text(ids: Sequence[int]) -> str:
-    """A character for each, since Python joins nothing faster than strings."""
-    return "".join([chr(id + 1) for id in ids])
+def _words_of(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[words] starts, stops and hashes. A space ends each word, and counts as its last character."""
+    codes = np.array([text]).view(np.uint32)
+    stops = np.flatnonzero(codes == ord(" "))
+    sizes = np.diff(stops, prepend=-1)
+    starts = stops + 1 - sizes
+    # A random factor for each place in a word. Two words then have one hash with a chance of 2 ** -44 at most.
+    factors = np.random.PCG64(0).random_raw(sizes.max())
+    return starts, stops, np.add.reduceat(codes * factors[_ranges(0, sizes)], starts)
+
+
+def _ranges(starts: np.ndarray | int, counts: np.ndarray) -> np.ndarray:
+    """Each start, and the numbers that follow it, end to end."""
+    return np.arange(counts.sum()) + np.repeat(starts + counts - counts.cumsum(), counts)

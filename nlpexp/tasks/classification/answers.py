@@ -37,6 +37,7 @@ def _probabilities(logits: np.ndarray, chances: np.ndarray, labels: Sequence[str
 
 
 def rows_from(
+    ids: Sequence[str | int],
     logits: np.ndarray,
     space: LabelSpace,
     fit: Calibration,
@@ -46,14 +47,14 @@ def rows_from(
 ) -> list[Prediction]:
     """The [records, labels] logits are at the temperature already. A `threshold` overrules those of dev."""
     if space.problem == "regression":
-        return [{"label": round(value, 6)} for value in logits[:, 0].tolist()]
+        return [{"id": id, "label": round(value, 6)} for id, value in zip(ids, logits[:, 0].tolist(), strict=True)]
     if space.is_exclusive:
         logits = with_floor(logits, fit.floor)
         chances = softmax(logits, 1)
-        rows = _one_label(logits.argmax(1), chances, space, abstain_below)
+        rows = _one_label(ids, logits.argmax(1), chances, space, abstain_below)
     else:
         chances = expit(logits)
-        rows = _several_labels(chances, space, threshold or fit.thresholds or 0.5)
+        rows = _several_labels(ids, chances, space, threshold or fit.thresholds or 0.5)
     if probabilities:
         for row, own in zip(rows, _probabilities(logits, _rounded(chances), space.names), strict=True):
             row["probabilities"] = own
@@ -61,12 +62,12 @@ def rows_from(
 
 
 def _one_label(
-    best: np.ndarray, chances: np.ndarray, space: LabelSpace, abstain_below: float | None
+    ids: Sequence[str | int], best: np.ndarray, chances: np.ndarray, space: LabelSpace, abstain_below: float | None
 ) -> list[Prediction]:
     names, spellings, confidences = space.names, space.spellings, _rounded(chances[np.arange(len(best)), best])
     rows: list[Prediction] = [
-        {"label": spellings[names[index]], "confidence": confidence}
-        for index, confidence in zip(best.tolist(), confidences.tolist(), strict=True)
+        {"id": id, "label": spellings[names[index]], "confidence": confidence}
+        for id, index, confidence in zip(ids, best.tolist(), confidences.tolist(), strict=True)
     ]
     if abstain_below is not None:
         for row in rows:
@@ -74,11 +75,13 @@ def _one_label(
     return rows
 
 
-def _several_labels(chances: np.ndarray, space: LabelSpace, thresholds: float | list[float]) -> list[Prediction]:
+def _several_labels(
+    ids: Sequence[str | int], chances: np.ndarray, space: LabelSpace, thresholds: float | list[float]
+) -> list[Prediction]:
     rows = []
-    for own, applies in zip(chances, chances >= thresholds, strict=True):
+    for id, own, applies in zip(ids, chances, chances >= thresholds, strict=True):
         labels = [space.spellings[space.names[label]] for label in np.flatnonzero(applies).tolist()]
-        rows.append({"label": labels, "confidence": _rounded(own[applies]).tolist()})
+        rows.append({"id": id, "label": labels, "confidence": _rounded(own[applies]).tolist()})
     return rows
 
 

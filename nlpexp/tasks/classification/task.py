@@ -304,11 +304,13 @@ class Classification(LabelledTexts, Explaining):
         return logits
 
     def _rows(self, records: Sequence[Text], outputs: Sequence[Sequence[np.ndarray]]) -> list[Prediction]:
-        return self._rows_from(self._logits(records, outputs))
+        return self._rows_from([record.id for record in records], self._logits(records, outputs))
 
-    def _rows_from(self, logits: np.ndarray, probabilities: bool = True) -> list[Prediction]:
+    def _rows_from(self, ids: Sequence[str | int], logits: np.ndarray, probabilities: bool = True) -> list[Prediction]:
         threshold = None if self.threshold == "auto" else self.threshold
-        return answers.rows_from(logits, self.space, self.calibration, threshold, self.abstain_below, probabilities)
+        return answers.rows_from(
+            ids, logits, self.space, self.calibration, threshold, self.abstain_below, probabilities
+        )
 
     def plain_texts(self) -> PlainTexts | None:
         is_plain = type(self) is Classification and self.space.problem != "regression"
