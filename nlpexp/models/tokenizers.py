@@ -3,8 +3,8 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -34,13 +34,26 @@ def _one_call_at_a_time(tokenizer: Any) -> Any:
 
 
 def encodings(tokenizer: Any, texts: Sequence[str], *, offsets: bool) -> list[Encoding]:
-    """With nothing added, cut or taken for a special token. transformers' own call takes twice as long."""
+    """transformers' own call takes twice as long."""
+    with _plain(tokenizer) as backend:
+        return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
+
+
+def encoding_of_words(tokenizer: Any, words: Sequence[str]) -> Encoding:
+    """Each is cut alone. A batch of them would wake threads, which lose more to torch's waiting ones than they gain."""
+    with _plain(tokenizer) as backend:
+        return backend.encode(words, is_pretokenized=True, add_special_tokens=False)
+
+
+@contextmanager
+def _plain(tokenizer: Any) -> Iterator[Any]:
+    """Its backend, which cuts nothing off, pads nothing, and takes no text for a special token."""
     backend = tokenizer.backend_tokenizer
     with getattr(tokenizer, "lock", nullcontext()):
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True
-        return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
+        yield backend
 
 
 def lower_casing(tokenizer: Any) -> Any:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from tokenizers import models, normalizers, pre_tokenizers
 
-from nlpexp.models.tokenizers import encodings
+from nlpexp.models.tokenizers import encoding_of_words
 
 KEPT_NUMBERS = 1_000_000
 SLOT_SHIFT = 44  # which leaves a million slots
@@ -46,9 +45,9 @@ class WordCache:
 
     def _start_anew(self) -> None:
         whole = whole_words(self._tokenizer)
-        self._hashes = _words_of(" ".join([*whole, BORDER, ""]))[2]  # [entries]
-        self._ids = np.array([*whole.values(), *self._border])
-        self._bounds = np.append(np.arange(len(whole) + 1), len(self._ids))  # [entries + 1], in `_ids`
+        self._hashes = _words_of(" ".join([BORDER, *whole, ""]))[2]  # [entries]
+        self._ids = np.array([*self._border, *whole.values()])
+        self._bounds = np.append(0, len(self._border) + np.arange(len(whole) + 1))  # [entries + 1], in `_ids`
         self._slots = np.zeros(2 ** (64 - SLOT_SHIFT), np.int32)  # by a hash's first bits, the last entry that had them
         self._slots[self._hashes >> SLOT_SHIFT] = np.arange(len(self._hashes))
 
@@ -58,6 +57,7 @@ class WordCache:
             self._start_anew()
         text = f" {BORDER} ".join(["", *texts, ""]) + " "
         starts, stops, hashes = _words_of(text)
+        self._slots[self._hashes[0] >> SLOT_SHIFT] = 0  # the border, which no tokenizer could cut
         entries = self._slots[hashes >> SLOT_SHIFT]
         if len(missed := np.flatnonzero(self._hashes[entries] != hashes)):
             new, first, which = np.unique(hashes[missed], return_index=True, return_inverse=True)
@@ -69,13 +69,14 @@ class WordCache:
         return ids[ids >= 0], np.diff(borders) - 1
 
     def _learn(self, words: list[str], hashes: np.ndarray) -> np.ndarray:
-        """Returns their entries. The border is among them if a word has taken its slot."""
-        found = iter(encodings(self._tokenizer, [word for word in words if word != BORDER], offsets=False))
-        ids = [self._border if word == BORDER else next(found).ids for word in words]
+        """Returns their entries."""
+        found = encoding_of_words(self._tokenizer, words)
         self._slots[hashes >> SLOT_SHIFT] = entries = len(self._hashes) + np.arange(len(words))
         self._hashes = np.append(self._hashes, hashes)
-        self._bounds = np.append(self._bounds, len(self._ids) + np.cumsum(list(map(len, ids))))
-        self._ids = np.append(self._ids, np.fromiter(chain.from_iterable(ids), int))
+        self._bounds = np.append(
+            self._bounds, len(self._ids) + np.bincount(np.array(found.word_ids, int), minlength=len(words)).cumsum()
+        )
+        self._ids = np.append(self._ids, np.array(found.ids, int))
         return entries
 
 
