@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -18,8 +19,8 @@ from nlpexp.runs.teaching.teacher import Teacher
 from nlpexp.tasks.base import Task
 
 ROWS = 5000
-WARMING_ROWS = 50
-LEAST_SECONDS = 0.5
+WARMING_ROWS = 10
+LEAST_SECONDS, MOST_PASSES = 0.5, 3
 
 
 @dataclass
@@ -31,17 +32,23 @@ class Side:
     """From records to rows, tokenising included."""
 
     @classmethod
-    def measure(cls, predictor: Predictor, task: Task, records: Sequence[Record], metric: str) -> "Side":
-        predictor.decode(records[:WARMING_ROWS], Findings())
-        started, passes, rows = time.perf_counter(), 0, []
-        while (seconds := time.perf_counter() - started) < LEAST_SECONDS:
-            rows, passes = predictor.decode(records, Findings()), passes + 1
+    def measure(
+        cls, device: torch.device, saved: SavedModel, task: Task, records: Sequence[Record], metric: str
+    ) -> "Side":
+        """A short pass is repeated, on a model that is loaded anew: a static one is quicker on words that it has met."""
+        times: list[float] = []
+        while len(times) < MOST_PASSES and sum(times) < LEAST_SECONDS:
+            predictor = Predictor.on(device, saved)
+            predictor.decode(records[:WARMING_ROWS], Findings())
+            started = time.perf_counter()
+            rows = predictor.decode(records, Findings())
+            times.append(time.perf_counter() - started)
         if predictor.saved.export_format == "onnx":
             size = sum(file.stat().st_size for file in predictor.saved.folder.glob("model.onnx*"))
         else:
             size = 4 * sum(weight.numel() for weight in predictor.model.parameters())
         score = score_labelled(task, records, rows).get(metric)
-        return cls(score, round(size / 1e6, 1), round(passes * len(records) / seconds, 1))
+        return cls(score, round(size / 1e6, 1), round(len(records) / median(times), 1))
 
     def described(self, metric: str) -> str:
         score = "" if self.score is None else f"{metric} {self.score:.3f}, "
@@ -53,9 +60,7 @@ def trade(
 ) -> dict[str, Any]:
     """For the summary, with a `sentence` for the closing lines. `model` is the student's folder."""
     records, own = sample(records, size=ROWS, seed=0), SavedModel.open(model)
-    student, other = (
-        Side.measure(Predictor.on(device, saved), own.task, records, metric) for saved in (own, teacher.saved)
-    )
+    student, other = (Side.measure(device, saved, own.task, records, metric) for saved in (own, teacher.saved))
     sentence = (
         f"On {len(records):,} {split} rows, the student has {student.described(metric)}. Its teacher has "
         f"{other.described(metric)}. That is {student.texts_a_second / other.texts_a_second:.1f} times the speed, "
