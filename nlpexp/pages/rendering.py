@@ -23,6 +23,13 @@ def _environment(folder: Path) -> jinja2.Environment:
     return found
 
 
+def compile_templates(folder: Path) -> None:
+    """Ahead of `render`, in a process that many are forked from."""
+    environment = _environment(folder)
+    for name in environment.list_templates(["html"]):
+        environment.get_template(name)
+
+
 def _joined(files: Sequence[Path]) -> Markup:
     return Markup("\n".join(file.read_text(encoding="utf-8") for file in files))
 

@@ -305,8 +305,10 @@ class Runner:
 def _modules(jobs: Sequence[SweepJob]) -> list[str]:
     """What the jobs will import."""
     targets = {job.spec.target(node) for job in jobs for node in ("task", "adapter")}
-    modules = ["nlpexp.runs.training", "datasets", "transformers.models.auto.modeling_auto"]
+    modules = ["nlpexp.runs.training", "transformers.models.auto.modeling_auto"]
     modules += ["sklearn.metrics", "sklearn.svm", "sklearn.feature_extraction.text"]  # for scores and baselines
+    if any(job.spec.config["dataset"].get("name") for job in jobs):
+        modules.append("datasets")
     if any(name.endswith(("RA", "IA3")) for name in targets):
         modules.append("peft.utils.transformers_weight_conversion")
     return modules + sorted(name.rpartition(".")[0] for name in targets if name.startswith("nlpexp."))
