@@ -44,7 +44,7 @@ trainer:
   patience: null  # stop after this many evaluations without a new best
   checkpoint_every: null  # updates
   checkpoint_minutes: auto  # 2, or more where checkpoints would take over 5% of the time
-  derive: [epochs, batch_size, eval_every, select, lr]  # these follow the data and the model, unless you set them
+  derive: [epochs, batch_size, eval_every, select, lr, layers]  # these follow the data and the model, unless you set them
   least_updates: 100  # for small data: batches shrink, and then epochs grow
 
 sweep:  # for -m

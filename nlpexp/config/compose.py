@@ -63,6 +63,7 @@ DERIVED_UNLESS_SET = {
     # Whoever says how dev is to be used wants it used, however small it is.
     "select": ("trainer.select", "trainer.eval_every", "trainer.metric", "trainer.patience"),
     "lr": ("optimizer.lr", "rates."),
+    "layers": ("adapter",),  # so that a comparison of adapters is not also one of depths
 }
 
 
@@ -129,7 +130,7 @@ def compose_quoted(
             early = [item for item in overrides if re.fullmatch(rf"[^./]+|hydra.searchpath|{STAGES}\..+", key_of(item))]
             whole = _compose(early if is_typed else overrides, files, conf)
             starts = list(origins(whole))
-            set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)] if starts else []
+            set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
             for start in starts:
                 overrides = [*start.groups([*set_already, *map(key_of, overrides)]), *overrides]
             if _means_own_files(whole, overrides, files):
@@ -163,7 +164,9 @@ def compose_quoted(
     # A key of the user's own has had its effect once another has read it.
     read = {key for node in ("task", "model", "dataset", "trainer") for key in _references(whole[node])}
     chosen = tuple(key for key in chosen if "." in key or key not in read - {"seed", "lora_targets", *SURROUNDINGS})
-    _yield_to_choices(config, chosen)
+    # An earlier run's adapter is not the user's choice, and adapter.layers=null is.
+    of_adapter = (key for key in set_already if key.startswith("adapter"))
+    _yield_to_choices(config, [*(key for key in chosen if key != "adapter"), *of_adapter])
     for start in reversed(starts):
         start.pass_on(config, set_already)
     if config["model"].get("name") != AUTO:

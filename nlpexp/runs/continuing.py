@@ -1,6 +1,7 @@
 """`init_from`: a run starts from another's trained weights, and keeps its labels."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 import yaml
 
+from nlpexp.config.plan import Decision
 from nlpexp.data.findings import Findings
 from nlpexp.data.sources import Files, Source
 from nlpexp.data.splitting.copies import fingerprints
@@ -18,6 +20,7 @@ from nlpexp.inference.saved import SavedModel
 from nlpexp.io.names import TRAINED_ROWS
 from nlpexp.models.adapters import Adapter
 from nlpexp.tasks.base import Task, TaskModel, overrides
+from nlpexp.tasks.label_planning import INHERITED
 from nlpexp.tasks.reader import Reader
 from nlpexp.training.engines.base import trainable
 
@@ -80,6 +83,10 @@ class InitRun:
     @cached_property
     def digest(self) -> str:
         return self.saved.weights_digest()
+
+    def plan_layers(self) -> Iterator[Decision]:
+        if layers := getattr(self.saved.adapter, "layers", None):
+            yield Decision("adapter.layers", layers, INHERITED)
 
     def require_fit(self, task: Task) -> None:
         """After the task has learned from the new data."""

@@ -18,6 +18,7 @@ LEAST_WATCHED = 1000
 FOLDS, FROZEN_FOLDS, FOLDS_WORK = 5, 10, 1.2  # brief folds have so many times the run's updates in all
 LONG_FOLDS, LONG_FOLD_SHARE = 2, 0.6
 ROWS_TO_COMPARE = 40
+ROWS_FOR_HALF, LAYERS_FOR_HALF = 1500, 6  # half the layers have been tried up to these rows, and from this depth on
 LESSONS_A_ROW = 3  # in an update, for each labelled example of the usual batch
 
 WATCHED, CROSS_FIT = "dev_rows_in_training", "cross_fit"
@@ -63,6 +64,13 @@ def plan_selector(main: str, cheaper: str) -> Decision:
     if cheaper in ("", main):
         return Decision("trainer.metric", main, "the task's main score")
     return Decision("trainer.metric", cheaper, f"it costs far less than {main}, which the saved model is scored by")
+
+
+def plan_layers(depth: int, rows: int, starts_near_best: bool) -> Iterator[Decision]:
+    """A tagger needs all of them."""
+    if starts_near_best and rows <= ROWS_FOR_HALF and depth >= LAYERS_FOR_HALF:
+        reason = f"of {depth}: on few rows the fitted head does most of the work, so the lower half need not learn"
+        yield Decision("adapter.layers", depth - depth // 2, reason)
 
 
 @dataclass(frozen=True, kw_only=True)

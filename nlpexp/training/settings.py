@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from nlpexp.training.choices import Precision
 from nlpexp.training.precision import compute_type
 
-Derived = Literal["epochs", "batch_size", "eval_every", "select", "lr"]
+Derived = Literal["epochs", "batch_size", "eval_every", "select", "lr", "layers"]
 
 
 @dataclass(kw_only=True)
@@ -34,7 +34,7 @@ class TrainerSettings:
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | Literal["auto"] | None = "auto"
     derive: list[Derived] = field(default_factory=lambda: list(get_args(Derived)))
-    """The keys, and `optimizer.lr`, whose values are only the usual ones. A run fits them to its data and model."""
+    """The keys, with `optimizer.lr` and `adapter.layers`, whose values are only the usual ones. A run fits them."""
     least_updates: NonNegativeInt = 100
 
     def idle_keys(self) -> dict[str, str]:

@@ -20,10 +20,10 @@ def rows_of(count, seed):
 
 
 @cache
-def encoder():
+def encoder(layers=SIZES["num_hidden_layers"]):
     """Its weights are small, so a text's vector is about the mean of its words'."""
-    settings = SIZES | {"vocab_size": len(word_pieces()), "initializer_range": 0.02}
-    folder = Path(save(transformers.AutoModel, "bert", settings, "topics", 0, word_pieces()))
+    settings = SIZES | {"vocab_size": len(word_pieces()), "initializer_range": 0.02, "num_hidden_layers": layers}
+    folder = Path(save(transformers.AutoModel, "bert", settings, f"topics-{layers}", 0, word_pieces()))
     stages = [("", "Transformer"), ("1_Pooling", "Pooling")]
     modules = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in stages]
     (folder / "modules.json").write_text(json.dumps(modules))

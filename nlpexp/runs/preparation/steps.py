@@ -8,16 +8,15 @@ from nlpexp.config.spec import RunSpec
 from nlpexp.config.stored import StoredRun, has_work
 from nlpexp.data.spool import keep
 from nlpexp.errors import ConfigError, DataError, suggest
-from nlpexp.models.adapters import Full, None_
+from nlpexp.models.adapters import Full, LoRA, None_
+from nlpexp.models.backbone import Backbone
 from nlpexp.models.process_state import preserving_process_state
 from nlpexp.models.profile import ModelProfile
 from nlpexp.runs.checks import check_groups, check_labels, check_repeats, count_labels
 from nlpexp.runs.continuing import InitRun, rows_that_trained
 from nlpexp.runs.experiment import Experiment
 from nlpexp.runs.model_choice import OnMain, open_model_for, shape_static_head, trim_vocabulary
-from nlpexp.runs.planning import (
-    plan_length,
-)
+from nlpexp.runs.planning import plan_layers, plan_length
 from nlpexp.runs.preparation.encoding import encode_splits
 from nlpexp.runs.preparation.prepared import Prepared
 from nlpexp.runs.preparation.updates import plan_updates
@@ -62,7 +61,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     _check_data(task, data)
     if more := task.more_records(train.records, train.findings):
         train.records = [*train.records, *more]
-    metric = _check_settings(experiment, model)
+    metric, depth = _check_settings(experiment), _checked_skeleton(experiment, model).depth
     encode_splits(experiment, data)
     task.decided = task.decided.extended(pool.plan(is_trained=experiment.settings.max_steps != 0))
     if unlabelled := pool.split():
@@ -71,6 +70,13 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
     if teacher and taught and experiment.settings.max_steps != 0:
         lessons = plan_lessons(taught, task.setting("noisy_copies"), is_static=model.is_static)
         task.decided = task.decided.extended(lessons)
+
+    if "layers" in experiment.settings.derive and isinstance(adapter, LoRA) and not adapter.layers:
+        if earlier:  # of a stage, the config could not tell
+            task.decided = task.decided.extended(earlier.plan_layers())
+        elif not (unlabelled or teacher):
+            task.decided = task.decided.extended(plan_layers(depth, train.size, task.starts_near_its_best()))
+        adapter.layers = task.decided.get("adapter.layers")
 
     plan, planned, folds = plan_updates(experiment, data, unlabelled, trained, task.decided)
     return Prepared(
@@ -120,7 +126,7 @@ def _check_data(task: Task, data: dict[str, Split]) -> None:
         raise DataError("dataset.dev has no labelled rows to select on. Set dataset.dev=null to draw dev from train.")
 
 
-def _check_settings(experiment: Experiment, model: ModelProfile) -> str:
+def _check_settings(experiment: Experiment) -> str:
     """What would otherwise fail after the weights have loaded, or after training. Returns the score that selects."""
     task, settings = experiment.task, experiment.settings
     if experiment.extra_metrics.modules:
@@ -131,12 +137,17 @@ def _check_settings(experiment: Experiment, model: ModelProfile) -> str:
     metric = settings.metric or next(iter(task.metrics()))
     if metric not in task.metrics():
         raise ConfigError(f"trainer.metric={metric} is not a score of this task. {suggest(metric, task.metrics())}")
+    return metric
+
+
+def _checked_skeleton(experiment: Experiment, model: ModelProfile) -> Backbone:
+    task = experiment.task
     head, head_settings = task.backbone_kind()
     missing = experiment.pretrained.missing_for_words if head == "masked_lm" and not model.surely_predicts_words else ()
     skeleton = task.make_backbone(experiment.pretrained.skeleton(head, **head_settings), set(missing))
     if model.is_static and not isinstance(experiment.adapter, Full | None_):
         raise ConfigError(f"model=static has no layers for adapter={experiment.adapter.name}. Drop the adapter.")
     experiment.adapter.check(skeleton)
-    if settings.gradient_checkpointing:
+    if experiment.settings.gradient_checkpointing:
         skeleton.checkpoint_layers()
-    return metric
+    return skeleton

@@ -35,7 +35,7 @@ class Side:
     def measure(
         cls, device: torch.device, saved: SavedModel, task: Task, records: Sequence[Record], metric: str
     ) -> "Side":
-        """A short pass is repeated, on a model that is loaded anew: a static one is quicker on words that it has met."""
+        """A short pass is repeated with the model loaded anew: a static one is quicker on words that it has met."""
         times: list[float] = []
         while len(times) < MOST_PASSES and sum(times) < LEAST_SECONDS:
             predictor = Predictor.on(device, saved)

@@ -23,6 +23,8 @@ def spec_without(spec: RunSpec, planned: TrainerSettings) -> RunSpec:
     config = {key: value for key, value in config.items() if key != STAGES}
     config |= {group: yaml.safe_load((CONF / group / "none.yaml").read_bytes()) for group in ("logger", "export")}
     config |= {"task": config["task"] | {"use_unlabelled": False}, "baselines": False}
+    derived = [key for key in planned.derive if key != "layers"]  # it adapts as many as the other
+    config["trainer"] = config["trainer"] | {"derive": derived}
     if planned.minutes:  # its time is part of the other's, and so is its length
         config["trainer"] = config["trainer"] | {"minutes": None, "max_steps": planned.max_steps}
         config["trainer"] |= {"batch_size": planned.batch_size}
