@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import expit, logsumexp, softmax
 
 from nlpexp.errors import ConfigError
@@ -50,7 +51,7 @@ def rows_from(
         return [{"id": id, "label": round(value, 6)} for id, value in zip(ids, logits[:, 0].tolist(), strict=True)]
     if space.is_exclusive:
         logits = with_floor(logits, fit.floor)
-        chances = softmax(logits, 1)
+        chances = torch.from_numpy(logits).softmax(1).numpy()  # scipy's takes a tenth of a static model's time
         rows = _one_label(ids, logits.argmax(1), chances, space, abstain_below)
     else:
         chances = expit(logits)
