@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 
 SECONDS = 10
 
+# The cache does not note a mirror's plain 404, and each job of a sweep would ask again.
+_ABSENT: set[str] = set()
+
 
 @dataclass
 class SideFiles:
@@ -68,11 +71,14 @@ class SideFiles:
     def _from_hub(self, name: str) -> Any:
         if (known := try_to_load_from_cache(self.name, name, revision=self.revision)) is not None:
             return known
+        if (url := hf_hub_url(self.name, name, revision=self.revision)) in _ABSENT:
+            return None
         if not self.unknown:  # an absent network is waited for once
             try:
                 return self._download(name)
             except Exception as error:  # the client passes on those of its HTTP library
                 if type(error) in (HfHubHTTPError, RemoteEntryNotFoundError) and _is_not_found(error):
+                    _ABSENT.add(url)
                     return None
                 self.cause = (str(error).strip() or repr(error)).splitlines()[0]
         self.unknown.append(name)

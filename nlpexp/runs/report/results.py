@@ -42,7 +42,8 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
 def _following_the_seed(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     """Settings such as `train: draw-${seed}.txt`, with the seed left open: they vary within a system, as it does."""
     file, values = folder / ".hydra/config.yaml", dict(flatten(config)) | {"seed": "${seed}"}
-    typed = flatten(yaml.safe_load(file.read_text(encoding="utf-8"))) if file.exists() else ()
+    stored = file.read_text(encoding="utf-8") if file.exists() else ""
+    typed = flatten(yaml.safe_load(stored)) if "${seed}" in stored else ()
     return {
         key: re.sub(r"\$\{([\w.]+)\}", lambda match: str(values.get(match[1], match[0])), text)
         for key, text in typed
