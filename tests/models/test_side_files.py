@@ -33,6 +33,7 @@ def hub(monkeypatch):
     write("hub/models--acme--model/refs/main", COMMIT)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(Path("hub").resolve()))
     monkeypatch.setattr(files, "get_hf_file_metadata", answer)
+    monkeypatch.setattr(files, "_ABSENT", set())
     return hub
 
 
@@ -57,7 +58,9 @@ def test_other_models_go_on_with_a_warning(hub, caplog):
 def test_files_that_do_not_exist_are_no_failure(hub, caplog):
     without_a_head()
     hub.status = 404
-    assert Pretrained(name="acme/model").sentence_encoder is None and not caplog.text
+    for _ in range(2):
+        assert Pretrained(name="acme/model").sentence_encoder is None and not caplog.text
+    assert len(hub.asked) == len(set(hub.asked)) > 0
 
 
 def test_cache_serves_without_a_network(hub, caplog):
