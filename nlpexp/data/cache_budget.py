@@ -26,6 +26,7 @@ _NAMES = {
     "": rf"({_KEY}|(?:ranking|transr)-{_KEY}[\d-]*-[0-9a-f]{{16}})\.(?:arrow|safetensors|json|lock|partial)",
     "choices": rf"({_KEY}-[0-9a-f]{{16}})\.(?:safetensors|json|lock)",
     "layers": rf"({_KEY})\.safetensors",
+    "starts": rf"({_KEY})\.safetensors",
     "features": rf"({_KEY})\.safetensors",
     "audio": "([0-9a-f]{64})",
     "given/" + "[0-9a-f]" * 16: r"(train|dev|test|unlabelled)\.jsonl",

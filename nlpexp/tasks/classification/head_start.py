@@ -20,6 +20,7 @@ from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.fitting import minimize
 from nlpexp.models.heads.pooling import head_layers
 from nlpexp.models.memory import in_parts
+from nlpexp.models.output_store import FrozenPart, OutputStore, bytes_of
 from nlpexp.tasks.base import Batch
 from nlpexp.tasks.classification.labels import MANY_CLASSES
 from nlpexp.tasks.classification.losses import Loss
@@ -53,24 +54,16 @@ def clear_the_way(backbone: Backbone) -> None:
 
 
 def fit_head(
-    model: Any,
-    train: Examples,
-    collate: Callable[[list[Example]], Batch],
-    problem: str,
-    kept: int,
-    known: KnownFeatures,
-    *,
-    by_cosine: bool,
+    model: Any, train: Examples, features_of: Callable[..., Tensor], problem: str, kept: int, *, by_cosine: bool
 ) -> dict[str, Tensor]:
     """The last layer's weights, by name. Its first `kept` rows come from an earlier run, and stay.
 
     Only a sentence encoder's features go `by_cosine`. In those of other models, a few large ones hide the rest.
-    `known` keeps the untuned model's features, for later fits on the same examples.
+    `features_of` is `known_features`, with all but the examples and the draw given.
     """
     last = model.get_submodule(name := model.last_layer)
     examples = train.take(sorted(_drawn(train, last.out_features), key=lambda index: train.lengths[index]))
 
-    features_of = partial(known_features, model, collate, known)
     features = features_of(examples)
     targets = torch.from_numpy(np.stack([example["target"] for example in examples]))
     weight = last.weight.detach().cpu().clone()
@@ -94,9 +87,17 @@ def fit_head(
 
 
 def known_features(
-    model: Any, collate: Callable[[list[Example]], Batch], known: KnownFeatures, some: Sequence[Example], draw: int = 0
+    model: Any,
+    collate: Callable[[list[Example]], Batch],
+    known: KnownFeatures,
+    store: OutputStore | None,
+    some: Sequence[Example],
+    draw: int = 0,
 ) -> Tensor:
-    """Each `draw` but the first is with dropout, and then a repeated row gets noise of its own."""
+    """The untuned model's. `known` keeps them for later fits, and `store` for other runs, as in a sweep of rates.
+
+    Each `draw` but the first is with dropout, and then a repeated row gets noise of its own.
+    """
     keys, repeats = [], Counter[bytes]()
     for given in map(_input_of, some):
         repeats[given] += bool(draw)
@@ -105,7 +106,9 @@ def known_features(
         if draw:
             model.train()
         last = model.get_submodule(model.last_layer)
-        known.update(zip(new, _features(model, last, list(new.values()), collate), strict=True))
+        known.update(
+            zip(new, _features(model, last, list(new.values()), collate, None if draw else store), strict=True)
+        )
         model.eval()
     return torch.stack([known[key] for key in keys])
 
@@ -129,7 +132,11 @@ def _drawn(train: Examples, classes: int) -> list[int]:
 
 @torch.no_grad()
 def _features(
-    model: Classifier, last: nn.Linear, examples: Sequence[Example], collate: Callable[[list[Example]], Batch]
+    model: Classifier,
+    last: nn.Linear,
+    examples: Sequence[Example],
+    collate: Callable[[list[Example]], Batch],
+    store: OutputStore | None,
 ) -> Tensor:
     """[examples, width], as the last layer gets them. No setting changes the batches, or so the rounding."""
     batches: dict[int, list[Example]] = defaultdict(list)
@@ -141,8 +148,18 @@ def _features(
         model("outputs", collate(list(some)).on(model.backbone.workplace))
         return seen.pop().float().cpu()
 
+    def run_all(some: Sequence[list[Example]]) -> Tensor:
+        return torch.cat([part for batch in some for part in in_parts(run, batch)])
+
     with last.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
-        return torch.cat([part for batch in batches.values() for part in in_parts(run, batch)])
+        first, *others = batches.values()
+        if not (store and others):
+            return run_all([first, *others])
+        # The first batch is always computed. In the key, it stands for all that shapes features and is no weight.
+        found = run_all([first])
+        body = FrozenPart((module for module in model.modules() if module is not last), model.backbone.model.config)
+        key = body.key([bytes_of(found), *(np.frombuffer(_input_of(example), np.uint8) for example in examples)])
+        return torch.cat([found, store.get(key, partial(run_all, others))])
 
 
 def _dropout_noise(

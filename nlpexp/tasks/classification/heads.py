@@ -11,12 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nlpexp.data import cache_budget
 from nlpexp.data.cache import Examples
 from nlpexp.errors import ConfigError
 from nlpexp.io.files import write_text
 from nlpexp.models.backbone import Backbone
 from nlpexp.models.heads.pooling import PLAIN_LAYERS, append_averaging_layer, head_layers
 from nlpexp.models.heads.relabel import trained_labels
+from nlpexp.models.output_store import OutputStore
 from nlpexp.models.sentence_encoders.pooling import Pooler, Pooling, skipped_tokens
 from nlpexp.models.tokens import Tokens
 from nlpexp.tasks.classification import planning
@@ -31,6 +33,8 @@ from nlpexp.tasks.label_words import SEARCH, read_word_map, require_distinct, to
 from nlpexp.tasks.shapes import Guesses
 
 log = logging.getLogger(__name__)
+
+STARTS_GIGABYTES = 0.25  # a start has 12 MB of features, and a pool up to 30
 
 UNDECLARED_TYPES = ("xlnet", "xlm", "flaubert", "funnel")  # they read token types, though their configs count none
 
@@ -160,13 +164,17 @@ class LinearHead(ClassifierHead):
         pooled = ", pooled by their mean" if setup.by_mean else ""
         if not self._features:
             log.info("The head starts from the untuned model's features%s", pooled)
-        collate = partial(task.collate, batch_rng=None)
-        return fit_head(
-            model, train, collate, task.space.problem, kept, self._features, by_cosine=setup.sentence_encoder
-        )
+        features = self._features_of(model)
+        return fit_head(model, train, features, task.space.problem, kept, by_cosine=setup.sentence_encoder)
+
+    def _features_of(self, model: Any) -> Callable[..., Tensor]:
+        task, store = self.task, None
+        if model.backbone.workplace.type == "cpu" and not task.pretrained.will_be_sharded:
+            store = OutputStore(task.cache_dir / "starts", STARTS_GIGABYTES, f"${cache_budget.VARIABLE}")
+        return partial(known_features, model, partial(task.collate, batch_rng=None), self._features, store)
 
     def guess(self, model: Any, train: Examples, unlabelled: Examples) -> Guesses:
-        features = partial(known_features, model, partial(self.task.collate, batch_rng=None), self._features)
+        features = self._features_of(model)
         self._guesser = self._guesser or Guesser(unlabelled, features)
         return self._guesser.guess(train, features, len(self.task.labels), model.last_layer)
 

@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 
 import nlpexp
+from nlpexp.models import backbone
+from nlpexp.models.output_store import OutputStore
 from tests.support.cases import first_quick
 from tests.support.commands import check, refusal, short, succeed, train, write
 from tests.support.tiny import PACKED, PADDED, as_sentence_encoder, tiny
@@ -144,3 +148,22 @@ def test_a_fitted_head_does_not_start_far_above_chance_under_dropout():
     files = (f"dataset.{split}={write('alike.jsonl', rows)}" for split in ("train", "dev"))
     run = train("task=classification", *files, "model.dropout=0.3", "optimizer.lr=0", "trainer.batch_size=40")
     assert max(run.column("loss")) < 0.8  # guessing has 0.69
+
+
+def test_runs_share_the_untuned_features_only_where_those_are_equal(monkeypatch):
+    monkeypatch.setattr(backbone, "VISIT_TOKENS", 40)
+    usual = [*data(), f"model.name={tiny('bert')}", "cache_dir=cache"]
+
+    def kept_after(name, *more):
+        run = train(*usual, *more, f"run_dir={name}")
+        return run, len(list(Path("cache/starts").iterdir()))
+
+    first, kept = kept_after("first")
+    assert kept == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(OutputStore, "_write", lambda *_: pytest.fail("computed again"))
+        assert kept_after("again")[0].model_bytes == first.model_bytes
+        kept_after("rate", "optimizer.lr=0.01")
+    assert kept_after("pooling", "task.pooling=mean")[1] == 2
+    assert kept_after("weights", f"model.name={tiny('bert', seed=1)}")[1] == 3
+    assert kept_after("texts", "dataset.limit=20")[1] == 4
