@@ -106,9 +106,8 @@ def known_features(
         if draw:
             model.train()
         last = model.get_submodule(model.last_layer)
-        known.update(
-            zip(new, _features(model, last, list(new.values()), collate, None if draw else store), strict=True)
-        )
+        found = _features(model, last, list(new.values()), collate, None if draw else store)
+        known.update(zip(new, found, strict=True))
         model.eval()
     return torch.stack([known[key] for key in keys])
 
