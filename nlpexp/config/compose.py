@@ -63,7 +63,7 @@ DERIVED_UNLESS_SET = {
     # Whoever says how dev is to be used wants it used, however small it is.
     "select": ("trainer.select", "trainer.eval_every", "trainer.metric", "trainer.patience"),
     "lr": ("optimizer.lr", "rates."),
-    "layers": ("adapter",),  # so that a comparison of adapters is not also one of depths
+    "layers": ("adapter.layers",),
 }
 
 
@@ -130,7 +130,7 @@ def compose_quoted(
             early = [item for item in overrides if re.fullmatch(rf"[^./]+|hydra.searchpath|{STAGES}\..+", key_of(item))]
             whole = _compose(early if is_typed else overrides, files, conf)
             starts = list(origins(whole))
-            set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)]
+            set_already = [*map(key_of, overrides), *files.own_keys(whole.hydra.runtime.choices)] if starts else []
             for start in starts:
                 overrides = [*start.groups([*set_already, *map(key_of, overrides)]), *overrides]
             if _means_own_files(whole, overrides, files):
@@ -158,15 +158,13 @@ def compose_quoted(
     wanted, task = config["dataset"].get("task"), choices.setdefault("task", "")
     if wanted and wanted != task and task in groups()["task"]:
         raise ConfigError(f"dataset={choices['dataset']} is for task={wanted}, not {task}. Add task={wanted}.")
-    typed = [key_of(item) for item in overrides if item.partition("=")[2] not in ("", "null")]
+    typed = _keys_set_by(overrides)
     chosen = tuple(dict.fromkeys([*typed, *files.own_keys(choices)]))
     require_obeyed(chosen)
     # A key of the user's own has had its effect once another has read it.
     read = {key for node in ("task", "model", "dataset", "trainer") for key in _references(whole[node])}
     chosen = tuple(key for key in chosen if "." in key or key not in read - {"seed", "lora_targets", *SURROUNDINGS})
-    # An earlier run's adapter is not the user's choice, and adapter.layers=null is.
-    of_adapter = (key for key in set_already if key.startswith("adapter"))
-    _yield_to_choices(config, [*(key for key in chosen if key != "adapter"), *of_adapter])
+    _yield_to_choices(config, [*chosen, *_keys_set_by(files.recorded_overrides())])
     for start in reversed(starts):
         start.pass_on(config, set_already)
     if config["model"].get("name") != AUTO:
@@ -226,6 +224,12 @@ def with_folder(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [with_folder(item, folder) for item in value]
     return value.replace(OWN_FOLDER, str(folder.absolute())) if isinstance(value, str) else value
+
+
+def _keys_set_by(overrides: Sequence[str]) -> list[str]:
+    """null leaves a key open, but of `adapter.layers` it asks for all."""
+    given = ((key_of(item), item.partition("=")[2]) for item in overrides)
+    return [key for key, value in given if value not in ("", "null") or key == "adapter.layers"]
 
 
 def _yield_to_choices(config: Config, chosen: Sequence[str]) -> None:

@@ -106,8 +106,14 @@ class ConfigFiles:
             keys = list(_keys(self.primary, "_global_"))
             yield from () if "trainer._target_" in keys else keys  # a whole config, such as a run's, has chosen already
 
+    def recorded_overrides(self) -> list[str]:
+        """For `--config-path RUN/.hydra --config-name config`, whose file does not show what the user set."""
+        file = self.primary.with_name("overrides.yaml")
+        is_record = file.is_file() and self.primary.stem == "config"
+        return yaml.safe_load(file.read_text(encoding="utf-8")) if is_record else []
+
     def recorded_choices(self) -> dict[str, Any]:
-        """For `--config-path RUN/.hydra --config-name config`, whose file has no list of defaults."""
+        """For the same file, which has no list of defaults."""
         file = self.primary.with_name("hydra.yaml")
         return (
             yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]["runtime"]["choices"]

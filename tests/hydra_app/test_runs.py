@@ -44,8 +44,9 @@ def test_folder_record_directory_variables_callbacks_and_verbosity():
     assert read_rows("seen.jsonl")[-1]["event"] == "FAILED"
 
 
-def test_a_run_can_be_repeated_from_either_config_and_hydras_log_hears_it():
-    first = train("adapter=prefix", "hydra/job_logging=default")
+@pytest.mark.parametrize("more", [(), ("optimizer.lr=0.02", "adapter.layers=null")])
+def test_a_run_can_be_repeated_from_either_config_and_hydras_log_hears_it(more):
+    first = train("adapter=prefix", "hydra/job_logging=default", *more)
     assert "Training" in Path("run/train.log").read_text()
     for folder in ("run/.hydra", "run"):
         again = shown("--config-path", folder, "--config-name", "config", "run_dir=again", "--cfg", "job")

@@ -32,15 +32,15 @@ def test_the_rule(depth, rows, starts_near_best, layers):
 
 @pytest.mark.parametrize(
     ("override", "layers"),
-    [("seed=1", 3), ("adapter=lora", 6), ("adapter.layers=null", 6), ("adapter.layers=1", 1), ("trainer.derive=[]", 6)],
+    [("adapter=lora", 3), ("adapter.layers=null", 6), ("adapter.layers=1", 1), ("trainer.derive=[]", 6)],
 )
-def test_the_plan_yields_to_whoever_sets_the_adapter(override, layers):
+def test_the_plan_yields_to_whoever_sets_the_layers(override, layers):
     run = train(*topics("dataset.dev_share=0", override))
     assert adapted(run) == set(range(6 - layers, 6))
     assert Plan.read(run.folder).get("adapter.layers") == (3 if layers == 3 else None)
 
 
-@pytest.mark.parametrize(("first", "layers"), [("seed=1", 3), ("adapter=lora", 6)])
+@pytest.mark.parametrize(("first", "layers"), [("seed=1", 3), ("adapter.layers=null", 6)])
 def test_a_run_that_goes_on_from_a_stage_adapts_the_same_layers(first, layers):
     stage = " ".join(topics("dataset.dev_share=0", "trainer.max_steps=2", "baselines=false", first))
     run = train(*topics("dataset.dev_share=0", f"+stages.first='{stage}'", "init_from=stage:first"))

@@ -71,7 +71,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         lessons = plan_lessons(taught, task.setting("noisy_copies"), is_static=model.is_static)
         task.decided = task.decided.extended(lessons)
 
-    if "layers" in experiment.settings.derive and isinstance(adapter, LoRA) and not adapter.layers:
+    if "layers" in experiment.settings.derive and type(adapter) is LoRA and not adapter.layers:
         if earlier:  # of a stage, the config could not tell
             task.decided = task.decided.extended(earlier.plan_layers())
         elif not (unlabelled or teacher):
