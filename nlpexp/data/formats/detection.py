@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nlpexp.data.formats import delimited, excel, frames, objects, sentences
+from nlpexp.data.formats import columns, conllu, delimited, excel, frames, objects, sentence_lines
 from nlpexp.data.formats.base import FileFormat, Glimpse, Stage
 from nlpexp.data.formats.corpora import ljspeech, recordings
 from nlpexp.data.formats.tools import label_studio
@@ -29,7 +29,9 @@ def _is_raw(file: Glimpse) -> bool:
 EXCEL = FileFormat("excel", excel.read_excel, lambda file: _starts_with(file, b"PK\x03\x04"), ("path",))
 DELIMITED = FileFormat("delimited", delimited.read_delimited, lambda _: True)
 COMMON = (
-    FileFormat("parallel", sentences.read_parallel, lambda file: sentences.parallel_files(file.path), ("path",)),
+    FileFormat(
+        "parallel", sentence_lines.read_parallel, lambda file: sentence_lines.parallel_files(file.path), ("path",)
+    ),
     FileFormat("parquet", objects.read_parquet, lambda file: _starts_with(file, b"PAR1"), ("path",)),
     EXCEL,
     label_studio.FORMAT,
@@ -38,9 +40,9 @@ COMMON = (
     FileFormat("text", objects.read_text, _is_raw),
     DELIMITED,
     # Any task reads these by name. Those that they are made for recognise them too.
-    FileFormat("columns", sentences.read_columns),
-    FileFormat("conllu", sentences.read_conllu),
-    FileFormat("inline", sentences.read_inline),
+    FileFormat("columns", columns.read_columns),
+    FileFormat("conllu", conllu.read_conllu),
+    FileFormat("inline", sentence_lines.read_inline),
     FileFormat("audio", recordings.read),
     FileFormat("ljspeech", ljspeech.read),
     FileFormat("notes", delimited.read_note_rows),

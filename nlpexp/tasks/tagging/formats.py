@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from nlpexp.data.formats import objects, sentences
+from nlpexp.data.formats import columns, conllu, objects, sentence_lines, sentences
 from nlpexp.data.formats.base import FileFormat, Glimpse
 from nlpexp.data.formats.corpora import dygie, markup, pubtator, word_lists
 from nlpexp.data.formats.detection import DELIMITED, EXCEL, unknown_format
@@ -25,7 +25,7 @@ def _is_conllu(file: Glimpse) -> bool:
 def _is_table(file: Glimpse) -> bool:
     words = _words(file)
     spaced_cells = sum(all(" " in cell.strip() for cell in line.split("\t")) and "\t" in line for line in words)
-    comments = (line for line in file.filled[1:] if line.startswith(sentences.COMMENTS) and "\t" not in line)
+    comments = (line for line in file.filled[1:] if line.startswith(columns.COMMENTS) and "\t" not in line)
     is_commented = "\t" in file.filled[0] and any(comments)  # as column files are, below their header
     return (file.known_names > 1 and not is_commented) or ".csv" in file.suffixes or 2 * spaced_cells >= len(words)
 
@@ -34,8 +34,8 @@ def _is_columns(file: Glimpse) -> bool:
     """A file with a few broken lines counts, so that they are named."""
     if (looks_so := _looks_like_columns(file.lines, _words(file))) or file.may_be_raw:
         return looks_so
-    width, tabs = sentences.column_shape(file.lines)
-    rows = [sentences.split_cells(line, tabs) for line in _words(file)]
+    width, tabs = columns.column_shape(file.lines)
+    rows = [columns.split_cells(line, tabs) for line in _words(file)]
     usual = [cells for cells in rows if len(cells) == width]
     is_tagged = any(all(SPAN_TAG.fullmatch(cells[end]) for cells in usual) for end in (0, -1))
     if file.filled != [""] and (2 * len(usual) < len(rows) or not (width <= 4 or tabs or is_tagged)):
@@ -45,8 +45,8 @@ def _is_columns(file: Glimpse) -> bool:
 
 def _looks_like_columns(sample: list[str], words: list[str]) -> bool:
     """Sentences vary in length and are not grouped by blank lines; the lines of a column file are the opposite."""
-    width, tabs = sentences.column_shape(sample)
-    cells = [sentences.split_cells(line, tabs) for line in words if not line.startswith("-DOCSTART-")]
+    width, tabs = columns.column_shape(sample)
+    cells = [columns.split_cells(line, tabs) for line in words if not line.startswith("-DOCSTART-")]
     if sum(len(row) == width for row in cells) < 0.9 * len(cells):
         return False
     if width > 1 and (tabs or any(all(SPAN_TAG.fullmatch(row[end]) for row in cells) for end in (0, -1))):
@@ -73,12 +73,12 @@ FORMATS = (
     webanno.FORMAT,
     pubtator.FORMAT,
     rasa.FORMAT,
-    FileFormat("conllu", sentences.read_conllu, _is_conllu),
-    FileFormat("inline", sentences.read_inline, lambda file: re.search(r"####[^ ]+=[^ ]", file.filled[0])),
+    FileFormat("conllu", conllu.read_conllu, _is_conllu),
+    FileFormat("inline", sentence_lines.read_inline, lambda file: re.search(r"####[^ ]+=[^ ]", file.filled[0])),
     markup.FORMAT,
     replace(DELIMITED, read=_as_sentences(DELIMITED.read), fits=_is_table),
     replace(EXCEL, read=_as_sentences(EXCEL.read)),
     slashes.FORMAT,
-    FileFormat("columns", sentences.read_columns, _is_columns),
+    FileFormat("columns", columns.read_columns, _is_columns),
     FileFormat("text", objects.read_text, lambda file: file.may_be_raw),
 )

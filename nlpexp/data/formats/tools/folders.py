@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nlpexp.data.formats.base import FileFormat, Glimpse
-from nlpexp.data.formats.sentences import parallel_files
+from nlpexp.data.formats.sentence_lines import parallel_files
 from nlpexp.data.rows import Reading, Row, Table
 from nlpexp.data.text import read_whole
 from nlpexp.errors import DataError
