@@ -32,16 +32,17 @@ from nlpexp.tasks.tagging import planning
 from nlpexp.tasks.tagging.corpus import BASELINE_SENTENCES, TaggedCorpus
 from nlpexp.tasks.tagging.cutting import CutName, Reach
 from nlpexp.tasks.tagging.decoding import DecodingRules, Item, spans_by_line
-from nlpexp.tasks.tagging.documents import Passage, sentence_starts, share_of_several
+from nlpexp.tasks.tagging.documents import Passage, sentence_starts
 from nlpexp.tasks.tagging.encoding import WindowEncoder
+from nlpexp.tasks.tagging.export.graph import graph_of, word_outputs
 from nlpexp.tasks.tagging.export.usage import usage_of
 from nlpexp.tasks.tagging.heads import HEADS
 from nlpexp.tasks.tagging.label_words import Evidence
 from nlpexp.tasks.tagging.lexicon_prior import WEIGHTS, Prior, word_marks
 from nlpexp.tasks.tagging.models import TRANSITIONS
+from nlpexp.tasks.tagging.profiles import data_profile, inherited, span_stats
 from nlpexp.tasks.tagging.records import AROUND, Sentence
-from nlpexp.tasks.tagging.schemes import OUTSIDE, TagSet
-from nlpexp.tasks.tagging.spans import SpanStats
+from nlpexp.tasks.tagging.schemes import TagSet
 from nlpexp.tasks.tagging.unlabelled import matches, teaching
 from nlpexp.tasks.tagging.unlabelled.guessing import guess_tags, mixed_batch
 from nlpexp.tasks.tagging.unlabelled.planning import use_unlabelled
@@ -114,7 +115,7 @@ class Tagging(TaggedCorpus):
 
     def plan(self, train: Sequence[Sentence], model: ModelProfile) -> list[Decision]:
         tagset = TagSet.of(train, self.scheme, self.merge_types)
-        earlier, decisions = self._inherited(), []
+        earlier, decisions = inherited(self), []
         if self.head == "auto" and model.predicts_words and not model.surely_predicts_words:
             model = replace(model, predicts_words=not self.pretrained.missing_for_words)
         if tagset.has_spans and not tagset.by_character:
@@ -123,37 +124,8 @@ class Tagging(TaggedCorpus):
                 decisions = [planning.plan_cut(reach, earlier)]
                 cut = decisions[0].value
             train = list(map(self.cutter_for(cast(CutName, cut), train, tagset).view, train))
-        data = self._profile(train, tagset, self._span_stats(train, tagset))
+        data = data_profile(self, train, tagset, span_stats(self, train, tagset))
         return decisions + planning.plan_tagging(self, data, model, earlier)
-
-    def _span_stats(self, train: Sequence[Sentence], tagset: TagSet) -> SpanStats:
-        if not tagset.has_spans:
-            return SpanStats()
-        return SpanStats.of(map(tagset.gold_spans, train), self.labels, self.earlier and self.earlier.rules.spans)
-
-    def _profile(self, train: Sequence[Sentence], tagset: TagSet, spans: SpanStats) -> planning.DataProfile:
-        return planning.DataProfile(
-            scheme=tagset.scheme.name,
-            words=sum(len(sentence.tags) for sentence in train),
-            outside=sum(sentence.tags.count(OUTSIDE) for sentence in train),
-            spans=spans.count,
-            touches=spans.touches,
-            several_sentences=share_of_several(train, tagset.by_character),
-            has_graph=self.has_graph,
-            is_taught=bool(self.teacher),
-            from_lexicon=isinstance(train[0], matches.Matched),
-        )
-
-    def _inherited(self) -> planning.Inherited | None:
-        return (earlier := self.earlier) and planning.Inherited(
-            head=earlier.head_name,
-            is_calibrated=bool(earlier.output_head.calibration),
-            implied=earlier.rules.implied,
-            span_bonus=earlier.rules.bonus,
-            lexicon_input=earlier.lexicon_use.is_fed if earlier.lexicon_use.names else None,
-            cut=earlier.cutter.cut.name,
-            by_type=earlier.output_head.by_type,
-        )
 
     def fit(self, train: Sequence[Sentence], findings: Findings) -> None:
         self._take_head(self.setting("head"))
@@ -162,13 +134,13 @@ class Tagging(TaggedCorpus):
         if self.earlier and self.earlier.output_head.tags_words != self.output_head.tags_words:
             raise ConfigError("init_from has another kind of head. Drop task.head, to go on with that one.")
         views = list(map(self.cutter.view, train))
-        spans = self._span_stats(views, self.tagset)
-        data = self._profile(views, self.tagset, spans)
+        spans = span_stats(self, views, self.tagset)
+        data = data_profile(self, views, self.tagset, spans)
         # Where the user set one of the last two, the plan lacks it, and `predict` may still ask for its `auto`.
         self.rules = DecodingRules(
             spans,
             implied=self.tagset.has_spans and self.setting("boundaries") == "implied",
-            bonus=self.decided.get("task.span_bonus", planning.span_bonus(data, self._inherited())[0]),
+            bonus=self.decided.get("task.span_bonus", planning.span_bonus(data, inherited(self))[0]),
             splits=self.decided.get("task.sentences", planning.sentences(data)[0]) == "split",
         )
         if self.lexicon_use.names:
@@ -418,17 +390,7 @@ class Tagging(TaggedCorpus):
         return torch.cat(outputs) if self.crf else outputs
 
     def graph(self, model: Any) -> Graph:
-        """Gives [batch, length, outputs], and a CRF's transitions."""
-
-        def all_positions(ids: Tensor, mask: Tensor, types: Tensor) -> Any:
-            outputs = model.backbone.run_padded(ids, mask, types, torch.arange(ids.shape[0] * ids.shape[1]))
-            logits = model.label_logits(outputs, ids.flatten())
-            return model.with_transitions(logits.view(ids.shape[0], ids.shape[1], -1))
-
-        graph = self.lexicon_use.extend_graph(Graph.of_tokens(all_positions, self.encoder.unknown), model.backbone)
-        return replace(graph, outputs=(*graph.outputs, TRANSITIONS)) if self.crf else graph
+        return graph_of(self, model)
 
     def run_graph(self, run: Callable[[dict[str, Tensor]], Any], batch: Batch) -> Any:
-        outputs = run(inputs := self.graph_inputs(batch))
-        logits = (outputs[0] if self.crf else outputs)[inputs["attention_mask"].bool()][batch.inputs["positions"]]
-        return (logits, outputs[1]) if self.crf else logits
+        return word_outputs(self, run, batch)
