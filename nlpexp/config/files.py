@@ -107,19 +107,16 @@ class ConfigFiles:
             yield from () if "trainer._target_" in keys else keys  # a whole config, such as a run's, has chosen already
 
     def recorded_overrides(self) -> list[str]:
-        """For `--config-path RUN/.hydra --config-name config`, whose file does not show what the user set."""
-        file = self.primary.with_name("overrides.yaml")
-        is_record = file.is_file() and self.primary.stem == "config"
-        return yaml.safe_load(file.read_text(encoding="utf-8")) if is_record else []
+        return self._record("overrides.yaml") or []
 
     def recorded_choices(self) -> dict[str, Any]:
-        """For the same file, which has no list of defaults."""
-        file = self.primary.with_name("hydra.yaml")
-        return (
-            yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]["runtime"]["choices"]
-            if file.is_file() and self.primary.stem == "config"
-            else {}
-        )
+        return record["hydra"]["runtime"]["choices"] if (record := self._record("hydra.yaml")) else {}
+
+    def _record(self, name: str) -> Any:
+        """For `--config-path RUN/.hydra --config-name config`, whose file shows neither overrides nor defaults."""
+        file = self.primary.with_name(name)
+        is_record = file.is_file() and self.primary.stem == "config"
+        return yaml.safe_load(file.read_text(encoding="utf-8")) if is_record else None
 
 
 Files = ConfigFiles | Sequence[str]

@@ -71,13 +71,7 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         lessons = plan_lessons(taught, task.setting("noisy_copies"), is_static=model.is_static)
         task.decided = task.decided.extended(lessons)
 
-    if "layers" in experiment.settings.derive and type(adapter) is LoRA and not adapter.layers:
-        if earlier:  # of a stage, the config could not tell
-            task.decided = task.decided.extended(earlier.plan_layers())
-        elif not (unlabelled or teacher):
-            task.decided = task.decided.extended(plan_layers(depth, train.size, task.starts_near_its_best()))
-        adapter.layers = task.decided.get("adapter.layers")
-
+    _plan_layers(experiment, earlier, depth, train.size, has_guesses=bool(unlabelled or teacher))
     plan, planned, folds = plan_updates(experiment, data, unlabelled, trained, task.decided)
     return Prepared(
         **vars(experiment),
@@ -93,6 +87,17 @@ def prepare(spec: RunSpec, on_read: OnRead | None = None, on_main: OnMain | None
         folds=folds,
         unlabelled=unlabelled,
     )
+
+
+def _plan_layers(experiment: Experiment, earlier: InitRun | None, depth: int, rows: int, *, has_guesses: bool) -> None:
+    task, adapter = experiment.task, experiment.adapter
+    if "layers" not in experiment.settings.derive or type(adapter) is not LoRA or adapter.layers:
+        return
+    if earlier:  # of a stage, the config could not tell
+        task.decided = task.decided.extended(earlier.plan_layers())
+    elif not has_guesses:
+        task.decided = task.decided.extended(plan_layers(depth, rows, task.starts_near_its_best()))
+    adapter.layers = task.decided.get("adapter.layers")
 
 
 def _trained_before(experiment: Experiment, earlier: InitRun | None, teacher: Teacher | None) -> np.ndarray | None:
