@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -118,6 +117,25 @@ def _is_running(job_id: str) -> bool:
     return asked.stdout.strip() == "RUNNING"
 
 
+def _run_until_stopped(command: list[str], warning: int, *, takes_warning: bool) -> tuple[int, bool]:
+    """The launcher's exit status, and whether Slurm warned meanwhile. A signal asks the launcher to save and end."""
+    # Slurm's warning may reach every process of the job, and would kill those that do not expect it.
+    child = subprocess.Popen(command, preexec_fn=lambda: signal.signal(warning, signal.SIG_IGN))
+    received = []
+
+    def pass_on(number: int, _frame: object) -> None:
+        received.append(number)
+        child.terminate()  # waiting here would deadlock on the lock that the interrupted wait() holds
+
+    # submitit would drop SIGTERM, and on the warning requeue the job before it has saved.
+    numbers = [signal.SIGTERM, warning] if takes_warning else [signal.SIGTERM]
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    status = child.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    return status, warning in received
+
+
 @dataclass
 class NodeTask:
     """What runs on each node. It returns the result and the failures that its workers left."""
@@ -138,26 +156,18 @@ class NodeTask:
         }
         with tempfile.TemporaryDirectory(prefix="nlpexp-") as folder:
             command = job_command(self.worker, self.payload | {"launcher": launcher}, Path(folder))
-            # Slurm's warning may reach every process of the job, and would kill those that do not expect it.
-            self._child = subprocess.Popen(command, preexec_fn=lambda: signal.signal(place._usr_sig(), signal.SIG_IGN))
-            ignoring = signal.signal(signal.SIGTERM, lambda *_: self._child.terminate())  # submitit would drop it
-            while self._child.poll() is None:  # not wait(): its lock would block the signal handler's own wait
-                time.sleep(0.1)
-            signal.signal(signal.SIGTERM, ignoring)
+            status, warned = _run_until_stopped(command, place._usr_sig(), takes_warning=not place.global_rank)
             result, failures = left_result(Path(folder)), left_failures(Path(folder))
-        if isinstance(first_failure(failures), Stopped) or (not failures and self._child.returncode == -signal.SIGTERM):
-            if not place.global_rank and (place.cluster != "slurm" or _is_running(place.job_id)):
+        if warned or isinstance(first_failure(failures), Stopped) or (not failures and status == -signal.SIGTERM):
+            if not place.global_rank and (warned or place.cluster != "slurm" or _is_running(place.job_id)):
                 signal.raise_signal(place._usr_sig())  # submitit's handler requeues the job, and exits
             os._exit(0)  # a result would mark the job as done
-        if self._child.returncode and not failures:
-            raise RuntimeError(f"The launcher on node {place.global_rank} ended with status {self._child.returncode}.")
+        if status and not failures:
+            raise RuntimeError(f"The launcher on node {place.global_rank} ended with status {status}.")
         return result, failures
 
     def checkpoint(self) -> Any:
-        """submitit calls this on the first node when Slurm warns it. The workers save, then the job is requeued."""
+        """submitit's handler asks the first node for the task to requeue."""
         import submitit
 
-        if child := getattr(self, "_child", None):
-            child.send_signal(signal.SIGTERM)
-            child.wait()
         return submitit.helpers.DelayedSubmission(NodeTask(self.payload, self.worker, self.launcher))
