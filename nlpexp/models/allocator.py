@@ -1,4 +1,4 @@
-"""When glibc gives freed memory back to the system. Both settings are of the whole process, and last."""
+"""When glibc gives freed memory back to the system. Its settings are of the whole process, and last."""
 
 import ctypes
 import platform
@@ -21,3 +21,9 @@ def keep_freed_memory() -> None:
 def give_back_large_blocks() -> None:
     """For sharded weights on a CPU. Each gathered layer would leave a hole in the heap that the next does not fit."""
     _set({MMAP_THRESHOLD: 2**18})
+
+
+def give_back_freed_memory() -> None:
+    """A freed model's place in the heap stays resident, and the next model may not be put there."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

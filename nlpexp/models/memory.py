@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 
 from nlpexp.errors import TrainingError
+from nlpexp.models.allocator import give_back_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def release() -> None:
     gc.collect()
+    give_back_freed_memory()
     torch.cuda.empty_cache()
 
 

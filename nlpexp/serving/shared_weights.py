@@ -4,8 +4,6 @@ Each run keeps its own modules, with its adapter unmerged, and only the frozen w
 therefore nothing to switch between one run's request and another's.
 """
 
-import ctypes
-import platform
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -56,7 +54,7 @@ def load_many(runs: Runs, device: str | None = None, precision: Precision = "aut
         predictors[name] = Predictor(model, world, max_tokens, merge=False, placement=InferencePlacement(dtype))
         if model.export_format != "onnx":
             _share(predictors[name].model, held, everything=bool(model.export_format))
-        _release()
+        release()
     return predictors
 
 
@@ -77,9 +75,3 @@ def _share(model: nn.Module, held: dict[tuple[object, ...], list[Tensor]], *, ev
             weight.data = weight.data.clone()
     for weight, same in equal.items():
         weight.data = same.data
-
-
-def _release() -> None:
-    release()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
